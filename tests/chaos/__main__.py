@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import json
 import logging
 import os
 import signal
@@ -10,6 +11,7 @@ import time
 import traceback
 from collections import Counter
 from contextlib import suppress
+from dataclasses import astuple
 from multiprocessing import Pool
 from typing import NamedTuple
 
@@ -32,6 +34,12 @@ def history(world):
     return jobs, [(vm.name, vm.vm.size, vm.launched, vm.terminated) for vm in world.instances]
 
 
+def digest_of(world):
+    """A hash of every job, VM and decision. JSON keeps values alone, so renaming a class changes nothing."""
+    decisions = [astuple(decision) for decision in world.journal.decisions]
+    return hashlib.sha256(json.dumps([history(world), decisions]).encode()).hexdigest()[:16]
+
+
 def finish(world):
     began = time.process_time()
     try:
@@ -41,8 +49,7 @@ def finish(world):
         failure = f"crashed at {world.now:.2f} s in {place.filename}:{place.lineno}: {error!r}"
     totals = Counter(jobs=len(world.scheduler.tasks), vms=len(world.instances), hours=world.now / 3600)
     totals.update(seeds=1, failed=int(bool(failure)), cpu=time.process_time() - began)
-    digest = hashlib.sha256(repr((history(world), world.journal.decisions)).encode()).hexdigest()[:16]
-    return Result(world.seed, failure, world.all_fired(), totals, digest)
+    return Result(world.seed, failure, world.all_fired(), totals, digest_of(world))
 
 
 def run_seed(seed):
