@@ -3,6 +3,8 @@
 The job that lands just before a drain is in test_churn.py.
 """
 
+import pytest
+
 from nodemanager.model.snapshot import Mark
 from nodemanager.policy.standing import State
 from nodemanager.simulator.world import World
@@ -116,6 +118,7 @@ def test_a_new_vm_at_a_dead_ones_address_is_not_taken_for_it():
     world.run_until(world.settled, timeout=200)
 
 
+@pytest.mark.slow
 def test_a_burst_of_a_thousand_leaks_nothing():
     world = started(max_nodes=1000, sizes={"small": SMALL})
     world.cloud.set_faults(lost_reply=0.3, throttled=0.2, partial_launch=0.3, listing_lag=45)

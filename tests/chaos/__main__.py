@@ -70,7 +70,7 @@ def replay(seed):
     return bool(result.failure)
 
 
-def sweep(seeds, processes):
+def sweep(seeds, processes, quiet):
     """Ctrl-C ends it early, with the figures so far."""
     fired, runs_with, totals, digest = Counter(), Counter(), Counter(), hashlib.sha256()
     with Pool(processes, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool, suppress(KeyboardInterrupt):
@@ -81,9 +81,10 @@ def sweep(seeds, processes):
             digest.update(result.digest.encode())
             if result.failure:
                 print(f"seed {result.seed}: {result.failure}", flush=True)
-    print("| Fault | Times | Runs |\n|---|---:|---:|")
-    for name in sorted(fired, key=str.lower):
-        print(f"| {name} | {fired[name]:,} | {runs_with[name]:,} |")
+    if not quiet:
+        print("| Fault | Times | Runs |\n|---|---:|---:|")
+        for name in sorted(fired, key=str.lower):
+            print(f"| {name} | {fired[name]:,} | {runs_with[name]:,} |")
     print(
         f"{totals['failed']} of {totals['seeds']:,} seeds failed: {totals['jobs']:,} jobs, "
         f"{totals['vms']:,} VMs, {totals['hours']:,.0f} modelled hours, {totals['cpu']:,.0f} s of CPU"
@@ -98,12 +99,13 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first of them")
     parser.add_argument("--processes", type=int, default=os.cpu_count(), help="by default, one a core")
     parser.add_argument("--replay", type=int, metavar="SEED", help="print one run's faults and decisions")
+    parser.add_argument("--quiet", action="store_true", help="leave out the table of faults")
     options = parser.parse_args()
     if options.seeds < 1 or options.processes < 1:
         parser.error("--seeds and --processes must be at least 1")
     if options.replay is not None:
         return replay(options.replay)
-    return sweep(range(options.first, options.first + options.seeds), options.processes)
+    return sweep(range(options.first, options.first + options.seeds), options.processes, options.quiet)
 
 
 if __name__ == "__main__":

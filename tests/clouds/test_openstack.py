@@ -17,6 +17,7 @@ from tests.support.stand_in import Response
 OWN = []
 
 
+@pytest.mark.openstack
 @pytest.mark.timeout(2400)
 def test_openstack(subtests, tmp_path):
     with OpenStackLab(tmp_path) as lab:

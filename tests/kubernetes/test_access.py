@@ -36,6 +36,7 @@ def plugin(plane, *statuses):
     return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", **command}}
 
 
+@pytest.mark.kubernetes
 def test_every_kind_of_credential_is_let_in(plane):
     plane.create(node("static", SMALL))
     certificate, key = plane.dir / "client.crt", plane.dir / "client.key"
@@ -51,6 +52,7 @@ def test_every_kind_of_credential_is_let_in(plane):
         assert list(connect(plane.kubeconfig("user", user, **inline)).read().nodes) == ["static"]
 
 
+@pytest.mark.kubernetes
 def test_a_plugin_runs_again_when_its_token_is_refused_or_has_expired(plane):
     expired = {"token": plane.least_token, "expirationTimestamp": "2020-01-01T00:00:00Z"}
     user = plugin(
@@ -60,6 +62,7 @@ def test_a_plugin_runs_again_when_its_token_is_refused_or_has_expired(plane):
     assert (plane.dir / "answers").read_text().count("\n") == 1
 
 
+@pytest.mark.kubernetes
 def test_inside_a_cluster_the_service_account_is_used(plane, tmp_path, monkeypatch):
     plane.create(node("static", SMALL))
     (tmp_path / "token").write_text(plane.least_token)
@@ -81,6 +84,7 @@ def test_inside_a_cluster_the_service_account_is_used(plane, tmp_path, monkeypat
         ({"token": "wrong-secret"}, {"tls-server-name": "other"}, "mismatch"),
     ],
 )
+@pytest.mark.kubernetes
 def test_a_failure_to_get_in_is_one_message_without_the_secret(plane, user, cluster, complaint):
     with pytest.raises(SchedulerError, match=complaint) as failure:
         connect(plane.kubeconfig("user", user, **cluster)).read()
@@ -101,6 +105,7 @@ def test_a_bad_kubeconfig_refuses_the_start(tmp_path, text, complaint):
         connect(tmp_path / "file").verify()
 
 
+@pytest.mark.kubernetes
 def test_a_listing_is_read_to_its_last_page_and_begun_again_if_it_expires(plane, monkeypatch):
     plane.create(*(node(f"static-{n}", SMALL) for n in range(7)))
     monkeypatch.setattr(api, "PAGE", 3)
@@ -123,11 +128,13 @@ def test_the_role_grants_exactly_what_doctor_checks():
     assert granted == {(*key, verb) for key, verbs in doctor.PERMISSIONS.items() for verb in verbs}
 
 
+@pytest.mark.kubernetes
 def test_the_api_server_accepts_the_deployment(plane):
     manifest = yaml.safe_load((ROOT / "config/kubernetes/deployment.yaml").read_text())
     plane.create(manifest, dryRun="All", fieldValidation="Strict")
 
 
+@pytest.mark.kubernetes
 def test_doctor_names_missing_permissions_and_daemons_that_fill_a_size(plane):
     def faults(kubeconfig):
         settings = settings_for(kubeconfig)
@@ -142,6 +149,7 @@ def test_doctor_names_missing_permissions_and_daemons_that_fill_a_size(plane):
     assert faults(plane.least) == ["They leave no room on size small of pool cpu."]
 
 
+@pytest.mark.kubernetes
 def test_doctor_boots_a_vm_and_runs_a_pod_on_it(make_site, plane):
     site = make_site(scheduler={"kubeconfig": str(plane.admin)})
     site.cloud.admit = lambda _: running() | {"phase": "Succeeded"}

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.kubernetes.differential import compare
+
+pytestmark = pytest.mark.kubernetes
 
 
 def test_we_agree_with_the_real_scheduler_on_what_fits(plane):

@@ -11,6 +11,8 @@ from nodemanager.schedulers.lease import guarded
 from tests.kubernetes.objects import settings_for
 from tests.support.slurm_lab import wait_for
 
+pytestmark = pytest.mark.kubernetes
+
 PATH = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/nodemanager"
 
 

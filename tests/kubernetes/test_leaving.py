@@ -9,6 +9,8 @@ from nodemanager import schedulers
 from nodemanager.model.snapshot import Mark, SetHold, SetMark
 from tests.kubernetes.objects import ANY_TAINT, deployment, node, pod, settings_for
 
+pytestmark = pytest.mark.kubernetes
+
 CLOSED = "nodemanager/closed"
 ROOMY = {"cpu": "64", "memory": "64Gi", "pods": "500"}
 OURS = {"nodemanager": "lab", "nodemanager/pool": "cpu", "instancetype": "small"}

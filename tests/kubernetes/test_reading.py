@@ -12,6 +12,8 @@ from nodemanager.schedulers.kubernetes import pod_watch
 from tests.kubernetes.objects import HOSTNAME, ZONE, apart_from, node, one_of, pod, settings_for
 from tests.support.slurm_lab import wait_for
 
+pytestmark = pytest.mark.kubernetes
+
 SMALL = {"cpu": "2", "memory": "4Gi", "pods": "110"}
 OURS = {"nodemanager": "lab", "nodemanager/pool": "cpu", "instancetype": "small"}
 

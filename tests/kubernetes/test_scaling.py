@@ -14,6 +14,8 @@ from tests.kubernetes.objects import (
 )
 from tests.support.kubelets import is_daemon, running
 
+pytestmark = pytest.mark.kubernetes
+
 STARTUP = "nodemanager/startup"
 
 

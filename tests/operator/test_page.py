@@ -1,11 +1,14 @@
 """The status page in Chromium. The browser is driven from a second thread, as the site needs the first."""
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.simulator.world import EPOCH
 from tests.operator.rig import HTML, installed
 from tests.support.worlds import SMALL
+
+pytestmark = pytest.mark.browser
 
 PHONE = {"width": 360, "height": 740}
 expect.set_options(timeout=60_000)

@@ -15,6 +15,8 @@ from nodemanager.settings.catalog import read_catalog
 from nodemanager.settings.schema import Boot, Limits, Policy, Pool, Settings, Size
 from tests.settings.samples import CATALOG, CONFIG, write
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = [
     *"\0\t\r\n\"'\\,;|#:&*!%@`{}[]=~-?<²٣\ufeff\u2028\x85",
     *("", "null", "true", "-1", "0", "1e999", "nan", "9" * 5000, "<<: ", "&a ", "*a", "---\n", "~x/y"),

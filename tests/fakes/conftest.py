@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.model.sites import Model, Real, slurm_conf
+from tests.fakes.sites import Model, Real, slurm_conf
 
 
 @pytest.fixture(params=["model", pytest.param("slurm", marks=pytest.mark.slurm)])
