@@ -16,14 +16,14 @@ from functools import partial
 from pathlib import Path
 
 from nodemanager import configuration
-from nodemanager.model.wishes import Verdict
-from nodemanager.simulator import preview
-from nodemanager.simulator.baselines import BASELINES, usual_and_best
-from nodemanager.simulator.bound import Bound
-from nodemanager.simulator.replay import POLICY, replay
-from nodemanager.simulator.runs import market_of
-from nodemanager.simulator.study import Workload
+from nodemanager.model.wishlist import Verdict
+from nodemanager.simulator.replay.baselines import BASELINES, usual_and_best
+from nodemanager.simulator.replay.lower_bound import Bound
+from nodemanager.simulator.replay.runner import POLICY, replay
+from nodemanager.simulator.replay.runs import market_of
+from nodemanager.simulator.replay.study import Workload
 from nodemanager.simulator.traces.plain import read_queue
+from nodemanager.tools import preview
 
 
 def defaults(catalog):

@@ -19,7 +19,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from nodemanager import app, configuration, schedulers
-from nodemanager.actors.loop import VirtualLoop
+from nodemanager.actors.runtime.loop import VirtualLoop
 from nodemanager.journal import MemoryJournal
 from nodemanager.model.vms import Vm, VmState
 

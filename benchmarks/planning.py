@@ -11,10 +11,10 @@ from benchmarks.figures import Figure, run_alone
 from benchmarks.played_site import read_queue
 from nodemanager import configuration
 from nodemanager.cli import collect_garbage_seldom
-from nodemanager.model.wishes import Verdict
+from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.offers import make_offers
-from nodemanager.simulator import preview
 from nodemanager.simulator.traces import plain
+from nodemanager.tools import preview
 
 QUEUES = ("alibaba", "mixed", "nfcore", "ricc")
 RUNS = 2

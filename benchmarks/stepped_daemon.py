@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from nodemanager import app, clouds, configuration, logs, schedulers
-from nodemanager.actors.loop import VirtualLoop
+from nodemanager.actors.runtime.loop import VirtualLoop
 from nodemanager.cli import collect_garbage_seldom
 from nodemanager.journal import SqliteJournal
 

@@ -8,10 +8,11 @@ from typing import Any
 import pykka
 
 from nodemanager.actors.daemon import DaemonActor, Inspect
-from nodemanager.actors.loop import Loop
 from nodemanager.actors.messages import Store
-from nodemanager.actors.runtime import Latency, Runtime
+from nodemanager.actors.runtime.actor import Latency, Runtime
+from nodemanager.actors.runtime.loop import Loop
 from nodemanager.actors.steering import Command
+from nodemanager.core.view import View
 from nodemanager.journal import MemoryJournal, NewerJournal
 from nodemanager.model.errors import JournalError, NodeManagerError
 from nodemanager.model.machines import Offer
@@ -19,7 +20,6 @@ from nodemanager.model.ports import Cloud, Ports, Scheduler
 from nodemanager.model.records import Entry, Fact, Memory, NodeRecord
 from nodemanager.model.snapshot import Change
 from nodemanager.model.vms import Vm
-from nodemanager.policy.view import View
 from nodemanager.settings.schema import Settings
 
 __all__ = ["Ports", "Service", "check_identity", "identity", "start"]

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from nodemanager import clouds, schedulers
+from nodemanager.files.text import quoted
 from nodemanager.model.errors import InputError
 from nodemanager.settings.catalog import read_catalog
 from nodemanager.settings.consistency import contradictions
 from nodemanager.settings.document import Document, Key, read_document
 from nodemanager.settings.problems import Problem, describe, nearest, suggest
 from nodemanager.settings.schema import Policy, SchedulerSettings, Section, Settings, Size
-from nodemanager.settings.text import quoted
 
 MAX_PROBLEMS_SHOWN = 20
 

@@ -13,18 +13,18 @@ from itertools import starmap
 from pathlib import Path
 
 from nodemanager import __version__, app, clouds, configuration, logs, schedulers
-from nodemanager.actors.loop import RealLoop
-from nodemanager.actors.runtime import ActorDied
+from nodemanager.actors.runtime.actor import ActorDied
+from nodemanager.actors.runtime.loop import RealLoop
+from nodemanager.actors.runtime.watchdog import Watchdog, die
 from nodemanager.actors.steering import Reloaded
-from nodemanager.actors.watchdog import Watchdog, die
-from nodemanager.control.desk import Desk
-from nodemanager.control.server import control_socket
+from nodemanager.api.handlers import Desk
+from nodemanager.api.server import control_socket
 from nodemanager.journal import JournalReader, MemoryJournal, SqliteJournal, lock
 from nodemanager.model.errors import InputError, JournalError, NodeManagerError
 from nodemanager.model.ports import Journal, Ports
 from nodemanager.model.records import Fact
-from nodemanager.policy.budget import month_of
-from nodemanager.policy.stranding import stranded_by
+from nodemanager.policy.limits.budget import month_of
+from nodemanager.reports.reload_warning import stranded_by
 from nodemanager.schedulers.lease import guarded
 from nodemanager.settings.schema import Http, Settings
 

@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 from nodemanager.actors import messages as m
-from nodemanager.actors.lanes import Lane
 from nodemanager.actors.poller import Poller
-from nodemanager.actors.runtime import Runtime
+from nodemanager.actors.runtime.actor import Runtime
+from nodemanager.actors.runtime.workers import Lane
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.fleet import AGREEING
 from nodemanager.model.ports import Cloud
 from nodemanager.model.vms import Vm
-from nodemanager.policy.setbacks import back_off
+from nodemanager.policy.limits.backoff import back_off
 
 log = logging.getLogger(__name__)
 

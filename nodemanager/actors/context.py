@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from nodemanager.actors.fleet import Fleet
 from nodemanager.actors.journal import Recorder
 from nodemanager.actors.messages import Ref
-from nodemanager.actors.runtime import Actor
+from nodemanager.actors.runtime.actor import Actor
 from nodemanager.actors.sources import Sources
 from nodemanager.actors.supply import Supply
-from nodemanager.policy.pairing import policy_of
+from nodemanager.policy.node.liveness import policy_of
 from nodemanager.settings.schema import Policy, Settings
 
 

@@ -13,18 +13,18 @@ from nodemanager.actors.journal import JournalActor, Recorder
 from nodemanager.actors.keeper import Keeper
 from nodemanager.actors.launches import Launches
 from nodemanager.actors.planning import Planning
-from nodemanager.actors.runtime import Actor, Alarm, Runtime
+from nodemanager.actors.runtime.actor import Actor, Alarm, Runtime
 from nodemanager.actors.scheduler import SchedulerActor
 from nodemanager.actors.sources import Sources, source_name
 from nodemanager.actors.steering import Command, Steering
 from nodemanager.actors.supply import Supply
+from nodemanager.core.view import View
 from nodemanager.model.fleet import Node
 from nodemanager.model.ports import Ports
 from nodemanager.model.records import Kind, Memory
 from nodemanager.model.snapshot import Snapshot
-from nodemanager.policy.health import JobRecord
-from nodemanager.policy.pairing import after_probe
-from nodemanager.policy.view import View
+from nodemanager.policy.node.health import JobRecord
+from nodemanager.policy.node.liveness import after_probe
 from nodemanager.settings.schema import Settings
 
 

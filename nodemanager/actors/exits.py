@@ -10,10 +10,10 @@ from nodemanager.model.demand import RunningJob
 from nodemanager.model.fleet import AGREEING, Cause, Exit, Node
 from nodemanager.model.records import Kind, name_jobs
 from nodemanager.model.snapshot import Mark
-from nodemanager.model.wishes import Wishlist
-from nodemanager.policy.health import too_many_sick
-from nodemanager.policy.leaving import may_terminate
-from nodemanager.policy.lifecycle import hands_off
+from nodemanager.model.wishlist import Wishlist
+from nodemanager.policy.node.health import too_many_sick
+from nodemanager.policy.node.shutdown_steps import may_terminate
+from nodemanager.policy.node.timeouts import hands_off
 
 _REPAIRS = (Cause.SICK, Cause.STUCK)
 _RIPENING = 0.5

@@ -9,9 +9,9 @@ from nodemanager.model.ports import Clock
 from nodemanager.model.records import Kind, NodeRecord
 from nodemanager.model.snapshot import NodeReport
 from nodemanager.model.vms import Vm
-from nodemanager.model.wishes import Berth
-from nodemanager.policy import pairing
-from nodemanager.policy.standing import berth_of_other
+from nodemanager.model.wishlist import Berth
+from nodemanager.policy.node import liveness
+from nodemanager.policy.node.capacity import berth_of_other
 from nodemanager.settings.schema import Settings
 
 _ENDED_KEPT = 10_000
@@ -35,9 +35,9 @@ class Fleet:
         """Those for which even an unchanged listing is news."""
         for record in sorted(records, key=lambda record: record.ended_at or 0):
             if record.ended_at is None:
-                timeout = pairing.policy_of(settings, record.pool).boot_timeout
+                timeout = liveness.policy_of(settings, record.pool).boot_timeout
                 self._keep(
-                    pairing.recalled(pairing.priced(record, settings), timeout, clock.now(), clock.wall())
+                    liveness.recalled(liveness.priced(record, settings), timeout, clock.now(), clock.wall())
                 )
             else:
                 self._bury(record)
@@ -118,13 +118,13 @@ class Fleet:
             node, twins = self.nodes[name], found.get(name, ())
             is_here = node.record.cloud == cloud or (every_cloud and not node.record.cloud)
             if is_here and (name in self._unsettled or twins != node.vms):
-                self.put(pairing.after_listing(node, twins, began))
+                self.put(liveness.after_listing(node, twins, began))
         unsettled = (self.nodes[name] for name in self._unsettled)
         return [node for node in unsettled if node.record.cloud in (cloud, "")]
 
     def adopt(self, cloud: str, vm: Vm) -> None:
         ended = self.ended.pop(vm.name, None)
-        record = pairing.record_of_vm(vm, cloud, self._settings)
+        record = liveness.record_of_vm(vm, cloud, self._settings)
         if ended and ended.vm_id:
             record = ended._replace(ended_at=None)
         elif ended:
@@ -139,7 +139,7 @@ class Fleet:
             self.put(node._replace(report=report))
         elif report and report.ours:
             clock = self._clock
-            self.put(pairing.orphan(report, self.ended.get(name), self._settings, clock.now(), clock.wall()))
+            self.put(liveness.orphan(report, self.ended.get(name), self._settings, clock.now(), clock.wall()))
         elif (berth := report and berth_of_other(report)) != self.others.get(name):
             self.others_version += 1
             if berth:

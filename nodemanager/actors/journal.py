@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from nodemanager.actors import messages as m
-from nodemanager.actors.lanes import Lane
-from nodemanager.actors.runtime import Actor, Runtime
+from nodemanager.actors.runtime.actor import Actor, Runtime
+from nodemanager.actors.runtime.workers import Lane
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.ports import Clock, Journal
 from nodemanager.model.records import Decision, Entry, Fact, Kind, NodeRecord, Sample

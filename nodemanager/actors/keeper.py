@@ -9,17 +9,17 @@ from nodemanager.actors.context import Context
 from nodemanager.actors.exits import Exits
 from nodemanager.actors.monitor import MonitorActor
 from nodemanager.actors.shutdown import ShutdownActor
+from nodemanager.core.view import NodeView
 from nodemanager.model.demand import RunningJob
 from nodemanager.model.fleet import AGREEING, Node
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import Change, Mark, NodeReport
-from nodemanager.model.wishes import Berth, Standing, Wishlist
-from nodemanager.policy.closing import busy_until, close_after
-from nodemanager.policy.grace import Graces
-from nodemanager.policy.lifecycle import Terms, hands_off, is_broken
-from nodemanager.policy.standing import berth_of, state_of
-from nodemanager.policy.upkeep import close_or_open, tend
-from nodemanager.policy.view import NodeView
+from nodemanager.model.wishlist import Berth, Standing, Wishlist
+from nodemanager.policy.node.capacity import berth_of, state_of
+from nodemanager.policy.node.idle_grace import Graces
+from nodemanager.policy.node.repair import close_or_open, tend
+from nodemanager.policy.node.timeouts import Terms, hands_off, is_broken
+from nodemanager.policy.plan.cordoned import busy_until, close_after
 
 
 @dataclass(slots=True)

@@ -9,16 +9,16 @@ from functools import partial
 
 from nodemanager.actors import messages as m
 from nodemanager.actors.context import Context
-from nodemanager.actors.runtime import Alarm
+from nodemanager.actors.runtime.actor import Alarm
 from nodemanager.model.demand import Job
 from nodemanager.model.errors import Denied, NodeManagerError, QuotaReached, Refused, SoldOut, Throttled
 from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Offer
 from nodemanager.model.records import Kind, NodeRecord, name_jobs
 from nodemanager.model.vms import Joining, LaunchRequest, Vm
-from nodemanager.model.wishes import Launch, Place
-from nodemanager.policy.caps import Order
-from nodemanager.policy.setbacks import back_off
+from nodemanager.model.wishlist import Launch, Place
+from nodemanager.policy.limits.backoff import back_off
+from nodemanager.policy.limits.ledger import Order
 
 BATCH = 100
 _TOKEN_LENGTH = 10

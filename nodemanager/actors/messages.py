@@ -12,9 +12,9 @@ from nodemanager.model.machines import Offer
 from nodemanager.model.records import Entry
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
 from nodemanager.model.vms import LaunchRequest, Vm
-from nodemanager.model.wishes import Wishlist
-from nodemanager.policy.lifecycle import Judgement, Terms
-from nodemanager.policy.wishlist import Situation
+from nodemanager.model.wishlist import Wishlist
+from nodemanager.policy.node.timeouts import Judgement, Terms
+from nodemanager.policy.plan.planner import Situation
 
 Ref = pykka.ActorRef[Any]
 

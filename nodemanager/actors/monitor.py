@@ -3,8 +3,8 @@
 from typing import Any
 
 from nodemanager.actors import messages as m
-from nodemanager.actors.runtime import Actor, Alarm, Runtime
-from nodemanager.policy import lifecycle
+from nodemanager.actors.runtime.actor import Actor, Alarm, Runtime
+from nodemanager.policy.node import timeouts
 
 
 class MonitorActor(Actor):
@@ -12,7 +12,7 @@ class MonitorActor(Actor):
         super().__init__(runtime)
         self._daemon = daemon
         self._born = self.clock.now() - max(self.clock.wall() - launched_at, 0)
-        self._clocks = lifecycle.Clocks()
+        self._clocks = timeouts.Clocks()
         self._seen: m.Observation | None = None
         self._stale_since: float | None = None
         self._time_stale = 0.0
@@ -34,17 +34,17 @@ class MonitorActor(Actor):
             self._time_stale += now - self._stale_since
         self._stale_since = None if seen.fresh else now
         self._seen = seen
-        self._clocks = lifecycle.wind(self._clocks, seen.node, seen.poll, now - self._time_stale)
+        self._clocks = timeouts.wind(self._clocks, seen.node, seen.poll, now - self._time_stale)
         self._judge()
 
     def _judge(self) -> None:
         assert self._seen is not None
         now, node = self.clock.now(), self._seen.node
         if self._seen.fresh:
-            moment = lifecycle.Moment(now - self._time_stale, now - self._born, self.clock.wall())
-            judgement = lifecycle.judge(node, self._clocks, self._seen.terms, moment)
+            moment = timeouts.Moment(now - self._time_stale, now - self._born, self.clock.wall())
+            judgement = timeouts.judge(node, self._clocks, self._seen.terms, moment)
         else:
-            judgement = lifecycle.Judgement("what is known of it is stale, so its clocks stand still")
+            judgement = timeouts.Judgement("what is known of it is stale, so its clocks stand still")
         self._alarm.set(now + judgement.review_in)
         idle = self._clocks.idle
         idle_since = None if idle is None else idle + self._time_stale

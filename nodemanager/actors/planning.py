@@ -9,11 +9,11 @@ from nodemanager.actors.keeper import Keeper
 from nodemanager.actors.wishlist import WishlistActor
 from nodemanager.model.records import NodeRecord
 from nodemanager.model.snapshot import Snapshot
-from nodemanager.model.wishes import Verdict, Wishlist
-from nodemanager.policy.budget import Accounts, Spending, budget_cap
-from nodemanager.policy.caps import Cap, Ledger, Order, Scope
-from nodemanager.policy.floors import floors
-from nodemanager.policy.wishlist import Situation
+from nodemanager.model.wishlist import Verdict, Wishlist
+from nodemanager.policy.limits.budget import Accounts, Spending, budget_cap
+from nodemanager.policy.limits.ledger import Cap, Ledger, Order, Scope
+from nodemanager.policy.plan.min_nodes import floors
+from nodemanager.policy.plan.planner import Situation
 
 _SOONEST_REVIEW = 0.01
 _SERVED = (Verdict.STARTING, Verdict.BOOTING)

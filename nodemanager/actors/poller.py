@@ -4,9 +4,9 @@ import math
 from abc import abstractmethod
 from typing import Generic, TypeVar
 
-from nodemanager.actors.lanes import Lane
 from nodemanager.actors.messages import Ref, Trouble, WentStale
-from nodemanager.actors.runtime import Actor, Alarm, Runtime
+from nodemanager.actors.runtime.actor import Actor, Alarm, Runtime
+from nodemanager.actors.runtime.workers import Lane
 from nodemanager.model.errors import NodeManagerError, Throttled
 from nodemanager.model.ports import Watchable
 

@@ -6,15 +6,15 @@ from functools import partial
 from typing import Any
 
 from nodemanager.actors import messages as m
-from nodemanager.actors.lanes import Lane
 from nodemanager.actors.poller import Poller
-from nodemanager.actors.runtime import Alarm, Runtime
+from nodemanager.actors.runtime.actor import Alarm, Runtime
+from nodemanager.actors.runtime.workers import Lane
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Scheduler
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
-from nodemanager.policy.setbacks import back_off
-from nodemanager.policy.upkeep import is_due
+from nodemanager.policy.limits.backoff import back_off
+from nodemanager.policy.node.repair import is_due
 from nodemanager.settings.schema import Settings
 
 _BATCHING = 0.05

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from nodemanager.actors import messages as m
-from nodemanager.actors.runtime import Actor, Alarm, Runtime
+from nodemanager.actors.runtime.actor import Actor, Alarm, Runtime
 from nodemanager.model.fleet import Cause
 from nodemanager.model.snapshot import Change
-from nodemanager.policy.leaving import Step, next_step
-from nodemanager.policy.setbacks import back_off
+from nodemanager.policy.limits.backoff import back_off
+from nodemanager.policy.node.shutdown_steps import Step, next_step
 
 _REMINDER = 120.0
 """Between terminations that the cloud has accepted, for as long as it lists the VM."""

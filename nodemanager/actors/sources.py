@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 from nodemanager.actors.journal import Recorder
+from nodemanager.core.view import Problem
 from nodemanager.model.ports import Clock
 from nodemanager.model.records import Kind
-from nodemanager.policy.view import Problem
 
 _FORGOTTEN_AFTER = 600.0
 """A failed write may never be tried again, and so never be seen to succeed."""

@@ -10,13 +10,13 @@ from nodemanager.actors import messages as m
 from nodemanager.actors.context import Context
 from nodemanager.actors.exits import Exits
 from nodemanager.actors.orders import Orders
+from nodemanager.core import view
+from nodemanager.files.units import spell_duration
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.model.fleet import Cause, Exit, Node
 from nodemanager.model.records import Fact, Kind
 from nodemanager.model.snapshot import Mark, SetHold
-from nodemanager.policy import view
-from nodemanager.policy.lifecycle import hands_off
-from nodemanager.settings.units import spell_duration
+from nodemanager.policy.node.timeouts import hands_off
 
 ROLLOUT = "rollout"
 

@@ -6,19 +6,19 @@ from random import Random
 from typing import Any
 
 from nodemanager.actors.journal import Recorder
+from nodemanager.core.view import Pause
 from nodemanager.model.fleet import Cause, Node
 from nodemanager.model.machines import Machine, Offer, OfferKey
 from nodemanager.model.ports import Clock
 from nodemanager.model.records import Fact, Kind
 from nodemanager.model.snapshot import Snapshot
-from nodemanager.policy.breaker import Breaker
-from nodemanager.policy.caps import Cap, Scope, limit_caps
-from nodemanager.policy.learning import Figures
-from nodemanager.policy.market import Market
+from nodemanager.policy.learned_sizes import Figures
+from nodemanager.policy.limits.backoff import Setbacks
+from nodemanager.policy.limits.breaker import Breaker
+from nodemanager.policy.limits.ledger import Cap, Scope, limit_caps
+from nodemanager.policy.node.liveness import policy_of
 from nodemanager.policy.offers import make_offers
-from nodemanager.policy.pairing import policy_of
-from nodemanager.policy.setbacks import Setbacks
-from nodemanager.policy.view import Pause
+from nodemanager.policy.plan.offer_index import Market
 from nodemanager.settings.schema import Settings
 
 PAUSES = "pauses"

@@ -7,12 +7,12 @@ from typing import Any
 
 from nodemanager.actors import messages as m
 from nodemanager.actors.journal import Recorder
-from nodemanager.actors.runtime import Actor, Runtime
+from nodemanager.actors.runtime.actor import Actor, Runtime
 from nodemanager.model.records import Kind, name_jobs
-from nodemanager.model.wishes import Standing, Verdict, Wishlist
-from nodemanager.policy import claims
-from nodemanager.policy.pairing import policy_of
-from nodemanager.policy.wishlist import Situation, plan
+from nodemanager.model.wishlist import Standing, Verdict, Wishlist
+from nodemanager.policy.node.liveness import policy_of
+from nodemanager.policy.plan import claims
+from nodemanager.policy.plan.planner import Situation, plan
 from nodemanager.settings.schema import Policy
 
 _JOBS_NAMED = 100

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import yaml
 
-from nodemanager.control import wire
+from nodemanager.api import client
+from nodemanager.files.text import read_text
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError
 from nodemanager.reports import Report
-from nodemanager.reports.wording import span
+from nodemanager.reports.formatting import span
 from nodemanager.settings import DEFAULT_STATE_DIR
 from nodemanager.settings.document import read_document
-from nodemanager.settings.text import read_text
 
 
 def state_dir_of(config: Path) -> Path:
@@ -39,15 +39,15 @@ def state_dir_of(config: Path) -> Path:
 def ask(config: Path, question: str, **arguments: object) -> Report:
     state_dir, given = state_dir_of(config), _given(arguments)
     try:
-        return wire.ask(state_dir, question, **given)
-    except wire.DaemonDown:
+        return client.ask(state_dir, question, **given)
+    except client.DaemonDown:
         if question == "status":
             from nodemanager.journal import JournalReader
             from nodemanager.reports.listing import Selection
-            from nodemanager.reports.remembered import remembered_status
+            from nodemanager.reports.offline_status import remembered_status
 
             return remembered_status(JournalReader(state_dir), Selection(**given), time.time())
-        from nodemanager.control import offline
+        from nodemanager.api import offline
 
         report = offline.answer(state_dir, question, given)
         print(f"The daemon is not running. Its journal is {span(report['age'])} old.", file=sys.stderr)
@@ -55,7 +55,7 @@ def ask(config: Path, question: str, **arguments: object) -> Report:
 
 
 def order(config: Path, command: str, as_json: bool, **arguments: object) -> None:
-    answer = wire.ask(state_dir_of(config), command, **_given(arguments))
+    answer = client.ask(state_dir_of(config), command, **_given(arguments))
     print(json.dumps(answer) if as_json else printable(answer["message"]))
 
 

@@ -6,7 +6,8 @@ import typer
 
 from nodemanager import clouds, configuration, schedulers
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption
-from nodemanager.cli.single_vm import SizeOption, cheapest_offer, launch_request
+from nodemanager.cli.single_vm import SizeOption, cheapest_offer
+from nodemanager.policy.offers import launch_request
 
 
 def boot_script(
@@ -18,5 +19,6 @@ def boot_script(
     """Print the script that a VM of this pool runs as root at its first boot. Calls nothing."""
     settings = configuration.load(config)
     offer = cheapest_offer(settings, pool, size, spot=spot)
-    request = launch_request(settings, schedulers.connect(settings), offer, token="0" * 10)
+    zone = settings.pools[pool].launch.zone_names()[0]
+    request = launch_request(settings, schedulers.connect(settings).joining, offer, "0" * 10, zone)
     print(clouds.connect(settings, offer.cloud).boot_script(request), end="")

@@ -9,8 +9,8 @@ from nodemanager.cli.asking import ask
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table
 from nodemanager.model.errors import InputError
 from nodemanager.reports import Report
-from nodemanager.reports.sheets import COLUMNS, cost_csv, rounded
-from nodemanager.reports.wording import local
+from nodemanager.reports.cost_table import COLUMNS, cost_csv, rounded
+from nodemanager.reports.formatting import local
 
 
 class By(StrEnum):

@@ -9,10 +9,10 @@ import typer
 from nodemanager import configuration, logs, schedulers
 from nodemanager.actors.steering import Release, Resume, Retire
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption
+from nodemanager.core.view import NodeView
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import Mark
-from nodemanager.policy.view import NodeView
 from nodemanager.process import Process
 
 YesOption = Annotated[bool, typer.Option("--yes", help="Confirm.")]

@@ -8,8 +8,8 @@ from rich.console import Console
 from nodemanager.model.errors import InputError
 from nodemanager.settings.names import host_and_port
 from nodemanager.settings.schema import Http
-from nodemanager.simulator.demo import Demo
-from nodemanager.simulator.demo_screen import log_line, play
+from nodemanager.simulator.demo.screen import log_line, play
+from nodemanager.simulator.demo.story import Demo
 
 WATCHABLE_SPEED = 25.0
 WEB_SPEED = 5.0
@@ -45,7 +45,7 @@ def demo(speed: SpeedOption = None, web: WebOption = False, listen: ListenOption
 
 
 def _serve(console: Console, listen: str, speed: float) -> None:
-    from nodemanager.simulator.demo_web import serve  # Flask is slow to import.
+    from nodemanager.simulator.demo.web import serve  # Flask is slow to import.
 
     try:
         host_and_port(listen)

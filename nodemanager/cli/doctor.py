@@ -14,16 +14,16 @@ import typer
 from nodemanager import clouds, configuration, schedulers
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
 from nodemanager.cli.single_vm import SizeOption, cheapest_offer
-from nodemanager.cli.trial import Time, Trial
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError
 from nodemanager.model.findings import Finding, Level
 from nodemanager.model.machines import Machine, Offer, Resources
 from nodemanager.model.ports import Cloud
-from nodemanager.model.wishes import Berth, Place, Standing
-from nodemanager.policy.caps import Ledger, Order, limit_caps
+from nodemanager.model.wishlist import Berth, Place, Standing
+from nodemanager.policy.limits.ledger import Ledger, Order, limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.settings.schema import Settings
+from nodemanager.tools.boot_trial import Time, Trial
 
 _INDENT = " " * 9
 

@@ -8,10 +8,10 @@ import typer
 import yaml
 
 from nodemanager import configuration
-from nodemanager.cli.arvados.conversion import convert
-from nodemanager.cli.arvados.ini import OldFile
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError
+from nodemanager.tools.arvados_import.conversion import convert
+from nodemanager.tools.arvados_import.ini import OldFile
 
 
 def import_config(

@@ -11,11 +11,11 @@ from nodemanager import configuration
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table
 from nodemanager.logs import printable
 from nodemanager.model.machines import Resources
-from nodemanager.model.wishes import Launch, Verdict
-from nodemanager.policy import fit
-from nodemanager.policy.standing import State
-from nodemanager.simulator import preview
+from nodemanager.model.wishlist import Launch, Verdict
+from nodemanager.policy.node.capacity import State
+from nodemanager.policy.plan import fit
 from nodemanager.simulator.traces.plain import read_queue
+from nodemanager.tools import preview
 
 QueueOption = Annotated[
     Path | None,

@@ -12,11 +12,11 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+from nodemanager.files.units import parse_duration, spell_duration
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError
 from nodemanager.settings.schema import Settings
-from nodemanager.settings.units import parse_duration, spell_duration
-from nodemanager.simulator.study import Workload
+from nodemanager.simulator.replay.study import Workload
 
 TraceArgument = Annotated[
     Path,

@@ -8,11 +8,11 @@ import typer
 from nodemanager import configuration
 from nodemanager.cli import replaying
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, choose, print_json, print_table
-from nodemanager.settings.units import spell_duration
-from nodemanager.simulator.baselines import BASELINES, usual_and_best
-from nodemanager.simulator.replay import replay
-from nodemanager.simulator.report import write_report
-from nodemanager.simulator.study import Study
+from nodemanager.files.units import spell_duration
+from nodemanager.simulator.replay.baselines import BASELINES, usual_and_best
+from nodemanager.simulator.replay.report import write_report
+from nodemanager.simulator.replay.runner import replay
+from nodemanager.simulator.replay.study import Study
 
 OutOption = Annotated[
     Path | None,

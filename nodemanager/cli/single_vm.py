@@ -7,9 +7,7 @@ import typer
 from nodemanager.cli.common import choose
 from nodemanager.model.errors import InputError
 from nodemanager.model.machines import Offer
-from nodemanager.model.ports import Scheduler
-from nodemanager.model.vms import LaunchRequest
-from nodemanager.policy.offers import make_offers, revision
+from nodemanager.policy.offers import make_offers
 from nodemanager.settings.schema import Settings
 
 SizeOption = Annotated[str | None, typer.Option(metavar="NAME", help="Which size, if not the cheapest.")]
@@ -28,11 +26,3 @@ def cheapest_offer(settings: Settings, pool: str | None, size: str | None, *, sp
     if spot and not offer.key.spot:
         raise InputError("that is not bought as spot; it needs `markets` with spot, and a `spot_price`")
     return offer
-
-
-def launch_request(settings: Settings, scheduler: Scheduler, offer: Offer, token: str) -> LaunchRequest:
-    """In its pool's first zone."""
-    pool = settings.pools[offer.key.pool]
-    joining = scheduler.joining(offer, pool.boot.model_dump(exclude_none=True))
-    zone = pool.launch.zone_names()[0]
-    return LaunchRequest(settings.cluster, token, offer.key, zone, 1, revision(pool), joining)

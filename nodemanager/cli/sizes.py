@@ -12,10 +12,10 @@ import typer
 from nodemanager import clouds, configuration
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, choose, print_json
 from nodemanager.clouds.catalog import CatalogRow
+from nodemanager.files.units import parse_mib
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.settings.names import is_name
-from nodemanager.settings.units import parse_mib
 
 
 def sizes(

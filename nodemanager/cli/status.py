@@ -16,7 +16,7 @@ from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, pri
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.reports import Report, counted, some_of
-from nodemanager.reports.wording import budget_line, local, money, pool_states, problem_line, span
+from nodemanager.reports.formatting import budget_line, local, money, pool_states, problem_line, span
 
 _NODES_SHOWN = 30
 _WATCH_EVERY = 2.0

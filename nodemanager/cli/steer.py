@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
+from nodemanager.api import client
 from nodemanager.cli.asking import order, state_dir_of
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption
-from nodemanager.control import wire
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.reports import counted
-from nodemanager.reports.telling import describe_job
+from nodemanager.reports.explanation import describe_job
 
 NodeArgument = Annotated[str, typer.Argument(metavar="NODE")]
 PoolOption = Annotated[str | None, typer.Option("--pool", metavar="POOL", help="This pool alone.")]
@@ -91,7 +91,7 @@ def reload(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -
 
 def _agree_to_kill(config: Path, node: str, yes: bool) -> list[str] | None:
     """The jobs that the operator has agreed to lose; None for whichever there are."""
-    jobs = wire.ask(state_dir_of(config), "explain", subject=node).get("jobs", [])
+    jobs = client.ask(state_dir_of(config), "explain", subject=node).get("jobs", [])
     if jobs:
         names = ", ".join(map(describe_job, jobs))
         print(printable(f"This kills {counted(len(jobs), 'job')} on {node}: {names}"), file=sys.stderr)

@@ -13,13 +13,13 @@ import yaml
 from nodemanager import configuration
 from nodemanager.cli import replaying
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
+from nodemanager.files.units import spell_duration
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.settings.schema import Settings
-from nodemanager.settings.units import spell_duration
-from nodemanager.simulator import tuning
-from nodemanager.simulator.charts import Axis, Chart
-from nodemanager.simulator.report import render
-from nodemanager.simulator.tuning import Choice, Trial
+from nodemanager.simulator.replay import tuning
+from nodemanager.simulator.replay.charts import Axis, Chart
+from nodemanager.simulator.replay.report import render
+from nodemanager.simulator.replay.tuning import Choice, Trial
 
 MaxWaitOption = Annotated[
     str | None, typer.Option("--max-wait", metavar="DURATION", help="The longest mean wait that will do.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nodemanager.model.records import NodeRecord
 from nodemanager.model.snapshot import NodeReport, SetHold
 from nodemanager.model.vms import Vm, VmState
-from nodemanager.model.wishes import Place
+from nodemanager.model.wishlist import Place
 
 AGREEING = 2
 """How many listings, or probes, must say the same before it is believed."""

@@ -37,6 +37,10 @@ class Scheduler(Protocol):
         """How a VM of this offer joins, given the keys that its pool sets under `boot`. No I/O."""
 
 
+Joiner = Callable[[Offer, Mapping[str, str]], Joining]
+"""`Scheduler.joining` alone, for code that must do no I/O."""
+
+
 class Cloud(Protocol):
     """Called from several threads at once. Raises CloudError, or a subclass when it knows more."""
 

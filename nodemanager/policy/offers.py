@@ -15,6 +15,8 @@ from nodemanager.model.machines import (
     gpus,
     size_feature,
 )
+from nodemanager.model.ports import Joiner
+from nodemanager.model.vms import LaunchRequest
 from nodemanager.settings.schema import Pool, Settings, Size
 
 ANY_PARTITION = frozenset({"*"})
@@ -90,3 +92,12 @@ def _features(settings: Settings, key: OfferKey) -> frozenset[str]:
     pool = settings.pools[key.pool]
     ours = [cluster_feature(settings.cluster), size_feature(key.size), *[SPOT_FEATURE] * key.spot]
     return frozenset([*ours, *pool.features, *pool.sizes[key.size].features])
+
+
+def launch_request(
+    settings: Settings, joiner: Joiner, offer: Offer, token: str, zone: str, count: int = 1
+) -> LaunchRequest:
+    """Build the request that asks a cloud for `count` VMs of an offer."""
+    pool = settings.pools[offer.key.pool]
+    joining = joiner(offer, pool.boot.model_dump(exclude_none=True))
+    return LaunchRequest(settings.cluster, token, offer.key, zone, count, revision(pool), joining)

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from nodemanager.core.view import View
 from nodemanager.model.demand import RunningJob
 from nodemanager.model.records import NodeRecord, Sample, Series
-from nodemanager.policy.budget import cost_between
-from nodemanager.policy.view import View
+from nodemanager.policy.limits.budget import cost_between
 from nodemanager.reports import Report
-from nodemanager.reports.sheets import PARTS
+from nodemanager.reports.cost_table import PARTS
 
 By = Literal["pool", "size", "account", "user"]
 NOTE = "These are the configured prices, not the cloud's invoice."

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
+from nodemanager.core.view import NodeView, View
 from nodemanager.model.demand import Job, Part, RunningJob
-from nodemanager.model.wishes import Outcome, Ruling, Verdict
-from nodemanager.policy.caps import BILLED, Cap
-from nodemanager.policy.view import NodeView, View
+from nodemanager.model.wishlist import Outcome, Ruling, Verdict
+from nodemanager.policy.limits.ledger import BILLED, Cap
 from nodemanager.reports import Report, counted
 from nodemanager.reports.problems import end_of
 from nodemanager.reports.sizes import considered

@@ -2,10 +2,10 @@
 
 import math
 
+from nodemanager.core.view import NodeView, View
 from nodemanager.model.records import NodeRecord
-from nodemanager.policy.budget import cost_between
-from nodemanager.policy.standing import State
-from nodemanager.policy.view import NodeView, View
+from nodemanager.policy.limits.budget import cost_between
+from nodemanager.policy.node.capacity import State
 from nodemanager.reports import Report
 from nodemanager.reports.status import row_of
 

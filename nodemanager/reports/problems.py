@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from nodemanager.model.wishes import Verdict
-from nodemanager.policy.caps import Cap
-from nodemanager.policy.standing import State
-from nodemanager.policy.view import View
+from nodemanager.core.view import View
+from nodemanager.model.wishlist import Verdict
+from nodemanager.policy.limits.ledger import Cap
+from nodemanager.policy.node.capacity import State
 from nodemanager.reports import Report, counted, some_of
 
 _MOST = 20

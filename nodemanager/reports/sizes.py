@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
+from nodemanager.core.view import View
 from nodemanager.model.demand import Job, Part
 from nodemanager.model.machines import Offer, OfferKey
-from nodemanager.policy import fit
-from nodemanager.policy.caps import Ledger
-from nodemanager.policy.market import Market
-from nodemanager.policy.view import View
+from nodemanager.policy.limits.ledger import Ledger
+from nodemanager.policy.plan import fit
+from nodemanager.policy.plan.offer_index import Market
 from nodemanager.reports import Report
 
 _OUTCOMES = ("chosen", "blocked", "fits", "unfit")

@@ -6,9 +6,9 @@ from itertools import groupby
 from operator import attrgetter
 
 from nodemanager import __version__
-from nodemanager.model.wishes import Outcome, Verdict
-from nodemanager.policy.floors import floors
-from nodemanager.policy.view import NodeView, View
+from nodemanager.core.view import NodeView, View
+from nodemanager.model.wishlist import Outcome, Verdict
+from nodemanager.policy.plan.min_nodes import floors
 from nodemanager.reports import Report
 from nodemanager.reports.listing import Selection, node_row
 from nodemanager.reports.problems import problems

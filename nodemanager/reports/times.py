@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, tzinfo
 
+from nodemanager.files.text import quoted
+from nodemanager.files.units import parse_duration
 from nodemanager.model.errors import InputError
-from nodemanager.settings.text import quoted
-from nodemanager.settings.units import parse_duration
 
 _LONGEST = 1e9
 """A smaller number is a duration, and a greater one a Unix time."""

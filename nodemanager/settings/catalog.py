@@ -4,12 +4,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from nodemanager.files.tables import Row, Table
+from nodemanager.files.text import MAX_SETTINGS_BYTES, quoted
 from nodemanager.model.errors import InputError
 from nodemanager.settings.names import Name
 from nodemanager.settings.problems import describe, nearest
 from nodemanager.settings.schema import Size
-from nodemanager.settings.tables import Row, Table
-from nodemanager.settings.text import MAX_SETTINGS_BYTES, quoted
 
 COLUMNS = ("name", "cpus", "cores", "memory_mib", "gpus", "scratch_gb", "price")
 EXTRA_COLUMNS = ("gpu_type", "spot_price", "features")

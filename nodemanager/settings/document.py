@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from nodemanager.files.text import quoted, read_text
 from nodemanager.model.errors import InputError
-from nodemanager.settings.text import quoted, read_text
 
 MAX_DEPTH = 32
 MAX_VALUES = 200_000

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from nodemanager.files.text import quoted
 from nodemanager.settings.document import Key
-from nodemanager.settings.text import quoted
 
 _MOST_DESCRIBED = 200
 _MISSING = "is required; add it"

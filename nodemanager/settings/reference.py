@@ -4,10 +4,11 @@ import json
 from collections.abc import Collection, Iterator
 from importlib.resources import files
 
-from nodemanager.settings import document, tables, text
+from nodemanager.files import tables, text
+from nodemanager.files.units import spell_duration
+from nodemanager.settings import document
 from nodemanager.settings.json_schema import Extensions, Schema, definitions
 from nodemanager.settings.schema import CloudSettings, SchedulerSettings, Settings
-from nodemanager.settings.units import spell_duration
 
 _KINDS = {"string": "text", "integer": "whole number", "number": "number", "boolean": "true or false"}
 

@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from nodemanager.files.units import Duration, DurationOrAuto, Mebibytes, Period, Price, Share
 from nodemanager.settings import DEFAULT_STATE_DIR
 from nodemanager.settings.names import (
     ClusterName,
@@ -30,7 +31,6 @@ from nodemanager.settings.names import (
     Taint,
     host_and_port,
 )
-from nodemanager.settings.units import Duration, DurationOrAuto, Mebibytes, Period, Price, Share
 from nodemanager.settings.week import TimeZone, WeeklySpan
 
 _KUBERNETES_ONLY = {"numa_nodes", "reserved_cpus", "extended_resources"}
@@ -371,3 +371,7 @@ class Settings(Section):
     """How long the journal keeps decisions and ended nodes."""
     watchdog: Period = 600.0
     """The process ends, with a stack dump, if an actor or one call is stuck for this long."""
+
+    def policy_of(self, pool: str) -> Policy:
+        """Return the pool's policy, or the top-level one for a pool that is no longer in the file."""
+        return self.pools[pool].policy if pool in self.pools else self.policy

@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from nodemanager import app
-from nodemanager.actors.loop import VirtualLoop
+from nodemanager.actors.runtime.loop import VirtualLoop
 from nodemanager.journal import MemoryJournal
 from nodemanager.model.demand import Job, Part, Shape
 from nodemanager.model.machines import Machine, OfferKey, Resources, cluster_feature
@@ -14,11 +14,11 @@ from nodemanager.model.machines import gpus as gpu_devices
 from nodemanager.model.snapshot import Mark
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.settings.schema import Settings
-from nodemanager.simulator.cloud import ModelCloud, Product
-from nodemanager.simulator.cloud_fleet import BootTime
-from nodemanager.simulator.cloud_state import Instance
-from nodemanager.simulator.scheduler import ModelScheduler
-from nodemanager.simulator.scheduler_state import Agent, Delays, Task
+from nodemanager.simulator.fakes.cloud.cloud import ModelCloud, Product
+from nodemanager.simulator.fakes.cloud.instances import BootTime
+from nodemanager.simulator.fakes.cloud.state import Instance
+from nodemanager.simulator.fakes.slurm.scheduler import ModelScheduler
+from nodemanager.simulator.fakes.slurm.state import Agent, Delays, Task
 
 EPOCH = 1_767_225_600.0
 """The start of 2026, in UTC."""

@@ -5,8 +5,8 @@ import logging
 from http import HTTPStatus
 from pathlib import Path
 
+from nodemanager.files.text import read_text
 from nodemanager.model.errors import InputError
-from nodemanager.settings.text import read_text
 
 log = logging.getLogger(__name__)
 

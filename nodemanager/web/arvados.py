@@ -3,10 +3,10 @@
 from collections import Counter
 
 from nodemanager import __version__
+from nodemanager.core.view import NodeView, View
 from nodemanager.model.fleet import Cause
-from nodemanager.model.wishes import Verdict
-from nodemanager.policy.standing import State
-from nodemanager.policy.view import NodeView, View
+from nodemanager.model.wishlist import Verdict
+from nodemanager.policy.node.capacity import State
 from nodemanager.reports import Report
 
 _STATES = {

@@ -9,10 +9,10 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.registry import Collector
 
 from nodemanager import __version__
+from nodemanager.core.view import NodeView, View
 from nodemanager.model.fleet import Cause
-from nodemanager.model.wishes import Verdict
-from nodemanager.policy.standing import State
-from nodemanager.policy.view import NodeView, View
+from nodemanager.model.wishlist import Verdict
+from nodemanager.policy.node.capacity import State
 from nodemanager.reports.problems import is_setback
 from nodemanager.reports.status import price_of
 

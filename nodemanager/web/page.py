@@ -8,9 +8,9 @@ from urllib.parse import urlencode
 from flask import Flask, render_template, request
 from flask.typing import ResponseReturnValue
 
-from nodemanager.control.desk import Desk
+from nodemanager.api.handlers import Desk
 from nodemanager.model.errors import InputError, JournalError
-from nodemanager.reports import Report, listing, telling, wording
+from nodemanager.reports import Report, explanation, formatting, listing
 
 _NODES_A_PAGE = 20
 _DECISIONS_READ, _DECISIONS_SHOWN = 300, 12
@@ -21,9 +21,9 @@ _SPANS = ("1h", "6h", "24h", "7d", "30d")
 def add_page(app: Flask, desk: Desk) -> None:
     """All its links are relative and lead to `/`, so it works behind a proxy under any prefix."""
     app.jinja_env.globals.update(
-        wording=wording, telling=telling, link=_link, STATES=listing.STATES[::-1], SPANS=_SPANS
+        formatting=formatting, explanation=explanation, link=_link, STATES=listing.STATES[::-1], SPANS=_SPANS
     )
-    app.jinja_env.filters.update(money=wording.money, span=wording.span, number="{:,}".format)
+    app.jinja_env.filters.update(money=formatting.money, span=formatting.span, number="{:,}".format)
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
 
     @app.get("/")

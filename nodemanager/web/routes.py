@@ -9,9 +9,9 @@ from flask.typing import ResponseReturnValue
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from werkzeug.exceptions import HTTPException
 
-from nodemanager.control.desk import ORDERS, QUESTIONS, Desk
+from nodemanager.api.handlers import ORDERS, QUESTIONS, Desk
 from nodemanager.model.errors import InputError, NodeManagerError
-from nodemanager.reports.sheets import cost_csv
+from nodemanager.reports.cost_table import cost_csv
 from nodemanager.web.access import refusal
 from nodemanager.web.arvados import arvados_status
 from nodemanager.web.metrics import exposition

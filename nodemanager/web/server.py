@@ -9,7 +9,7 @@ from typing import Any
 from waitress import wasyncore
 from waitress.server import create_server
 
-from nodemanager.control.desk import Desk
+from nodemanager.api.handlers import Desk
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.settings.names import host_and_port
 from nodemanager.settings.schema import Http

@@ -6,9 +6,11 @@ import pytest
 
 from nodemanager.actors import exits, wishlist
 from nodemanager.model.snapshot import Mark, SetMark
-from nodemanager.model.wishes import Standing
-from nodemanager.policy import caps, claims, leaving, lifecycle, standing, upkeep
-from nodemanager.policy.wishlist import plan
+from nodemanager.model.wishlist import Standing
+from nodemanager.policy.limits import ledger
+from nodemanager.policy.node import capacity, repair, shutdown_steps, timeouts
+from nodemanager.policy.plan import claims
+from nodemanager.policy.plan.planner import plan
 from tests.support.worlds import GRACE, decisions, mark, report, run_jobs, sizes_bought, started
 
 
@@ -22,7 +24,7 @@ def an_instant_of_idleness_keeps_the_node():
 
 
 def without_the_grace(patch):
-    patch.setattr("nodemanager.policy.grace.Graces.grace", lambda *_: 0)
+    patch.setattr("nodemanager.policy.node.idle_grace.Graces.grace", lambda *_: 0)
 
 
 def one_idle_report_is_not_enough():
@@ -35,8 +37,8 @@ def one_idle_report_is_not_enough():
 
 
 def without_the_count(patch):
-    wind = lifecycle.wind
-    patch.setattr(lifecycle, "wind", lambda *args: wind(*args)._replace(first_idle_poll=0))
+    wind = timeouts.wind
+    patch.setattr(timeouts, "wind", lambda *args: wind(*args)._replace(first_idle_poll=0))
 
 
 def a_job_that_lands_before_the_drain_runs_on():
@@ -61,7 +63,7 @@ def a_job_that_lands_before_the_drain_runs_on():
 
 
 def without_the_second_read(patch):
-    patch.setattr(leaving, "_close", _only_drain)
+    patch.setattr(shutdown_steps, "_close", _only_drain)
     patch.setattr(exits.Exits, "_why_stay", lambda *_: None)
     patch.setattr(exits, "may_terminate", lambda node: True)
 
@@ -84,8 +86,8 @@ def without_the_cancel(patch):
 
 
 def without_taking_back(patch):
-    real = standing._standing
-    patch.setattr(standing, "_standing", lambda node, fresh: Standing.OUT if node.exit else real(node, fresh))
+    real = capacity._standing
+    patch.setattr(capacity, "_standing", lambda node, fresh: Standing.OUT if node.exit else real(node, fresh))
 
 
 def a_limit_cuts_launches_and_not_demand():
@@ -131,7 +133,7 @@ def room_is_made_for_the_top_job():
 
 
 def without_making_room(patch):
-    patch.setattr(caps.Ledger, "donors", lambda *_: None)
+    patch.setattr(ledger.Ledger, "donors", lambda *_: None)
 
 
 def wiped_features_are_put_back():
@@ -145,7 +147,7 @@ def wiped_features_are_put_back():
 
 
 def without_repair(patch):
-    patch.setattr(upkeep, "_retune", lambda *_: None)
+    patch.setattr(repair, "_retune", lambda *_: None)
 
 
 CURES = [

@@ -5,9 +5,9 @@ import threading
 import pykka
 import pytest
 
-from nodemanager.actors.lanes import Lane
-from nodemanager.actors.loop import RealLoop, VirtualLoop
-from nodemanager.actors.runtime import Actor, ActorDied, Alarm, Runtime
+from nodemanager.actors.runtime.actor import Actor, ActorDied, Alarm, Runtime
+from nodemanager.actors.runtime.loop import RealLoop, VirtualLoop
+from nodemanager.actors.runtime.workers import Lane
 from nodemanager.model.errors import CloudError, InputError
 
 

@@ -6,7 +6,7 @@ The job that lands just before a drain is in test_churn.py.
 import pytest
 
 from nodemanager.model.snapshot import Mark
-from nodemanager.policy.standing import State
+from nodemanager.policy.node.capacity import State
 from nodemanager.simulator.world import World
 from tests.support.worlds import GRACE, LARGE, SMALL, make_settings, mark, run_jobs, sizes_bought, started
 

@@ -9,7 +9,7 @@ from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import cluster_feature
 from nodemanager.model.snapshot import Mark, SetHold
 from nodemanager.model.vms import Vm, VmState
-from nodemanager.simulator.cloud_state import Faults
+from nodemanager.simulator.fakes.cloud.state import Faults
 from tests.chaos import scenario
 
 ADMIN_REASON = "maintenance"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from nodemanager.model.vms import VmState
 from nodemanager.settings.schema import Settings
-from nodemanager.simulator.placement_fit import grant
+from nodemanager.simulator.fakes.slurm.fit import grant
 
 ABSENCE = 60.0
 

@@ -3,7 +3,7 @@
 from nodemanager.model.demand import Part, Portion
 from nodemanager.model.machines import Resources, size_feature
 from nodemanager.settings import schema
-from nodemanager.simulator.scheduler_state import Delays
+from nodemanager.simulator.fakes.slurm.state import Delays
 
 STORM = 1500.0
 """Jobs arrive for this long."""

@@ -12,7 +12,7 @@ from nodemanager.actors.steering import Release, Resume
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.machines import Machine, Resources, gpus, size_feature
 from nodemanager.model.snapshot import Mark, SetHold, SetMark
-from nodemanager.simulator.placement_fit import grant
+from nodemanager.simulator.fakes.slurm.fit import grant
 from nodemanager.simulator.world import World
 from tests.chaos import scenario
 from tests.chaos.checker import Checker

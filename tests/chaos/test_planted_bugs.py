@@ -9,8 +9,9 @@ from nodemanager.actors import exits, launches, shutdown, sources
 from nodemanager.model.errors import CloudError, SoldOut
 from nodemanager.model.fleet import AGREEING, Cause, Exit, Node
 from nodemanager.model.snapshot import Mark
-from nodemanager.model.wishes import Standing
-from nodemanager.policy import breaker, caps, lifecycle, pairing, standing, upkeep
+from nodemanager.model.wishlist import Standing
+from nodemanager.policy.limits import breaker, ledger
+from nodemanager.policy.node import capacity, liveness, repair, timeouts
 from tests.chaos.simulation import PROGRESS, Simulation
 
 MOST_SEEDS = 400
@@ -43,7 +44,7 @@ def a_node_is_set_down_with_no_second_witness(patch):
         node = judge._node
         return Exit(Cause.LOST, "planted") if node.report and node.lifeless >= AGREEING else real(judge)
 
-    around(patch, lifecycle._Judge, "_lost", lost)
+    around(patch, timeouts._Judge, "_lost", lost)
 
 
 @breaks(2, "jobs_race_drains")
@@ -56,7 +57,7 @@ def demand_does_not_cancel_a_drain(patch):
 
 @breaks(3)
 def leaving_nodes_are_not_counted(patch):
-    patch.setattr(caps, "BILLED", caps.BILLED - {Standing.LEAVING})
+    patch.setattr(ledger, "BILLED", ledger.BILLED - {Standing.LEAVING})
 
 
 @breaks(3, "lost_reply", "late_launch", "listing_lag")
@@ -74,13 +75,13 @@ def a_termination_is_tried_only_once(patch):
 
 @breaks(4, "broken_image")
 def a_boot_never_times_out(patch):
-    around(patch, lifecycle._Judge, "_failed_boot", lambda real, judge: judge._node.report and real(judge))
+    around(patch, timeouts._Judge, "_failed_boot", lambda real, judge: judge._node.report and real(judge))
 
 
 @breaks(5, "administrator_drains")
 def every_foreign_drain_counts_as_a_broken_node(patch):
     around(
-        patch, lifecycle, "is_broken", lambda real, report, p: report.mark is Mark.FOREIGN or real(report, p)
+        patch, timeouts, "is_broken", lambda real, report, p: report.mark is Mark.FOREIGN or real(report, p)
     )
 
 
@@ -106,7 +107,7 @@ def the_boot_timeout_follows_the_wall_clock(patch):
         late = judge._moment.wall - node.record.launched_at > judge._policy.boot_timeout
         return Exit(Cause.BOOT_FAILED, "planted") if late and node.vms and not node.report else real(judge)
 
-    around(patch, lifecycle._Judge, "_failed_boot", failed_boot)
+    around(patch, timeouts._Judge, "_failed_boot", failed_boot)
 
 
 @breaks(7, "daemon_restarts")
@@ -117,8 +118,8 @@ def vms_that_boot_across_a_restart_are_not_counted_on(patch):
         recalled.add(record.name)
         return real(record, *rest)
 
-    around(patch, pairing, "recalled", recall)
-    around(patch, standing, "_is_expected", lambda real, n, *rest: n.name not in recalled and real(n, *rest))
+    around(patch, liveness, "recalled", recall)
+    around(patch, capacity, "_is_expected", lambda real, n, *rest: n.name not in recalled and real(n, *rest))
 
 
 @breaks(7, "operator_retires", "daemon_restarts")
@@ -127,9 +128,9 @@ def retirements_are_not_taken_up_again(patch):
         return node.report and node.report.mark is Mark.RETIRING and not node.record.condemned
 
     around(
-        patch, lifecycle._Judge, "_marked", lambda real, judge: None if retiring(judge._node) else real(judge)
+        patch, timeouts._Judge, "_marked", lambda real, judge: None if retiring(judge._node) else real(judge)
     )
-    around(patch, upkeep, "_may_open", lambda real, node, report: retiring(node) or real(node, report))
+    around(patch, repair, "_may_open", lambda real, node, report: retiring(node) or real(node, report))
 
 
 @breaks(PROGRESS, "broken_image")

@@ -2,7 +2,7 @@
 
 from nodemanager.model.snapshot import Mark, Snapshot
 from nodemanager.model.vms import VmState
-from nodemanager.simulator.placement_fit import add, grant
+from nodemanager.simulator.fakes.slurm.fit import add, grant
 
 SERVING = (Mark.OPEN, Mark.CLOSED, Mark.IDLE, Mark.LOST)
 FAILURES_THAT_RAISE_SUSPICION = 3

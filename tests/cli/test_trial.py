@@ -4,10 +4,10 @@ import pytest
 import yaml
 
 from nodemanager.cli.single_vm import cheapest_offer
-from nodemanager.cli.trial import Time, Trial
 from nodemanager.configuration import from_mapping
 from nodemanager.model.findings import Finding, Level
 from nodemanager.simulator.world import World
+from nodemanager.tools.boot_trial import Time, Trial
 from tests.settings.samples import CONFIG
 
 

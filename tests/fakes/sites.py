@@ -8,7 +8,7 @@ from nodemanager.model.demand import Part, Portion
 from nodemanager.model.machines import Resources
 from nodemanager.model.snapshot import Mark, SetMark
 from nodemanager.policy.offers import make_offers
-from nodemanager.simulator.scheduler_state import Agent, Delays
+from nodemanager.simulator.fakes.slurm.state import Agent, Delays
 from nodemanager.simulator.world import World
 from tests.slurm.rig import settings_for
 from tests.support.slurm_lab import wait_for

@@ -2,8 +2,8 @@ import io
 
 from rich.console import Console
 
-from nodemanager.simulator.demo import Demo
-from nodemanager.simulator.demo_screen import play
+from nodemanager.simulator.demo.screen import play
+from nodemanager.simulator.demo.story import Demo
 
 
 def test_the_demo_tells_its_whole_story_in_plain_lines(cli):

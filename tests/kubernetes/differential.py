@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pytest
 
 from nodemanager import schedulers
-from nodemanager.policy import fit
+from nodemanager.policy.plan import fit
 from nodemanager.schedulers.kubernetes import pods as pods_module
 from nodemanager.schedulers.kubernetes.pods import Stage
 from tests.kubernetes.objects import (

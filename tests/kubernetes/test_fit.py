@@ -4,10 +4,10 @@ import pytest
 
 from nodemanager.model.demand import Job, Part
 from nodemanager.model.errors import InputError
-from nodemanager.policy.caps import limit_caps
-from nodemanager.policy.market import Market
+from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
-from nodemanager.policy.wishlist import Situation, plan
+from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.planner import Situation, plan
 from nodemanager.schedulers.kubernetes.amounts import amount, effective_requests
 from nodemanager.schedulers.kubernetes.blueprints import blueprints
 from nodemanager.schedulers.kubernetes.daemons import Daemon

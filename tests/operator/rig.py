@@ -10,8 +10,8 @@ from contextlib import ExitStack, closing
 import pytest
 import requests
 
-from nodemanager.control.desk import Desk
-from nodemanager.control.server import control_socket
+from nodemanager.api.handlers import Desk
+from nodemanager.api.server import control_socket
 from nodemanager.journal import JournalReader, SqliteJournal
 from nodemanager.settings.schema import Http
 from nodemanager.simulator.world import World

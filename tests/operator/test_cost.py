@@ -8,7 +8,7 @@ import pytest
 
 from nodemanager.journal import JournalReader, SqliteJournal
 from nodemanager.model.records import Sample, Series
-from nodemanager.reports.sheets import rounded
+from nodemanager.reports.cost_table import rounded
 from nodemanager.simulator.world import EPOCH
 from tests.support.worlds import GRACE, LARGE
 
@@ -170,7 +170,7 @@ def test_old_samples_are_pruned(tmp_path):
 
 
 def test_a_fault_in_the_books_stops_no_decision(site, monkeypatch, caplog):
-    monkeypatch.setattr("nodemanager.control.books.work_done", lambda *_: 1 / 0)
+    monkeypatch.setattr("nodemanager.api.sampler.work_done", lambda *_: 1 / 0)
 
     assert site.run()
     assert "the books could not be kept" in caplog.text

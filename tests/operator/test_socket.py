@@ -9,8 +9,8 @@ import threading
 
 import pytest
 
-from nodemanager.control import desk
-from nodemanager.control.wire import ask
+from nodemanager.api import handlers
+from nodemanager.api.client import ask
 from nodemanager.journal import JournalReader
 from nodemanager.model.errors import NodeManagerError
 
@@ -105,7 +105,7 @@ def test_a_silent_client_holds_up_no_other(site, command):
 def test_a_command_that_timed_out_is_not_carried_out_later(site, monkeypatch):
     node = site.run()
     site.serve_socket()
-    monkeypatch.setattr(desk, "_PATIENCE", 0.05)
+    monkeypatch.setattr(handlers, "_PATIENCE", 0.05)
 
     with pytest.raises(NodeManagerError, match="did not answer"):
         ask(site.state_dir, "retire", node=node, force=True)

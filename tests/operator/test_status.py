@@ -191,6 +191,6 @@ def test_status_and_a_daemon_without_http_import_nothing_heavy(site):
 
     status = imported("from nodemanager.cli import main; main()", "status", "--config", site.config)
 
-    assert "nodemanager.reports.remembered" in status
+    assert "nodemanager.reports.offline_status" in status
     assert not status & {"pydantic", "rich", "flask", "libcloud", "pykka"}
     assert not imported("import nodemanager.cli.run") & {"flask", "waitress", "prometheus_client"}

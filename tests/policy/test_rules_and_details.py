@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from nodemanager.model.demand import Job, Part
 from nodemanager.model.machines import Machine, OfferKey, Resources
-from nodemanager.model.wishes import Berth, Standing, Verdict
-from nodemanager.policy.caps import limit_caps
-from nodemanager.policy.market import Market
+from nodemanager.model.wishlist import Berth, Standing, Verdict
+from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
-from nodemanager.policy.wishlist import Situation, plan
+from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.planner import Situation, plan
 from tests.support.worlds import SMALL, make_settings
 
 

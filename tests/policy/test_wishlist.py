@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from nodemanager.model.demand import Job, Part, Portion
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.model.wishes import Berth, Standing
-from nodemanager.policy.caps import Cap, Order, Scope, limit_caps
-from nodemanager.policy.market import Market
+from nodemanager.model.wishlist import Berth, Standing
+from nodemanager.policy.limits.ledger import Cap, Order, Scope, limit_caps
 from nodemanager.policy.offers import make_offers
-from nodemanager.policy.wishlist import Situation, plan
+from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.planner import Situation, plan
 from tests.support.worlds import GPU, IMAGE, LARGE, ON_EC2, SMALL, SPOT_FIRST, make_settings
 
 TWO_ZONES = {"launch": {**IMAGE, "subnets": ["subnet-0a", "subnet-0b"]}}

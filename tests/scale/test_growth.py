@@ -6,12 +6,12 @@ from unittest import mock
 from benchmarks import month
 from nodemanager.model.demand import Job, Part, Portion
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.model.wishes import Verdict
-from nodemanager.policy import fit
-from nodemanager.policy.caps import Ledger, limit_caps
-from nodemanager.policy.market import Market
+from nodemanager.model.wishlist import Verdict
+from nodemanager.policy.limits.ledger import Ledger, limit_caps
 from nodemanager.policy.offers import make_offers
-from nodemanager.policy.wishlist import Situation, plan
+from nodemanager.policy.plan import fit
+from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.planner import Situation, plan
 from tests.support.worlds import make_settings
 
 

@@ -5,9 +5,9 @@ import gzip
 import pytest
 
 from nodemanager.configuration import load
+from nodemanager.files.text import MAX_LINE_CHARS, MAX_SETTINGS_BYTES, read_lines
 from nodemanager.model.errors import InputError
 from nodemanager.settings.document import MAX_DEPTH, read_document
-from nodemanager.settings.text import MAX_LINE_CHARS, MAX_SETTINGS_BYTES, read_lines
 from tests.settings.samples import CONFIG, write
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(20))

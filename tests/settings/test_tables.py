@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
+from nodemanager.files.tables import Table
 from nodemanager.model.errors import InputError
 from nodemanager.settings.catalog import read_catalog
 from nodemanager.settings.schema import Size
-from nodemanager.settings.tables import Table
 from tests.settings.samples import CATALOG, changed, write
 
 SIZES = {

@@ -5,9 +5,9 @@ from random import Random
 import pytest
 
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.simulator.baselines import BASELINES, usual_and_best
-from nodemanager.simulator.bound import Bound
-from nodemanager.simulator.runs import market_of
+from nodemanager.simulator.replay.baselines import BASELINES, usual_and_best
+from nodemanager.simulator.replay.lower_bound import Bound
+from nodemanager.simulator.replay.runs import market_of
 from tests.simulator.histories import SIZES, check, job, mixed, peak
 from tests.support.worlds import make_settings
 

@@ -4,7 +4,7 @@ import pytest
 
 from nodemanager.actors.steering import Pause
 from nodemanager.model.snapshot import Mark
-from nodemanager.simulator.replay import replay
+from nodemanager.simulator.replay.runner import replay
 from tests.simulator.histories import job
 from tests.support.worlds import decisions, make_settings, mark, rulings, sizes_bought, started
 

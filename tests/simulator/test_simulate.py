@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from nodemanager.simulator.figures import means, quick_reboots
-from nodemanager.simulator.replay import replay
+from nodemanager.simulator.replay.figures import means, quick_reboots
+from nodemanager.simulator.replay.runner import replay
 from tests.simulator.histories import SIZES, check, job, mixed, peak, write_config, write_trace
 from tests.support.worlds import make_settings
 

@@ -8,10 +8,10 @@ import shlex
 import sys
 from typing import NamedTuple
 
-from nodemanager.model.wishes import Berth, Standing, Verdict
-from nodemanager.policy import fit
-from nodemanager.policy.market import Market
-from nodemanager.policy.wishlist import Situation, plan
+from nodemanager.model.wishlist import Berth, Standing, Verdict
+from nodemanager.policy.plan import fit
+from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.planner import Situation, plan
 from tests.slurm.rig import Rig
 from tests.support.slurm_lab import Lab, wait_for
 

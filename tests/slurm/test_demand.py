@@ -6,9 +6,9 @@ import pytest
 
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.model.wishes import Verdict
-from nodemanager.policy.market import Market
-from nodemanager.policy.wishlist import Situation, plan
+from nodemanager.model.wishlist import Verdict
+from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.planner import Situation, plan
 from tests.slurm.rig import Rig, shim
 from tests.support.slurm_lab import wait_for
 

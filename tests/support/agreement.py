@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from nodemanager import configuration
 from nodemanager.journal import JournalReader
-from nodemanager.simulator.replay import replay
-from nodemanager.simulator.scheduler_state import Delays
+from nodemanager.simulator.fakes.slurm.state import Delays
+from nodemanager.simulator.replay.runner import replay
 
 
 class Figures(NamedTuple):

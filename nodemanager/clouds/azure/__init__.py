@@ -7,9 +7,9 @@ from pydantic import Field
 
 from nodemanager.clouds.base import Provider
 from nodemanager.clouds.fields import Address, Tags, Text, Texts
+from nodemanager.files.units import Mebibytes
 from nodemanager.settings.names import matching
 from nodemanager.settings.schema import CloudSettings, LaunchSettings
-from nodemanager.settings.units import Mebibytes
 
 ResourceId = Annotated[str, *matching(r"/subscriptions/\S+", "write the whole id, from /subscriptions/ on")]
 

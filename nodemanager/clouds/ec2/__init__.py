@@ -8,8 +8,8 @@ from pydantic import Field, field_validator, model_validator
 
 from nodemanager.clouds.base import Provider
 from nodemanager.clouds.fields import Address, Tags, Text, Texts
+from nodemanager.files.units import Mebibytes
 from nodemanager.settings.schema import CloudSettings, LaunchSettings
-from nodemanager.settings.units import Mebibytes
 
 
 class Ec2Settings(CloudSettings):

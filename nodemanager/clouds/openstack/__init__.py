@@ -7,8 +7,8 @@ from pydantic import Field
 
 from nodemanager.clouds.base import Provider
 from nodemanager.clouds.fields import Address, Tags, Text, Texts
+from nodemanager.files.units import Mebibytes
 from nodemanager.settings.schema import CloudSettings, LaunchSettings
-from nodemanager.settings.units import Mebibytes
 
 
 class OpenStackSettings(CloudSettings):

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from nodemanager.files.text import read_text
 from nodemanager.model.errors import InputError, SchedulerError
 from nodemanager.schedulers.kubernetes.settings import KubernetesSettings
-from nodemanager.settings.text import read_text
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _REREAD_AFTER = 60.0

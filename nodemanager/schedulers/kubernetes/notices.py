@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from nodemanager.model.errors import SchedulerError
-from nodemanager.model.wishes import Verdict
+from nodemanager.model.wishlist import Verdict
 from nodemanager.schedulers.kubernetes.api import Api, Refusal, time_stamp
 from nodemanager.schedulers.kubernetes.pods import Pod
 

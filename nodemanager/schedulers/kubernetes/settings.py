@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
+from nodemanager.files.units import Duration, Period
 from nodemanager.settings.names import is_label, matching
 from nodemanager.settings.schema import Pool, SchedulerSettings, Settings
-from nodemanager.settings.units import Duration, Period
 
 _LEASE = matching(r"[a-z0-9-]{1,63}/[a-z0-9.-]{1,253}", "write `namespace/name`, in lower case")
 _NO_LABEL = "cannot be a label; use up to 63 letters and digits, with `.`, `_` or `-` between them"

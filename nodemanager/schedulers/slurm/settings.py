@@ -1,7 +1,7 @@
 """Slurm's own keys under `scheduler`."""
 
+from nodemanager.files.units import Period
 from nodemanager.settings.schema import SchedulerSettings
-from nodemanager.settings.units import Period
 
 
 class SlurmSettings(SchedulerSettings):

@@ -6,9 +6,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
+from nodemanager.files.tables import MAX_TITLE_LINES, Row, Table
+from nodemanager.files.text import read_lines
 from nodemanager.model.errors import InputError
-from nodemanager.settings.tables import MAX_TITLE_LINES, Row, Table
-from nodemanager.settings.text import read_lines
 from nodemanager.simulator.traces import alibaba, nextflow, plain, sacct, swf
 from nodemanager.simulator.traces.jobs import LATEST, Skip, Trace, TraceJob
 

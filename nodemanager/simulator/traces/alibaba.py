@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nodemanager.settings.tables import Row, Table
+from nodemanager.files.tables import Row, Table
 from nodemanager.simulator.traces.jobs import NEVER_RAN, Skip, TraceJob, share
 
 NAME = "Alibaba pod list"

@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Callable
 
-from nodemanager.settings.tables import Row, Table
-from nodemanager.settings.units import parse_duration
+from nodemanager.files.tables import Row, Table
+from nodemanager.files.units import parse_duration
 from nodemanager.simulator.traces.jobs import NEVER_RAN, Skip, TraceJob
 from nodemanager.simulator.traces.times import parse_date
 

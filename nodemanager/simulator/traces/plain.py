@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from nodemanager.files.tables import Row, Table
 from nodemanager.model.demand import Job, Part, Shape
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.settings.tables import Row, Table
 from nodemanager.simulator.traces.jobs import LATEST, TraceJob
 
 NAME = "plain CSV"

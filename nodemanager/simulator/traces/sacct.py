@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
+from nodemanager.files.tables import Row, Table
 from nodemanager.model.errors import InputError
-from nodemanager.settings.tables import Row, Table
 from nodemanager.simulator.traces.jobs import NEVER_RAN, Skip, TraceJob, share
 from nodemanager.simulator.traces.times import parse_date
 

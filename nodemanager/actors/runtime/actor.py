@@ -1,0 +1,172 @@
+"""Runs Pykka actors on one loop. This is the only module that uses Pykka's private names."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from random import Random
+from typing import Any
+
+import pykka
+from pykka._envelope import Envelope
+
+from nodemanager.actors.runtime.loop import Loop, Timer
+from nodemanager.model.errors import NodeManagerError
+
+Latency = Callable[[str], tuple[float, float]]
+"""For a lane: the virtual seconds before a call takes effect, and from then until its reply."""
+
+
+class ActorDied(Exception):
+    """An actor raised. It leaves the loop, and ends the process."""
+
+
+class Runtime:
+    """One process's actors. All their mail is delivered before the loop takes its next outside event,
+    so an exchange between them is never interleaved with news from a scheduler or a cloud."""
+
+    def __init__(self, loop: Loop, seed: int | None = None, latency: Latency | None = None) -> None:
+        self.loop = loop
+        self.random = Random(seed)
+        self.latency: Latency = latency or (lambda _lane: (0.0, 0.0))
+        self.halted = False
+        self.on_halt: list[Callable[[], object]] = []
+        self.calls_in_flight: dict[object, tuple[str, float]] = {}
+        """The lane and the start of each blocking call, for the watchdog."""
+        self._thread = threading.get_ident()
+        self._mail: deque[tuple[Actor, Envelope[Any]]] = deque()
+        self._delivering = False
+
+    def halt(self) -> None:
+        """Nothing more is delivered. Calls in flight run on, unheard."""
+        self.halted = True
+        self._mail.clear()
+        for action in self.on_halt:
+            action()
+
+    def send(self, actor: "Actor", envelope: Envelope[Any]) -> None:
+        if threading.get_ident() != self._thread:
+            self.loop.post(partial(self.send, actor, envelope))
+        elif not self.halted:
+            self._mail.append((actor, envelope))
+            if not self._delivering:
+                self._deliver()
+
+    @contextmanager
+    def holding_mail(self) -> Iterator[None]:
+        """While actors that know each other are being built."""
+        self._delivering = True
+        try:
+            yield
+        finally:
+            self._delivering = False
+        self._deliver()
+
+    def _deliver(self) -> None:
+        self._delivering = True
+        try:
+            while self._mail:
+                actor, envelope = self._mail.popleft()
+                if not actor.actor_stopped.is_set():
+                    self._handle(actor, envelope)
+        finally:
+            self._delivering = False
+
+    def _handle(self, actor: "Actor", envelope: Envelope[Any]) -> None:
+        message = envelope.message
+        try:
+            answer = message.action() if type(message) is _Resume else actor._handle_receive(message)
+        except Exception as error:
+            if envelope.reply_to is None or not isinstance(error, NodeManagerError):
+                self.halt()
+                raise ActorDied(f"the {type(actor).__name__} actor failed: {error!r}") from error
+            envelope.reply_to.set_exception()
+        else:
+            if envelope.reply_to is not None:
+                envelope.reply_to.set(answer)
+
+
+@dataclass(slots=True)
+class _Resume:
+    """Carries one of an actor's own timers, or the outcome of one of its calls, back to it."""
+
+    action: Callable[[], object]
+
+
+class _Inbox:
+    """Holds nothing: the runtime has one queue for all its actors."""
+
+    actor: "Actor"
+
+    def put(self, envelope: Envelope[Any], /) -> None:
+        self.actor.runtime.send(self.actor, envelope)
+
+    def get(self) -> Envelope[Any]:
+        raise NotImplementedError("the runtime delivers the mail")
+
+    def empty(self) -> bool:
+        return True
+
+
+class Actor(pykka.Actor):
+    actor_inbox: _Inbox
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__()
+        self.runtime = runtime
+        self.clock = runtime.loop
+        self.actor_inbox.actor = self
+
+    @staticmethod
+    def _create_actor_inbox() -> _Inbox:
+        return _Inbox()
+
+    @staticmethod
+    def _create_future() -> pykka.Future[Any]:
+        return pykka.ThreadingFuture()
+
+    def _start_actor_loop(self) -> None:
+        # The registry is one global list: slow with 10,000 actors, and it would outlive a halted runtime.
+        pykka.ActorRegistry.unregister(self.actor_ref)
+        self.soon(self.on_start)
+
+    def on_receive(self, message: Any) -> Any:
+        raise TypeError(f"unexpected message {type(message).__name__}")
+
+    def soon(self, action: Callable[[], object]) -> None:
+        """Run `action` as this actor, after the mail that is already waiting. Safe from any thread."""
+        self.runtime.send(self, Envelope(_Resume(action)))
+
+
+class Alarm:
+    """A timer of an actor's own, of which only the latest setting rings."""
+
+    __slots__ = ("_action", "_actor", "_timer", "at")
+
+    def __init__(self, actor: Actor, action: Callable[[], object]) -> None:
+        self._actor, self._action = actor, action
+        self._timer: Timer | None = None
+        self.at = _NEVER
+
+    def set(self, at: float) -> None:
+        """An infinite time turns it off."""
+        if at != self.at:
+            if self._timer:
+                self._timer.cancel()
+            self.at = at
+            self._timer = self._actor.clock.call_at(at, self._ring) if at < _NEVER else None
+
+    def set_by(self, at: float) -> None:
+        self.set(min(at, self.at))
+
+    def clear(self) -> None:
+        self.set(_NEVER)
+
+    def _ring(self) -> None:
+        self.at, self._timer = _NEVER, None
+        self._actor.soon(self._action)
+
+
+_NEVER = float("inf")

@@ -1,0 +1,90 @@
+"""The threads of the I/O actors. On a virtual clock a lane has none, and its calls take modelled time."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import pykka
+
+from nodemanager.actors.runtime.actor import Actor
+from nodemanager.actors.runtime.loop import VirtualLoop
+from nodemanager.model.errors import NodeManagerError
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class _Worker(pykka.ThreadingActor):
+    use_daemon_thread = True  # A hung call must not keep the process from ending.
+
+    def on_receive(self, message: Callable[[], None]) -> None:
+        message()
+
+
+class Lane:
+    """Runs blocking calls, at most `width` at once and in order, and hands each outcome to its owner."""
+
+    def __init__(self, owner: Actor, name: str, width: int = 1) -> None:
+        self._owner, self._name, self._width = owner, name, width
+        self._runtime = owner.runtime
+        self._waiting: deque[tuple[Callable[[], Any], Callable[[Any], None]]] = deque()
+        self._running = 0
+        self._idle: list[pykka.ActorRef[_Worker]] = []
+
+    @property
+    def full(self) -> bool:
+        return self._running >= self._width
+
+    def call(self, work: Callable[[], T], then: Callable[[T | NodeManagerError], None]) -> None:
+        self._waiting.append((work, then))
+        self._start_next()
+
+    def _start_next(self) -> None:
+        if self.full or not self._waiting:
+            return
+        self._running += 1
+        work, then = self._waiting.popleft()
+        if isinstance(self._runtime.loop, VirtualLoop):
+            before, after = self._runtime.latency(self._name)
+            self._runtime.loop.call_later(before, partial(self._run_virtual, work, then, after))
+            return
+        worker = self._idle.pop() if self._idle else self._hire()
+        self._runtime.calls_in_flight[worker] = self._name, self._runtime.loop.now()
+        worker.tell(partial(self._run_threaded, work, then, worker))
+
+    def _hire(self) -> pykka.ActorRef[_Worker]:
+        worker = _Worker.start()
+        self._runtime.on_halt.append(partial(worker.stop, block=False))
+        return worker
+
+    def _run_virtual(self, work: Callable[[], Any], then: Callable[[Any], None], after: float) -> None:
+        try:
+            outcome = work()
+        except NodeManagerError as error:
+            outcome = error
+        self._runtime.loop.call_later(after, partial(self._owner.soon, partial(self._finish, then, outcome)))
+
+    def _run_threaded(
+        self, work: Callable[[], Any], then: Callable[[Any], None], worker: pykka.ActorRef[_Worker]
+    ) -> None:
+        try:
+            outcome = work()
+        except NodeManagerError as error:
+            outcome = error
+        except Exception as error:
+            # A driver's bug is one more call of unknown outcome; the other clouds still need serving.
+            log.exception("a call on lane %s failed unexpectedly", self._name)
+            outcome = NodeManagerError(f"unexpected {type(error).__name__}")
+        self._owner.soon(partial(self._finish, then, outcome, worker))
+
+    def _finish(
+        self, then: Callable[[Any], None], outcome: Any, worker: pykka.ActorRef[_Worker] | None = None
+    ) -> None:
+        self._running -= 1
+        if worker:
+            del self._runtime.calls_in_flight[worker]
+            self._idle.append(worker)
+        then(outcome)
+        self._start_next()

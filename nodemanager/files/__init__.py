@@ -1,0 +1,1 @@
+"""Reads what people hand us: text files, tables, and quantities with units."""

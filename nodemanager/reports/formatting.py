@@ -1,0 +1,49 @@
+"""Times and money in words, for the terminal and the page alike."""
+
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+from nodemanager.files.durations import spell_duration
+from nodemanager.reports import Report
+from nodemanager.reports.listing import STATES
+
+
+def span(seconds: float) -> str:
+    return spell_duration(max(round(seconds), 0))
+
+
+def local(report: Report, moment: float, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
+    name = report["timezone"]
+    return datetime.fromtimestamp(moment, UTC if name.upper() == "UTC" else ZoneInfo(name)).strftime(layout)
+
+
+def when(report: Report, moment: float) -> str:
+    """As "03:12:40 UTC (in 1m5s)", with the date if it is another day's."""
+    now = report["at"] + report["age"]
+    today = local(report, moment, "%F") == local(report, now, "%F")
+    distance = f"in {span(moment - now)}" if moment > now else f"{span(now - moment)} ago"
+    clock = local(report, moment, "%T %Z" if today else "%F %R %Z")
+    return f"{clock} ({'now' if abs(moment - now) < 1 else distance})"
+
+
+def money(amount: float) -> str:
+    return f"{amount:,.2f}" if amount >= 1 or not amount else f"{amount:.3f}"
+
+
+def budget_line(report: Report) -> str:
+    budget = report["budget"]
+    spent = f"{money(budget['spent'])} spent this month"
+    if budget["limit"] is None:
+        return spent
+    left = f"{money(budget['left'])} left of limits.budget ({budget['limit']:g})"
+    return f"{spent}, {money(budget['committed'])} committed to running jobs, {left}"
+
+
+def problem_line(report: Report, problem: Report) -> str:
+    times = [f"{word} {when(report, problem[word])}" for word in ("since", "until") if problem[word]]
+    return "; ".join([problem["message"], *times])
+
+
+def pool_states(pool: Report) -> str:
+    states = [f"{pool['states'][state]:,} {state}" for state in reversed(STATES) if state in pool["states"]]
+    return ", ".join(["paused"] * pool["paused"] + states) or "-"

@@ -1,0 +1,1 @@
+"""`nodemanager demo`: the real daemon on a modelled cluster with scripted jobs."""

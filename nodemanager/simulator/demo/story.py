@@ -1,0 +1,126 @@
+"""The demo's story. Only the jobs are scripted: every decision is the real daemon's."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import NamedTuple
+
+from nodemanager.core.view import View
+from nodemanager.files.units import spell_duration
+from nodemanager.journal import MemoryJournal
+from nodemanager.model.records import Kind
+from nodemanager.model.snapshot import Mark
+from nodemanager.settings.schema import CloudSettings, Limits, Policy, Pool, Settings, Size
+from nodemanager.simulator.world import World
+
+_LONGEST = 1800.0
+_POLICY = Policy(idle_grace=60, drain_grace=30)
+_SIZES = {
+    "cpu": {
+        "small": Size(cpus=2, memory=4096, price=0.10),
+        "medium": Size(cpus=8, memory=32768, price=0.36),
+        "large": Size(cpus=32, memory=65536, price=1.28),
+    },
+    "gpu": {"gpu": Size(cpus=4, memory=16384, gpus=1, price=0.80)},
+}
+_PARTITIONS = {pool: f"pool_{pool}" for pool in _SIZES}
+SETTINGS = Settings(
+    cluster="demo",
+    clouds={"model": CloudSettings(provider="model", poll=10)},
+    pools={
+        pool: Pool(cloud="model", sizes=sizes, features=(_PARTITIONS[pool],), policy=_POLICY)
+        for pool, sizes in _SIZES.items()
+    },
+    limits=Limits(max_nodes=10),
+    policy=_POLICY,
+)
+
+
+class Line(NamedTuple):
+    at: float
+    text: str
+    kind: Kind | None = None
+    """None for what users do, as against what the daemon decides."""
+
+
+class Demo:
+    def __init__(self, journal: MemoryJournal | None = None) -> None:
+        self.world = World(
+            SETTINGS,
+            boot_time=lambda random: random.uniform(55, 80),
+            termination_time=15,
+            partitions=_PARTITIONS,
+        )
+        self.world.journal = journal or self.world.journal
+        self.service = self.world.start()
+        self._lines: list[Line] = []
+        self._decisions_told = 0
+        self._story = self._tell()
+        self._round, self._began, self._vms_before = 1, 0.0, 0
+
+    def begin_again(self) -> None:
+        self._round, self._began = self._round + 1, self.world.now
+        self._vms_before, self._story = len(self.world.instances), self._tell()
+
+    @property
+    def over(self) -> bool:
+        world = self.world
+        told = len(world.instances) > self._vms_before and not self.view().nodes and world.settled()
+        return told or world.now >= self._began + _LONGEST
+
+    def view(self) -> View:
+        return self.service.view()
+
+    def advance(self) -> list[Line]:
+        """Let one modelled second pass, and return what happened in it."""
+        self.world.run_for(1)
+        decisions = self.world.journal.decisions[self._decisions_told :]
+        self._decisions_told += len(decisions)
+        self._lines = [Line(self.world.now, decision.line, decision.kind) for decision in decisions]
+        next(self._story, None)
+        return self._lines
+
+    def summary(self) -> list[str]:
+        world, tasks = self.world, self.world.scheduler.tasks.values()
+        vms = world.instances
+        cancelled = sum(decision.kind is Kind.CANCEL for decision in world.journal.decisions)
+        waits = [task.start - task.submitted for task in tasks if task.start is not None]
+        return [
+            f"Jobs: {len(tasks) - world.scheduler.unfinished} of {len(tasks)} ran, "
+            f"{len(world.scheduler.killed)} killed, mean wait {spell_duration(round(fmean(waits)))}",
+            f"VMs: {len(vms)} booted, {len(world.alive)} left; drains cancelled by new demand: {cancelled}",
+            f"Bill: ${world.bill():.2f} for {spell_duration(world.now)}; "
+            f"left on, the same VMs would cost ${24 * sum(vm.price for vm in vms):.2f} a day",
+        ]
+
+    def _tell(self) -> Iterator[None]:
+        """Runs up to its next `yield` in each modelled second."""
+        world, again = self.world, f"-{self._round}" if self._round > 1 else ""
+        yield from self._wait(10)
+        self._say("a burst: an array of 20 two-CPU tasks, a job on 2 nodes, and a GPU job")
+        world.submit(
+            150, name=f"align{again}", cpus=2, memory_mib=3000, copies=20, partition="cpu", user="genomics"
+        )
+        world.submit(
+            230, name=f"solve{again}", cpus=8, memory_mib=24000, nodes=2, partition="cpu", user="physics"
+        )
+        world.submit(
+            100, name=f"train{again}", cpus=4, memory_mib=12000, gpus=1, partition="gpu", user="vision"
+        )
+        while not self._gpu_node_is_drained():
+            yield
+        yield from self._wait(15)
+        self._say("another GPU job arrives, just as the only GPU node is on its way out")
+        world.submit(
+            120, name=f"retrain{again}", cpus=4, memory_mib=12000, gpus=1, partition="gpu", user="vision"
+        )
+
+    def _gpu_node_is_drained(self) -> bool:
+        nodes = self.world.scheduler.nodes.values()
+        return any(node.mark is Mark.IDLE and node.machine.capacity.gpus for node in nodes)
+
+    def _wait(self, seconds: int) -> Iterator[None]:
+        for _ in range(seconds):
+            yield
+
+    def _say(self, text: str) -> None:
+        self._lines.append(Line(self.world.now, text))

@@ -1,0 +1,1 @@
+"""Models of a scheduler and a cloud, behind the same ports as the real ones."""

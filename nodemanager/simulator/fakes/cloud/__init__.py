@@ -1,0 +1,1 @@
+"""A model of a cloud, with faults that can be switched on."""

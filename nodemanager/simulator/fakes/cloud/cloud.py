@@ -1,0 +1,137 @@
+"""A model of a cloud behind the Cloud port, with a dial for each way in which real ones misbehave."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from random import Random
+from typing import NamedTuple, cast
+
+from nodemanager.model.errors import CloudError, Denied, QuotaReached, Refused, SoldOut, Throttled
+from nodemanager.model.machines import Machine, OfferKey
+from nodemanager.model.ports import Clock
+from nodemanager.model.vms import LaunchRequest, Vm, VmState
+from nodemanager.simulator.fakes.cloud.instances import Fleet
+from nodemanager.simulator.fakes.cloud.state import Instance
+from nodemanager.simulator.fakes.slurm.cluster import Site
+from nodemanager.simulator.fakes.slurm.state import Agent
+
+
+class Product(NamedTuple):
+    price: float
+    memory_mib: int
+    """What a node of this kind reports."""
+
+
+class ModelCloud(Fleet):
+    def __init__(self, name: str, clock: Clock, scheduler: Site, random: Random) -> None:
+        super().__init__(name, clock, scheduler, random)
+        self.catalog: dict[OfferKey, Product] = {}
+        self._launches: dict[str, tuple[LaunchRequest, list[Instance]]] = {}
+
+    def list_vms(self) -> Sequence[Vm]:
+        self._admit()
+        if self._happens("listing_fails"):
+            raise CloudError("the listing broke off")
+        if self._listed and self._happens("listing_empty"):
+            return ()
+        if self._listing is None:
+            self._listing = tuple(self._listed.values())
+            if self.faults.unlisted:
+                self._listing = tuple(vm for vm in self._listing if vm.name not in self.faults.unlisted)
+                self.fired["unlisted VM"] += len(self._listed) - len(self._listing)
+        return self._listing
+
+    def watch(self, seen: object, wake: Callable[[], None]) -> bool:
+        faults = self.faults
+        erratic = faults.throttled or faults.listing_fails or faults.listing_empty
+        if erratic or self._listing is None or seen is not self._listing:
+            return False
+        self._watchers.add(wake)
+        return True
+
+    def launch(self, request: LaunchRequest) -> Sequence[Vm]:
+        self._admit()
+        if self._happens("lost_request"):
+            raise CloudError("the connection was reset")
+        if self._happens("late_launch"):
+            self._clock.call_later(self.faults.late_by, partial(self._launch_unheard, request))
+            raise CloudError("the call timed out")
+        instances = self._launch(request)
+        if self._happens("lost_reply"):
+            raise CloudError("the connection was reset")
+        return [instance.vm for instance in instances]
+
+    def terminate(self, vms: Sequence[Vm]) -> None:
+        self._admit()
+        if self._happens("lost_request"):
+            raise CloudError("the connection was reset")
+        for vm in vms:
+            instance = self.alive.get(vm.id)
+            if instance and instance.terminated is None and not self._happens("ignored_termination"):
+                self._shut_down(instance, "terminated", self.termination_time)
+        if self._happens("lost_reply"):
+            raise CloudError("the connection was reset")
+
+    def console(self, vm: Vm) -> str:
+        self._admit()
+        return self.alive[vm.id].console if vm.id in self.alive else ""
+
+    def _admit(self) -> None:
+        if self._happens("expired_credentials"):
+            raise Denied("the credentials have expired")
+        if self._happens("throttled"):
+            raise Throttled("too many requests")
+
+    def _launch_unheard(self, request: LaunchRequest) -> None:
+        with suppress(Refused):
+            self._launch(request)
+
+    def _launch(self, request: LaunchRequest) -> list[Instance]:
+        if earlier := self._launches.get(request.token):
+            first = earlier[0]
+            if (first.offer, first.zone, first.count) != (request.offer, request.zone, request.count):
+                raise Denied(f"token {request.token} was used before, with other parameters")
+            self.fired["token repeated"] += 1
+            return earlier[1]
+        if request.offer not in self.catalog:
+            raise Denied(f"there is no size {request.offer.size}")
+        sold_out = self._is_sold_out(request)
+        if sold_out and not self._happens("sold_out_late"):
+            raise SoldOut(f"there is no capacity for {request.offer.size}")
+        names = request.names[: self._granted(request.count)]
+        instances = [self._create(request, name, sold_out) for name in names]
+        self._launches[request.token] = request, instances
+        return instances
+
+    def _is_sold_out(self, request: LaunchRequest) -> bool:
+        size, faults = request.offer.size, self.faults
+        sold_out = size in faults.sold_out or (size, request.zone) in faults.sold_out
+        if sold_out := sold_out or (request.offer.spot and faults.spot_sold_out):
+            self.fired["sold out"] += 1
+        return sold_out
+
+    def _granted(self, count: int) -> int:
+        if (quota := self.faults.quota) is not None and len(self.alive) + count > quota:
+            self.fired["quota"] += 1
+            count = quota - len(self.alive)
+            if count <= 0:
+                raise QuotaReached(f"the account may have {quota} VMs")
+        if count > 1 and self._happens("partial_launch"):
+            return self._random.randrange(1, count)
+        return count
+
+    def _create(self, request: LaunchRequest, name: str, sold_out: bool) -> Instance:
+        (pool, size, spot), product = request.offer, self.catalog[request.offer]
+        vm = Vm(
+            "", name, VmState.PENDING, 0.0, pool, size, request.token, request.revision, request.zone, spot
+        )
+        if sold_out:
+            instance = self.add_vm(vm)
+            instance.vm = instance.vm._replace(sold_out=True)
+            self._stop(instance, None)
+            return instance
+        instance = self.add_vm(vm, product.price)
+        declared = cast(Machine, request.joining.details["machine"])
+        machine = declared._replace(capacity=declared.capacity._replace(memory_mib=product.memory_mib))
+        self._boot(instance, Agent(machine, cast(int, request.joining.details["weight"])))
+        return instance

@@ -1,0 +1,176 @@
+"""The lives of the modelled cloud's VMs, and the listing that trails them."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from random import Random
+from typing import Any
+
+from nodemanager.model.ports import Clock
+from nodemanager.model.vms import Vm, VmState
+from nodemanager.simulator.fakes.cloud.state import Faults, Instance
+from nodemanager.simulator.fakes.slurm.cluster import Site
+from nodemanager.simulator.fakes.slurm.state import Agent
+from nodemanager.simulator.fakes.watchers import Watchers
+
+BootTime = float | Callable[[Random], float]
+"""From launch until the node joins: fixed, or drawn for each VM."""
+PENDING_SHARE = 0.2
+"""Of the boot, during which a VM is listed as pending."""
+_LISTING_DIALS = ("listing_fails", "listing_empty", "unlisted", "expired_credentials", "throttled")
+
+
+class Fleet:
+    def __init__(self, name: str, clock: Clock, scheduler: Site, random: Random) -> None:
+        self.name = name
+        self.boot_time: BootTime = 0.0
+        self.termination_time = 0.0
+        self.faults = Faults()
+        self.fired: Counter[str] = Counter()
+        """How often each fault took effect."""
+        self.instances: list[Instance] = []
+        """Every VM that there has been."""
+        self.alive: dict[str, Instance] = {}
+        """Those that are not yet gone, by id."""
+        self._clock = clock
+        self._scheduler = scheduler
+        self._random = random
+        self._ids = itertools.count(1)
+        self._listed: dict[str, Vm] = {}
+        self._listing: tuple[Vm, ...] | None = None
+        self._watchers = Watchers(clock)
+
+    def set_faults(self, **dials: Any) -> None:
+        """Turn the named dials of `Faults`, and leave the rest."""
+        old, self.faults = self.faults, replace(self.faults, **dials)
+        if any(getattr(old, dial) != getattr(self.faults, dial) for dial in _LISTING_DIALS):
+            self._listing_changed()
+
+    def heal(self) -> None:
+        self.faults = Faults()
+        self._listing_changed()
+
+    def bill(self) -> float:
+        now = self._clock.now()
+        return sum(instance.cost(now) for instance in self.instances if instance.ours)
+
+    def find(self, name: str) -> Instance:
+        return next(instance for instance in reversed(self.instances) if instance.name == name)
+
+    def add_vm(self, vm: Vm, price: float = 0.0, *, ours: bool = True) -> Instance:
+        """A VM that joins nothing. One that is not ours lacks our tag, and so is never listed."""
+        vm = vm._replace(id=f"{self.name}-{next(self._ids):06}", launched_at=self._clock.wall())
+        instance = self.alive[vm.id] = Instance(vm, price, self._clock.now(), ours)
+        self.instances.append(instance)
+        self._publish(instance)
+        return instance
+
+    def vanish(self, name: str) -> None:
+        """The VM is deleted behind the daemon's back."""
+        self._take_away(self.find(name), "vanished")
+
+    def stop(self, name: str) -> None:
+        """The VM halts, and stays listed and billed."""
+        self._stop(self.find(name), "stopped")
+
+    def reclaim(self, name: str, notice: float = 120.0) -> None:
+        instance = self.find(name)
+        if name in self._scheduler.agents:
+            self._scheduler.give_notice(name)
+        self._clock.call_later(notice, partial(self._take_away, instance, "reclaimed"))
+
+    def _happens(self, fault: str) -> bool:
+        chance = getattr(self.faults, fault)
+        happens = bool(chance) and self._random.random() < chance
+        if happens:
+            self.fired[fault.replace("_", " ")] += 1
+        return happens
+
+    def _boot(self, instance: Instance, agent: Agent) -> None:
+        seconds = self.boot_time(self._random) if callable(self.boot_time) else self.boot_time
+        instance.console = f"Booting {instance.name}\n"
+        if instance.vm.size in self.faults.broken_sizes:
+            self.fired["broken image"] += 1
+            then = partial(self._fail_to_join, instance)
+        elif self._happens("broken_image"):
+            then = partial(self._fail_to_join, instance)
+        elif self._happens("error_state"):
+            then = partial(self._stop, instance, None)
+        else:
+            agent.invalid = self._happens("invalid_node")
+            agent.sick = self._happens("sick_node")
+            agent.reachable = not self._happens("firewalled")
+            then = partial(self._join, instance, agent)
+        self._clock.call_later(seconds * PENDING_SHARE, partial(self._power_on, instance))
+        instance.boot = self._clock.call_later(seconds, then)
+
+    def _power_on(self, instance: Instance) -> None:
+        if instance.vm.state is VmState.PENDING:
+            self._set_state(instance, VmState.RUNNING)
+
+    def _fail_to_join(self, instance: Instance) -> None:
+        instance.console += "slurmd: command not found\n"
+
+    def _join(self, instance: Instance, agent: Agent) -> None:
+        instance.ready = self._clock.now()
+        instance.console += "slurmd started\n"
+        self._scheduler.join(instance.name, agent)
+
+    def _power_off(self, instance: Instance, state: VmState, cause: str) -> None:
+        if instance.boot:
+            instance.boot.cancel()
+            instance.boot = None
+        if instance.ready is not None:
+            self._scheduler.kill_agent(instance.name, cause)
+        self._set_state(instance, state)
+
+    def _stop(self, instance: Instance, fault: str | None) -> None:
+        if instance.vm.state in (VmState.PENDING, VmState.RUNNING):
+            if fault:
+                self.fired[f"VM {fault}"] += 1
+            self._power_off(instance, VmState.STOPPED, "stopped")
+
+    def _take_away(self, instance: Instance, fault: str) -> None:
+        if instance.terminated is None:
+            self.fired[f"VM {fault}"] += 1
+            self._shut_down(instance, fault, 0.0 if fault == "vanished" else self.termination_time)
+
+    def _shut_down(self, instance: Instance, cause: str, seconds: float) -> None:
+        instance.terminated = self._clock.now()
+        self._power_off(instance, VmState.TERMINATING, cause)
+        self._clock.call_later(seconds, partial(self._delete, instance))
+
+    def _delete(self, instance: Instance) -> None:
+        instance.gone = self._clock.now()
+        del self.alive[instance.vm.id]
+        self._publish(instance)
+
+    def _set_state(self, instance: Instance, state: VmState) -> None:
+        instance.vm = instance.vm._replace(state=state)
+        self._publish(instance)
+
+    def _publish(self, instance: Instance) -> None:
+        if not instance.ours:
+            return
+        instance.changes += 1
+        show = partial(self._show, instance, instance.changes, instance.vm if instance.gone is None else None)
+        if self.faults.listing_lag:
+            self.fired["listing lag"] += 1
+            self._clock.call_later(self.faults.listing_lag, show)
+        else:
+            show()
+
+    def _show(self, instance: Instance, change: int, vm: Vm | None) -> None:
+        if change > instance.changes_listed:
+            instance.changes_listed = change
+            if vm:
+                self._listed[vm.id] = vm
+            else:
+                self._listed.pop(instance.vm.id, None)
+            self._listing_changed()
+
+    def _listing_changed(self) -> None:
+        self._listing = None
+        self._watchers.wake()

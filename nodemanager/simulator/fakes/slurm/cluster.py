@@ -1,0 +1,130 @@
+"""What users, administrators and machines do to the modelled scheduler."""
+
+from functools import partial
+
+from nodemanager.model.demand import Job
+from nodemanager.model.snapshot import Mark
+from nodemanager.simulator.fakes.slurm.controller import Controller
+from nodemanager.simulator.fakes.slurm.placement import main_pass
+from nodemanager.simulator.fakes.slurm.state import Agent, Node, Outcome, Submission, Task
+
+
+class Site(Controller):
+    def submit(
+        self,
+        job: Job,
+        runtime: float,
+        *,
+        priority: int = 0,
+        throttle: int | None = None,
+        fails: bool = False,
+        requeue: bool = True,
+        stalled: bool = False,
+    ) -> list[Task]:
+        """Queue a job or, with `job.copies`, an array. It runs for `runtime`, whatever its time limit."""
+        job = job._replace(submitted_at=self._clock.wall())
+        rank = (-priority, next(self._serial), 0)
+        if throttle and throttle < job.copies:
+            limit = f"the % throttle of array {job.id}"
+            job = job._replace(quotas=(*job.quotas, (limit, 1)))
+            self.set_headroom(limit, throttle)
+        array = Submission(job, rank, requeue=requeue, stalled=stalled)
+        ids = [job.id] if job.copies == 1 else [f"{job.id}_{index}" for index in range(job.copies)]
+        tasks = [Task(each, runtime, self._clock.now(), array, fails) for each in ids]
+        array.waiting.extend(tasks)
+        self.tasks.update(zip(ids, tasks, strict=True))
+        self.unfinished += len(tasks)
+        self._enqueue(array)
+        return tasks
+
+    def cancel(self, task: Task) -> None:
+        if task.outcome:
+            return
+        if not task.running:
+            task.array.waiting.remove(task)
+            self._refile_job(task.array)
+        self._finish(task, Outcome.CANCELLED)
+
+    def release(self, task: Task) -> None:
+        """Let a job start that was submitted as not ready, or as stalled."""
+        task.array.job, task.array.stalled = task.array.job._replace(not_ready=None), False
+        self._refile_job(task.array)
+
+    def schedule_now(self) -> None:
+        """A main pass at this very instant, such as between a daemon's last look and its drain."""
+        main_pass(self._queue, self._room, self._headroom, self._start)
+
+    def set_headroom(self, name: str, amount: float) -> None:
+        """Set what is left of a limit, such as a licence, that jobs name in their `quotas`."""
+        self._headroom[name] = amount
+        self._changed("headroom")
+        self._stir()
+
+    def join(self, name: str, agent: Agent, mark: Mark = Mark.GATE) -> None:
+        self.agents[name] = agent
+        machine = self.in_partitions(agent.machine)
+        node = Node(name, next(self._serial), agent, machine, machine.capacity, agent.weight, mark)
+        node.last_busy = self._clock.wall()
+        if agent.invalid:
+            node.mark, node.reason = Mark.FOREIGN, "Low RealMemory"
+        self.nodes[name] = node
+        self._refile(node)
+
+    def register_again(self, name: str) -> None:
+        """A removed node comes back, as on SIGHUP, if its agent still runs."""
+        if name in self.agents and name not in self.nodes:
+            self.fired["registered again"] += 1
+            self.join(name, self.agents[name])
+
+    def kill_agent(self, name: str, cause: str = "crashed") -> None:
+        """The machine stops. The scheduler goes on sending it jobs until it notices."""
+        if agent := self.agents.pop(name, None):
+            agent.death = cause
+            if node := self.nodes.get(name):
+                self._kill_work(node, cause)
+                self._clock.call_later(self.delays.not_responding, partial(self._fell_silent, node))
+                self._clock.call_later(self.delays.down, partial(self._gave_up, node))
+
+    def give_notice(self, name: str) -> None:
+        """The node drains itself, because its cloud is about to take it back."""
+        node = self.nodes.get(name)
+        if node and self.up and node.mark not in (Mark.CONDEMNED, Mark.FOREIGN):
+            node.mark, node.reason = Mark.INTERRUPTED, f"nodemanager:{Mark.INTERRUPTED}"
+            self._refile(node)
+
+    def drain(self, name: str, reason: str) -> None:
+        """As an administrator, or Slurm itself, does it: any earlier reason is overwritten."""
+        node = self.nodes[name]
+        node.mark, node.reason = Mark.FOREIGN, reason
+        self._refile(node)
+
+    def set_down(self, name: str, reason: str) -> None:
+        self.drain(name, reason)
+        self._set_down(self.nodes[name], "set down by an administrator", self.delays.requeue)
+
+    def resume(self, name: str) -> None:
+        node = self.nodes[name]
+        if node.mark is not Mark.OPEN and not node.agent.invalid:
+            self._open(node, ping=True)
+
+    def wipe_features(self, name: str, keep: frozenset[str] = frozenset()) -> None:
+        node = self.nodes[name]
+        node.machine = self.in_partitions(node.machine._replace(features=node.machine.features & keep))
+        self._refile(node)
+
+    def wipe_templates(self) -> None:
+        self._templates = {}
+        self._changed("templates")
+
+    def stop_controller(self) -> None:
+        """Every call fails and no job starts. Jobs that run go on."""
+        self.up = False
+        self._watchers.wake()
+
+    def restart_controller(self) -> None:
+        """Drains, templates and jobs survive. Idle times are reset, and weights as from Slurm 23.11."""
+        self.up = True
+        for node in self.nodes.values():
+            node.last_busy, node.weight = self._clock.wall(), node.agent.weight
+            self._refile(node)
+        self._stir()

@@ -1,0 +1,132 @@
+"""The nodes that take jobs, indexed so that a search costs little in a fleet of thousands."""
+
+import heapq
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, field
+from itertools import islice
+
+from nodemanager.model.demand import Part, Shape
+from nodemanager.model.machines import Machine, Resources
+from nodemanager.simulator.fakes.slurm.fit import Allocation, grant, may_use, spread
+from nodemanager.simulator.fakes.slurm.state import Node
+
+_Key = tuple[Machine, Resources]
+_Slot = tuple[int, int, Node]
+
+
+@dataclass(slots=True)
+class _Bucket:
+    """Nodes with the same room, in the order in which they are filled."""
+
+    machine: Machine
+    free: Resources
+    slots: list[_Slot] = field(default_factory=list)
+    grown_at: int = 0
+
+
+class Room:
+    def __init__(self) -> None:
+        self.version = 0
+        """Rises whenever a node's room is filed anew."""
+        self._buckets: dict[_Key, _Bucket] = {}
+        self._filed: dict[Node, tuple[_Key, _Slot]] = {}
+        self._serving: dict[Machine, dict[Node, None]] = {}
+        self._machines: dict[Node, Machine] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._buckets)
+
+    def file(self, node: Node) -> None:
+        self.drop(node)
+        node.outlook.clear()
+        if not node.in_service:
+            return
+        self._machines[node] = node.machine
+        self._serving.setdefault(node.machine, {})[node] = None
+        if node.free.cpus and not node.completing:
+            key, slot = (node.machine, node.free), (node.weight, node.index, node)
+            # Taken out and put back, so that the buckets stay in the order in which they last grew.
+            bucket = self._buckets.pop(key) if key in self._buckets else _Bucket(*key)
+            self._buckets[key] = bucket
+            self.version = bucket.grown_at = self.version + 1
+            insort(bucket.slots, slot)
+            self._filed[node] = key, slot
+
+    def drop(self, node: Node) -> None:
+        if machine := self._machines.pop(node, None):
+            peers = self._serving[machine]
+            del peers[node]
+            if not peers:
+                del self._serving[machine]
+        if filed := self._filed.pop(node, None):
+            slots = self._buckets[filed[0]].slots
+            del slots[bisect_left(slots, filed[1])]
+            if not slots:
+                del self._buckets[filed[0]]
+
+    def gained(self, shape: Shape, since: int) -> bool:
+        """Whether any room that has appeared since that version is of use to the shape."""
+        for bucket in reversed(self._buckets.values()):
+            if bucket.grown_at <= since:
+                break
+            for part in shape:
+                if grant(part, bucket.machine, bucket.free):
+                    return True
+        return False
+
+    def suited(self, part: Part) -> Iterator[Node]:
+        """The nodes in service that could take the part if they were empty."""
+        for machine, nodes in self._serving.items():
+            if grant(part, machine, machine.capacity):
+                yield from (node for node in nodes if may_use(part, node))
+
+    def could_serve(self, part: Part) -> bool:
+        return next(islice(self.suited(part), part.min_nodes - 1, None), None) is not None
+
+    def is_short_of_nodes(self, part: Part) -> bool:
+        return part.min_nodes > sum(
+            len(nodes)
+            for machine, nodes in self._serving.items()
+            if not part.partitions or not part.partitions.isdisjoint(machine.partitions)
+        )
+
+    def offers(self, node: Node) -> bool:
+        return node in self._filed
+
+    def in_partitions(self, partitions: frozenset[str]) -> set[Node]:
+        return {node for node in self._filed if not partitions.isdisjoint(node.machine.partitions)}
+
+    def census(self) -> Counter[tuple[float, int]]:
+        """How many nodes have each amount of free CPUs and memory."""
+        counts: Counter[tuple[float, int]] = Counter()
+        for bucket in self._buckets.values():
+            counts[bucket.free[:2]] += len(bucket.slots)
+        return counts
+
+    def place(self, shape: Shape, barred: Set[Node] = frozenset()) -> Allocation | None:
+        """Lowest weight first; among equals, the node that joined first."""
+        taken: Allocation = {}
+        for part in shape:
+            avoid = barred | taken.keys() if taken else barred
+            found = spread(part, self._candidates(part, avoid))
+            if found is None and part.portions:
+                # The lightest nodes may be too small to hold the tasks on as few nodes as the job allows.
+                found = spread(part, sorted(self._candidates(part, avoid), key=lambda node: -node.free.cpus))
+            if found is None:
+                return None
+            taken |= found
+        return taken
+
+    def _candidates(self, part: Part, avoid: Set[Node]) -> Iterator[Node]:
+        cpus, memory, _, _ = part.per_node
+        fitting = [
+            bucket.slots
+            for (machine, free), bucket in self._buckets.items()
+            if free[0] >= cpus and free[1] >= memory and grant(part, machine, free)
+        ]
+        if sum(map(len, fitting)) >= part.min_nodes:
+            yield from (
+                node for _, _, node in heapq.merge(*fitting) if node not in avoid and may_use(part, node)
+            )

@@ -1,0 +1,99 @@
+"""A model of Slurm behind the Scheduler port."""
+
+from collections.abc import Mapping, Sequence
+
+from nodemanager.model.errors import SchedulerError
+from nodemanager.model.machines import Offer
+from nodemanager.model.snapshot import (
+    Change,
+    Mark,
+    NodeReport,
+    Remove,
+    SetDown,
+    SetHold,
+    SetMark,
+    Snapshot,
+    Tune,
+)
+from nodemanager.model.vms import Joining
+from nodemanager.simulator.fakes.slurm.cluster import Site
+from nodemanager.simulator.fakes.slurm.state import Node
+
+
+class ModelScheduler(Site):
+    def read(self) -> Snapshot:
+        self._answer()
+        return self.snapshot()
+
+    def read_nodes(self) -> Mapping[str, NodeReport]:
+        return self.read().nodes
+
+    def apply(self, changes: Sequence[Change]) -> None:
+        self._answer()
+        present = (change for change in changes if change.node in self.nodes)
+        if refused := [change.node for change in present if not self._apply(change, self.nodes[change.node])]:
+            raise SchedulerError(f"the scheduler refused to change {', '.join(refused)}")
+
+    def advertise(self, offers: Sequence[Offer]) -> None:
+        self._answer()
+        templates = {offer.key: self.in_partitions(offer.machine).partitions for offer in offers}
+        if templates != self._templates:
+            self._templates = templates
+            self._changed("templates")
+
+    def annotate(self, reasons: Mapping[str, str]) -> None:
+        self._answer()
+        self.annotations.update(reasons)
+
+    def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
+        return {node.name for node in nodes if (agent := self.agents.get(node.name)) and agent.reachable}
+
+    def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
+        return Joining(script="", on_notice="", details={"machine": offer.machine, "weight": offer.weight})
+
+    def _answer(self) -> None:
+        if not self.up:
+            self.fired["call to a stopped controller"] += 1
+            raise SchedulerError("the controller does not answer")
+
+    def _apply(self, change: Change, node: Node) -> bool:
+        if not node.agent.dynamic:
+            return False
+        match change:
+            case SetMark():
+                return self._mark(change, node)
+            case SetDown():
+                if not node.reason:
+                    node.mark, node.reason = Mark.LOST, f"nodemanager:{Mark.LOST}"
+                self._set_down(node, "set down", requeue_delay=0.0)
+            case Remove():
+                return self._remove(node)
+            case Tune(features=features, weight=weight):
+                node.machine = self.in_partitions(node.machine._replace(features=features))
+                node.weight = weight
+            case SetHold(until=until):
+                node.held_until = until
+        self._refile(node)
+        return True
+
+    def _mark(self, change: SetMark, node: Node) -> bool:
+        other_reason = node.mark is Mark.FOREIGN and node.reason != change.seen_reason
+        if node.mark is not change.seen_mark or node.mark is change.mark or other_reason:
+            return True
+        if change.mark is not Mark.OPEN:
+            node.mark, node.reason = change.mark, f"nodemanager:{change.mark}"
+            self._refile(node)
+        elif node.agent.invalid:
+            return False
+        else:
+            self._open(node, ping=bool(node.tasks or node.completing or node.down or not node.responding))
+        return True
+
+    def _remove(self, node: Node) -> bool:
+        if node.tasks or node.completing:
+            return False
+        del self.nodes[node.name], self._reports[node.name]
+        self._room.drop(node)
+        self._changed("nodes")
+        self._stir()
+        return True

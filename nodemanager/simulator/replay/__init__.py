@@ -1,0 +1,1 @@
+"""`nodemanager simulate` and `tune`: replays of a job history, and their reports."""

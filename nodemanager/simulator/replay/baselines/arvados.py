@@ -1,0 +1,81 @@
+"""Arvados Node Manager: each job has VMs to itself, new or idle, of the cheapest size that fits it."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from nodemanager.model.demand import Part
+from nodemanager.model.machines import Offer, OfferKey
+from nodemanager.settings.schema import Settings
+from nodemanager.simulator.replay.baselines.frame import Baseline, Vm
+
+
+@dataclass(slots=True)
+class _Size:
+    offer: Offer
+    waiting: deque[int] = field(default_factory=deque)
+    wanted: int = 0
+    """VMs, by the waiting jobs."""
+    booting: int = 0
+    idle: dict[Vm, None] = field(default_factory=dict)
+
+
+class Arvados(Baseline):
+    usual_idle = 150
+    """Three idle reports, a minute apart, as in its sample files."""
+
+    def __init__(self, settings: Settings, boot_time: float, idle_time: float) -> None:
+        super().__init__(settings, boot_time, idle_time)
+        self._sizes: dict[OfferKey, _Size] = {offer.key: _Size(offer) for offer in self.market.offers}
+        self._chosen: dict[Part, _Size | None] = {}
+        self._held_back: dict[OfferKey, None] = {}
+
+    def submitted(self, index: int) -> None:
+        job = self.jobs[index]
+        if job.part not in self._chosen:
+            self._chosen[job.part] = next((self._sizes[offer.key] for offer in self.offers_for(job)), None)
+        if size := self._chosen[job.part]:
+            size.waiting.append(index)
+            size.wanted += job.nodes
+            self._serve(size)
+
+    def ended(self, index: int, vms: Sequence[Vm]) -> None:
+        size = self._sizes[vms[0].offer.key]
+        size.idle.update(dict.fromkeys(vms))
+        self._serve(size)
+
+    def is_wanted(self, vm: Vm) -> bool:
+        """Unless a limit holds its job back too, or two wide jobs could wait for each other for ever."""
+        size = self._sizes[vm.offer.key]
+        return size.wanted >= len(size.idle) + size.booting and vm.offer.key not in self._held_back
+
+    def removed(self, vm: Vm) -> None:
+        del self._sizes[vm.offer.key].idle[vm]
+        held_back, self._held_back = self._held_back, {}
+        for key in sorted(held_back, key=lambda key: self._sizes[key].waiting[0]):
+            self._serve(self._sizes[key])
+
+    def _serve(self, size: _Size) -> None:
+        while size.waiting and (count := self.jobs[size.waiting[0]].nodes) <= len(size.idle):
+            # The last to fall idle is taken, which lets the others go soonest.
+            vms = [size.idle.popitem()[0] for _ in range(count)]
+            for vm in vms:
+                self.occupy(vm)
+            size.wanted -= count
+            self.start(size.waiting.popleft(), vms, self.loop.now())
+        self._held_back.pop(size.offer.key, None)
+        while size.wanted > len(size.idle) + size.booting:
+            least = self.jobs[size.waiting[0]].nodes - len(size.idle) - size.booting
+            if not self.may_launch(size.offer, max(least, 1)):
+                self._held_back[size.offer.key] = None
+                break
+            vm = self.launch(size.offer)
+            size.booting += 1
+            self.loop.call_at(vm.ready, partial(self._booted, size, vm))
+
+    def _booted(self, size: _Size, vm: Vm) -> None:
+        size.booting -= 1
+        size.idle[vm] = None
+        self.rest(vm)
+        self._serve(size)

@@ -1,0 +1,110 @@
+"""A run in numbers: the bill and what it paid for, waits, churn, and how they went over time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+
+from nodemanager.simulator.replay.runs import Run, VmRun
+from nodemanager.simulator.traces import TraceJob
+
+Span = tuple[float, float, float]
+"""From, until, and an amount that counts meanwhile."""
+
+
+def figures(run: Run) -> dict[str, Any]:
+    waits = sorted(run.waits) or [0.0]
+    used = {name for job in run.jobs for name in job.nodes}
+    return {
+        "policy": run.policy,
+        "cost": run.cost,
+        "mean_wait": run.mean_wait,
+        "boots": len(run.vms),
+        "jobs": len(run.jobs),
+        "never_ran": run.never_ran,
+        "median_wait": waits[len(waits) // 2],
+        "p95_wait": waits[int(len(waits) * 0.95)],
+        "longest_wait": waits[-1],
+        "unused_boots": sum(vm.name not in used for vm in run.vms),
+        "quick_reboots": quick_reboots(run.vms),
+        "peak_nodes": _peak(run.vms),
+    }
+
+
+def bill(run: Run) -> dict[str, float]:
+    """A VM is at work by the largest share of its CPUs, memory or GPUs that jobs hold."""
+    steps: dict[str, list[tuple[float, int, TraceJob]]] = defaultdict(list)
+    for job, start, nodes in run.jobs:
+        for name in nodes if start is not None else ():
+            assert start is not None
+            steps[name] += [(start, 1, job), (start + job.runtime, -1, job)]
+    parts = dict.fromkeys(("work", "unused_room", "boot", "idle"), 0.0)
+    for vm in run.vms:
+        busy, work = _use(vm, steps[vm.name])
+        boot = (vm.terminated if vm.ready is None else vm.ready) - vm.launched
+        rate = vm.offer.price / 3600
+        parts["work"] += rate * work
+        parts["unused_room"] += rate * (busy - work)
+        parts["boot"] += rate * boot
+        parts["idle"] += vm.cost - rate * (busy + boot)
+    return parts
+
+
+def _use(vm: VmRun, steps: list[tuple[float, int, TraceJob]]) -> tuple[float, float]:
+    """The seconds for which it was busy, and the same weighed by how full it was."""
+    has = vm.offer.machine.capacity
+    all_gpus = max(has.gpus, 1)
+    busy = work = since = 0.0
+    cpus = memory = gpus = 0
+    for at, sign, job in sorted(steps, key=lambda step: step[0]):
+        if cpus:
+            busy += at - since
+            work += (at - since) * min(max(cpus / has.cpus, memory / has.memory_mib, gpus / all_gpus), 1)
+        since, cpus, memory, gpus = (
+            at,
+            cpus + sign * job.cpus,
+            memory + sign * job.memory_mib,
+            gpus + sign * job.gpus,
+        )
+    return busy, work
+
+
+def quick_reboots(vms: Sequence[VmRun]) -> int:
+    """Churn: VMs launched within a boot time of the end of another of their size, each end counted once."""
+    events = [(vm.terminated, False, vm) for vm in vms] + [(vm.launched, True, vm) for vm in vms]
+    ends: dict[str, list[float]] = defaultdict(list)
+    count = 0
+    for at, is_launch, vm in sorted(events, key=lambda event: event[:2]):
+        earlier = ends[vm.offer.key.size]
+        if not is_launch:
+            earlier.append(at)
+        elif earlier and vm.ready is not None and at - earlier.pop() < vm.ready - at:
+            count += 1
+    return count
+
+
+def by_size(run: Run) -> list[dict[str, Any]]:
+    """Dearest first."""
+    boots = Counter(vm.offer.key[:2] for vm in run.vms)
+    costs: dict[tuple[str, str], float] = defaultdict(float)
+    for vm in run.vms:
+        costs[vm.offer.key[:2]] += vm.cost
+    ranked = sorted(costs, key=costs.__getitem__, reverse=True)
+    return [{"pool": key[0], "size": key[1], "boots": boots[key], "cost": costs[key]} for key in ranked]
+
+
+def _peak(vms: Sequence[VmRun]) -> int:
+    steps = sorted(step for vm in vms for step in ((vm.launched, 1), (vm.terminated, -1)))
+    return max(accumulate(change for _, change in steps), default=0)
+
+
+def means(spans: Iterable[Span], begin: float, end: float, slots: int) -> list[float]:
+    """The mean of the sum of the amounts, in each of so many equal slots of time."""
+    width = (end - begin) / slots
+    partial, whole = [0.0] * (slots + 1), [0.0] * (slots + 2)
+    for since, until, amount in spans:
+        for at, change in ((since, amount), (until, -amount)):
+            slot, into = divmod(min(max((at - begin) / width, 0), slots), 1)
+            partial[int(slot)] += change * (1 - into)
+            whole[int(slot) + 1] += change
+    return [max(a + b, 0.0) for a, b in zip(partial[:slots], accumulate(whole), strict=False)]

@@ -1,0 +1,88 @@
+"""All that `simulate` finds out about one trace, and the files in which it says so."""
+
+import csv
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from nodemanager.settings.schema import Settings
+from nodemanager.simulator.replay import figures
+from nodemanager.simulator.replay.lower_bound import Bound
+from nodemanager.simulator.replay.runs import FITS_NO_SIZE, JobRun, Run, market_of, sift, widest_node
+from nodemanager.simulator.traces import Trace, TraceJob, read_trace
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    trace: Trace
+    jobs: Sequence[TraceJob]
+    """Those that some size can run."""
+    misfits: Sequence[TraceJob]
+    lower_bound: float
+
+    @classmethod
+    def read(cls, path: Path, settings: Settings) -> "Workload":
+        trace = read_trace(path, widest_node(settings))
+        jobs, misfits = sift(trace.jobs, settings)
+        return cls(path.name, trace, jobs, misfits, Bound(market_of(settings).offers).cost(jobs))
+
+    @property
+    def skipped(self) -> dict[str, int]:
+        counts = {**self.trace.skipped, FITS_NO_SIZE: len(self.misfits)}
+        return {cause: count for cause, count in counts.items() if count}
+
+
+@dataclass(frozen=True)
+class Study:
+    workload: Workload
+    boot_time: float
+    run: Run
+    baselines: Sequence[Run] = ()
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        workload = self.workload
+        return {
+            **figures.figures(self.run),
+            "lower_bound": workload.lower_bound,
+            "bill": figures.bill(self.run),
+            "sizes": figures.by_size(self.run),
+            "trace": workload.name,
+            "format": workload.trace.format,
+            "skipped": workload.skipped,
+            "boot_time": self.boot_time,
+            "baselines": [figures.figures(run) for run in self.baselines],
+        }
+
+    def write(self, folder: Path) -> None:
+        jobs = sorted([*self.run.jobs, *map(JobRun, self.workload.misfits)], key=lambda run: run.job.submit)
+        _write_csv(folder / "jobs.csv", "id,submit,start,end,nodes", map(_job_row, jobs))
+        vms = (
+            (vm.name, vm.offer.key.size, vm.offer.price, *map(_time, (vm.launched, vm.ready, vm.terminated)))
+            for vm in self.run.vms
+        )
+        _write_csv(folder / "nodes.csv", "name,size,price,launched,ready,terminated", vms)
+        (folder / "summary.json").write_text(json.dumps(self.summary, indent=2) + "\n", encoding="utf-8")
+
+
+def _job_row(run: JobRun) -> tuple[str, ...]:
+    job, start, nodes = run
+    # A spreadsheet would run such an id as a formula.
+    name = f"'{job.id}" if job.id.startswith(("=", "+", "-", "@")) else job.id
+    end = None if start is None else start + job.runtime
+    return name, _time(job.submit), _time(start), _time(end), " ".join(nodes)
+
+
+def _time(seconds: float | None) -> str:
+    return "" if seconds is None else f"{seconds:.6f}".rstrip("0").rstrip(".")
+
+
+def _write_csv(path: Path, header: str, rows: Iterable[Sequence[object]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header.split(","))
+        writer.writerows(rows)

@@ -1,0 +1,1 @@
+"""The work behind one-off commands: `doctor --boot`, `plan` and `import-config`."""
