@@ -10,7 +10,7 @@ import argparse
 from random import Random
 
 from nodemanager.simulator.traces import TraceJob
-from tests.support.agreement import Figures, compare
+from tests.support.agreement import LearnedSizes, compare
 from tests.support.live import Live
 
 BOOT_TIME = 20
@@ -43,7 +43,7 @@ def main():
         live.cloud.boot_delay = BOOT_TIME
         real, model = compare(live, history(options.jobs, options.seed))
     print("| | Real Slurm | Model | Difference |\n| --- | --- | --- | --- |")
-    for name, truth, guess in zip(Figures._fields, real, model, strict=True):
+    for name, truth, guess in zip(LearnedSizes._fields, real, model, strict=True):
         print(f"| {name.replace('_', ' ')} | {truth:.3g} | {guess:.3g} | {guess / truth - 1:+.1%} |")
 
 

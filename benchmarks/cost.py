@@ -91,10 +91,10 @@ def print_queues(options):
     print_row(*["---"] * 4)
     for path in sorted((options.data / "queues").glob("*.csv")):
         wishlist, seconds, _ = preview.for_queue(settings, read_queue(path))
-        parts = [job.shape[0] for job, _, ruling in wishlist.outcomes if ruling.verdict is Verdict.BOOTING]
-        least = bound.price_per_hour(part.per_node for part in parts)
+        parts = [job.shape[0] for job, _, verdict in wishlist.results if verdict.kind is Verdict.BOOTING]
+        least = bound.price_per_hour(component.per_node for component in parts)
         ours = sum(launch.offer.price * launch.count for launch in wishlist.launches)
-        singly = sum(market.fitting(part)[0].price for part in parts)
+        singly = sum(market.fitting(component)[0].price for component in parts)
         print_row(path.stem, f"{ours / least:.3f}", f"{singly / least:.3f}", f"{seconds:.2f}")
 
 

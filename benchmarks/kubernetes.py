@@ -162,9 +162,9 @@ def measure(state, nodes, cycles, folder):
             time.sleep(0.02)
         loop.run_for(POLL)
         spent.append(time.process_time() - began)
-    outcomes = service.view().wishlist.outcomes
-    assert f"default/pod-{events[-1][1]}" in {outcome.job.id for outcome in outcomes}
-    verdicts = dict(Counter(str(outcome.ruling.verdict) for outcome in outcomes))
+    results = service.view().wishlist.results
+    assert f"default/pod-{events[-1][1]}" in {result.job.id for result in results}
+    verdicts = dict(Counter(str(result.verdict.kind) for result in results))
     service.halt()
     server.events.put(None)
     server.shutdown()

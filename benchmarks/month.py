@@ -22,9 +22,9 @@ SETTLED, LAST = 35, 65
 """The journal keeps ended nodes for 32 days, so it is full only after that."""
 BOUNDS = (
     "actors.fleet._ENDED_KEPT",
-    "policy.market._PARTS_KEPT",
-    "policy.grace._SPELLS_KEPT",
-    "policy.health.REMEMBERED",
+    "policy.plan.offer_index._PARTS_KEPT",
+    "policy.node.idle_grace._SPELLS_KEPT",
+    "policy.node.health.REMEMBERED",
 )
 """The daemon's memories of a fixed length. A run shortens them, so that they too are full in time."""
 
@@ -43,9 +43,9 @@ def size_of(root, outside):
 def churn(folder, days, bursts_per_day, keep_days, most_kept):
     """Bursts of jobs, on a cloud that sometimes fails. Yields what the daemon holds after each day."""
     world, random = World(make_settings(max_nodes=30, policy={"max_age": "6h"})), Random(0)
-    world.journal = journal = SqliteJournal(folder, keep_days * DAY, world.loop.wall)
+    world.journal = journal = SqliteJournal(folder, keep_days * DAY, world.loop.unix_time)
     world.cloud.set_faults(lost_reply=0.02, broken_image=0.02)
-    clock = SimpleNamespace(monotonic=world.loop.now, time=world.loop.wall, strftime=time.strftime)
+    clock = SimpleNamespace(monotonic=world.loop.monotonic, time=world.loop.unix_time, strftime=time.strftime)
     with ExitStack() as patches:
         patches.enter_context(mock.patch.object(sqlite, "time", clock))
         for name in (f"nodemanager.{bound}" for bound in BOUNDS):

@@ -41,7 +41,7 @@ def plan(config, queue):
     return {
         "seconds": min(times),
         "price_per_hour": sum(launch.offer.price * launch.count for launch in wishlist.launches),
-        "placed": sum(outcome.ruling.verdict is Verdict.BOOTING for outcome in wishlist.outcomes),
+        "placed": sum(result.verdict.kind is Verdict.BOOTING for result in wishlist.results),
     }
 
 

@@ -39,11 +39,11 @@ def main():
         began = time.process_time()
         service = service or app.start(settings, ports, loop)
         loop.run_until(cycle * PERIOD)
-        seconds, outcome = time.process_time() - began, _outcome(service.view())
+        seconds, result = time.process_time() - began, _outcome(service.view())
         began = time.process_time()
         loop.run_until((cycle + 0.9) * PERIOD)
         times = {"seconds": seconds, "seconds_after": time.process_time() - began}
-        print(json.dumps({**times, **outcome, "peak_mb": _peak_mb()}), flush=True)
+        print(json.dumps({**times, **result, "peak_mb": _peak_mb()}), flush=True)
 
 
 def _peak_mb():
@@ -55,7 +55,7 @@ def _outcome(view):
     """So that a cycle which did less than all its work cannot pass for a quick one."""
     return {
         "states": Counter(node.state for node in view.nodes),
-        "verdicts": Counter(outcome.ruling.verdict for outcome in view.wishlist.outcomes),
+        "verdicts": Counter(result.verdict.kind for result in view.wishlist.results),
         "shapes": len({job.shape for job in view.snapshot.waiting}),
         "problems": [problem.message for problem in view.problems],
     }

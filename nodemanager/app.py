@@ -17,7 +17,7 @@ from nodemanager.journal import MemoryJournal, NewerJournal
 from nodemanager.model.errors import JournalError, NodeManagerError
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Cloud, Ports, Scheduler
-from nodemanager.model.records import Entry, Fact, Memory, NodeRecord
+from nodemanager.model.records import Entry, Fact, NodeRecord, RecoveredState
 from nodemanager.model.snapshot import Change
 from nodemanager.model.vms import Vm
 from nodemanager.settings.schema import Settings
@@ -33,7 +33,9 @@ _PATIENCE = 10.0
 class Service:
     """A running daemon. `view` and `steer` may be called from any thread."""
 
-    def __init__(self, runtime: Runtime, settings: Settings, ports: Ports, memory: Memory, dry: bool) -> None:
+    def __init__(
+        self, runtime: Runtime, settings: Settings, ports: Ports, memory: RecoveredState, dry: bool
+    ) -> None:
         self.runtime = runtime
         self.settings = settings
         with runtime.holding_mail():
@@ -110,14 +112,14 @@ def check_identity(settings: Settings, before: Mapping[str, Any], live: Sequence
         )
 
 
-def _recall(ports: Ports) -> Memory:
+def _recall(ports: Ports) -> RecoveredState:
     try:
         return ports.journal.recall()
     except NewerJournal:
         raise
     except JournalError as error:
         log.warning("starting with no history: %s", error)
-        return Memory()
+        return RecoveredState()
 
 
 class _ReadOnlyScheduler:

@@ -17,7 +17,7 @@ from nodemanager.actors.runtime.actor import ActorDied
 from nodemanager.actors.runtime.loop import RealLoop
 from nodemanager.actors.runtime.watchdog import Watchdog, die
 from nodemanager.actors.steering import Reloaded
-from nodemanager.api.handlers import Desk
+from nodemanager.api.handlers import ApiHandlers
 from nodemanager.api.server import control_socket
 from nodemanager.journal import JournalReader, MemoryJournal, SqliteJournal, lock
 from nodemanager.model.errors import InputError, JournalError, NodeManagerError
@@ -50,7 +50,7 @@ class Process:
         self._reloading = threading.Lock()
         self._cleanup = ExitStack()
         self._journal: Journal = MemoryJournal()
-        self._desk: Desk | None = None
+        self._desk: ApiHandlers | None = None
         self._web = ExitStack()
         self._lease = None if dry_run else schedulers.lease(settings)
 
@@ -68,7 +68,7 @@ class Process:
                 stack.callback(self._lease.release)
             if not self._dry_run:
                 reader, reload = JournalReader(settings.state_dir), self.reload if self._reloads else None
-                self._desk = Desk(self.loop, lambda: self.service, reader, reload)
+                self._desk = ApiHandlers(self.loop, lambda: self.service, reader, reload)
                 stack.enter_context(control_socket(settings.state_dir, self._desk))
                 stack.enter_context(self._web)
                 self._serve_http(settings.http)
@@ -185,10 +185,10 @@ class Process:
 
     def _in_a_lull(self, lanes: tuple[str, ...], patience: float, action: Callable[[], None]) -> None:
         """Run the action once no call is in flight on these lanes, or when patience is out."""
-        deadline = self.loop.now() + patience
+        deadline = self.loop.monotonic() + patience
 
         def check() -> None:
-            if self._busy(*lanes) and self.loop.now() < deadline:
+            if self._busy(*lanes) and self.loop.monotonic() < deadline:
                 self.loop.call_later(0.01, check)
             else:
                 action()

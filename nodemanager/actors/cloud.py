@@ -9,9 +9,9 @@ from typing import Any
 from nodemanager.actors import messages as m
 from nodemanager.actors.poller import Poller
 from nodemanager.actors.runtime.actor import Runtime
-from nodemanager.actors.runtime.workers import Lane
+from nodemanager.actors.runtime.workers import WorkerPool
 from nodemanager.model.errors import NodeManagerError
-from nodemanager.model.fleet import AGREEING
+from nodemanager.model.fleet import CONFIRMATIONS
 from nodemanager.model.ports import Cloud
 from nodemanager.model.vms import Vm
 from nodemanager.policy.limits.backoff import back_off
@@ -27,16 +27,16 @@ class CloudActor(Poller[Sequence[Vm]]):
     counter = "list_errors"
 
     def __init__(self, runtime: Runtime, daemon: m.Ref, name: str, port: Cloud, poll: float) -> None:
-        super().__init__(runtime, daemon, port, poll, AGREEING)
+        super().__init__(runtime, daemon, port, poll, CONFIRMATIONS)
         self.cloud = name
         self.topic = f"listing cloud {name}"
         self.soonest = min(poll, 5.0)
-        self.lane = Lane(self, f"list:{name}")
+        self.lane = WorkerPool(self, f"list:{name}")
         self._port = port
         self._poll_period = poll
-        self._launches = Lane(self, f"launch:{name}", 8)
-        self._terminations = Lane(self, f"terminate:{name}", 4)
-        self._consoles = Lane(self, f"console:{name}", _CONSOLES_PER_BATCH)
+        self._launches = WorkerPool(self, f"launch:{name}", 8)
+        self._terminations = WorkerPool(self, f"terminate:{name}", 4)
+        self._consoles = WorkerPool(self, f"console:{name}", _CONSOLES_PER_BATCH)
         self._consoles_read: deque[str] = deque(maxlen=1000)
         self._ending: set[str] = set()
 

@@ -21,7 +21,7 @@ from nodemanager.actors.supply import Supply
 from nodemanager.core.view import View
 from nodemanager.model.fleet import Node
 from nodemanager.model.ports import Ports
-from nodemanager.model.records import Kind, Memory
+from nodemanager.model.records import Kind, RecoveredState
 from nodemanager.model.snapshot import Snapshot
 from nodemanager.policy.node.health import JobRecord
 from nodemanager.policy.node.liveness import after_probe
@@ -35,7 +35,7 @@ class Inspect:
 
 class DaemonActor(Actor):
     def __init__(
-        self, runtime: Runtime, settings: Settings, ports: Ports, memory: Memory, dry_run: bool
+        self, runtime: Runtime, settings: Settings, ports: Ports, memory: RecoveredState, dry_run: bool
     ) -> None:
         super().__init__(runtime)
         self._knows_its_vms = bool(memory.facts)
@@ -64,7 +64,7 @@ class DaemonActor(Actor):
         self._steering = Steering(self._context, self._exits, memory.facts)
         self.soon(lambda: self._resume(memory))
 
-    def _resume(self, memory: Memory) -> None:
+    def _resume(self, memory: RecoveredState) -> None:
         self._launches.resume(memory.nodes)
         self._steering.orders.resume()
         self._steering.expire_pauses()
@@ -90,8 +90,8 @@ class DaemonActor(Actor):
             self._keeper.saw_running(read.snapshot.running)
             self._exits.running = read.snapshot.running
             self._planning.read(before, read.snapshot)
-            for topic in {**before.troubles, **read.snapshot.troubles}:
-                self._sources.trouble(topic, read.snapshot.troubles.get(topic))
+            for topic in {**before.failures, **read.snapshot.failures}:
+                self._sources.trouble(topic, read.snapshot.failures.get(topic))
             if read.snapshot.ended is not before.ended and read.snapshot.ended != before.ended:
                 self._judge_by_jobs(read.snapshot)
         self._steering.orders.saw_read()
@@ -114,8 +114,10 @@ class DaemonActor(Actor):
         self._heard(listing.cloud)
         every_cloud = all(source is None for source in self._sources.stale)
         unsettled = self._fleet.listed(listing.cloud, listing.vms, listing.began, every_cloud)
-        if lifeless := [node.report for node in unsettled if node.lifeless and node.report]:
-            self._context.scheduler.tell(m.Probe(lifeless))
+        if listings_not_running := [
+            node.report for node in unsettled if node.listings_not_running and node.report
+        ]:
+            self._context.scheduler.tell(m.Probe(listings_not_running))
         if any(map(awaits_listing, unsettled)):
             self._context.clouds[listing.cloud].tell(m.Refresh())
 
@@ -145,9 +147,9 @@ class DaemonActor(Actor):
             if node := self._fleet.nodes.get(name):
                 self._fleet.put(after_probe(node, answered))
 
-    def _on_released(self, released: m.Released) -> None:
-        for node in filter(None, (self._fleet.nodes.get(vm.name) for vm in released.vms)):
-            self._fleet.put(node._replace(released=True))
+    def _on_released(self, termination_accepted: m.Released) -> None:
+        for node in filter(None, (self._fleet.nodes.get(vm.name) for vm in termination_accepted.vms)):
+            self._fleet.put(node._replace(termination_accepted=True))
 
     def _on_launch_answered(self, answer: m.LaunchAnswered) -> None:
         self._launches.answered(answer.token, answer.outcome)
@@ -159,7 +161,7 @@ class DaemonActor(Actor):
 
     def _on_left(self, left: m.Left) -> None:
         if self._fleet.nodes.get(left.node.name) is left.node:
-            self._planning.accounts.close(self._fleet.drop(left.node.name), self.clock.wall())
+            self._planning.accounts.close(self._fleet.drop(left.node.name), self.clock.unix_time())
             self._context.supply.setbacks.shrank(left.node.record.cloud)
             self._context.recorder.decide(Kind.GONE, _epitaph(left.node), [left.node.name])
 
@@ -193,10 +195,10 @@ class DaemonActor(Actor):
     def _view(self) -> View:
         context, wishlist = self._context, self._planning.wishlist
         return View(
-            at=self.clock.wall(),
+            at=self.clock.unix_time(),
             settings=context.settings,
             nodes=[self._keeper.view(node, wishlist) for node in self._fleet.nodes.values()],
-            berths=list(self._keeper.berths.values()),
+            capacities=list(self._keeper.capacities.values()),
             snapshot=self._snapshot,
             wishlist=wishlist,
             offers=context.supply.market.offers,
@@ -207,7 +209,7 @@ class DaemonActor(Actor):
             spending=self._planning.spending(self._snapshot),
             boot_times={pool: context.supply.figures.boot_time(pool) for pool in context.settings.pools},
             counts=dict(context.counts),
-            monotonic=self.clock.now(),
+            monotonic=self.clock.monotonic(),
         )
 
 

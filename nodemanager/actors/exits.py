@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from nodemanager.actors import messages as m
 from nodemanager.actors.context import Context
 from nodemanager.model.demand import RunningJob
-from nodemanager.model.fleet import AGREEING, Cause, Exit, Node
+from nodemanager.model.fleet import CONFIRMATIONS, Cause, Node, Shutdown
 from nodemanager.model.records import Kind, name_jobs
-from nodemanager.model.snapshot import Mark
+from nodemanager.model.snapshot import DrainState
 from nodemanager.model.wishlist import Wishlist
 from nodemanager.policy.node.health import too_many_sick
 from nodemanager.policy.node.shutdown_steps import may_terminate
-from nodemanager.policy.node.timeouts import hands_off
+from nodemanager.policy.node.timeouts import protected_reason
 
-_REPAIRS = (Cause.SICK, Cause.STUCK)
+_REPAIRS = (Cause.UNHEALTHY, Cause.STUCK_COMPLETING)
 _RIPENING = 0.5
 """A batch times out together. The breaker should count all of it before any is replaced."""
 
@@ -33,7 +33,7 @@ class Exits:
 
     @property
     def review_at(self) -> float:
-        now = self._clock.now()
+        now = self._clock.monotonic()
         ripening = (
             j.at + _RIPENING for j in self._suggested.values() if j.judgement.cause is Cause.BOOT_FAILED
         )
@@ -53,8 +53,8 @@ class Exits:
         self._to_terminate[name] = None
         self._context.scheduler.tell(m.Refresh())
 
-    def begin(self, node: Node, leaving: Exit, jobs: tuple[str, ...] = ()) -> None:
-        if not node.record.condemned and (node.exit is None or node.exit.cancellable):
+    def begin(self, node: Node, leaving: Shutdown, jobs: tuple[str, ...] = ()) -> None:
+        if not node.record.condemned and (node.shutdown is None or node.shutdown.cancellable):
             self._context.counts[f"exit_{leaving.cause}"] += 1
             self._context.counts["boot_failures"] += self._context.supply.note_exit(node, leaving.cause)
         if leaving.cancellable:
@@ -65,34 +65,36 @@ class Exits:
             reason += f"; {name_jobs(jobs)} will be requeued, or fail if that is not allowed" if jobs else ""
         if jobs or not node.record.condemned:
             self._context.recorder.decide(kind, reason, [node.name], jobs)
-        self._fleet.put(node._replace(exit=leaving))
+        self._fleet.put(node._replace(shutdown=leaving))
 
     def cancel(self, node: Node, reason: str) -> None:
         self._context.counts["drains_cancelled"] += 1
         self._context.recorder.decide(Kind.CANCEL, reason, [node.name])
-        self._fleet.put(node._replace(exit=None))
+        self._fleet.put(node._replace(shutdown=None))
 
     def reconsider(self, node: Node, first_report: bool) -> None:
         """What follows from a change in the node alone, before its shutdown actor hears of it."""
-        if node.exit and node.exit.cause is Cause.LOST and node.lifeless < AGREEING:
+        if node.shutdown and node.shutdown.cause is Cause.LOST and node.listings_not_running < CONFIRMATIONS:
             # If it is condemned, its monitor at once suggests that it go on, as an ordinary exit.
             self.cancel(node, "its VM is listed again")
-        elif first_report and not node.exit and node.report and node.report.mark is Mark.IDLE:
-            self.begin(node, Exit(Cause.IDLE, "it was drained for idleness before this start"))
+        elif (
+            first_report and not node.shutdown and node.report and node.report.drain_state is DrainState.IDLE
+        ):
+            self.begin(node, Shutdown(Cause.IDLE, "it was drained for idleness before this start"))
 
     def decide(self, wishlist: Wishlist, poll: int) -> None:
         """`wishlist` is of the fleet and the queue as they are now."""
         for name in list(self._cancellable):
             node = self._fleet.nodes.get(name)
-            if not node or not node.exit or not node.exit.cancellable or node.record.condemned:
+            if not node or not node.shutdown or not node.shutdown.cancellable or node.record.condemned:
                 del self._cancellable[name]
-            elif reason := self._why_stay(node, node.exit, wishlist):
+            elif reason := self._why_stay(node, node.shutdown, wishlist):
                 self.cancel(node, reason)
-        for name, job in wishlist.give_up.items():
+        for name, job in wishlist.to_reclaim.items():
             node = self._fleet.nodes[name]
-            if not node.exit and self._may_act(node):
+            if not node.shutdown and self._may_act(node):
                 reason = f"it is idle, and job {job} needs its place under a limit"
-                self.begin(node, Exit(Cause.ROOM, reason), jobs=(job,))
+                self.begin(node, Shutdown(Cause.MAKE_ROOM, reason), jobs=(job,))
         self._take_suggestions(wishlist, poll)
         asking, self._asking = self._asking, {}
         for node in asking.values():
@@ -104,11 +106,13 @@ class Exits:
         names, self._to_terminate = self._to_terminate, {}
         batches: dict[str, list[Node]] = defaultdict(list)
         for node in filter(None, map(self._fleet.nodes.get, names)):
-            untouchable = hands_off(node, self._context.policy(node.record.pool))
+            untouchable = protected_reason(node, self._context.policy(node.record.pool))
             if may_terminate(node) and self._may_act(node) and not untouchable:
                 batches[node.record.cloud].append(node)
         for cloud, nodes in batches.items():
-            failed = (node for node in nodes if node.record.ready_at is None and not node.released)
+            failed = (
+                node for node in nodes if node.record.ready_at is None and not node.termination_accepted
+            )
             consoles = frozenset(vm.id for node in failed for vm in node.vms)
             self._context.clouds[cloud].tell(m.EndVms([vm for node in nodes for vm in node.vms], consoles))
 
@@ -119,14 +123,16 @@ class Exits:
         paused = self._context.supply.is_paused(node.record.pool)
         return not paused and self._context.sources.is_fresh(node.record.cloud)
 
-    def _why_stay(self, node: Node, leaving: Exit, wishlist: Wishlist) -> str | None:
+    def _why_stay(self, node: Node, leaving: Shutdown, wishlist: Wishlist) -> str | None:
         if node.report and not node.report.empty:
             return "a job started on it before the drain"
         if self._context.supply.is_paused(node.record.pool):
             return "its pool is paused"
-        if leaving.cause is Cause.ROOM and node.name not in wishlist.give_up:
+        if leaving.cause is Cause.MAKE_ROOM and node.name not in wishlist.to_reclaim:
             return wishlist.claimed.get(node.name, "its place under the limit is no longer needed")
-        return wishlist.claimed.get(node.name) or hands_off(node, self._context.policy(node.record.pool))
+        return wishlist.claimed.get(node.name) or protected_reason(
+            node, self._context.policy(node.record.pool)
+        )
 
     def _take_suggestions(self, wishlist: Wishlist, poll: int) -> None:
         self._suggested = {name: j for name, j in self._suggested.items() if self._is_current(j.node)}
@@ -140,10 +146,10 @@ class Exits:
                 needed = self._context.policy(node.record.pool).consecutive_idle_count
                 if name in wishlist.claimed or polls_idle < needed:
                     continue
-            elif cause is Cause.BOOT_FAILED and self._clock.now() < ripe_at:
+            elif cause is Cause.BOOT_FAILED and self._clock.monotonic() < ripe_at:
                 continue
-            if cause and self._may_act(node) and self.braked.get(name, 0) <= self._clock.now():
-                self.begin(node, Exit(cause, reason))
+            if cause and self._may_act(node) and self.braked.get(name, 0) <= self._clock.monotonic():
+                self.begin(node, Shutdown(cause, reason))
 
     def _brake(self) -> None:
         """When much of a pool looks sick the cause is probably elsewhere, and new nodes would not help."""
@@ -154,11 +160,13 @@ class Exits:
         joined = [node for node in self._fleet.nodes.values() if node.report]
         sizes = Counter(node.record.pool for node in joined)
         ill = Counter(node.record.pool for node in sick)
-        ill.update(node.record.pool for node in joined if node.exit and node.exit.cause in _REPAIRS)
+        ill.update(node.record.pool for node in joined if node.shutdown and node.shutdown.cause in _REPAIRS)
         for pool in dict.fromkeys(node.record.pool for node in sick):
             policy, names = self._context.policy(pool), [n.name for n in sick if n.record.pool == pool]
             if too_many_sick(ill[pool], sizes[pool], policy.max_unhealthy):
-                self.braked |= {n: before.get(n, self._clock.now() + policy.repair_pause) for n in names}
+                self.braked |= {
+                    n: before.get(n, self._clock.monotonic() + policy.repair_pause) for n in names
+                }
                 if news := [name for name in names if name not in before]:
                     reason = (
                         f"{ill[pool]} of the {sizes[pool]} nodes of pool {pool} look sick, which is over "
@@ -167,20 +175,24 @@ class Exits:
                     self._context.recorder.decide(Kind.PROBLEM, reason, news)
 
     def _condemn(self, node: Node) -> None:
-        assert node.exit is not None
+        assert node.shutdown is not None
         state = "drained and empty" if node.report else "not in the scheduler"
-        self._context.recorder.decide(Kind.TERMINATE, f"it is {state}; {node.exit.reason}", [node.name])
+        self._context.recorder.decide(Kind.TERMINATE, f"it is {state}; {node.shutdown.reason}", [node.name])
         # The operator's leave to kill jobs was for those that were running then.
-        leaving = node.exit._replace(cause=Cause.RETIRED) if node.exit.cause is Cause.FORCED else node.exit
-        self._fleet.put(node._replace(record=node.record._replace(condemned=True), exit=leaving))
+        leaving = (
+            node.shutdown._replace(cause=Cause.RETIRED)
+            if node.shutdown.cause is Cause.FORCED
+            else node.shutdown
+        )
+        self._fleet.put(node._replace(record=node.record._replace(condemned=True), shutdown=leaving))
 
 
 def _supersedes(cause: Cause, node: Node) -> bool:
     """An exit gives way only to one that does more: that cannot be cancelled, or that clears the node."""
-    if (leaving := node.exit) is None:
+    if (leaving := node.shutdown) is None:
         return True
-    if node.record.condemned and node.released and (node.report is None or node.report.empty):
+    if node.record.condemned and node.termination_accepted and (node.report is None or node.report.empty):
         return False
-    if cause is Cause.LOST or cause is Cause.STUCK:
+    if cause is Cause.LOST or cause is Cause.STUCK_COMPLETING:
         return leaving.cause not in (cause, Cause.LOST)
     return leaving.cancellable and not node.record.condemned and cause is not Cause.IDLE

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from nodemanager.actors.journal import Recorder
-from nodemanager.model.fleet import AGREEING, Node
+from nodemanager.model.fleet import CONFIRMATIONS, Node
 from nodemanager.model.machines import OfferKey
 from nodemanager.model.ports import Clock
 from nodemanager.model.records import Kind, NodeRecord
 from nodemanager.model.snapshot import NodeReport
 from nodemanager.model.vms import Vm
-from nodemanager.model.wishlist import Berth
+from nodemanager.model.wishlist import NodeCapacity
 from nodemanager.policy.node import liveness
 from nodemanager.policy.node.capacity import berth_of_other
 from nodemanager.settings.schema import Settings
@@ -23,7 +23,7 @@ class Fleet:
     ) -> None:
         self._settings, self._clock, self._recorder = settings, clock, recorder
         self.nodes: dict[str, Node] = {}
-        self.others: dict[str, Berth] = {}
+        self.others: dict[str, NodeCapacity] = {}
         """The scheduler's nodes that we did not boot."""
         self.others_version = 0
         self.ended: dict[str, NodeRecord] = {}
@@ -37,7 +37,9 @@ class Fleet:
             if record.ended_at is None:
                 timeout = liveness.policy_of(settings, record.pool).boot_timeout
                 self._keep(
-                    liveness.recalled(liveness.priced(record, settings), timeout, clock.now(), clock.wall())
+                    liveness.recalled(
+                        liveness.priced(record, settings), timeout, clock.monotonic(), clock.unix_time()
+                    )
                 )
             else:
                 self._bury(record)
@@ -79,7 +81,7 @@ class Fleet:
         self._keep(node)
 
     def drop(self, name: str) -> NodeRecord:
-        record = self.nodes.pop(name).record._replace(ended_at=self._clock.wall())
+        record = self.nodes.pop(name).record._replace(ended_at=self._clock.unix_time())
         if record.cloud:
             self._recorder.store(record)
         self._unsettled.pop(name, None)
@@ -139,7 +141,11 @@ class Fleet:
             self.put(node._replace(report=report))
         elif report and report.ours:
             clock = self._clock
-            self.put(liveness.orphan(report, self.ended.get(name), self._settings, clock.now(), clock.wall()))
+            self.put(
+                liveness.orphan(
+                    report, self.ended.get(name), self._settings, clock.monotonic(), clock.unix_time()
+                )
+            )
         elif (berth := report and berth_of_other(report)) != self.others.get(name):
             self.others_version += 1
             if berth:
@@ -151,7 +157,12 @@ class Fleet:
         name = node.name
         self.nodes[name] = node
         self._changed[name] = None
-        if node.lifeless or not node.listed or node.record.condemned or node.expected_until < float("inf"):
+        if (
+            node.listings_not_running
+            or not node.listed
+            or node.record.condemned
+            or node.expected_until_mono < float("inf")
+        ):
             self._unsettled[name] = None
         else:
             self._unsettled.pop(name, None)
@@ -164,4 +175,8 @@ class Fleet:
 
 def awaits_listing(node: Node) -> bool:
     """Whether something will follow from the next listing, so that it is worth having early."""
-    return node.record.condemned or node.lifeless < AGREEING or (node.unlisted > 0 and not node.overdue)
+    return (
+        node.record.condemned
+        or node.listings_not_running < CONFIRMATIONS
+        or (node.listings_missing > 0 and not node.overdue)
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 from nodemanager.actors import messages as m
 from nodemanager.actors.runtime.actor import Actor, Runtime
-from nodemanager.actors.runtime.workers import Lane
+from nodemanager.actors.runtime.workers import WorkerPool
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.ports import Clock, Journal
 from nodemanager.model.records import Decision, Entry, Fact, Kind, NodeRecord, Sample
@@ -21,7 +21,7 @@ class JournalActor(Actor):
     def __init__(self, runtime: Runtime, daemon: m.Ref, port: Journal) -> None:
         super().__init__(runtime)
         self._daemon, self._port = daemon, port
-        self._lane = Lane(self, "journal")
+        self._lane = WorkerPool(self, "journal")
         self._decisions: list[Decision] = []
         self._latest: dict[object, Entry] = {}
         self._receipts: list[object] = []
@@ -88,7 +88,7 @@ class Recorder:
     def decide(
         self, kind: Kind, reason: str, nodes: Sequence[str] = (), jobs: Sequence[str] = (), by: str = ""
     ) -> None:
-        decision = Decision(self._clock.wall(), kind, reason, tuple(nodes), tuple(jobs), by)
+        decision = Decision(self._clock.unix_time(), kind, reason, tuple(nodes), tuple(jobs), by)
         level = logging.WARNING if kind in (Kind.PROBLEM, Kind.LOST) else logging.INFO
         if log.isEnabledFor(level):
             prefix = self._prefix if kind in _ACTIONS else ""
@@ -102,8 +102,8 @@ class Recorder:
 _ACTIONS = (
     Kind.LAUNCH,
     Kind.OPEN,
-    Kind.CLOSE,
-    Kind.REOPEN,
+    Kind.CORDON,
+    Kind.UNCORDON,
     Kind.DRAIN,
     Kind.CANCEL,
     Kind.TERMINATE,

@@ -11,14 +11,14 @@ from nodemanager.actors.monitor import MonitorActor
 from nodemanager.actors.shutdown import ShutdownActor
 from nodemanager.core.view import NodeView
 from nodemanager.model.demand import RunningJob
-from nodemanager.model.fleet import AGREEING, Node
+from nodemanager.model.fleet import CONFIRMATIONS, Node
 from nodemanager.model.records import Kind
-from nodemanager.model.snapshot import Change, Mark, NodeReport
-from nodemanager.model.wishlist import Berth, Standing, Wishlist
+from nodemanager.model.snapshot import Change, DrainState, NodeReport
+from nodemanager.model.wishlist import Availability, NodeCapacity, Wishlist
 from nodemanager.policy.node.capacity import berth_of, state_of
 from nodemanager.policy.node.idle_grace import Graces
 from nodemanager.policy.node.repair import close_or_open, tend
-from nodemanager.policy.node.timeouts import Terms, hands_off, is_broken
+from nodemanager.policy.node.timeouts import Terms, is_broken, protected_reason
 from nodemanager.policy.plan.cordoned import busy_until, close_after
 
 
@@ -45,7 +45,7 @@ class Keeper:
         self._claimed: Mapping[str, str] = {}
         self._running: Sequence[RunningJob] = ()
         self._busy_until: dict[str, float] | None = None
-        self.berths: dict[str, Berth] = {}
+        self.capacities: dict[str, NodeCapacity] = {}
         self.version = 0
         """Of the berths and the offers."""
 
@@ -61,7 +61,7 @@ class Keeper:
             self._note_news(node, charge)
             if self._fleet.nodes[name] is node:  # Otherwise it is among the changes again.
                 self._observe(node, charge, poll)
-                if node.report and not (node.answered or charge.probing) and node.probes < AGREEING:
+                if node.report and not (node.answered or charge.probing) and node.probes < CONFIRMATIONS:
                     charge.probing = True
                     to_probe.append(node.report)
         if to_probe:
@@ -95,9 +95,9 @@ class Keeper:
     def view(self, node: Node, wishlist: Wishlist) -> NodeView:
         charge = self._charges.get(node.name)
         judged = charge.judged if charge else None
-        to_wall = self._clock.wall() - self._clock.now()
+        to_wall = self._clock.unix_time() - self._clock.monotonic()
         review_at = idle_since = None
-        if judged and judged.judgement.review_in < math.inf and not node.exit:
+        if judged and judged.judgement.review_in < math.inf and not node.shutdown:
             review_at = judged.at + judged.judgement.review_in + to_wall
         if judged and judged.idle_since is not None:
             idle_since = judged.idle_since + to_wall
@@ -105,8 +105,8 @@ class Keeper:
         return NodeView(node, state_of(node), reason, review_at, idle_since, self._supply.is_outdated(node))
 
     def _reason(self, node: Node, judged: m.Judged | None, wishlist: Wishlist) -> str:
-        if node.exit:
-            return node.exit.reason
+        if node.shutdown:
+            return node.shutdown.reason
         if judged is None:
             return "the scheduler and the clouds have not all been read yet"
         reason = judged.judgement.reason
@@ -122,7 +122,7 @@ class Keeper:
         daemon = self._context.daemon
         monitor = MonitorActor.start(daemon.runtime, daemon.actor_ref, node.record.launched_at)
         self._charges[node.name] = charge = _Charge(monitor, seen_booting=node.report is None)
-        self._graces.wanted(node.place.offer, self._clock.now())
+        self._graces.wanted(node.place.offer, self._clock.monotonic())
         return charge
 
     def _dismiss(self, name: str) -> None:
@@ -130,7 +130,7 @@ class Keeper:
             for actor in filter(None, (charge.monitor, charge.shutdown)):
                 actor.stop(block=False)
             self._context.scheduler.tell(m.Want(name, None))
-        if self.berths.pop(name, None):
+        if self.capacities.pop(name, None):
             self.version += 1
 
     def _learn(self) -> None:
@@ -152,11 +152,21 @@ class Keeper:
             first = False  # Until a listing says what it is.
         else:
             charge.report = report
-        if report and report.mark is Mark.FOREIGN and charge.report and _mark(before) is not Mark.FOREIGN:
+        if (
+            report
+            and report.drain_state is DrainState.EXTERNAL
+            and charge.report
+            and _mark(before) is not DrainState.EXTERNAL
+        ):
             self._report_drain(node, report)
-        if report and report.mark is Mark.OPEN and node.record.ready_at is None and node.record.cloud:
+        if (
+            report
+            and report.drain_state is DrainState.OPEN
+            and node.record.ready_at is None
+            and node.record.cloud
+        ):
             self._supply.booted(node, charge.seen_booting)
-            self._fleet.put(node._replace(record=node.record._replace(ready_at=self._clock.wall())))
+            self._fleet.put(node._replace(record=node.record._replace(ready_at=self._clock.unix_time())))
             self.version += 1
         else:
             self._exits.reconsider(node, first)
@@ -173,12 +183,12 @@ class Keeper:
         terms = Terms(policy, self._grace(node, charge), on_offer, close_after(node, policy, market))
         fresh, paused = context.sources.is_fresh(node.record.cloud), self._supply.is_paused(pool)
         observation = m.Observation(node, terms, poll, fresh, paused)
-        if bool(node.exit) != bool(charge.shutdown):
+        if bool(node.shutdown) != bool(charge.shutdown):
             # The node changes hands, so whatever was wanted of it no longer stands.
             if charge.shutdown:
                 charge.shutdown.stop(block=False)
             daemon = context.daemon
-            charge.shutdown = node.exit and ShutdownActor.start(
+            charge.shutdown = node.shutdown and ShutdownActor.start(
                 daemon.runtime, daemon.actor_ref, context.scheduler
             )
             charge.chore = None
@@ -189,8 +199,13 @@ class Keeper:
         self._berth(node, charge)
 
     def _grace(self, node: Node, charge: _Charge) -> float:
-        report, pool, now = node.report, node.record.pool, self._clock.now()
-        if charge.grace is None and report and report.empty and report.mark in (Mark.OPEN, Mark.IDLE):
+        report, pool, now = node.report, node.record.pool, self._clock.monotonic()
+        if (
+            charge.grace is None
+            and report
+            and report.empty
+            and report.drain_state in (DrainState.OPEN, DrainState.IDLE)
+        ):
             policy, boot_time = self._context.policy(pool), self._supply.figures.boot_time(pool)
             charge.grace = self._graces.grace(policy, node.place.offer, boot_time, now)
             self._graces.fell_idle(node.place.offer, now)
@@ -200,13 +215,17 @@ class Keeper:
         return charge.grace or 0.0
 
     def _tend(self, node: Node, charge: _Charge) -> None:
-        if node.exit:
+        if node.shutdown:
             return
-        if not node.report and node.held_until is not None and node.held_until <= self._clock.wall() + 1e-3:
-            self._context.recorder.decide(Kind.STEER, "its hold has ended", [node.name])
+        if (
+            not node.report
+            and node.held_until is not None
+            and node.held_until <= self._clock.unix_time() + 1e-3
+        ):
+            self._context.recorder.decide(Kind.COMMAND, "its hold has ended", [node.name])
             self._fleet.put(node._replace(hold_request=None))
         paused = self._supply.is_paused(node.record.pool)
-        chore = tend(node, self._supply.offer_for(node), paused, self._clock.wall())
+        chore = tend(node, self._supply.offer_for(node), paused, self._clock.unix_time())
         if chore is None and charge.judged:
             closable = charge.judged.judgement.closable and not paused
             chore = close_or_open(node, closable, self._claimed.get(node.name))
@@ -222,23 +241,27 @@ class Keeper:
         fresh = self._context.sources.is_fresh(node.record.cloud)
         berth = berth_of(node, self._supply.offer_for(node), stalled, fresh)
         pool = node.record.pool
-        if berth.spare and (self._supply.is_paused(pool) or hands_off(node, self._context.policy(pool))):
-            berth = berth._replace(spare=False)
-        elif berth.standing is Standing.LEAVING and hands_off(node, self._context.policy(pool)):
-            berth = berth._replace(standing=Standing.OUT)
+        if berth.reclaimable and (
+            self._supply.is_paused(pool) or protected_reason(node, self._context.policy(pool))
+        ):
+            berth = berth._replace(reclaimable=False)
+        elif berth.availability is Availability.LEAVING and protected_reason(
+            node, self._context.policy(pool)
+        ):
+            berth = berth._replace(availability=Availability.UNAVAILABLE)
         if (
             (report := node.report)
-            and report.mark is Mark.CLOSED
+            and report.drain_state is DrainState.CORDONED
             and report.busy
-            and berth.standing is Standing.UP
+            and berth.availability is Availability.READY
         ):
             if self._busy_until is None:
                 self._busy_until = busy_until(self._running)
             berth = berth._replace(closed_until=self._busy_until.get(node.name, 0.0))
-        if berth != self.berths.get(node.name):
-            self.berths[node.name] = berth
+        if berth != self.capacities.get(node.name):
+            self.capacities[node.name] = berth
             self.version += 1
 
 
-def _mark(report: NodeReport | None) -> Mark | None:
-    return report.mark if report else None
+def _mark(report: NodeReport | None) -> DrainState | None:
+    return report.drain_state if report else None

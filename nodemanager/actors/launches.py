@@ -16,9 +16,9 @@ from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Offer
 from nodemanager.model.records import Kind, NodeRecord, name_jobs
 from nodemanager.model.vms import Joining, LaunchRequest, Vm
-from nodemanager.model.wishlist import Launch, Place
+from nodemanager.model.wishlist import Launch, Placement
 from nodemanager.policy.limits.backoff import back_off
-from nodemanager.policy.limits.ledger import Order
+from nodemanager.policy.limits.ledger import LaunchOption
 
 BATCH = 100
 _TOKEN_LENGTH = 10
@@ -31,7 +31,7 @@ _Loads = Sequence[Sequence[tuple[Job, int]]]
 @dataclass(slots=True)
 class _Attempt:
     request: LaunchRequest
-    place: Place
+    place: Placement
     last_try: float
     """Half of `boot_timeout` on, so that a listing begun after all of it can settle the matter."""
     doubtful: bool = False
@@ -58,11 +58,13 @@ class Launches:
             node = self._fleet.nodes[names[0]] if names else None
             offer = node and self._context.supply.offer_for(node)
             if node and offer and not self._context.supply.is_outdated(node):
-                last_try = node.expected_until - self._context.policy(node.record.pool).boot_timeout / 2
+                last_try = node.expected_until_mono - self._context.policy(node.record.pool).boot_timeout / 2
                 request = self._request(token, offer, node.record.zone, len(batch))
                 self._attempts[token] = _Attempt(request, node.place, last_try, doubtful=True)
                 for name in names:
-                    self._fleet.put(self._fleet.nodes[name]._replace(launching=True, expected_until=math.inf))
+                    self._fleet.put(
+                        self._fleet.nodes[name]._replace(launching=True, expected_until_mono=math.inf)
+                    )
                 self._retry(token, 0)
 
     def begin(self, launches: Sequence[Launch]) -> None:
@@ -81,7 +83,7 @@ class Launches:
 
     def due(self, token: str) -> None:
         attempt, context = self._attempts[token], self._context
-        if not self._unanswered(attempt) or self._clock.now() > attempt.last_try:
+        if not self._unanswered(attempt) or self._clock.monotonic() > attempt.last_try:
             self._give_up(attempt)
         elif context.supply.is_paused(attempt.place.pool) or not context.sources.is_fresh(
             attempt.place.cloud
@@ -114,10 +116,12 @@ class Launches:
 
     def _begin(self, offer: Offer, zone: str, loads: _Loads, ranks: Sequence[int]) -> None:
         token = "".join(self._random.choices(string.ascii_lowercase + string.digits, k=_TOKEN_LENGTH))
-        request, place = self._request(token, offer, zone, len(loads)), Order(offer, zone).place
-        last_try = self._clock.now() + self._context.policy(place.pool).boot_timeout / 2
+        request, place = self._request(token, offer, zone, len(loads)), LaunchOption(offer, zone).place
+        last_try = self._clock.monotonic() + self._context.policy(place.pool).boot_timeout / 2
         self._attempts[token] = _Attempt(request, place, last_try)
-        record = NodeRecord("", place.cloud, place.pool, place.size, offer.price, self._clock.wall(), token)
+        record = NodeRecord(
+            "", place.cloud, place.pool, place.size, offer.price, self._clock.unix_time(), token
+        )
         record = record._replace(zone=zone, spot=place.spot, revision=request.revision)
         for name, load, rank in zip(request.names, loads, ranks, strict=True):
             first = load[0][0] if load else Job("", ())
@@ -135,7 +139,7 @@ class Launches:
 
     def _retry(self, token: str, delay: float) -> None:
         daemon = self._context.daemon
-        when = min(self._clock.now() + delay, self._attempts[token].last_try + 0.001)
+        when = min(self._clock.monotonic() + delay, self._attempts[token].last_try + 0.001)
         Alarm(daemon, partial(daemon.actor_ref.tell, m.LaunchDue(token))).set(when)
 
     def _unanswered(self, attempt: _Attempt) -> list[Node]:
@@ -143,13 +147,13 @@ class Launches:
         return [node for node in nodes if node and not node.vms]
 
     def _started(self, attempt: _Attempt, vms: Sequence[Vm]) -> None:
-        deadline = self._clock.now() + self._context.policy(attempt.place.pool).boot_timeout
+        deadline = self._clock.monotonic() + self._context.policy(attempt.place.pool).boot_timeout
         for vm in vms:
             if vm.name not in self._fleet.nodes and vm.name not in self._fleet.ended:
                 self._fleet.adopt(attempt.place.cloud, vm)
             if (node := self._fleet.nodes.get(vm.name)) and not node.listed:
                 record = node.record._replace(vm_id=vm.id)
-                self._fleet.put(node._replace(record=record, vms=(vm,), expected_until=deadline))
+                self._fleet.put(node._replace(record=record, vms=(vm,), expected_until_mono=deadline))
         self._context.counts["launched"] += len(vms)
         if vms:
             self._context.supply.setbacks.launched(attempt.place)
@@ -159,7 +163,7 @@ class Launches:
         self._give_up(attempt)
 
     def _refused(self, attempt: _Attempt, refusal: Refused) -> None:
-        setbacks, place, now = self._context.supply.setbacks, attempt.place, self._clock.now()
+        setbacks, place, now = self._context.supply.setbacks, attempt.place, self._clock.monotonic()
         policy = self._context.policy(place.pool)
         if isinstance(refusal, SoldOut):
             reason = f"{setbacks.sold_out(place, policy, now)}: {refusal}"
@@ -174,12 +178,12 @@ class Launches:
         """Make no more calls. What may yet show up stays on the books until a late listing lacks it."""
         del self._attempts[attempt.request.token]
         half_timeout = self._context.policy(attempt.place.pool).boot_timeout / 2
-        deadline = max(attempt.last_try, self._clock.now() if attempt.tries else 0) + half_timeout
+        deadline = max(attempt.last_try, self._clock.monotonic() if attempt.tries else 0) + half_timeout
         for node in filter(None, map(self._fleet.nodes.get, attempt.request.names)):
             if node.vms:
                 self._fleet.put(node._replace(launching=False))
             elif attempt.doubtful or node.report:
-                self._fleet.put(node._replace(launching=False, expected_until=deadline))
+                self._fleet.put(node._replace(launching=False, expected_until_mono=deadline))
             else:
                 self._fleet.drop(node.name)
 

@@ -14,7 +14,7 @@ from nodemanager.model.snapshot import Change, NodeReport, Snapshot
 from nodemanager.model.vms import LaunchRequest, Vm
 from nodemanager.model.wishlist import Wishlist
 from nodemanager.policy.node.timeouts import Judgement, Terms
-from nodemanager.policy.plan.planner import Situation
+from nodemanager.policy.plan.planner import PlanInput
 
 Ref = pykka.ActorRef[Any]
 
@@ -137,7 +137,7 @@ class Released:
 @dataclass(frozen=True, slots=True)
 class Plan:
     version: int
-    situation: Situation | None
+    situation: PlanInput | None
     """None while the scheduler's data is stale, which restarts the clocks of claims."""
 
 

@@ -11,7 +11,7 @@ class MonitorActor(Actor):
     def __init__(self, runtime: Runtime, daemon: m.Ref, launched_at: float) -> None:
         super().__init__(runtime)
         self._daemon = daemon
-        self._born = self.clock.now() - max(self.clock.wall() - launched_at, 0)
+        self._born = self.clock.monotonic() - max(self.clock.unix_time() - launched_at, 0)
         self._clocks = timeouts.Clocks()
         self._seen: m.Observation | None = None
         self._stale_since: float | None = None
@@ -29,7 +29,7 @@ class MonitorActor(Actor):
         self._alarm.clear()
 
     def _observe(self, seen: m.Observation) -> None:
-        now = self.clock.now()
+        now = self.clock.monotonic()
         if self._stale_since is not None:
             self._time_stale += now - self._stale_since
         self._stale_since = None if seen.fresh else now
@@ -39,9 +39,9 @@ class MonitorActor(Actor):
 
     def _judge(self) -> None:
         assert self._seen is not None
-        now, node = self.clock.now(), self._seen.node
+        now, node = self.clock.monotonic(), self._seen.node
         if self._seen.fresh:
-            moment = timeouts.Moment(now - self._time_stale, now - self._born, self.clock.wall())
+            moment = timeouts.Moment(now - self._time_stale, now - self._born, self.clock.unix_time())
             judgement = timeouts.judge(node, self._clocks, self._seen.terms, moment)
         else:
             judgement = timeouts.Judgement("what is known of it is stale, so its clocks stand still")

@@ -5,9 +5,9 @@ from typing import Any
 
 from nodemanager.actors.context import Context
 from nodemanager.actors.exits import Exits
-from nodemanager.model.fleet import Cause, Exit, Node
+from nodemanager.model.fleet import Cause, Node, Shutdown
 from nodemanager.model.records import Fact
-from nodemanager.model.snapshot import Mark, SetHold
+from nodemanager.model.snapshot import DrainState, SetHold
 
 ORDERS = "orders"
 
@@ -23,7 +23,7 @@ class Orders:
             if (node := self._fleet.nodes.get(name)) and "hold" in order:
                 self._fleet.put(node := node._replace(hold_request=SetHold(name, order["hold"])))
             if node and "retire" in order and not node.record.condemned:
-                self._exits.begin(node, Exit(Cause.RETIRED, *order["retire"]))
+                self._exits.begin(node, Shutdown(Cause.RETIRED, *order["retire"]))
 
     def saw_read(self) -> None:
         """Only a read that arrives after an order settles it: an earlier, opposite one may be in flight."""
@@ -42,7 +42,7 @@ class Orders:
 
 def _outstanding(node: Node) -> dict[str, Any]:
     order: dict[str, Any] = {"hold": node.hold_request.until} if node.hold_request else {}
-    shown = node.record.condemned or (node.report and node.report.mark is Mark.RETIRING)
-    if node.exit and node.exit.cause in (Cause.RETIRED, Cause.FORCED) and not shown:
-        order["retire"] = [node.exit.reason, node.exit.overrides]
+    shown = node.record.condemned or (node.report and node.report.drain_state is DrainState.RETIRING)
+    if node.shutdown and node.shutdown.cause in (Cause.RETIRED, Cause.FORCED) and not shown:
+        order["retire"] = [node.shutdown.reason, node.shutdown.overrides]
     return order

@@ -11,9 +11,9 @@ from nodemanager.model.records import NodeRecord
 from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.wishlist import Verdict, Wishlist
 from nodemanager.policy.limits.budget import Accounts, Spending, budget_cap
-from nodemanager.policy.limits.ledger import Cap, Ledger, Order, Scope
+from nodemanager.policy.limits.ledger import Cap, LaunchOption, Ledger, Scope
 from nodemanager.policy.plan.min_nodes import floors
-from nodemanager.policy.plan.planner import Situation
+from nodemanager.policy.plan.planner import PlanInput
 
 _SOONEST_REVIEW = 0.01
 _SERVED = (Verdict.STARTING, Verdict.BOOTING)
@@ -27,16 +27,16 @@ class Planning:
         self._clock = context.daemon.clock
         self._actor = WishlistActor.start(context.daemon.runtime, context.daemon.actor_ref, context.recorder)
         ended = (record for record in records if record.ended_at is not None)
-        self.accounts = Accounts(context.settings.timezone, ended, self._clock.wall())
+        self.accounts = Accounts(context.settings.timezone, ended, self._clock.unix_time())
         self.wishlist = Wishlist()
         self.review_at = math.inf
-        self.planned_at = self._clock.now()
+        self.planned_at = self._clock.monotonic()
         """No later than the moment at which the caps were taken for the wishlist."""
         self._other_changes = 0
         self._planned = -1
         self._at_rest = False
         """The wishlist is empty, and stays so for any fleet until a job comes."""
-        self._asked: Situation | None = None
+        self._asked: PlanInput | None = None
         self._calendar_review_in = math.inf
 
     @property
@@ -61,9 +61,9 @@ class Planning:
     def is_current(self, snapshot: Snapshot) -> bool:
         """If the wishlist is not, a new one is asked for."""
         if self._at_rest and not snapshot.waiting and self._asked is None:
-            self._planned, self.planned_at = self._version, self._clock.now()
+            self._planned, self.planned_at = self._version, self._clock.monotonic()
         if self._planned != self._version and self._asked is None:
-            self.planned_at = self._clock.now()
+            self.planned_at = self._clock.monotonic()
             self._asked = self._situation(snapshot)
             self._actor.tell(m.Plan(self._version, self._asked))
         return self._planned == self._version
@@ -75,20 +75,20 @@ class Planning:
         if planned.version != self._version or self._context.fleet.has_changes:
             return False
         wishlist = planned.wishlist
-        if orders := [Order(launch.offer, launch.zone, launch.count) for launch in wishlist.launches]:
+        if orders := [LaunchOption(launch.offer, launch.zone, launch.count) for launch in wishlist.launches]:
             cap = Ledger(asked.caps, asked.ours).blocker(orders)
             if cap:
                 raise AssertionError(f"the plan would break a limit: {cap.reason}")
         self.wishlist, self._planned = wishlist, planned.version
         review_in = min(wishlist.review_in, self._calendar_review_in)
-        self.review_at = self._clock.now() + max(review_in, _SOONEST_REVIEW)
+        self.review_at = self._clock.monotonic() + max(review_in, _SOONEST_REVIEW)
         self._at_rest = not asked.waiting and not asked.floors and review_in == math.inf
         if self._context.settings.scheduler.explain_to_users:
             self._context.scheduler.tell(m.Annotate(_notes(wishlist)))
         return True
 
     def spending(self, snapshot: Snapshot) -> Spending:
-        return self.accounts.spending(self._context.fleet.nodes, snapshot.running, self._clock.wall())
+        return self.accounts.spending(self._context.fleet.nodes, snapshot.running, self._clock.unix_time())
 
     def caps(self, snapshot: Snapshot) -> list[Cap]:
         context = self._context
@@ -96,24 +96,24 @@ class Planning:
         for cloud in filter(None, context.sources.stale):
             caps.append(Cap(f"cloud {cloud} has not been listed lately", scope=Scope(cloud=cloud)))
         if budget := context.settings.limits.budget:
-            boot_time, wall = context.supply.figures.usual_boot_time(), self._clock.wall()
-            caps.append(budget_cap(budget, self.spending(snapshot), snapshot.waiting, boot_time, wall))
+            boot_time, unix_time = context.supply.figures.usual_boot_time(), self._clock.unix_time()
+            caps.append(budget_cap(budget, self.spending(snapshot), snapshot.waiting, boot_time, unix_time))
         return caps
 
-    def _situation(self, snapshot: Snapshot) -> Situation:
-        context, wall = self._context, self._clock.wall()
-        minimums, self._calendar_review_in = floors(context.settings, wall)
+    def _situation(self, snapshot: Snapshot) -> PlanInput:
+        context, unix_time = self._context, self._clock.unix_time()
+        minimums, self._calendar_review_in = floors(context.settings, unix_time)
         if context.settings.limits.budget:
-            self._calendar_review_in = min(self._calendar_review_in, self.accounts.month.end - wall)
-        return Situation(
+            self._calendar_review_in = min(self._calendar_review_in, self.accounts.month.end - unix_time)
+        return PlanInput(
             market=context.supply.market,
             waiting=snapshot.waiting,
             caps=self.caps(snapshot),
-            ours=tuple(self._keeper.berths.values()),
+            ours=tuple(self._keeper.capacities.values()),
             others=tuple(context.fleet.others.values()),
             headroom=snapshot.headroom,
             floors=minimums,
-            wall=wall,
+            unix_time=unix_time,
             boot_time=context.supply.figures.usual_boot_time(),
             caveats=snapshot.caveats,
             ended=snapshot.ended,
@@ -124,8 +124,8 @@ def _notes(wishlist: Wishlist) -> dict[str, str]:
     """Few are written at each poll, so the jobs that get no node come first."""
     unserved: dict[str, str] = {}
     served: dict[str, str] = {}
-    for job, _, ruling in wishlist.outcomes:
+    for job, _, verdict in wishlist.results:
         if job.id not in served and job.id not in unserved:
-            notes = served if ruling.verdict in _SERVED else unserved
-            notes[job.id] = f"{ruling.verdict}: {ruling.reason}"
+            notes = served if verdict.kind in _SERVED else unserved
+            notes[job.id] = f"{verdict.kind}: {verdict.reason}"
     return unserved | served

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from nodemanager.actors.messages import Ref, Trouble, WentStale
 from nodemanager.actors.runtime.actor import Actor, Alarm, Runtime
-from nodemanager.actors.runtime.workers import Lane
+from nodemanager.actors.runtime.workers import WorkerPool
 from nodemanager.model.errors import NodeManagerError, Throttled
 from nodemanager.model.ports import Watchable
 
@@ -20,7 +20,7 @@ _SLOWNESS = 2.0
 class Poller(Actor, Generic[T]):
     """Polls fall on a fixed grid. A modelled source lets it sleep over those that would find no change."""
 
-    lane: Lane
+    lane: WorkerPool
     cloud: str | None = None
     topic: str
     counter: str
@@ -35,7 +35,7 @@ class Poller(Actor, Generic[T]):
         self.latest: T | None = None
         self._watchable = source if isinstance(source, Watchable) else None
         self._period, self._settle = period, settle
-        self._origin = self.clock.now()
+        self._origin = self.clock.monotonic()
         self._next_tick = 0
         self._stride = 1
         self._unchanged = self._failures = 0
@@ -62,13 +62,13 @@ class Poller(Actor, Generic[T]):
         """A regular poll is about to begin."""
 
     def on_start(self) -> None:
-        self._expire_after(self.clock.now())
+        self._expire_after(self.clock.monotonic())
         self._poll()
 
     def refresh(self) -> None:
         self.wake()
         if not self._failures:
-            self._extra.set_by(max(self._rested_at, self.clock.now()))
+            self._extra.set_by(max(self._rested_at, self.clock.monotonic()))
 
     def read_now(self) -> None:
         self.wake()
@@ -83,7 +83,9 @@ class Poller(Actor, Generic[T]):
         """The polls slept over count as made."""
         if self._asleep:
             self._asleep = False
-            due = max(math.ceil((self.clock.now() - self._origin) / self._period - 1e-9), self._next_tick)
+            due = max(
+                math.ceil((self.clock.monotonic() - self._origin) / self._period - 1e-9), self._next_tick
+            )
             if due > self._next_tick:
                 self.polls += due - self._next_tick
                 self._rested_at = self._time_of(due - 1) + self.soonest
@@ -98,7 +100,7 @@ class Poller(Actor, Generic[T]):
         self._expiry.set(began + STALE_AFTER_POLLS * self._stride * self._period)
 
     def _poll(self) -> None:
-        self._schedule(self._next_tick + self._stride, self.clock.now())
+        self._schedule(self._next_tick + self._stride, self.clock.monotonic())
         if not self._reading:
             self.polls += 1
             self._unchanged += 1
@@ -110,7 +112,7 @@ class Poller(Actor, Generic[T]):
         self._tick.set(self._time_of(self._next_tick))
 
     def _timed_read(self) -> tuple[float, T]:
-        return self.clock.now(), self.read()
+        return self.clock.monotonic(), self.read()
 
     def _on_read(self, outcome: tuple[float, T] | NodeManagerError) -> None:
         self._reading = False
@@ -119,7 +121,7 @@ class Poller(Actor, Generic[T]):
             self._on_failure(outcome)
             return
         began, value = outcome
-        now = self.clock.now()
+        now = self.clock.monotonic()
         too_old = now - began > STALE_AFTER_POLLS * self._stride * self._period
         self._stride = max(math.ceil(_SLOWNESS * (now - began) / self._period), 1)
         if self._tick.at > now + (self._stride + 1) * self._period:
@@ -147,7 +149,7 @@ class Poller(Actor, Generic[T]):
         self._unchanged = 0
         self.daemon.tell(Trouble(self.topic, str(error), self.counter, self.cloud))
         asked = min(error.retry_after, 300) if isinstance(error, Throttled) else 0
-        self._schedule(self._next_tick, self.clock.now() + max(self.delay_after(self._failures), asked))
+        self._schedule(self._next_tick, self.clock.monotonic() + max(self.delay_after(self._failures), asked))
 
     def _sleep(self, source: Watchable) -> None:
         idle = self._stride == 1 and self._extra.at == math.inf and not self.has_work()

@@ -8,7 +8,7 @@ from typing import Any
 from nodemanager.actors import messages as m
 from nodemanager.actors.poller import Poller
 from nodemanager.actors.runtime.actor import Alarm, Runtime
-from nodemanager.actors.runtime.workers import Lane
+from nodemanager.actors.runtime.workers import WorkerPool
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Scheduler
@@ -32,7 +32,7 @@ class SchedulerActor(Poller[Snapshot]):
         policies = [settings.policy, *(pool.policy for pool in settings.pools.values())]
         settle = max(policy.consecutive_idle_count for policy in policies)
         super().__init__(runtime, daemon, port, settings.scheduler.poll, settle)
-        self.lane = Lane(self, "scheduler")
+        self.lane = WorkerPool(self, "scheduler")
         self._port = port
         self._wanted: dict[str, Change] = {}
         self._tried: set[Change] = set()
@@ -42,7 +42,7 @@ class SchedulerActor(Poller[Snapshot]):
         self._advertised = self._advertising = False
         self._advertise_attempts = 0
         self._advertise_at = 0.0
-        self._probe_lane = Lane(self, "probe")
+        self._probe_lane = WorkerPool(self, "probe")
         self._to_probe: dict[str, NodeReport] = {}
         self._reasons: Mapping[str, str] = {}
         self._noted: dict[str, str] = {}
@@ -53,7 +53,7 @@ class SchedulerActor(Poller[Snapshot]):
                 self._wanted.pop(node, None)
             case m.Want(node, change) if change:
                 self._wanted[node] = change
-                self._flush.set_by(self.clock.now() + _BATCHING)
+                self._flush.set_by(self.clock.monotonic() + _BATCHING)
             case m.Refresh():
                 self.refresh()
             case m.Advertise(offers):
@@ -80,14 +80,14 @@ class SchedulerActor(Poller[Snapshot]):
             self._advertised = False
         self.daemon.tell(m.SchedulerRead(value, self.polls))
         if self._wanted:
-            self._flush.set_by(self.clock.now() + _BATCHING)
+            self._flush.set_by(self.clock.monotonic() + _BATCHING)
 
     def has_work(self) -> bool:
         return not self._advertised or self._noted != self._reasons or bool(self._due())
 
     def on_poll(self) -> None:
         self._tried.clear()
-        if not self._advertised and not self._advertising and self.clock.now() >= self._advertise_at:
+        if not self._advertised and not self._advertising and self.clock.monotonic() >= self._advertise_at:
             self._advertising = self._advertised = True
             self.lane.call(partial(self._port.advertise, self._offers), self._on_advertised)
         unsaid = ((job, reason) for job, reason in self._reasons.items() if self._noted.get(job) != reason)
@@ -98,7 +98,9 @@ class SchedulerActor(Poller[Snapshot]):
     def _on_advertised(self, outcome: NodeManagerError | None) -> None:
         self._advertising = False
         self._advertised = self._advertised and outcome is None
-        self._advertise_at = self.clock.now() + back_off(self._advertise_attempts, 1, 60, self.runtime.random)
+        self._advertise_at = self.clock.monotonic() + back_off(
+            self._advertise_attempts, 1, 60, self.runtime.random
+        )
         self._advertise_attempts += 1
         self._report("creating templates", outcome)
 

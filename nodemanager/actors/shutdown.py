@@ -38,9 +38,9 @@ class ShutdownActor(Actor):
 
     def _advance(self) -> None:
         seen = self._seen
-        assert seen is not None and seen.node.exit is not None
+        assert seen is not None and seen.node.shutdown is not None
         self._alarm.clear()
-        step = next_step(seen.node, seen.node.exit, seen.terms.policy)
+        step = next_step(seen.node, seen.node.shutdown, seen.terms.policy)
         if not seen.fresh or (seen.paused and step is not Step.DONE):
             step = Step.WAIT
         change = None if isinstance(step, Step) else step
@@ -50,7 +50,9 @@ class ShutdownActor(Actor):
         if step is not Step.CONFIRM:
             self._drained_at = None
         if step is Step.CONFIRM:
-            self._confirm(seen, seen.terms.policy.drain_grace if seen.node.exit.cause is Cause.IDLE else 0)
+            self._confirm(
+                seen, seen.terms.policy.drain_grace if seen.node.shutdown.cause is Cause.IDLE else 0
+            )
         elif step is Step.TERMINATE:
             self._terminate(seen)
         elif step is Step.DONE:
@@ -58,14 +60,14 @@ class ShutdownActor(Actor):
 
     def _confirm(self, seen: m.Observation, grace: float) -> None:
         if self._drained_at is None:
-            self._drained_at = self.clock.now()
-        if self.clock.now() < self._drained_at + grace:
+            self._drained_at = self.clock.monotonic()
+        if self.clock.monotonic() < self._drained_at + grace:
             self._alarm.set(self._drained_at + grace)
         else:
             self._daemon.tell(m.AskAgain(seen.node))
 
     def _terminate(self, seen: m.Observation) -> None:
-        now = self.clock.now()
+        now = self.clock.monotonic()
         if not seen.node.vms:
             return
         if now >= self._due(seen):
@@ -77,5 +79,5 @@ class ShutdownActor(Actor):
 
     def _due(self, seen: m.Observation) -> float:
         """A VM that the cloud shows going needs only a reminder; one that it shows running, a retry."""
-        going = seen.node.released and seen.node.lifeless
+        going = seen.node.termination_accepted and seen.node.listings_not_running
         return self._attempted_at + _REMINDER if going else self._retry_at

@@ -63,17 +63,17 @@ class Sources:
 
     def trouble(self, topic: str, message: str | None) -> None:
         """Logged when it begins and when it ends."""
-        wall = self._clock.wall()
+        unix_time = self._clock.unix_time()
         known = self._problems.pop(topic, None)
         if message is None:
             if known:
                 self._recorder.decide(Kind.RECOVER, f"{topic} works again")
             return
-        if known is None or wall - known.last_seen > _FORGOTTEN_AFTER:
-            known = Problem(topic, message, wall, wall)
+        if known is None or unix_time - known.last_seen > _FORGOTTEN_AFTER:
+            known = Problem(topic, message, unix_time, unix_time)
             self._recorder.decide(Kind.PROBLEM, f"{topic} failed: {message}")
-        self._problems[topic] = known._replace(message=message, last_seen=wall)
+        self._problems[topic] = known._replace(message=message, last_seen=unix_time)
 
     def problems(self) -> list[Problem]:
-        since = self._clock.wall() - _FORGOTTEN_AFTER
+        since = self._clock.unix_time() - _FORGOTTEN_AFTER
         return [problem for problem in self._problems.values() if problem.last_seen > since]

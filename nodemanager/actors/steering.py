@@ -11,12 +11,12 @@ from nodemanager.actors.context import Context
 from nodemanager.actors.exits import Exits
 from nodemanager.actors.orders import Orders
 from nodemanager.core import view
-from nodemanager.files.units import spell_duration
+from nodemanager.files.units import format_duration
 from nodemanager.model.errors import InputError, NodeManagerError
-from nodemanager.model.fleet import Cause, Exit, Node
+from nodemanager.model.fleet import Cause, Node, Shutdown
 from nodemanager.model.records import Fact, Kind
-from nodemanager.model.snapshot import Mark, SetHold
-from nodemanager.policy.node.timeouts import hands_off
+from nodemanager.model.snapshot import DrainState, SetHold
+from nodemanager.policy.node.timeouts import protected_reason
 
 ROLLOUT = "rollout"
 
@@ -93,8 +93,8 @@ class Steering:
         raise TypeError(f"unknown command {command}")
 
     def expire_pauses(self) -> None:
-        wall = self._clock.wall() + 1e-3
-        if over := [pause for pause in self._supply.pauses if pause.until and pause.until <= wall]:
+        unix_time = self._clock.unix_time() + 1e-3
+        if over := [pause for pause in self._supply.pauses if pause.until and pause.until <= unix_time]:
             self._set_pauses([pause for pause in self._supply.pauses if pause not in over])
             for pause in over:
                 self._say(f"the pause of {_scope(pause.pool)} has ended", "")
@@ -118,13 +118,13 @@ class Steering:
         free = [node for node in staying if self._is_free_to_go(node)]
         free.sort(key=lambda node: bool(node.report and node.report.busy))
         for node in free[: max(places, 0)]:
-            self._exits.begin(node, Exit(Cause.RETIRED, "its launch settings are outdated"))
+            self._exits.begin(node, Shutdown(Cause.RETIRED, "its launch settings are outdated"))
 
     def _is_free_to_go(self, node: Node) -> bool:
         pool = node.record.pool
         if self._supply.is_paused(pool) or self._supply.boots_badly(pool):
             return False
-        return not hands_off(node, self._context.policy(pool))
+        return not protected_reason(node, self._context.policy(pool))
 
     def _node(self, name: str) -> Node:
         if node := self._fleet.nodes.get(name):
@@ -136,7 +136,7 @@ class Steering:
         raise InputError(f"there is no node {name}; {cure}")
 
     def _say(self, what: str, by: str, *nodes: str) -> str:
-        self._context.recorder.decide(Kind.STEER, what, nodes, by=by)
+        self._context.recorder.decide(Kind.COMMAND, what, nodes, by=by)
         self.orders.review(*nodes)
         return " ".join((*(f"{name}:" for name in nodes), what))
 
@@ -144,11 +144,13 @@ class Steering:
         node = self._node(command.node)
         if _is_leaving(node):
             raise NodeManagerError(f"{node.name} is already leaving, and cannot be held")
-        if node.exit:
+        if node.shutdown:
             self._exits.cancel(node, "an operator holds it")
-        until = math.inf if command.seconds is None else math.ceil(self._clock.wall() + command.seconds)
+        until = math.inf if command.seconds is None else math.ceil(self._clock.unix_time() + command.seconds)
         self._set_hold(node.name, until)
-        span = "until it is released" if command.seconds is None else f"for {spell_duration(command.seconds)}"
+        span = (
+            "until it is released" if command.seconds is None else f"for {format_duration(command.seconds)}"
+        )
         return self._say(f"held {span}; it still takes jobs", command.by, node.name)
 
     def _release(self, command: Release) -> str:
@@ -168,13 +170,15 @@ class Steering:
             raise NodeManagerError(f"the scheduler has not said what {node.name} is doing; try again")
         if node.held_until is not None:
             raise NodeManagerError(f"{node.name} is held; release it first")
-        if node.exit and node.exit.cause is Cause.LOST:
-            return f"{node.name} is already leaving: {node.exit.reason}"
+        if node.shutdown and node.shutdown.cause is Cause.LOST:
+            return f"{node.name} is already leaving: {node.shutdown.reason}"
         cause = Cause.FORCED if command.force else Cause.RETIRED
-        overrides = node.report.reason if node.report and node.report.mark is Mark.FOREIGN else None
-        self._exits.begin(node, Exit(cause, f"{command.by} retired it", overrides, by_operator=True))
+        overrides = (
+            node.report.reason if node.report and node.report.drain_state is DrainState.EXTERNAL else None
+        )
+        self._exits.begin(node, Shutdown(cause, f"{command.by} retired it", overrides, by_operator=True))
         when = "now, ending its jobs" if command.force else "once its jobs have ended"
-        if node.report and node.report.movable and not command.force:
+        if node.report and node.report.evictable and not command.force:
             when = "once its jobs have moved or ended"
         if self._supply.is_paused(node.record.pool):
             when = f"after `nodemanager resume`, {when.removeprefix('now, ')}"
@@ -188,14 +192,14 @@ class Steering:
         return self._say(f"retiring {count} outdated nodes, {command.max_unavailable} at a time", command.by)
 
     def _pause(self, command: Pause) -> str:
-        pools, wall = self._context.settings.pools, self._clock.wall()
+        pools, unix_time = self._context.settings.pools, self._clock.unix_time()
         if command.pool is not None and command.pool not in pools:
             raise InputError(f"there is no pool {command.pool}; the pools are {', '.join(pools)}")
-        if command.until is not None and command.until <= wall:
+        if command.until is not None and command.until <= unix_time:
             raise InputError("the end of the pause is in the past")
-        pause = view.Pause(command.pool, command.until, command.reason, command.by, wall)
+        pause = view.Pause(command.pool, command.until, command.reason, command.by, unix_time)
         self._set_pauses([*(p for p in self._supply.pauses if p.pool != command.pool), pause])
-        span = f" for {spell_duration(command.until - wall)}" if command.until else ""
+        span = f" for {format_duration(command.until - unix_time)}" if command.until else ""
         why = f": {command.reason}" if command.reason else ""
         return self._say(f"paused {_scope(command.pool)}{span}{why}", command.by)
 
@@ -225,7 +229,7 @@ class Steering:
 
 
 def _is_leaving(node: Node) -> bool:
-    return node.record.condemned or bool(node.exit and not node.exit.cancellable)
+    return node.record.condemned or bool(node.shutdown and not node.shutdown.cancellable)
 
 
 def _scope(pool: str | None) -> str:

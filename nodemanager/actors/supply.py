@@ -12,13 +12,13 @@ from nodemanager.model.machines import Machine, Offer, OfferKey
 from nodemanager.model.ports import Clock
 from nodemanager.model.records import Fact, Kind
 from nodemanager.model.snapshot import Snapshot
-from nodemanager.policy.learned_sizes import Figures
-from nodemanager.policy.limits.backoff import Setbacks
+from nodemanager.policy.learned_sizes import LearnedSizes
+from nodemanager.policy.limits.backoff import Backoffs
 from nodemanager.policy.limits.breaker import Breaker
 from nodemanager.policy.limits.ledger import Cap, Scope, limit_caps
 from nodemanager.policy.node.liveness import policy_of
 from nodemanager.policy.offers import make_offers
-from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.settings.schema import Settings
 
 PAUSES = "pauses"
@@ -29,8 +29,8 @@ class Supply:
         self, settings: Settings, clock: Clock, recorder: Recorder, facts: Mapping[str, Any], random: Random
     ) -> None:
         self._settings, self._clock, self._recorder = settings, clock, recorder
-        self.figures = Figures(settings, facts)
-        self.setbacks = Setbacks(random)
+        self.figures = LearnedSizes(settings, facts)
+        self.setbacks = Backoffs(random)
         self.pauses = [Pause(*pause) for pause in facts.get(PAUSES, ())]
         self._limits = limit_caps(settings)
         self._boots = Breaker("failed to boot")
@@ -58,7 +58,7 @@ class Supply:
 
     def caps(self, need_templates: bool) -> list[Cap]:
         """The pauses come first, so that a job which one of them stops is told so."""
-        now = self._clock.now()
+        now = self._clock.monotonic()
         caps = [Cap(_paused(pause), "pause", Scope(pool=pause.pool)) for pause in self.pauses]
         caps += [*self._limits, *self.setbacks.caps(now), *self._boots.caps(now), *self._youth.caps(now)]
         for pool, size, spot in self._without_templates if need_templates else ():
@@ -68,8 +68,8 @@ class Supply:
 
     def review_at(self, planned_at: float) -> float:
         """When a cap that was in force at that time next ends by itself, which may be past."""
-        now = self._clock.now()
-        pauses = (now + pause.until - self._clock.wall() for pause in self.pauses if pause.until)
+        now = self._clock.monotonic()
+        pauses = (now + pause.until - self._clock.unix_time() for pause in self.pauses if pause.until)
         others = (timed.review_at(planned_at) for timed in (self.setbacks, self._boots, self._youth))
         return min([*pauses, *others], default=math.inf)
 
@@ -101,7 +101,7 @@ class Supply:
     def booted(self, node: Node, timed: bool) -> None:
         if timed and node.record.pool in self._settings.pools:
             longest = policy_of(self._settings, node.record.pool).boot_timeout
-            seconds = min(max(self._clock.wall() - node.record.launched_at, 0), longest)
+            seconds = min(max(self._clock.unix_time() - node.record.launched_at, 0), longest)
             self._recorder.store(self.figures.booted(node.record.pool, seconds))
         if self._boots.succeeded(node.place):
             self._recorder.decide(Kind.RECOVER, f"size {node.record.size} boots again", [node.name])
@@ -112,18 +112,23 @@ class Supply:
 
     def note_exit(self, node: Node, cause: Cause) -> bool:
         """Draw the lesson from why a node leaves. True if it is a failed boot."""
-        record, now = node.record, self._clock.now()
-        policy, age = policy_of(self._settings, record.pool), self._clock.wall() - record.launched_at
+        record, now = node.record, self._clock.monotonic()
+        policy, age = policy_of(self._settings, record.pool), self._clock.unix_time() - record.launched_at
         news, failed_boot = None, False
         if not record.cloud:
             return False
         if any(vm.sold_out for vm in node.vms):
             news = self.setbacks.sold_out(node.place, policy, now)
-        elif record.ready_at is None and cause in (Cause.BOOT_FAILED, Cause.STOPPED, Cause.LOST, Cause.SICK):
+        elif record.ready_at is None and cause in (
+            Cause.BOOT_FAILED,
+            Cause.STOPPED,
+            Cause.LOST,
+            Cause.UNHEALTHY,
+        ):
             news, failed_boot = self._boots.failed(node.place, now - age, policy, now), True
         elif record.spot and cause in (Cause.INTERRUPTED, Cause.STOPPED, Cause.LOST):
             news = self.setbacks.reclaimed(node.place, now)
-        elif cause is Cause.SICK and age < 2 * policy.boot_timeout:
+        elif cause is Cause.UNHEALTHY and age < 2 * policy.boot_timeout:
             news = self._youth.failed(node.place, now - age, policy, now)
         elif cause is Cause.IDLE:
             self.proved_sound(node)
@@ -134,7 +139,7 @@ class Supply:
     def restock(self) -> set[OfferKey]:
         """Make the offers anew, and say which have changed."""
         offers = make_offers(self._settings, self.figures.capacities, self._partitions, self._machines)
-        self.market = Market(self._settings, offers)
+        self.market = OfferIndex(self._settings, offers)
         before, self._offers = self._offers, {offer.key: offer for offer in offers}
         self._without_templates = [key for key in self._offers if key not in self._partitions]
         return {o.key for o in offers if o != before.get(o.key) or o.zoned != before[o.key].zoned}

@@ -9,10 +9,10 @@ from nodemanager.actors import messages as m
 from nodemanager.actors.journal import Recorder
 from nodemanager.actors.runtime.actor import Actor, Runtime
 from nodemanager.model.records import Kind, name_jobs
-from nodemanager.model.wishlist import Standing, Verdict, Wishlist
+from nodemanager.model.wishlist import Availability, Verdict, Wishlist
 from nodemanager.policy.node.liveness import policy_of
 from nodemanager.policy.plan import claims
-from nodemanager.policy.plan.planner import Situation, plan
+from nodemanager.policy.plan.planner import PlanInput, plan
 from nodemanager.settings.schema import Policy
 
 _JOBS_NAMED = 100
@@ -36,13 +36,17 @@ class WishlistActor(Actor):
             case _:
                 super().on_receive(message)
 
-    def _plan(self, situation: Situation) -> Wishlist:
-        now = self.clock.now()
+    def _plan(self, situation: PlanInput) -> Wishlist:
+        now = self.clock.monotonic()
         settings = situation.market.settings
 
         @cache
         def pools() -> dict[str, str]:
-            return {each.name: each.place.pool for each in situation.ours if each.standing <= Standing.COMING}
+            return {
+                each.name: each.place.pool
+                for each in situation.ours
+                if each.availability <= Availability.BOOTING
+            }
 
         def policy_on(node: str) -> Policy | None:
             return policy_of(settings, pools()[node]) if node in pools() else None
@@ -52,7 +56,7 @@ class WishlistActor(Actor):
             steered = self._claims.steer(situation.waiting)
             wishlist = plan(replace(situation, waiting=steered), barred)
             self._claims = claims.review(
-                self._claims, wishlist.outcomes, policy_on, settings.policy, now, situation.wall
+                self._claims, wishlist.results, policy_on, settings.policy, now, situation.unix_time
             )
             if self._claims.barred(now).keys() <= barred.keys():
                 review_in = min(wishlist.review_in, self._claims.review_at(now) - now)
@@ -61,14 +65,12 @@ class WishlistActor(Actor):
     def _log_waits(self, wishlist: Wishlist) -> None:
         """Each reason once, for as long as any job waits for it."""
         waits = (Verdict.BLOCKED, Verdict.IMPOSSIBLE)
-        reasons = {
-            ruling.reason for outcome in wishlist.outcomes if (ruling := outcome.ruling).verdict in waits
-        }
+        reasons = {verdict.reason for result in wishlist.results if (verdict := result.verdict).kind in waits}
         news, self._logged = reasons - self._logged, reasons
         jobs: dict[str, dict[str, None]] = defaultdict(dict)
-        for job, _, ruling in wishlist.outcomes if news else ():
-            if ruling.reason in news:
-                jobs[ruling.reason][job.id] = None
+        for job, _, verdict in wishlist.results if news else ():
+            if verdict.reason in news:
+                jobs[verdict.reason][job.id] = None
         for reason, waiting in jobs.items():
             ids = list(waiting)
             self._recorder.decide(Kind.WAIT, f"{name_jobs(ids)}: {reason}", jobs=ids[:_JOBS_NAMED])

@@ -10,8 +10,17 @@ from pydantic import Field
 
 from nodemanager.actors import steering
 from nodemanager.actors.runtime.loop import Loop
-from nodemanager.api.journal_queries import Archive, Cost, Count, Explain, History, Request, parsed, unknown
-from nodemanager.api.sampler import SAMPLE_EVERY, Books
+from nodemanager.api.journal_queries import (
+    Cost,
+    Count,
+    Explain,
+    History,
+    JournalQueries,
+    Request,
+    parsed,
+    unknown,
+)
+from nodemanager.api.sampler import SAMPLE_EVERY, UsageSampler
 from nodemanager.app import Service
 from nodemanager.core.view import View
 from nodemanager.files.text import quoted
@@ -71,7 +80,7 @@ class Pause(Resume):
     reason: str = ""
 
 
-class Desk:
+class ApiHandlers:
     """Make it on the loop's thread; then any thread may use it."""
 
     def __init__(
@@ -85,7 +94,7 @@ class Desk:
         """`service` gives the current one, which a reload replaces."""
         self._loop, self._service, self._journal, self._reloader = loop, service, journal, reload
         self._thread = threading.get_ident()
-        self.books = Books(loop, service, journal, sample_every)
+        self.books = UsageSampler(loop, service, journal, sample_every)
         self._latest: View | None = None
         self._reuse_until = 0.0
 
@@ -103,11 +112,11 @@ class Desk:
         return self._on_loop(self._recent_view)
 
     def _recent_view(self) -> View:
-        if self._latest is None or self._loop.now() >= self._reuse_until:
+        if self._latest is None or self._loop.monotonic() >= self._reuse_until:
             began = time.thread_time()
             self._latest = self._service().view()
             took = time.thread_time() - began
-            self._reuse_until = self._loop.now() + (_REUSE * took if took > _NEGLIGIBLE else 0)
+            self._reuse_until = self._loop.monotonic() + (_REUSE * took if took > _NEGLIGIBLE else 0)
         return self._latest
 
     def _on_loop(self, action: Callable[[], T]) -> T:
@@ -147,8 +156,8 @@ class Desk:
             written.wait(_JOURNAL_PATIENCE)
         return answer
 
-    def _archive(self, view: View) -> Archive:
-        return Archive(self._journal, view.at, view.settings.timezone)
+    def _archive(self, view: View) -> JournalQueries:
+        return JournalQueries(self._journal, view.at, view.settings.timezone)
 
     def _status(self, view: View, asked: Status) -> Report:
         return status(view, Selection(asked.search, asked.offset, asked.limit))
@@ -196,7 +205,9 @@ class Desk:
     def _pause(self, asked: Pause, by: str) -> str:
         until, view = None, self.view()
         if asked.until is not None:
-            until = times.moment(asked.until, self._loop.wall(), zone(view.settings.timezone), ahead=True)
+            until = times.moment(
+                asked.until, self._loop.unix_time(), zone(view.settings.timezone), ahead=True
+            )
         return self._steer(steering.Pause(asked.pool, until, asked.reason, by=by))
 
     def _resume(self, asked: Resume, by: str) -> str:
@@ -222,18 +233,18 @@ def _explained(view: View, subject: str) -> Report | None:
     return explain_node(view, subject) or explain_job(view, subject)
 
 
-QUESTIONS: dict[str, tuple[type[Request], Callable[[Desk, View, Any], Report]]] = {
-    "status": (Status, Desk._status),
-    "explain": (Explain, Desk._explain),
-    "history": (History, Desk._history),
-    "cost": (Cost, Desk._cost),
-    "trend": (Trend, Desk._trend),
+QUESTIONS: dict[str, tuple[type[Request], Callable[[ApiHandlers, View, Any], Report]]] = {
+    "status": (Status, ApiHandlers._status),
+    "explain": (Explain, ApiHandlers._explain),
+    "history": (History, ApiHandlers._history),
+    "cost": (Cost, ApiHandlers._cost),
+    "trend": (Trend, ApiHandlers._trend),
 }
-ORDERS: dict[str, tuple[type[Request], Callable[[Desk, Any, str], str]]] = {
-    "hold": (Hold, Desk._hold),
-    "release": (Release, Desk._release),
-    "retire": (Retire, Desk._retire),
-    "pause": (Pause, Desk._pause),
-    "resume": (Resume, Desk._resume),
-    "reload": (Request, Desk._reload),
+ORDERS: dict[str, tuple[type[Request], Callable[[ApiHandlers, Any, str], str]]] = {
+    "hold": (Hold, ApiHandlers._hold),
+    "release": (Release, ApiHandlers._release),
+    "retire": (Retire, ApiHandlers._retire),
+    "pause": (Pause, ApiHandlers._pause),
+    "resume": (Resume, ApiHandlers._resume),
+    "reload": (Request, ApiHandlers._reload),
 }

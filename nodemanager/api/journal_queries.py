@@ -56,7 +56,7 @@ class Cost(Request):
     """The last day or month that is included. By default, the first."""
 
 
-class Archive:
+class JournalQueries:
     def __init__(self, journal: JournalReader, now: float, timezone: str) -> None:
         self._journal, self._now, self._zone = journal, now, zone(timezone)
 

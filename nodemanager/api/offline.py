@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from nodemanager.api.journal_queries import Archive, Cost, Explain, History, parsed, unknown
+from nodemanager.api.journal_queries import Cost, Explain, History, JournalQueries, parsed, unknown
 from nodemanager.journal import JournalReader
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.reports import Report
@@ -15,7 +15,7 @@ from nodemanager.reports.offline_status import remembered_status
 def answer(state_dir: Path, command: str, arguments: Report) -> Report:
     journal, now = JournalReader(state_dir), time.time()
     status = remembered_status(journal, Selection(), now)
-    archive = Archive(journal, now, status["timezone"])
+    archive = JournalQueries(journal, now, status["timezone"])
     if command == "cost":
         report = archive.cost(parsed(Cost, arguments))
         report["note"] += " Time since the daemon last looked counts as idle."
@@ -29,7 +29,7 @@ def answer(state_dir: Path, command: str, arguments: Report) -> Report:
     return {key: status[key] for key in ("cluster", "live", "at", "age", "timezone")} | report
 
 
-def _explain(archive: Archive, status: Report, asked: Explain) -> Report:
+def _explain(archive: JournalQueries, status: Report, asked: Explain) -> Report:
     report = archive.explain(asked) or {}
     for row in status["nodes"]:
         if row["name"] == asked.subject:

@@ -17,7 +17,7 @@ from nodemanager.model.errors import JournalError
 from nodemanager.model.ports import Clock
 from nodemanager.model.records import Entry, Fact, Series
 from nodemanager.reports.cost import Day, work_done
-from nodemanager.reports.offline_status import STANDINGS, SUMMARY
+from nodemanager.reports.offline_status import LAST_NODE_STATES, SUMMARY
 from nodemanager.reports.status import row_of, summary
 from nodemanager.reports.times import days
 from nodemanager.reports.trend import fleet_sample
@@ -31,7 +31,7 @@ _NODES_PER_SECOND = 300
 """A larger fleet is looked at less often, so that looking takes a steady and small share of a core."""
 
 
-class Books:
+class UsageSampler:
     """Runs on the loop's thread. Any thread may read `today`, which is replaced and never changed."""
 
     def __init__(
@@ -56,11 +56,11 @@ class Books:
         self._look()
 
     def _recall(self) -> Day:
-        wall = self._clock.wall()
+        unix_time = self._clock.unix_time()
         with suppress(JournalError):
-            if last := self._journal.samples(Series.WORK, -math.inf, wall + 1, step=math.inf):
+            if last := self._journal.samples(Series.WORK, -math.inf, unix_time + 1, step=math.inf):
                 return Day.of(last[0])
-        return Day(0.0, wall, {})
+        return Day(0.0, unix_time, {})
 
     def _on_tick(self) -> None:
         self._look()
@@ -103,13 +103,13 @@ class Books:
             groups[row["state"], row["reason"], row["held"], row["outdated"]].append(row["name"])
         if groups != self._standings and "the scheduler" not in view.stale:
             self._standings = groups
-            entries.append(Fact(STANDINGS, [[*standing, names] for standing, names in groups.items()]))
-        news = view.stale, len(view.wishlist.outcomes)
-        due = self._clock.now() >= self._sample_at
+            entries.append(Fact(LAST_NODE_STATES, [[*standing, names] for standing, names in groups.items()]))
+        news = view.stale, len(view.wishlist.results)
+        due = self._clock.monotonic() >= self._sample_at
         if entries or due or news != self._news:
             self._news, status = news, summary(view)
             entries += [Fact(SUMMARY, status), *([self.today.sample()] if self.today.start else [])]
             if due and "the scheduler" not in view.stale:
-                self._sample_at = self._clock.now() + self._every
+                self._sample_at = self._clock.monotonic() + self._every
                 entries.append(fleet_sample(status))
         return entries

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nodemanager.api.client import SOCKET_NAME, address_in
-from nodemanager.api.handlers import Desk
+from nodemanager.api.handlers import ApiHandlers
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.reports import Report
 
@@ -25,7 +25,7 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 @contextmanager
-def control_socket(state_dir: Path, desk: Desk) -> Iterator[None]:
+def control_socket(state_dir: Path, desk: ApiHandlers) -> Iterator[None]:
     """The caller holds the lock on `state_dir`, so a socket that is there already is a dead daemon's."""
     path, closed = state_dir / SOCKET_NAME, threading.Event()
     with socket.socket(socket.AF_UNIX) as listener:
@@ -47,7 +47,7 @@ def control_socket(state_dir: Path, desk: Desk) -> Iterator[None]:
                 path.unlink()
 
 
-def _accept(listener: socket.socket, desk: Desk, closed: threading.Event) -> None:
+def _accept(listener: socket.socket, desk: ApiHandlers, closed: threading.Event) -> None:
     places = threading.Semaphore(_MOST_CLIENTS)
 
     def serve(connection: socket.socket) -> None:
@@ -66,7 +66,7 @@ def _accept(listener: socket.socket, desk: Desk, closed: threading.Event) -> Non
             closed.wait(1)
 
 
-def _answer(desk: Desk, line: bytes, by: str) -> Report:
+def _answer(desk: ApiHandlers, line: bytes, by: str) -> Report:
     try:
         return {"report": desk.answer(*_parse(line), by=by)}
     except NodeManagerError as error:

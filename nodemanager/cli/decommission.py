@@ -12,7 +12,7 @@ from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption
 from nodemanager.core.view import NodeView
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.model.records import Kind
-from nodemanager.model.snapshot import Mark
+from nodemanager.model.snapshot import DrainState
 from nodemanager.process import Process
 
 YesOption = Annotated[bool, typer.Option("--yes", help="Confirm.")]
@@ -49,7 +49,7 @@ def decommission(config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) 
 def _is_news(record: logging.LogRecord) -> bool:
     """Our own orders, and jobs that wait for a limit which the operator never set, are not."""
     decision = getattr(record, "decision", None)
-    return decision is None or decision.kind not in (Kind.STEER, Kind.WAIT)
+    return decision is None or decision.kind not in (Kind.COMMAND, Kind.WAIT)
 
 
 class _Clearance:
@@ -77,7 +77,7 @@ class _Clearance:
 
 
 def _stays(each: NodeView) -> bool:
-    leaving, report = each.node.exit, each.node.report
-    if leaving is None or leaving.cancellable:
+    shutdown, report = each.node.shutdown, each.node.report
+    if shutdown is None or shutdown.cancellable:
         return True
-    return bool(report and report.mark is Mark.FOREIGN and report.reason != leaving.overrides)
+    return bool(report and report.drain_state is DrainState.EXTERNAL and report.reason != shutdown.overrides)

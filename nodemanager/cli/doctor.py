@@ -19,8 +19,8 @@ from nodemanager.model.errors import InputError
 from nodemanager.model.findings import Finding, Level
 from nodemanager.model.machines import Machine, Offer, Resources
 from nodemanager.model.ports import Cloud
-from nodemanager.model.wishlist import Berth, Place, Standing
-from nodemanager.policy.limits.ledger import Ledger, Order, limit_caps
+from nodemanager.model.wishlist import Availability, NodeCapacity, Placement
+from nodemanager.policy.limits.ledger import LaunchOption, Ledger, limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.settings.schema import Settings
 from nodemanager.tools.boot_trial import Time, Trial
@@ -103,13 +103,16 @@ def _obstacle(
         return Finding(Level.WARNING, "launch", "not tried", "mend the errors above first")
     prices = {each.key: each.price for each in make_offers(settings)}
     places = [
-        Place(name, vm.pool, vm.size, vm.zone, vm.spot)
+        Placement(name, vm.pool, vm.size, vm.zone, vm.spot)
         for name, driver in drivers.items()
         for vm in driver.list_vms()
     ]
     empty = Resources()
-    billed = [Berth("", Standing.OUT, Machine(empty), empty, at, prices.get(at.offer, 0.0)) for at in places]
-    if cap := Ledger(limit_caps(settings), billed).blocker([Order(offer, "")]):
+    billed = [
+        NodeCapacity("", Availability.UNAVAILABLE, Machine(empty), empty, at, prices.get(at.offer, 0.0))
+        for at in places
+    ]
+    if cap := Ledger(limit_caps(settings), billed).blocker([LaunchOption(offer, "")]):
         message = f"one more VM would pass a limit: {cap.reason}"
         return Finding(Level.ERROR, "launch", message, "wait until the fleet shrinks, or raise that")
     return None

@@ -12,7 +12,7 @@ from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, pri
 from nodemanager.logs import printable
 from nodemanager.model.machines import Resources
 from nodemanager.model.wishlist import Launch, Verdict
-from nodemanager.policy.node.capacity import State
+from nodemanager.policy.node.capacity import NodeState
 from nodemanager.policy.plan import fit
 from nodemanager.simulator.traces.plain import read_queue
 from nodemanager.tools import preview
@@ -47,10 +47,10 @@ def _report(found: preview.Preview) -> dict[str, Any]:
     wishlist = found.wishlist
     waiting = dict.fromkeys(Verdict, 0)
     unserved: Counter[tuple[Verdict, str]] = Counter()
-    for _, copies, ruling in wishlist.outcomes:
-        waiting[ruling.verdict] += copies
-        if ruling.verdict not in (Verdict.STARTING, Verdict.BOOTING):
-            unserved[ruling.verdict, ruling.reason] += copies
+    for _, copies, verdict in wishlist.results:
+        waiting[verdict.kind] += copies
+        if verdict.kind not in (Verdict.STARTING, Verdict.BOOTING):
+            unserved[verdict.kind, verdict.reason] += copies
     return {
         "price_per_hour": sum(launch.offer.price * launch.count for launch in wishlist.launches),
         "seconds": found.seconds,
@@ -60,7 +60,7 @@ def _report(found: preview.Preview) -> dict[str, Any]:
         "unwanted": [
             view.node.name
             for view in found.nodes
-            if view.state in (State.IDLE, State.DRAINING) and view.node.name not in wishlist.claimed
+            if view.state in (NodeState.IDLE, NodeState.DRAINING) and view.node.name not in wishlist.claimed
         ],
     }
 
@@ -72,9 +72,12 @@ def _entries(launch: Launch) -> Iterator[dict[str, Any]]:
     for load in launch.loads:
         shapes: Counter[Resources] = Counter()
         for job, copies in load:
-            part = next((part for part in job.shape if not fit.misfit(part, offer.machine)), job.shape[0])
-            plain = part == type(part)(part.per_node)
-            cpus, memory, devices, _ = part.per_node if plain else fit.need(part, offer.machine)
+            component = next(
+                (component for component in job.shape if not fit.misfit(component, offer.machine)),
+                job.shape[0],
+            )
+            plain = component == type(component)(component.per_node)
+            cpus, memory, devices, _ = component.per_node if plain else fit.need(component, offer.machine)
             shapes[Resources(round(cpus, 3), memory, devices)] += copies
         patterns[tuple(sorted(shapes.items(), reverse=True))] += 1
     for pattern, count in patterns.items():

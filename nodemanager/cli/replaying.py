@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from nodemanager.files.units import parse_duration, spell_duration
+from nodemanager.files.units import format_duration, parse_duration
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError
 from nodemanager.settings.schema import Settings
@@ -47,7 +47,7 @@ def boot_seconds(text: str, settings: Settings) -> float:
     if seconds >= (timeout := min(pool.policy.boot_timeout for pool in settings.pools.values())):
         raise InputError(
             f"--boot-time is {text}, so no VM would join within policy.boot_timeout "
-            f"({spell_duration(timeout)}); raise that, or lower this"
+            f"({format_duration(timeout)}); raise that, or lower this"
         )
     return seconds
 

@@ -8,7 +8,7 @@ import typer
 from nodemanager import configuration
 from nodemanager.cli import replaying
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, choose, print_json, print_table
-from nodemanager.files.units import spell_duration
+from nodemanager.files.units import format_duration
 from nodemanager.simulator.replay.baselines import BASELINES, usual_and_best
 from nodemanager.simulator.replay.report import write_report
 from nodemanager.simulator.replay.runner import replay
@@ -71,8 +71,8 @@ def _print(summary: dict[str, Any]) -> None:
             run["policy"],
             f"{run['cost']:,.2f}",
             f"{run['cost'] / bound:.2f}" if bound else "-",
-            spell_duration(run["mean_wait"]),
-            spell_duration(run["p95_wait"]),
+            format_duration(run["mean_wait"]),
+            format_duration(run["p95_wait"]),
             run["boots"],
             run["never_ran"],
         )

@@ -13,7 +13,7 @@ import yaml
 from nodemanager import configuration
 from nodemanager.cli import replaying
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
-from nodemanager.files.units import spell_duration
+from nodemanager.files.units import format_duration
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.replay import tuning
@@ -76,7 +76,7 @@ def tune(
     if chosen.mean_wait > longest:
         raise NodeManagerError(
             f"no policy tried has a mean wait within {max_wait}, so this is the quickest, at "
-            f"{spell_duration(chosen.mean_wait)}; try `min_nodes`, higher limits or a quicker boot"
+            f"{format_duration(chosen.mean_wait)}; try `min_nodes`, higher limits or a quicker boot"
         )
 
 
@@ -123,5 +123,5 @@ def _table(rows: Sequence[dict[str, Any]]) -> Iterator[str]:
     for letter, row in zip(ascii_lowercase, rows, strict=False):
         notes = [note for note in ("chosen", "present") if row[note]]
         notes += [f"{row['never_ran']} jobs never ran"] * bool(row["never_ran"])
-        figures = f"{row['cost']:,.2f}", spell_duration(row["mean_wait"]), row["boots"]
+        figures = f"{row['cost']:,.2f}", format_duration(row["mean_wait"]), row["boots"]
         yield columns(letter, *row["policy"].values(), *figures, ", ".join(notes))

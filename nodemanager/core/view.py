@@ -7,10 +7,10 @@ from typing import NamedTuple
 from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Offer
 from nodemanager.model.snapshot import Snapshot
-from nodemanager.model.wishlist import Berth, Wishlist
+from nodemanager.model.wishlist import NodeCapacity, Wishlist
 from nodemanager.policy.limits.budget import Spending
 from nodemanager.policy.limits.ledger import Cap
-from nodemanager.policy.node.capacity import State
+from nodemanager.policy.node.capacity import NodeState
 from nodemanager.settings.schema import Settings
 
 
@@ -32,7 +32,7 @@ class Problem(NamedTuple):
 
 class NodeView(NamedTuple):
     node: Node
-    state: State
+    state: NodeState
     reason: str
     """A clause: why it is up, or why it is leaving."""
     review_at: float | None
@@ -48,7 +48,7 @@ class View:
     at: float
     settings: Settings
     nodes: Sequence[NodeView]
-    berths: Sequence[Berth]
+    capacities: Sequence[NodeCapacity]
     """Our nodes as the caps count them."""
     snapshot: Snapshot
     wishlist: Wishlist
@@ -63,4 +63,4 @@ class View:
     counts: Mapping[str, int]
     """Of events since the start."""
     monotonic: float
-    """`at`, on the clock of `Cap.ends_at`."""
+    """`at`, on the clock of `Cap.ends_at_mono`."""

@@ -3,7 +3,7 @@
 SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
-def spell_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """In at most two units, which `parse_duration` reads back."""
     if seconds < 60:
         return f"{round(seconds, 1):g}s"

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from nodemanager.files.durations import SECONDS
-from nodemanager.files.durations import spell_duration as spell_duration
+from nodemanager.files.durations import format_duration as format_duration
 
 _DURATION_TERM = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[smhdw])\s*")
 _MIB = {"m": 1, "g": 1024, "t": 1024**2}

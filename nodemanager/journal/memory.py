@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from nodemanager.model.records import Decision, Entry, Memory, NodeRecord, Sample
+from nodemanager.model.records import Decision, Entry, NodeRecord, RecoveredState, Sample
 
 
 class MemoryJournal:
@@ -14,8 +14,8 @@ class MemoryJournal:
         self.facts: dict[str, Any] = {}
         self.samples: dict[tuple[str, float], Any] = {}
 
-    def recall(self) -> Memory:
-        return Memory(list(self.nodes.values()), dict(self.facts))
+    def recall(self) -> RecoveredState:
+        return RecoveredState(list(self.nodes.values()), dict(self.facts))
 
     def write(self, entries: Sequence[Entry]) -> None:
         for entry in entries:

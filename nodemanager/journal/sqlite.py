@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from nodemanager.journal import layout
 from nodemanager.model.errors import JournalError
-from nodemanager.model.records import Entry, Fact, Memory, NodeRecord
+from nodemanager.model.records import Entry, Fact, NodeRecord, RecoveredState
 
 RECALL_SECONDS = 32 * 86400
 MAX_DECISIONS = 2_000_000
@@ -43,7 +43,7 @@ class SqliteJournal:
         self._prune_at = 0.0
         self._current: dict[tuple[type, str], Entry] = {}
 
-    def recall(self) -> Memory:
+    def recall(self) -> RecoveredState:
         """Raises NewerJournal, a JournalError, if a later release wrote the file."""
         memory = self._attempt("read", self._recall)
         self._remember([*memory.nodes, *(Fact(key, value) for key, value in memory.facts.items())])
@@ -58,10 +58,10 @@ class SqliteJournal:
             self._database.close()
             self._database = None
 
-    def _recall(self, database: sqlite3.Connection) -> Memory:
+    def _recall(self, database: sqlite3.Connection) -> RecoveredState:
         try:
             nodes = layout.load_nodes(database, self._wall() - RECALL_SECONDS)
-            return Memory(nodes, layout.load_facts(database))
+            return RecoveredState(nodes, layout.load_facts(database))
         except (ValueError, TypeError) as error:
             raise _Damaged("a record cannot be decoded") from error
 

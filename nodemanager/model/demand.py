@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol
 from nodemanager.model.machines import Machine, Resources
 
 
-class Portion(NamedTuple):
+class TaskGroup(NamedTuple):
     """Equal units, such as tasks, that may be spread freely over a job's nodes, at least one on each."""
 
-    units: int
+    tasks: int
     each: Resources
     most_per_node: int | None = None
 
@@ -25,13 +25,13 @@ class Rule(Protocol):
     def __hash__(self) -> int: ...
 
 
-class Part(NamedTuple):
+class JobComponent(NamedTuple):
     """A set of like nodes that a job needs. Most jobs have one part, of one node."""
 
     per_node: Resources
     min_nodes: int = 1
     max_nodes: int = 1
-    portions: tuple[Portion, ...] = ()
+    task_groups: tuple[TaskGroup, ...] = ()
     """Needed on top of `per_node`. More than `min_nodes` are bought only if these need them."""
     min_cpus: float = 0
     """Each node gives at least this many CPUs, however few units land on it."""
@@ -48,12 +48,12 @@ class Part(NamedTuple):
     only: frozenset[str] | None = None
     """The part must run on nodes of these names, so no launch helps it."""
     excluded: frozenset[str] = frozenset()
-    steady: bool = False
+    non_preemptible: bool = False
     """The job would not survive a reclaimed VM, so it stays off spot."""
     rule: Rule | None = None
 
 
-Shape = tuple[Part, ...]
+Shape = tuple[JobComponent, ...]
 """Parts start together, on different nodes."""
 
 

@@ -7,19 +7,19 @@ from typing import NamedTuple
 from nodemanager.model.records import NodeRecord
 from nodemanager.model.snapshot import NodeReport, SetHold
 from nodemanager.model.vms import Vm, VmState
-from nodemanager.model.wishlist import Place
+from nodemanager.model.wishlist import Placement
 
-AGREEING = 2
+CONFIRMATIONS = 2
 """How many listings, or probes, must say the same before it is believed."""
 
 
 class Cause(StrEnum):
     IDLE = "idle"
-    ROOM = "room"
+    MAKE_ROOM = "room"
     """A job of higher priority needs its place under a limit."""
     BOOT_FAILED = "boot_failed"
-    SICK = "sick"
-    STUCK = "stuck"
+    UNHEALTHY = "sick"
+    STUCK_COMPLETING = "stuck"
     RETIRED = "retired"
     """By age, by a changed file or by an operator."""
     FORCED = "forced"
@@ -29,7 +29,7 @@ class Cause(StrEnum):
     """Its VM runs no more, and a second witness agrees."""
 
 
-class Exit(NamedTuple):
+class Shutdown(NamedTuple):
     cause: Cause
     reason: str
     overrides: str | None = None
@@ -38,7 +38,7 @@ class Exit(NamedTuple):
 
     @property
     def cancellable(self) -> bool:
-        return self.cause in (Cause.IDLE, Cause.ROOM)
+        return self.cause in (Cause.IDLE, Cause.MAKE_ROOM)
 
 
 class Node(NamedTuple):
@@ -54,36 +54,36 @@ class Node(NamedTuple):
     planned, so that the next plan finds the same room for the same jobs and buys nothing twice."""
     listed: bool = False
     """A listing has shown it, so its absence from the next is no mere lag."""
-    unlisted: int = 0
+    listings_missing: int = 0
     """Listings in a row that lack it, up to AGREEING."""
-    lifeless: int = 0
+    listings_not_running: int = 0
     """Listings in a row that lack it or show it stopped or terminating, up to AGREEING."""
-    expected_until: float = math.inf
+    expected_until_mono: float = math.inf
     overdue: bool = False
-    """A listing begun after `expected_until` lacks it."""
-    released: bool = False
+    """A listing begun after `expected_until_mono` lacks it."""
+    termination_accepted: bool = False
     """The cloud has accepted its termination."""
 
     probes: int = 0
     answered: bool = False
     """Its agent has accepted a connection from us at some time."""
-    silences: int = 0
+    failed_probes: int = 0
     """Probes in a row that failed while it was lifeless, up to AGREEING."""
 
     suspicion: str = ""
     """Why its jobs suggest that it is sick."""
     hold_request: SetHold | None = None
     """An operator's hold or release that the scheduler does not show yet."""
-    exit: Exit | None = None
+    shutdown: Shutdown | None = None
 
     @property
     def name(self) -> str:
         return self.record.name
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Placement:
         record = self.record
-        return Place(record.cloud, record.pool, record.size, record.zone, record.spot)
+        return Placement(record.cloud, record.pool, record.size, record.zone, record.spot)
 
     @property
     def held_until(self) -> float | None:
@@ -94,8 +94,10 @@ class Node(NamedTuple):
     @property
     def missing(self) -> bool:
         """Its VM seems not to run. A new one may just be late in the listings."""
-        return self.lifeless > 0 and (self.listed or self.overdue or (self.answered and self.silences > 0))
+        return self.listings_not_running > 0 and (
+            self.listed or self.overdue or (self.answered and self.failed_probes > 0)
+        )
 
     @property
     def in_unknown_state(self) -> bool:
-        return not self.unlisted and any(vm.state is VmState.UNKNOWN for vm in self.vms)
+        return not self.listings_missing and any(vm.state is VmState.UNKNOWN for vm in self.vms)

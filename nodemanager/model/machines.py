@@ -57,7 +57,7 @@ class Machine(NamedTuple):
     features: frozenset[str] = frozenset()
     partitions: frozenset[str] = frozenset()
     traits: Hashable = None
-    """What `Part.rule` reads. Unlike features, they are never repaired."""
+    """What `JobComponent.rule` reads. Unlike features, they are never repaired."""
 
 
 class OfferKey(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from nodemanager.model.machines import Offer
-from nodemanager.model.records import Entry, Memory
+from nodemanager.model.records import Entry, RecoveredState
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
 from nodemanager.model.vms import Joining, LaunchRequest, Vm
 
@@ -60,7 +60,7 @@ class Cloud(Protocol):
 class Journal(Protocol):
     """Called from one thread at a time. Raises JournalError."""
 
-    def recall(self) -> Memory: ...
+    def recall(self) -> RecoveredState: ...
 
     def write(self, entries: Sequence[Entry]) -> None:
         """Store all or none, durably. A NodeRecord or Fact replaces the one of the same name."""
@@ -85,10 +85,10 @@ class Timer(Protocol):
 
 
 class Clock(Protocol):
-    def now(self) -> float:
+    def monotonic(self) -> float:
         """Monotonic seconds, for deadlines."""
 
-    def wall(self) -> float:
+    def unix_time(self) -> float:
         """Unix seconds, for records and for times that others state."""
 
     def call_later(self, delay: float, action: Callable[[], None]) -> Timer: ...

@@ -10,9 +10,9 @@ class Kind(StrEnum):
     LAUNCH = "launch"
     ADOPT = "adopt"
     OPEN = "open"
-    CLOSE = "close"
+    CORDON = "close"
     """A busy node takes no new jobs for now."""
-    REOPEN = "reopen"
+    UNCORDON = "reopen"
     DRAIN = "drain"
     CANCEL = "cancel"
     """A drain was called off."""
@@ -25,7 +25,7 @@ class Kind(StrEnum):
     """Jobs get no node, for the reason given."""
     PROBLEM = "problem"
     RECOVER = "recover"
-    STEER = "steer"
+    COMMAND = "steer"
     """An operator's command."""
 
 
@@ -95,7 +95,7 @@ Entry = Decision | NodeRecord | Fact | Sample
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class RecoveredState:
     """What a start takes from the journal."""
 
     nodes: Sequence[NodeRecord] = ()

@@ -9,24 +9,24 @@ from nodemanager.model.demand import EndedJob, Job, RunningJob
 from nodemanager.model.machines import Machine, OfferKey, Resources
 
 
-class Mark(StrEnum):
+class DrainState(StrEnum):
     """Whether a node takes jobs and, if not, who closed it and why.
 
     The marks from CLOSED to CONDEMNED are ours. The scheduler stores them, so they outlast a restart.
     """
 
     OPEN = "open"
-    GATE = "gate"
+    STARTUP = "gate"
     """It joined closed, and nobody has opened it yet."""
-    CLOSED = "closed"
+    CORDONED = "closed"
     """It is busy, and too dear for the jobs that its spare room would attract."""
     IDLE = "idle"
     RETIRING = "retiring"
     LOST = "lost"
     INTERRUPTED = "interrupted"
     """Set by the VM itself when its cloud gives notice."""
-    CONDEMNED = "terminating"
-    FOREIGN = "foreign"
+    TERMINATING = "terminating"
+    EXTERNAL = "foreign"
     """Drained or set down by an administrator, or by the scheduler itself; see `NodeReport.reason`."""
     UNKNOWN = "unknown"
     """In a state that we do not act on."""
@@ -36,7 +36,7 @@ class NodeReport(NamedTuple):
     name: str
     machine: Machine
     free: Resources
-    mark: Mark = Mark.OPEN
+    drain_state: DrainState = DrainState.OPEN
     reason: str = ""
     dynamic: bool = True
     """It registered itself. No other node is ever changed."""
@@ -60,10 +60,10 @@ class NodeReport(NamedTuple):
     """What it lacks before its gate may be opened: "its GPUs"."""
     unprepared: bool = False
     """Some of that will come only after a `Prepare`."""
-    settling: bool = False
+    recently_drained: bool = False
     """It was closed so lately that a job may yet land on it."""
-    movable: bool = False
-    """Its jobs can be asked to leave, with `Vacate`."""
+    evictable: bool = False
+    """Its jobs can be asked to leave, with `Evict`."""
 
     @property
     def empty(self) -> bool:
@@ -89,17 +89,17 @@ class Snapshot:
     whichever zone, and under a zone's name in that one. They differ only in their traits."""
     caveats: Mapping[str, str] = field(default_factory=dict)
     """By job, a clause that says what its shape leaves out."""
-    troubles: Mapping[str, str] = field(default_factory=dict)
+    failures: Mapping[str, str] = field(default_factory=dict)
     """What is failing in the cluster although the queue does not show it, and how."""
 
 
 @dataclass(frozen=True, slots=True)
-class SetMark:
+class SetDrainState:
     """Open a node, or close it with one of our marks, provided that it is still as it was seen."""
 
     node: str
-    mark: Mark
-    seen_mark: Mark
+    drain_state: DrainState
+    seen_state: DrainState
     seen_reason: str = ""
 
 
@@ -116,7 +116,7 @@ class Remove:
 
 
 @dataclass(frozen=True, slots=True)
-class Tune:
+class SetFeatures:
     node: str
     features: frozenset[str]
     weight: int
@@ -129,7 +129,7 @@ class SetHold:
 
 
 @dataclass(frozen=True, slots=True)
-class Vacate:
+class Evict:
     """Ask the jobs of a closed node to move, as far as their owners allow. Repeated until it is empty."""
 
     node: str
@@ -144,4 +144,4 @@ class Prepare:
     node: str
 
 
-Change = SetMark | SetDown | Remove | Tune | SetHold | Vacate | Prepare
+Change = SetDrainState | SetDown | Remove | SetFeatures | SetHold | Evict | Prepare

@@ -9,7 +9,7 @@ from nodemanager.model.demand import Job
 from nodemanager.model.machines import Machine, Offer, OfferKey, Resources
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """Where a VM is or would be. A node that we did not boot has the empty place."""
 
     cloud: str = ""
@@ -23,34 +23,34 @@ class Place(NamedTuple):
         return OfferKey(self.pool, self.size, self.spot)
 
 
-class Standing(IntEnum):
+class Availability(IntEnum):
     """How soon a node could take a job. Room is claimed in this order."""
 
-    UP = 0
+    READY = 0
     DRAINING = 1
     """Drained for idleness, and can be taken back."""
-    COMING = 2
-    NEW = 3
+    BOOTING = 2
+    PLANNED = 3
     """To be launched by this plan."""
     DEFERRED = 4
     """To be launched when other nodes have gone."""
     LEAVING = 5
     """No room, and soon no longer counted against limits."""
-    OUT = 6
+    UNAVAILABLE = 6
     """No room, but counted against limits."""
 
 
-class Berth(NamedTuple):
+class NodeCapacity(NamedTuple):
     """A node as the planner sees it."""
 
     name: str
-    standing: Standing
+    availability: Availability
     machine: Machine
     free: Resources
-    place: Place = Place()
+    place: Placement = Placement()
     price: float = 0.0
     weight: int = 1
-    spare: bool = False
+    reclaimable: bool = False
     """It is ours, empty and not held, so it may be given up."""
     closed_until: float | None = None
     """Only for a busy node that we have closed: the Unix time by which its jobs' time limits run out."""
@@ -64,8 +64,8 @@ class Verdict(StrEnum):
     IMPOSSIBLE = "impossible"
 
 
-class Ruling(NamedTuple):
-    verdict: Verdict
+class JobVerdict(NamedTuple):
+    kind: Verdict
     reason: str
     """A clause about the job: "it has room on node x"."""
     nodes: tuple[str, ...] = ()
@@ -73,12 +73,12 @@ class Ruling(NamedTuple):
     """The key in the file that blocks it, if one does."""
 
 
-class Outcome(NamedTuple):
+class JobResult(NamedTuple):
     """A ruling on some copies of a job. An array may have several."""
 
     job: Job
     copies: int
-    ruling: Ruling
+    verdict: JobVerdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,8 +100,8 @@ class Wishlist:
     launches: Sequence[Launch] = ()
     claimed: Mapping[str, str] = field(default_factory=dict)
     """Nodes to keep, and what keeps each: "job 12 is waiting for it"."""
-    give_up: Mapping[str, str] = field(default_factory=dict)
+    to_reclaim: Mapping[str, str] = field(default_factory=dict)
     """Idle nodes that must go, and the id of the job that needs their room under a limit."""
-    outcomes: Sequence[Outcome] = ()
+    results: Sequence[JobResult] = ()
     review_in: float = float("inf")
     """Seconds after which the same queue and fleet would be judged otherwise."""

@@ -13,7 +13,7 @@ _JITTER = 0.01
 """VMs of one size report slightly different memory. Within this share, the least is kept."""
 
 
-class Figures:
+class LearnedSizes:
     def __init__(self, settings: Settings, facts: Mapping[str, Any]) -> None:
         self._settings = settings
         self._revisions = {name: revision(pool) for name, pool in settings.pools.items()}

@@ -3,13 +3,13 @@
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-from nodemanager.files.durations import spell_duration
+from nodemanager.files.durations import format_duration
 from nodemanager.reports import Report
 from nodemanager.reports.listing import STATES
 
 
 def span(seconds: float) -> str:
-    return spell_duration(max(round(seconds), 0))
+    return format_duration(max(round(seconds), 0))
 
 
 def local(report: Report, moment: float, layout: str = "%Y-%m-%d %H:%M:%S") -> str:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from nodemanager.core.view import NodeView, View
-from nodemanager.model.demand import Job, Part, RunningJob
-from nodemanager.model.wishlist import Outcome, Ruling, Verdict
+from nodemanager.model.demand import Job, JobComponent, RunningJob
+from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict
 from nodemanager.policy.limits.ledger import BILLED, Cap
 from nodemanager.reports import Report, counted
 from nodemanager.reports.problems import end_of
@@ -20,8 +20,8 @@ _NAMED = 100
 
 def explain_job(view: View, asked: str) -> Report | None:
     """None if the scheduler has no such job. An array, or a task not yet split from it, gives the array."""
-    outcomes, running = _find(view, asked)
-    if not outcomes and not running:
+    results, running = _find(view, asked)
+    if not results and not running:
         return None
     report = {
         "kind": "job",
@@ -31,21 +31,21 @@ def explain_job(view: View, asked: str) -> Report | None:
         "budget": budget(view),
         "stale": list(view.stale),
     }
-    if not outcomes:
+    if not results:
         names = list(dict.fromkeys(name for job in running for name in job.nodes))
-        ruling = {"verdict": "running", "reason": "it has started", "setting": "", "nodes": names[:_NAMED]}
-        return report | ruling | {"user": running[0].user, "account": running[0].account}
+        verdict = {"verdict": "running", "reason": "it has started", "setting": "", "nodes": names[:_NAMED]}
+        return report | verdict | {"user": running[0].user, "account": running[0].account}
     nodes = {each.node.name: each for each in view.nodes}
-    job, rulings = outcomes[0].job, _rulings(view, outcomes, nodes)
-    used = [nodes[name].node.place.offer for each in outcomes for name in each.ruling.nodes if name in nodes]
-    has_room = any(each.ruling.verdict in (Verdict.STARTING, Verdict.BOOTING) for each in outcomes)
+    job, rulings = results[0].job, _rulings(view, results, nodes)
+    used = [nodes[name].node.place.offer for each in results for name in each.verdict.nodes if name in nodes]
+    has_room = any(each.verdict.kind in (Verdict.STARTING, Verdict.BOOTING) for each in results)
     return {
         **report,
         **rulings[0],
         "user": job.user,
         "account": job.account,
         "submitted_at": job.submitted_at,
-        "needs": [_needs(part) for part in job.shape],
+        "needs": [_needs(component) for component in job.shape],
         "rulings": rulings,
         "sizes": considered(view, job, set(used), has_room),
     }
@@ -57,52 +57,53 @@ def parent_of(job: str) -> str:
     return match[1] if match else job
 
 
-def _find(view: View, asked: str) -> tuple[list[Outcome], list[RunningJob]]:
-    def named(name: str, tasks_too: bool) -> tuple[list[Outcome], list[RunningJob]]:
+def _find(view: View, asked: str) -> tuple[list[JobResult], list[RunningJob]]:
+    def named(name: str, tasks_too: bool) -> tuple[list[JobResult], list[RunningJob]]:
         def matches(job: str) -> bool:
             return job == name or (tasks_too and job.startswith(f"{name}_") and parent_of(job) == name)
 
-        outcomes = [each for each in view.wishlist.outcomes if matches(each.job.id)]
-        return outcomes, [job for job in view.snapshot.running if matches(job.id)]
+        results = [each for each in view.wishlist.results if matches(each.job.id)]
+        return results, [job for job in view.snapshot.running if matches(job.id)]
 
     if any(found := named(asked, True)):
         return found
     return named(parent_of(asked), not re.search(r"_\d+$", asked))
 
 
-def _rulings(view: View, outcomes: Sequence[Outcome], nodes: dict[str, NodeView]) -> list[Report]:
+def _rulings(view: View, results: Sequence[JobResult], nodes: dict[str, NodeView]) -> list[Report]:
     """One for each way in which tasks fare. That of the tasks which wait longest comes first."""
     groups = defaultdict(list)
-    for each in outcomes:
-        groups[each.ruling.verdict, "" if each.ruling.nodes else each.ruling.reason].append(each)
+    for each in results:
+        groups[each.verdict.kind, "" if each.verdict.nodes else each.verdict.reason].append(each)
     rulings = []
     for members in reversed(groups.values()):
-        job, _, ruling = members[0]
-        names = tuple(dict.fromkeys(name for each in members for name in each.ruling.nodes))
-        if len(names) > len(ruling.nodes):
-            ruling = ruling._replace(reason=f"its tasks have room on {counted(len(names), 'node')}")
-        starts_at, start = _start(view, job, ruling._replace(nodes=names), nodes)
+        job, _, verdict = members[0]
+        names = tuple(dict.fromkeys(name for each in members for name in each.verdict.nodes))
+        if len(names) > len(verdict.nodes):
+            verdict = verdict._replace(reason=f"its tasks have room on {counted(len(names), 'node')}")
+        starts_at, start = _start(view, job, verdict._replace(nodes=names), nodes)
         count = sum(each.copies for each in members)
         outlook = {"nodes": names[:_NAMED], "count": count, "starts_at": starts_at, "start": start}
-        rulings.append(ruling._asdict() | outlook)
+        stated = {"verdict": verdict.kind, "reason": verdict.reason, "setting": verdict.setting}
+        rulings.append(stated | outlook)
     return rulings
 
 
-def _start(view: View, job: Job, ruling: Ruling, nodes: dict[str, NodeView]) -> tuple[float | None, str]:
+def _start(view: View, job: Job, verdict: JobVerdict, nodes: dict[str, NodeView]) -> tuple[float | None, str]:
     """An estimate if there is one, and a clause that says what the start depends on."""
-    if ruling.verdict is Verdict.IMPOSSIBLE:
+    if verdict.kind is Verdict.IMPOSSIBLE:
         return None, "never, unless the job asks for less or a pool gets a size that fits"
     if job.not_ready:
         return None, "when the scheduler lets it; more nodes would not help"
-    if ruling.verdict is Verdict.BLOCKED:
-        return _after_obstacle(view, job, ruling)
+    if verdict.kind is Verdict.BLOCKED:
+        return _after_obstacle(view, job, verdict)
     if job.begin_at > view.at:
         return job.begin_at, "at its begin time"
-    if ruling.verdict is Verdict.NOT_READY:
+    if verdict.kind is Verdict.NOT_READY:
         return None, "when the jobs ahead of it make room"
-    if ruling.verdict is Verdict.STARTING:
+    if verdict.kind is Verdict.STARTING:
         return view.at, "in the scheduler's next pass"
-    records = [nodes[name].node.record for name in ruling.nodes if name in nodes]
+    records = [nodes[name].node.record for name in verdict.nodes if name in nodes]
     usual = max(view.boot_times.values())
     ready = [each.launched_at + view.boot_times.get(each.pool, usual) for each in records]
     if (last := max(ready, default=view.at + usual)) < view.at:
@@ -110,17 +111,17 @@ def _start(view: View, job: Job, ruling: Ruling, nodes: dict[str, NodeView]) -> 
     return last, "when the boot ends, if it takes as long as usual"
 
 
-def _after_obstacle(view: View, job: Job, ruling: Ruling) -> tuple[float | None, str]:
-    cap = next((cap for cap in view.caps if ruling.reason.startswith(cap.reason)), None)
+def _after_obstacle(view: View, job: Job, verdict: JobVerdict) -> tuple[float | None, str]:
+    cap = next((cap for cap in view.caps if verdict.reason.startswith(cap.reason)), None)
     if cap and (end := end_of(cap, view)):
         return end + max(view.boot_times.values()), "one boot after that is lifted, if the launch then works"
-    if ruling.setting == "pause":
+    if verdict.setting == "pause":
         return None, "one boot after `nodemanager resume`"
     if cap and cap.paces:
         return None, "one boot after the VMs that are booting have joined"
     if cap and cap.counts == BILLED:
         return _under_limit(view, job, cap)
-    return None, f"when {ruling.setting} allows it" if ruling.setting else "one boot after that is mended"
+    return None, f"when {verdict.setting} allows it" if verdict.setting else "one boot after that is mended"
 
 
 def _under_limit(view: View, job: Job, cap: Cap) -> tuple[float | None, str]:
@@ -129,8 +130,8 @@ def _under_limit(view: View, job: Job, cap: Cap) -> tuple[float | None, str]:
     ours = {each.node.name for each in view.nodes if cap.scope.covers(each.node.place)}
     if not ours:
         return None, raised
-    before = takewhile(lambda each: each.job.id != job.id, view.wishlist.outcomes)
-    ahead = sum(each.copies for each in before if each.ruling.setting == cap.setting)
+    before = takewhile(lambda each: each.job.id != job.id, view.wishlist.results)
+    ahead = sum(each.copies for each in before if each.verdict.setting == cap.setting)
     running = (each for each in view.snapshot.running if not ours.isdisjoint(each.nodes))
     ends = sorted(each.started_at + (each.time_limit or math.inf) for each in running)
     turn = f"; {counted(ahead, 'blocked job')} ahead of it" if ahead else ""
@@ -139,18 +140,21 @@ def _under_limit(view: View, job: Job, cap: Cap) -> tuple[float | None, str]:
     return None, f"when running jobs end, or {raised}{turn}"
 
 
-def _needs(part: Part) -> str:
-    cpus, memory, devices, _ = part.per_node
+def _needs(component: JobComponent) -> str:
+    cpus, memory, devices, _ = component.per_node
     cpus = round(cpus, 3)
     each = [
-        counted(max(cpus, part.min_cpus), "CPU") if cpus or part.min_cpus else "",
+        counted(max(cpus, component.min_cpus), "CPU") if cpus or component.min_cpus else "",
         f"{memory:,} MiB" if memory else "",
-        f"{part.memory_per_cpu_mib:,} MiB a CPU" if part.memory_per_cpu_mib else "",
+        f"{component.memory_per_cpu_mib:,} MiB a CPU" if component.memory_per_cpu_mib else "",
         *(f"{count} {name}" for name, count in devices),
-        *(f"{counted(p.units, 'task')} of {counted(p.each.cpus, 'CPU')} in all" for p in part.portions),
-        "not shared" if part.all_cpus else "",
-        " or ".join("&".join(sorted(wanted)) for wanted in part.features),
-        f"in partition {' or '.join(sorted(part.partitions))}" if part.partitions else "",
+        *(
+            f"{counted(p.tasks, 'task')} of {counted(p.each.cpus, 'CPU')} in all"
+            for p in component.task_groups
+        ),
+        "not shared" if component.all_cpus else "",
+        " or ".join("&".join(sorted(wanted)) for wanted in component.features),
+        f"in partition {' or '.join(sorted(component.partitions))}" if component.partitions else "",
     ]
-    more = " or more" if part.max_nodes > part.min_nodes else ""
-    return f"{counted(part.min_nodes, 'node')}{more}: {', '.join(filter(None, each))}"
+    more = " or more" if component.max_nodes > component.min_nodes else ""
+    return f"{counted(component.min_nodes, 'node')}{more}: {', '.join(filter(None, each))}"

@@ -5,7 +5,7 @@ import math
 from nodemanager.core.view import NodeView, View
 from nodemanager.model.records import NodeRecord
 from nodemanager.policy.limits.budget import cost_between
-from nodemanager.policy.node.capacity import State
+from nodemanager.policy.node.capacity import NodeState
 from nodemanager.reports import Report
 from nodemanager.reports.status import row_of
 
@@ -50,24 +50,24 @@ def _departure(view: View, each: NodeView, jobs: list[Report]) -> tuple[float | 
         return None if end == math.inf else end, "not before the pause ends"
     if not {"the scheduler", f"cloud {node.record.cloud}"}.isdisjoint(view.stale):
         return None, "not before data is fresh again"
-    if jobs and each.state is not State.LOST:
+    if jobs and each.state is not NodeState.LOST:
         ends = [job["started_at"] + (job["time_limit"] or math.inf) for job in jobs]
         if max(ends) < math.inf:
             return max(ends), "after its jobs have ended, which they do by their time limits"
         return None, "after its jobs have ended; not all have a time limit"
-    if each.state is State.IDLE and (claim := view.wishlist.claimed.get(node.name)):
+    if each.state is NodeState.IDLE and (claim := view.wishlist.claimed.get(node.name)):
         return None, f"not while {claim}"
-    return each.review_at if each.state is State.IDLE else None, _GOES[each.state]
+    return each.review_at if each.state is NodeState.IDLE else None, _GOES[each.state]
 
 
 _GOES = {
-    State.REQUESTED: "once it has booted and no job wants it, or when the cloud shows that it never started",
-    State.BOOTING: "once it has booted and no job wants it, or at policy.boot_timeout",
-    State.IDLE: "unless a job claims it first",
-    State.BUSY: "after its jobs have ended",
-    State.DRAINING: "as soon as it is seen drained and empty",
-    State.TERMINATING: "as soon as the cloud stops listing it",
-    State.LOST: "once two listings and its silence agree that its VM is gone",
-    State.DRAINED: "not before it is resumed in the scheduler, or `nodemanager retire` is run on it",
-    State.UNKNOWN: "not before the scheduler shows it in an ordinary state",
+    NodeState.REQUESTED: "once it has booted and no job wants it, or when the cloud shows it never started",
+    NodeState.BOOTING: "once it has booted and no job wants it, or at policy.boot_timeout",
+    NodeState.IDLE: "unless a job claims it first",
+    NodeState.BUSY: "after its jobs have ended",
+    NodeState.DRAINING: "as soon as it is seen drained and empty",
+    NodeState.TERMINATING: "as soon as the cloud stops listing it",
+    NodeState.LOST: "once two listings and its silence agree that its VM is gone",
+    NodeState.DRAINED: "not before it is resumed in the scheduler, or `nodemanager retire` is run on it",
+    NodeState.UNKNOWN: "not before the scheduler shows it in an ordinary state",
 }

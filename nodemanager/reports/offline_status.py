@@ -7,7 +7,7 @@ from nodemanager.reports import Report
 from nodemanager.reports.listing import Selection, node_row
 
 SUMMARY = "last summary"
-STANDINGS = "last standings"
+LAST_NODE_STATES = "last standings"
 """A list of [state, reason, held, outdated, names]. Most nodes share one with many others."""
 
 DOWN = "the daemon is not running, so nothing is launched or shut down, and VMs stay billed"
@@ -17,7 +17,7 @@ def remembered_status(journal: JournalReader, selection: Selection, now: float) 
     facts = journal.facts()
     if SUMMARY not in facts:
         raise JournalError(f"the daemon is not running, and {journal.path} holds no status yet")
-    standings = {name: standing for *standing, names in facts.get(STANDINGS, ()) for name in names}
+    standings = {name: standing for *standing, names in facts.get(LAST_NODE_STATES, ()) for name in names}
     records = journal.nodes(since=float("inf"))
     rows = [node_row(record, *standings.get(record.name) or _guess(record)) for record in records]
     summary: Report = facts[SUMMARY]

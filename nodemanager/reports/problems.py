@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from nodemanager.core.view import View
 from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.limits.ledger import Cap
-from nodemanager.policy.node.capacity import State
+from nodemanager.policy.node.capacity import NodeState
 from nodemanager.reports import Report, counted, some_of
 
 _MOST = 20
@@ -28,7 +28,7 @@ def end_of(cap: Cap, view: View) -> float | None:
         return next((pause.until for pause in view.pauses if pause.pool == cap.scope.pool), None)
     if is_spent_budget(cap):
         return view.spending.month.end
-    return view.at + cap.ends_at - view.monotonic if cap.ends_at < float("inf") else None
+    return view.at + cap.ends_at_mono - view.monotonic if cap.ends_at_mono < float("inf") else None
 
 
 def is_spent_budget(cap: Cap) -> bool:
@@ -88,7 +88,7 @@ def _odd_nodes(view: View) -> Iterator[Report]:
 
 
 _ODD_STATES = {
-    State.LOST: ("warning", "with no running VM"),
-    State.UNKNOWN: ("warning", "in a state that nodemanager leaves alone"),
-    State.DRAINED: ("warning", "drained by someone else, and billed"),
+    NodeState.LOST: ("warning", "with no running VM"),
+    NodeState.UNKNOWN: ("warning", "in a state that nodemanager leaves alone"),
+    NodeState.DRAINED: ("warning", "drained by someone else, and billed"),
 }

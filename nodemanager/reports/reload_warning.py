@@ -3,7 +3,7 @@
 from nodemanager.core.view import View
 from nodemanager.model.demand import Shape
 from nodemanager.policy.offers import make_offers
-from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.settings.schema import Settings
 
 _JOBS_NAMED = 10
@@ -11,7 +11,7 @@ _JOBS_NAMED = 10
 
 def stranded_by(settings: Settings, view: View) -> str:
     """A clause that names them, or nothing."""
-    before = Market(view.settings, view.offers)
+    before = OfferIndex(view.settings, view.offers)
     # An unchanged size keeps what was learned of it.
     learned = {
         (key.pool, key.size): offer.machine.capacity
@@ -21,9 +21,11 @@ def stranded_by(settings: Settings, view: View) -> str:
     }
     if view.snapshot.machines and settings.pools != view.settings.pools:
         return ""  # Only the scheduler can say what the new sizes would offer, and it has not been asked.
-    after = Market(settings, make_offers(settings, learned, view.snapshot.partitions, view.snapshot.machines))
+    after = OfferIndex(
+        settings, make_offers(settings, learned, view.snapshot.partitions, view.snapshot.machines)
+    )
 
-    def buyable(market: Market, shape: Shape) -> bool:
+    def buyable(market: OfferIndex, shape: Shape) -> bool:
         return all(market.fitting(part) for part in shape)
 
     waiting = view.snapshot.waiting

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from nodemanager import __version__
 from nodemanager.core.view import NodeView, View
-from nodemanager.model.wishlist import Outcome, Verdict
+from nodemanager.model.wishlist import JobResult, Verdict
 from nodemanager.policy.plan.min_nodes import floors
 from nodemanager.reports import Report
 from nodemanager.reports.listing import Selection, node_row
@@ -34,7 +34,7 @@ def stamp(view: View) -> Report:
 
 def summary(view: View) -> Report:
     """Its size does not grow with the fleet or the queue."""
-    settings, queue = view.settings, _queue(view.wishlist.outcomes)
+    settings, queue = view.settings, _queue(view.wishlist.results)
     waiting = dict.fromkeys(Verdict, 0)
     for group in queue:
         waiting[group["verdict"]] += group["count"]
@@ -102,9 +102,9 @@ def _pools(view: View) -> list[Report]:
     ]
 
 
-def _queue(outcomes: Sequence[Outcome]) -> list[Report]:
-    groups: dict[tuple[Verdict, str, str], list[Outcome]] = defaultdict(list)
-    for (verdict, reason, _, setting), alike in groupby(outcomes, attrgetter("ruling")):
+def _queue(results: Sequence[JobResult]) -> list[Report]:
+    groups: dict[tuple[Verdict, str, str], list[JobResult]] = defaultdict(list)
+    for (verdict, reason, _, setting), alike in groupby(results, attrgetter("verdict")):
         groups[verdict, _WITH_ROOM.get(verdict, reason), setting] += alike
     rows: list[Report] = [
         {
@@ -112,7 +112,7 @@ def _queue(outcomes: Sequence[Outcome]) -> list[Report]:
             "reason": reason,
             "setting": setting,
             "count": sum(map(attrgetter("copies"), members)),
-            "jobs": list(dict.fromkeys(outcome.job.id for outcome in members[:_JOBS_NAMED])),
+            "jobs": list(dict.fromkeys(result.job.id for result in members[:_JOBS_NAMED])),
             "users": list(dict.fromkeys(filter(None, (each.job.user for each in members[:_JOBS_NAMED])))),
             "since": min(map(attrgetter("job.submitted_at"), members)),
         }

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from importlib.resources import files
 
 from nodemanager.files import tables, text
-from nodemanager.files.units import spell_duration
+from nodemanager.files.units import format_duration
 from nodemanager.settings import document
 from nodemanager.settings.json_schema import Extensions, Schema, definitions
 from nodemanager.settings.schema import CloudSettings, SchedulerSettings, Settings
@@ -109,5 +109,5 @@ def _spell(default: object, kind: str) -> str:
     if isinstance(default, list):
         return ", ".join(_spell(each, kind) for each in default)
     if isinstance(default, int | float) and "duration" in kind:
-        return f"`{spell_duration(default)}`"
+        return f"`{format_duration(default)}`"
     return f"`{default if isinstance(default, str) else json.dumps(default)}`"

@@ -8,10 +8,10 @@ from typing import Any
 from nodemanager import app
 from nodemanager.actors.runtime.loop import VirtualLoop
 from nodemanager.journal import MemoryJournal
-from nodemanager.model.demand import Job, Part, Shape
+from nodemanager.model.demand import Job, JobComponent, Shape
 from nodemanager.model.machines import Machine, OfferKey, Resources, cluster_feature
 from nodemanager.model.machines import gpus as gpu_devices
-from nodemanager.model.snapshot import Mark
+from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.fakes.cloud.cloud import ModelCloud, Product
@@ -63,7 +63,7 @@ class World:
 
     @property
     def now(self) -> float:
-        return self.loop.now()
+        return self.loop.monotonic()
 
     @property
     def instances(self) -> list[Instance]:
@@ -145,7 +145,7 @@ class World:
         **options: Any,
     ) -> list[Task]:
         """Resources are per node. `options` are fields of Job, or keywords of the scheduler's `submit`."""
-        part = Part(
+        component = JobComponent(
             Resources(cpus, memory_mib, gpu_devices(gpus)),
             min_nodes=nodes,
             max_nodes=nodes,
@@ -153,14 +153,14 @@ class World:
             partitions=frozenset([partition] if partition else []),
         )
         fields = {field: options.pop(field) for field in _JOB_FIELDS if field in options}
-        job = Job(name or str(next(self._job_ids)), shape or (part,), **fields)
+        job = Job(name or str(next(self._job_ids)), shape or (component,), **fields)
         return self.scheduler.submit(job, runtime, **options)
 
     def add_static_node(
         self, name: str, cpus: int = 4, memory_mib: int = 8192, gpus: int = 0, features: Iterable[str] = ()
     ) -> None:
         machine = Machine(Resources(cpus, memory_mib, gpu_devices(gpus)), features=frozenset(features))
-        self.scheduler.join(name, Agent(machine, weight=1, dynamic=False), Mark.OPEN)
+        self.scheduler.join(name, Agent(machine, weight=1, dynamic=False), DrainState.OPEN)
 
     def add_foreign_vm(self, name: str, cpus: int = 2, memory_mib: int = 4096) -> Instance:
         """Another daemon's VM, which has joined the same scheduler and waits at its gate."""

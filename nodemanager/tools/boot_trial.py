@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from nodemanager.files.units import spell_duration
+from nodemanager.files.units import format_duration
 from nodemanager.model.errors import CloudError, NodeManagerError, Refused, SoldOut
 from nodemanager.model.findings import Finding, Level
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Cloud
-from nodemanager.model.snapshot import Mark, NodeReport, Remove, SetDown, SetHold, SetMark
+from nodemanager.model.snapshot import DrainState, NodeReport, Remove, SetDown, SetDrainState, SetHold
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.policy.offers import launch_request
 from nodemanager.schedulers.base import Adapter
@@ -31,8 +31,8 @@ T = TypeVar("T")
 
 
 class Time(NamedTuple):
-    now: Callable[[], float]
-    wall: Callable[[], float]
+    monotonic: Callable[[], float]
+    unix_time: Callable[[], float]
     sleep: Callable[[float], None]
 
 
@@ -73,7 +73,7 @@ class Trial:
                 self._step("termination", self._clean_up)
 
     def _step(self, subject: str, action: Callable[[], Finding | str]) -> bool:
-        began = self._time.now()
+        began = self._time.monotonic()
         try:
             result = action()
             finding = Finding(Level.OK, "", result) if isinstance(result, str) else result
@@ -81,7 +81,7 @@ class Trial:
             finding = Finding(Level.ERROR, "", str(failure), failure.cure)
         except NodeManagerError as error:
             finding = Finding(Level.ERROR, "", str(error), "mend that, and try again")
-        took = spell_duration(self._time.now() - began)
+        took = format_duration(self._time.monotonic() - began)
         self._report(replace(finding, subject=f"{subject} ({took})"))
         return finding.level is not Level.ERROR
 
@@ -128,7 +128,7 @@ class Trial:
         memory, expected = node.machine.capacity.memory_mib, self._offer.machine.capacity.memory_mib
         if node.invalid:
             raise _Failed(f"the scheduler refused it: {node.reason}", "state this size as it really is")
-        self._scheduler.apply([SetHold(self._name, self._time.wall() + 2 * STEP_TIMEOUT)])
+        self._scheduler.apply([SetHold(self._name, self._time.unix_time() + 2 * STEP_TIMEOUT)])
         if not self._await(lambda: self._scheduler.probe([node]), STEP_TIMEOUT / 4):
             message = f"it joined, but its agent at {node.address} does not answer this host"
             return Finding(Level.WARNING, "", message, "allow that port in the VMs' firewall")
@@ -140,13 +140,16 @@ class Trial:
     def _work(self) -> Finding:
         def opened() -> bool:
             node = self._node()
-            if node is None or node.mark not in (Mark.OPEN, Mark.GATE, Mark.IDLE):
+            if node is None or node.drain_state not in (DrainState.OPEN, DrainState.STARTUP, DrainState.IDLE):
                 why = node.reason if node else "it has left the scheduler"
                 raise _Failed(
                     f"the node cannot be opened: {why}", "see `nodemanager explain` and its own log"
                 )
-            self._scheduler.apply([SetMark(self._name, Mark.OPEN, node.mark)] * (node.mark is not Mark.OPEN))
-            return node.mark is Mark.OPEN
+            self._scheduler.apply(
+                [SetDrainState(self._name, DrainState.OPEN, node.drain_state)]
+                * (node.drain_state is not DrainState.OPEN)
+            )
+            return node.drain_state is DrainState.OPEN
 
         if not self._await(opened, STEP_TIMEOUT):
             raise _Failed("the node stays closed", "run this as a user who may change nodes")
@@ -162,7 +165,7 @@ class Trial:
         timeout = self._pool.policy.boot_timeout
         if result := self._await(progress, timeout):
             return result
-        raise self._failed_boot(f"the VM did not {verb} within {spell_duration(timeout)}")
+        raise self._failed_boot(f"the VM did not {verb} within {format_duration(timeout)}")
 
     def _failed_boot(self, message: str) -> _Failed:
         with suppress(CloudError):
@@ -192,10 +195,10 @@ class Trial:
     def _advance_ending(self) -> bool:
         """Terminates only after a fresh read shows the node condemned and empty, or absent."""
         vms, node = self._vms() or ([] if self._was_listed else self._launched), self._node()
-        if node and node.mark is not Mark.CONDEMNED:
-            condemn = SetMark(self._name, Mark.CONDEMNED, node.mark, node.reason)
+        if node and node.drain_state is not DrainState.TERMINATING:
+            condemn = SetDrainState(self._name, DrainState.TERMINATING, node.drain_state, node.reason)
             self._scheduler.apply([condemn, SetHold(self._name, None)])
-        elif node and (node.settling or not node.empty):
+        elif node and (node.recently_drained or not node.empty):
             if not vms and not self._scheduler.probe([node]):
                 self._scheduler.apply([SetDown(self._name)])
         elif vms:
@@ -216,9 +219,9 @@ class Trial:
 
     def _await(self, check: Callable[[], T], timeout: float) -> T | None:
         """The check's first true result. A port's error matters only at the last try."""
-        deadline = self._time.now() + timeout
+        deadline = self._time.monotonic() + timeout
         while True:
-            late = self._time.now() >= deadline
+            late = self._time.monotonic() >= deadline
             try:
                 if result := check():
                     return result

@@ -16,7 +16,7 @@ from nodemanager.model.wishlist import Wishlist
 from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan.min_nodes import floors
-from nodemanager.policy.plan.planner import Situation, plan
+from nodemanager.policy.plan.planner import PlanInput, plan
 from nodemanager.process import journal_copy
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.replay.runs import market_of
@@ -33,7 +33,7 @@ def for_queue(settings: Settings, queue: Sequence[Job]) -> Preview:
     """With an empty fleet."""
     began = time.perf_counter()
     minimums, _ = floors(settings, time.time())
-    wishlist = plan(Situation(market_of(settings), queue, limit_caps(settings), floors=minimums))
+    wishlist = plan(PlanInput(market_of(settings), queue, limit_caps(settings), floors=minimums))
     return Preview(wishlist, time.perf_counter() - began)
 
 

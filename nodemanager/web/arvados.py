@@ -6,19 +6,19 @@ from nodemanager import __version__
 from nodemanager.core.view import NodeView, View
 from nodemanager.model.fleet import Cause
 from nodemanager.model.wishlist import Verdict
-from nodemanager.policy.node.capacity import State
+from nodemanager.policy.node.capacity import NodeState
 from nodemanager.reports import Report
 
 _STATES = {
-    State.REQUESTED: "unpaired",
-    State.BOOTING: "unpaired",
-    State.IDLE: "idle",
-    State.BUSY: "busy",
-    State.LOST: "down",
-    State.DRAINED: "down",
-    State.UNKNOWN: "down",
-    State.DRAINING: "shutdown",
-    State.TERMINATING: "shutdown",
+    NodeState.REQUESTED: "unpaired",
+    NodeState.BOOTING: "unpaired",
+    NodeState.IDLE: "idle",
+    NodeState.BUSY: "busy",
+    NodeState.LOST: "down",
+    NodeState.DRAINED: "down",
+    NodeState.UNKNOWN: "down",
+    NodeState.DRAINING: "shutdown",
+    NodeState.TERMINATING: "shutdown",
 }
 _ERRORS = {
     "list_nodes_errors": "list_errors",
@@ -31,12 +31,12 @@ def arvados_status(view: View) -> Report:
     states, limit = Counter(map(_state, view.nodes)), view.settings.limits.max_nodes
     errors = {theirs: view.counts.get(ours, 0) for theirs, ours in _ERRORS.items()}
     at_quota = any(cap.setting == "policy.quota_pause" for cap in view.caps)
-    served = (each for each in view.wishlist.outcomes if each.ruling.verdict is not Verdict.BLOCKED)
+    served = (each for each in view.wishlist.results if each.verdict.kind is not Verdict.BLOCKED)
     return {
         "Version": __version__,
         "config_max_nodes": limit,
         "node_quota": min(limit, len(view.nodes)) if at_quota else limit,
-        "nodes_wish": len({name for each in served for name in each.ruling.nodes}),
+        "nodes_wish": len({name for each in served for name in each.verdict.nodes}),
         "idle_times": {
             each.node.name: int(view.at - each.idle_since) if each.idle_since else 0
             for each in view.nodes
@@ -52,5 +52,9 @@ def arvados_status(view: View) -> Report:
 
 
 def _state(each: NodeView) -> str:
-    failed = each.node.exit and each.node.exit.cause in (Cause.BOOT_FAILED, Cause.SICK, Cause.STUCK)
-    return "fail" if failed and each.state is State.DRAINING else _STATES[each.state]
+    failed = each.node.shutdown and each.node.shutdown.cause in (
+        Cause.BOOT_FAILED,
+        Cause.UNHEALTHY,
+        Cause.STUCK_COMPLETING,
+    )
+    return "fail" if failed and each.state is NodeState.DRAINING else _STATES[each.state]

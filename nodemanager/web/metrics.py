@@ -12,7 +12,7 @@ from nodemanager import __version__
 from nodemanager.core.view import NodeView, View
 from nodemanager.model.fleet import Cause
 from nodemanager.model.wishlist import Verdict
-from nodemanager.policy.node.capacity import State
+from nodemanager.policy.node.capacity import NodeState
 from nodemanager.reports.problems import is_setback
 from nodemanager.reports.status import price_of
 
@@ -49,7 +49,7 @@ def _metric(name: str, meaning: str, values: Mapping[Any, float] | float | None,
 
 def _fleet(view: View) -> Iterator[Metric]:
     pools = view.settings.pools
-    nodes = Counter(dict.fromkeys(product(pools, State), 0))
+    nodes = Counter(dict.fromkeys(product(pools, NodeState), 0))
     price, waste = (defaultdict(float, dict.fromkeys(pools, 0.0)) for _ in range(2))
     for each in view.nodes:
         pool = each.node.record.pool if each.node.record.pool in pools else _FORMER_POOLS
@@ -77,11 +77,11 @@ def _is_without_work(each: NodeView, view: View) -> bool:
 def _queue(view: View) -> Iterator[Metric]:
     waiting, blocked = Counter(dict.fromkeys(Verdict, 0)), Counter[str]()
     oldest = dict.fromkeys(Verdict, 0.0)
-    for job, copies, ruling in view.wishlist.outcomes:
-        waiting[ruling.verdict] += copies
-        oldest[ruling.verdict] = max(oldest[ruling.verdict], view.at - max(job.submitted_at, job.begin_at))
-        if ruling.verdict is Verdict.BLOCKED:
-            blocked[ruling.setting or "other"] += copies
+    for job, copies, verdict in view.wishlist.results:
+        waiting[verdict.kind] += copies
+        oldest[verdict.kind] = max(oldest[verdict.kind], view.at - max(job.submitted_at, job.begin_at))
+        if verdict.kind is Verdict.BLOCKED:
+            blocked[verdict.setting or "other"] += copies
     yield _metric("jobs_running", "Running jobs, on any node.", len(view.snapshot.running))
     yield _metric("jobs_waiting", "Waiting jobs and array tasks.", waiting, "verdict")
     yield _metric("jobs_blocked", "Blocked jobs, by the setting that blocks them.", blocked, "setting")

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from flask import Flask, render_template, request
 from flask.typing import ResponseReturnValue
 
-from nodemanager.api.handlers import Desk
+from nodemanager.api.handlers import ApiHandlers
 from nodemanager.model.errors import InputError, JournalError
 from nodemanager.reports import Report, explanation, formatting, listing
 
@@ -18,7 +18,7 @@ _GIST = itemgetter("kind", "reason", "by")
 _SPANS = ("1h", "6h", "24h", "7d", "30d")
 
 
-def add_page(app: Flask, desk: Desk) -> None:
+def add_page(app: Flask, desk: ApiHandlers) -> None:
     """All its links are relative and lead to `/`, so it works behind a proxy under any prefix."""
     app.jinja_env.globals.update(
         formatting=formatting, explanation=explanation, link=_link, STATES=listing.STATES[::-1], SPANS=_SPANS
@@ -33,7 +33,7 @@ def add_page(app: Flask, desk: Desk) -> None:
         return _overview(desk)
 
 
-def _overview(desk: Desk) -> str:
+def _overview(desk: ApiHandlers) -> str:
     search, offset = request.args.get("search", ""), max(request.args.get("offset", 0, int), 0)
     status = desk.answer("status", {"search": search, "offset": offset, "limit": _NODES_A_PAGE}, by="")
     return render_template(
@@ -47,7 +47,7 @@ def _overview(desk: Desk) -> str:
     )
 
 
-def _subject(desk: Desk, subject: str) -> ResponseReturnValue:
+def _subject(desk: ApiHandlers, subject: str) -> ResponseReturnValue:
     try:
         report = desk.answer("explain", {"subject": subject}, by="")
     except (InputError, JournalError) as error:
@@ -58,7 +58,7 @@ def _subject(desk: Desk, subject: str) -> ResponseReturnValue:
     )
 
 
-def _history(desk: Desk, most: int, subject: str | None = None) -> Report:
+def _history(desk: ApiHandlers, most: int, subject: str | None = None) -> Report:
     """The newest first, with a run of like decisions as one. A broken journal must not break the page."""
     try:
         report = desk.answer("history", {"subject": subject, "limit": _DECISIONS_READ}, by="")

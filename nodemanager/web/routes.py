@@ -9,7 +9,7 @@ from flask.typing import ResponseReturnValue
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from werkzeug.exceptions import HTTPException
 
-from nodemanager.api.handlers import ORDERS, QUESTIONS, Desk
+from nodemanager.api.handlers import ORDERS, QUESTIONS, ApiHandlers
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.reports.cost_table import cost_csv
 from nodemanager.web.access import refusal
@@ -24,7 +24,7 @@ _HEADERS = {
 }
 
 
-def application(desk: Desk, token_file: Path | None) -> Flask:
+def application(desk: ApiHandlers, token_file: Path | None) -> Flask:
     app = Flask(__name__)
     app.json.sort_keys = False  # type: ignore[attr-defined]
 
@@ -57,7 +57,7 @@ def _failure(error: NodeManagerError) -> ResponseReturnValue:
     return {"error": str(error)}, HTTPStatus.BAD_REQUEST if isinstance(error, InputError) else otherwise
 
 
-def _add_probes(app: Flask, desk: Desk) -> None:
+def _add_probes(app: Flask, desk: ApiHandlers) -> None:
     @app.get("/metrics")
     def metrics() -> ResponseReturnValue:
         return Response(exposition(desk.view()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
@@ -80,7 +80,7 @@ def _add_probes(app: Flask, desk: Desk) -> None:
         return arvados_status(desk.view())
 
 
-def _add_api(app: Flask, desk: Desk) -> None:
+def _add_api(app: Flask, desk: ApiHandlers) -> None:
     @app.get(f"/api/v1/<any({', '.join(QUESTIONS)}):command>")
     @app.get("/api/v1/<any(explain, history):command>/<path:subject>")
     def question(command: str, **subject: str) -> ResponseReturnValue:

@@ -9,7 +9,7 @@ from typing import Any
 from waitress import wasyncore
 from waitress.server import create_server
 
-from nodemanager.api.handlers import Desk
+from nodemanager.api.handlers import ApiHandlers
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.settings.names import host_and_port
 from nodemanager.settings.schema import Http
@@ -22,7 +22,7 @@ _THREADS = 3
 class WebServer:
     """Listens from when it is made until `close`."""
 
-    def __init__(self, http: Http, desk: Desk) -> None:
+    def __init__(self, http: Http, desk: ApiHandlers) -> None:
         if http.token_file:
             read_token(http.token_file)
         listener = _listen(http.listen)

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from nodemanager.actors import exits, wishlist
-from nodemanager.model.snapshot import Mark, SetMark
-from nodemanager.model.wishlist import Standing
+from nodemanager.model.snapshot import DrainState, SetDrainState
+from nodemanager.model.wishlist import Availability
 from nodemanager.policy.limits import ledger
 from nodemanager.policy.node import capacity, repair, shutdown_steps, timeouts
 from nodemanager.policy.plan import claims
 from nodemanager.policy.plan.planner import plan
-from tests.support.worlds import GRACE, decisions, mark, report, run_jobs, sizes_bought, started
+from tests.support.worlds import GRACE, decisions, drain_state, report, run_jobs, sizes_bought, started
 
 
 def an_instant_of_idleness_keeps_the_node():
@@ -47,16 +47,16 @@ def a_job_that_lands_before_the_drain_runs_on():
     apply, late = world.scheduler.apply, []
 
     def land_a_job_first(changes):
-        if not late and SetMark(node, Mark.IDLE, Mark.OPEN) in changes:
+        if not late and SetDrainState(node, DrainState.IDLE, DrainState.OPEN) in changes:
             late.extend(world.submit(600, cpus=2))
             world.loop.call_later(1.5, lambda: apply(changes))
         else:
             apply(changes)
 
     world.scheduler.apply = land_a_job_first
-    world.run_until(lambda: mark(world, node) is Mark.IDLE)
+    world.run_until(lambda: drain_state(world, node) is DrainState.IDLE)
     assert late[0].running
-    world.run_until(lambda: mark(world, node) is Mark.OPEN, timeout=10)
+    world.run_until(lambda: drain_state(world, node) is DrainState.OPEN, timeout=10)
     world.run_until(world.settled)
     assert not world.scheduler.killed
     assert len(world.instances) == 1
@@ -69,13 +69,17 @@ def without_the_second_read(patch):
 
 
 def _only_drain(node, report, _leaving):
-    return SetMark(node.name, Mark.IDLE, Mark.OPEN) if report.mark is Mark.OPEN else None
+    return (
+        SetDrainState(node.name, DrainState.IDLE, DrainState.OPEN)
+        if report.drain_state is DrainState.OPEN
+        else None
+    )
 
 
 def demand_during_the_drain_takes_the_node_back():
     world = started()
     (node,) = run_jobs(world)
-    world.run_until(lambda: mark(world, node) is Mark.IDLE)
+    world.run_until(lambda: drain_state(world, node) is DrainState.IDLE)
     assert run_jobs(world) == [node]
     assert len(world.instances) == 1
     assert "is waiting for it" in decisions(world, "cancel")[0].reason
@@ -87,7 +91,11 @@ def without_the_cancel(patch):
 
 def without_taking_back(patch):
     real = capacity._standing
-    patch.setattr(capacity, "_standing", lambda node, fresh: Standing.OUT if node.exit else real(node, fresh))
+    patch.setattr(
+        capacity,
+        "_standing",
+        lambda node, fresh: Availability.UNAVAILABLE if node.shutdown else real(node, fresh),
+    )
 
 
 def a_limit_cuts_launches_and_not_demand():

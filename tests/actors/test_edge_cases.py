@@ -38,7 +38,7 @@ def test_a_pause_that_ends_during_a_decision_is_not_missed():
     (task,) = world.submit(10)
     world.run_for(10)
     world.cloud.set_faults(sold_out=set())
-    end = min(cap.ends_at for cap in world.service.view().caps)
+    end = min(cap.ends_at_mono for cap in world.service.view().caps)
     world.loop.run_until(end - 0.001)
     world.loop._now += 0.002  # A real clock runs on while a poll is being handled.
     world.service._daemon.tell(Probed({}))
@@ -166,4 +166,4 @@ def test_a_vm_adopted_with_no_known_price_gets_one_when_its_size_returns_to_the_
     world.run_for(60)
     world.restart(make_settings())
     world.run_for(60)
-    assert [berth.price for berth in world.service.view().berths] == [LARGE["price"]]
+    assert [berth.price for berth in world.service.view().capacities] == [LARGE["price"]]

@@ -5,17 +5,17 @@ from itertools import pairwise
 import pytest
 
 from nodemanager.model.errors import JournalError
-from nodemanager.model.snapshot import Mark
+from nodemanager.model.snapshot import DrainState
 from tests.support.worlds import (
     SMALL,
     SPOT_FIRST,
     decisions,
-    mark,
+    drain_state,
     report,
-    rulings,
     run_jobs,
     sizes_bought,
     started,
+    verdicts,
 )
 
 COMMAND = {"provider": "command", "command": ["true"]}
@@ -57,7 +57,7 @@ def test_a_quota_lowers_the_ceiling_and_is_probed_again():
     tasks = [world.submit(5000, cpus=2)[0] for _ in range(8)]
     world.run_for(200)
     assert len(world.alive) == 3
-    assert rulings(world, tasks[-1])[0].setting == "policy.quota_pause"
+    assert verdicts(world, tasks[-1])[0].setting == "policy.quota_pause"
     assert world.service.view().counts["launch_errors"] < 8
     world.cloud.heal()
     world.run_for(120)
@@ -89,7 +89,7 @@ def test_expired_credentials_stop_everything_until_they_are_renewed():
     world.cloud.set_faults(expired_credentials=True)
     (task,) = world.submit(10, cpus=16)
     world.run_for(3600)
-    assert "cloud site" in rulings(world, task)[0].reason
+    assert "cloud site" in verdicts(world, task)[0].reason
     assert len(decisions(world, "problem")) < 12
     world.cloud.heal()
     world.run_until(world.settled, timeout=900)
@@ -126,7 +126,7 @@ def test_termination_is_repeated_until_the_vm_is_gone():
     world.cloud.set_faults(ignored_termination=1)
     (node,) = run_jobs(world)
     world.run_for(3600)
-    assert mark(world, node) is Mark.CONDEMNED
+    assert drain_state(world, node) is DrainState.TERMINATING
     world.cloud.heal()
     world.run_until(world.settled, timeout=120)
 
@@ -135,7 +135,7 @@ def test_a_condemned_node_that_is_resumed_and_takes_a_job_is_not_terminated_unde
     world = started()
     world.cloud.set_faults(ignored_termination=1)
     (node,) = run_jobs(world)
-    world.run_until(lambda: mark(world, node) is Mark.CONDEMNED)
+    world.run_until(lambda: drain_state(world, node) is DrainState.TERMINATING)
     world.run_for(200)
     world.scheduler.delays.ping = 0
     (task,) = world.submit(1000, cpus=2)
@@ -154,10 +154,10 @@ def test_empty_listings_close_a_node_and_then_open_it_again():
     (task,) = running(world)
     world.cloud.set_faults(listing_empty=True)
     world.run_for(600)
-    assert mark(world, task.nodes[0]) is Mark.LOST
+    assert drain_state(world, task.nodes[0]) is DrainState.LOST
     world.cloud.heal()
     world.run_for(40)
-    assert mark(world, task.nodes[0]) is Mark.OPEN
+    assert drain_state(world, task.nodes[0]) is DrainState.OPEN
     assert not world.scheduler.killed
 
 
@@ -219,7 +219,7 @@ def test_a_node_condemned_while_its_vm_was_unlisted_is_not_opened_when_both_come
     world.run_for(60)
     world.scheduler.register_again(vm.name)
     world.run_for(60)
-    assert mark(world, vm.name) == "terminating"
+    assert drain_state(world, vm.name) == "terminating"
 
 
 def test_nothing_is_done_while_the_controller_is_down():

@@ -3,7 +3,7 @@
 import pytest
 
 from nodemanager.model.errors import NodeManagerError
-from nodemanager.model.snapshot import Mark, Remove
+from nodemanager.model.snapshot import DrainState, Remove
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.simulator.world import World
 from tests.support.worlds import (
@@ -11,13 +11,13 @@ from tests.support.worlds import (
     GRACE,
     SMALL,
     decisions,
+    drain_state,
     make_settings,
-    mark,
     report,
-    rulings,
     run_jobs,
     sizes_bought,
     started,
+    verdicts,
 )
 
 
@@ -70,7 +70,7 @@ def test_a_job_that_came_and_went_between_polls_restarts_the_idle_clock():
     world.run_until(lambda: world.service.view().nodes[0].idle_since)
     world.run_for(41)
     (quick,) = world.submit(1, cpus=2)
-    world.run_until(lambda: mark(world, node) is Mark.IDLE)
+    world.run_until(lambda: drain_state(world, node) is DrainState.IDLE)
     assert world.now - quick.end >= GRACE
 
 
@@ -132,7 +132,7 @@ def test_the_price_cap_counts_every_billed_vm():
     tasks = [world.submit(500, cpus=2)[0] for _ in range(5)]
     world.run_for(200)
     assert len(world.instances) == 3
-    assert rulings(world, tasks[-1])[0].setting == "limits.max_price_per_hour"
+    assert verdicts(world, tasks[-1])[0].setting == "limits.max_price_per_hour"
 
 
 def test_a_lowered_limit_kills_nothing():
@@ -181,7 +181,7 @@ def test_a_vm_that_joins_as_it_is_given_up_takes_no_job():
     world.cloud.set_faults(ignored_termination=1)
     (task,) = world.submit(10)
     world.run_for(150)
-    assert mark(world, world.instances[0].name) is Mark.CONDEMNED
+    assert drain_state(world, world.instances[0].name) is DrainState.TERMINATING
     assert task.start is None
 
 
@@ -212,7 +212,7 @@ def test_what_is_not_ours_is_never_touched():
 def test_an_administrator_who_drains_a_draining_node_keeps_it():
     world = started()
     (node,) = run_jobs(world)
-    world.run_until(lambda: mark(world, node) is Mark.IDLE)
+    world.run_until(lambda: drain_state(world, node) is DrainState.IDLE)
     world.scheduler.drain(node, "mine now")
     world.run_for(3600)
     assert report(world, node).reason == "mine now"
@@ -244,7 +244,7 @@ def test_a_condemned_node_is_not_opened_after_a_restart():
     world = started()
     world.cloud.set_faults(ignored_termination=1)
     (node,) = run_jobs(world)
-    world.run_until(lambda: mark(world, node) is Mark.CONDEMNED)
+    world.run_until(lambda: drain_state(world, node) is DrainState.TERMINATING)
     world.restart(lose_journal=True)
     assert run_jobs(world) != [node]
 
@@ -280,7 +280,7 @@ def test_a_dry_run_says_what_it_would_do_once_and_does_nothing(caplog):
     world.run_for(3600)
     assert caplog.text.count("dry run: would launch") == 1
     assert caplog.text.count(f"dry run: would drain {node}") == 1
-    assert mark(world, node) is Mark.OPEN
+    assert drain_state(world, node) is DrainState.OPEN
     assert len(world.instances) == 1
     assert len(world.journal.decisions) == said
 
@@ -298,7 +298,7 @@ def test_real_memory_is_learned_so_a_job_near_the_edge_boots_no_loop():
 def test_a_deferred_job_is_booted_for_one_boot_ahead():
     world = started()
     begin = world.now + 3600
-    (task,) = world.submit(10, begin_at=world.loop.wall() + 3600)
+    (task,) = world.submit(10, begin_at=world.loop.unix_time() + 3600)
     world.run_until(lambda: task.end)
     assert begin - 100 < world.instances[0].launched < begin - 80
     assert task.start < begin + 10
@@ -312,7 +312,7 @@ def test_burst_after_lets_a_job_wait_for_a_static_node():
     (patient,) = world.submit(10, cpus=2)
     world.run_for(590)
     assert sizes_bought(world) == ["large"]
-    assert rulings(world, patient)[0].setting == "policy.burst_after"
+    assert verdicts(world, patient)[0].setting == "policy.burst_after"
     world.run_for(20)
     assert sizes_bought(world) == ["large", "small"]
 

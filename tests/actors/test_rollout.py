@@ -3,7 +3,7 @@
 import pytest
 
 from nodemanager.actors.steering import RetireOutdated
-from nodemanager.model.snapshot import Mark
+from nodemanager.model.snapshot import DrainState
 from tests.support.worlds import make_settings, started
 
 
@@ -12,7 +12,7 @@ def pool(image):
 
 
 def open_nodes(world):
-    return sum(report.mark is Mark.OPEN for report in world.scheduler.snapshot().nodes.values())
+    return sum(report.drain_state is DrainState.OPEN for report in world.scheduler.snapshot().nodes.values())
 
 
 def fewest_open(world, seconds):

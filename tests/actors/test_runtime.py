@@ -7,7 +7,7 @@ import pytest
 
 from nodemanager.actors.runtime.actor import Actor, ActorDied, Alarm, Runtime
 from nodemanager.actors.runtime.loop import RealLoop, VirtualLoop
-from nodemanager.actors.runtime.workers import Lane
+from nodemanager.actors.runtime.workers import WorkerPool
 from nodemanager.model.errors import CloudError, InputError
 
 
@@ -81,7 +81,7 @@ def test_only_an_alarms_latest_setting_rings(runtime):
     heard = []
 
     def set_alarms(actor):
-        now = actor.clock.now()
+        now = actor.clock.monotonic()
         alarm = Alarm(actor, lambda: heard.append("rang"))
         alarm.set(now + 0.01)
         alarm.set(now + 0.03)
@@ -100,7 +100,7 @@ def test_a_lane_hands_results_and_errors_back_in_order_on_the_loops_thread(runti
         raise error
 
     def call(actor):
-        lane = Lane(actor, "test")
+        lane = WorkerPool(actor, "test")
         lane.call(fail, heard.append)
         lane.call(lambda: 2, lambda result: heard.append((result, threading.get_ident())))
         lane.call(lambda: None, lambda _: runtime.loop.stop())
@@ -113,7 +113,7 @@ def test_a_lane_hands_results_and_errors_back_in_order_on_the_loops_thread(runti
 def test_another_thread_is_answered_while_a_call_blocks():
     runtime, answers, unblock = Runtime(RealLoop()), [], threading.Event()
     scribe = Scribe.start(runtime, [])
-    scribe.tell(lambda actor: Lane(actor, "test").call(unblock.wait, lambda _: runtime.loop.stop()))
+    scribe.tell(lambda actor: WorkerPool(actor, "test").call(unblock.wait, lambda _: runtime.loop.stop()))
 
     def ask():
         answers.append(scribe.ask(lambda _: threading.get_ident(), timeout=60))

@@ -5,10 +5,19 @@ The job that lands just before a drain is in test_churn.py.
 
 import pytest
 
-from nodemanager.model.snapshot import Mark
-from nodemanager.policy.node.capacity import State
+from nodemanager.model.snapshot import DrainState
+from nodemanager.policy.node.capacity import NodeState
 from nodemanager.simulator.world import World
-from tests.support.worlds import GRACE, LARGE, SMALL, make_settings, mark, run_jobs, sizes_bought, started
+from tests.support.worlds import (
+    GRACE,
+    LARGE,
+    SMALL,
+    drain_state,
+    make_settings,
+    run_jobs,
+    sizes_bought,
+    started,
+)
 
 
 def test_a_job_is_accepted_and_served_at_zero_nodes():
@@ -61,7 +70,7 @@ def test_a_node_at_its_gate_counts_as_coming():
     world.scheduler.apply = lambda changes: None
     (task,) = world.submit(10)
     world.run_for(400)
-    assert mark(world, world.alive[0].name) is Mark.GATE
+    assert drain_state(world, world.alive[0].name) is DrainState.STARTUP
     world.scheduler.apply = apply
     world.run_until(lambda: task.end, timeout=30)
     assert len(world.instances) == 1
@@ -114,7 +123,7 @@ def test_a_new_vm_at_a_dead_ones_address_is_not_taken_for_it():
     (dead,) = run_jobs(world)
     world.cloud.vanish(dead)
     (new,) = run_jobs(world, runtime=3000)
-    assert [(each.node.name, each.state) for each in world.service.view().nodes] == [(new, State.BUSY)]
+    assert [(each.node.name, each.state) for each in world.service.view().nodes] == [(new, NodeState.BUSY)]
     world.run_until(world.settled, timeout=200)
 
 

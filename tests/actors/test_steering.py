@@ -4,8 +4,8 @@ import pytest
 
 from nodemanager.actors.steering import Hold, Pause, Release, Resume, Retire, RetireOutdated
 from nodemanager.model.errors import InputError, NodeManagerError
-from nodemanager.model.snapshot import Mark
-from tests.support.worlds import SMALL, decisions, make_settings, mark, rulings, run_jobs, started
+from nodemanager.model.snapshot import DrainState
+from tests.support.worlds import SMALL, decisions, drain_state, make_settings, run_jobs, started, verdicts
 
 HOUR = 3600
 
@@ -30,10 +30,10 @@ def test_a_hold_outlasts_the_journal_and_ends_on_release():
 def test_a_timed_hold_takes_back_a_draining_node_and_ends_by_itself():
     world = started()
     (node,) = run_jobs(world)
-    world.run_until(lambda: mark(world, node) is Mark.IDLE)
+    world.run_until(lambda: drain_state(world, node) is DrainState.IDLE)
     steer(world, Hold, node, HOUR)
     world.run_for(HOUR - 10)
-    assert mark(world, node) is Mark.OPEN
+    assert drain_state(world, node) is DrainState.OPEN
     world.run_until(world.settled, timeout=120)
 
 
@@ -84,15 +84,15 @@ def test_only_our_nodes_can_be_steered():
 def test_a_pause_stops_launches_drains_and_terminations_and_survives_a_restart():
     world = started()
     (node,) = run_jobs(world)
-    world.run_until(lambda: mark(world, node) is Mark.IDLE)
+    world.run_until(lambda: drain_state(world, node) is DrainState.IDLE)
     steer(world, Pause, reason="audit")
     (task,) = world.submit(10, cpus=16)
     world.run_for(HOUR)
     world.restart()
     world.run_for(HOUR)
-    assert mark(world, node) is Mark.OPEN
+    assert drain_state(world, node) is DrainState.OPEN
     assert len(world.instances) == 1
-    assert "audit" in rulings(world, task)[0].reason
+    assert "audit" in verdicts(world, task)[0].reason
     steer(world, Resume)
     world.run_until(world.settled, timeout=400)
 
@@ -102,7 +102,7 @@ def test_a_pause_of_one_pool_leaves_the_others_and_ends_when_it_said():
     world = started(
         pools={name: {"cloud": "site", "sizes": each} for name, each in zip("ab", sizes, strict=True)}
     )
-    steer(world, Pause, "a", world.loop.wall() + HOUR)
+    steer(world, Pause, "a", world.loop.unix_time() + HOUR)
     run_jobs(world)
     world.run_for(HOUR)
     run_jobs(world)
@@ -119,7 +119,7 @@ def test_a_roll_out_replaces_outdated_nodes_a_few_at_a_time_and_kills_nothing():
     steer(world, RetireOutdated, 2)
     for _ in range(500):
         world.run_for(5)
-        assert sum(mark(world, each.name) not in (None, Mark.OPEN) for each in old) <= 2
+        assert sum(drain_state(world, each.name) not in (None, DrainState.OPEN) for each in old) <= 2
     assert all(each.terminated for each in old)
     assert len(world.alive) == 4
     assert not world.scheduler.killed
@@ -133,7 +133,7 @@ def test_the_budget_stops_launches_kills_nothing_and_returns_with_the_month():
     world.restart()
     (task,) = world.submit(10)
     world.run_for(HOUR)
-    assert rulings(world, task)[0].setting == "limits.budget"
+    assert verdicts(world, task)[0].setting == "limits.budget"
     world.run_until(lambda: task.start, timeout=32 * 86400)
     assert 0 < task.start - 31 * 86400 < 200
     assert not world.scheduler.killed
@@ -161,7 +161,7 @@ def test_min_nodes_follows_the_week_in_its_time_zone():
 def test_a_release_reaches_the_scheduler_even_if_the_exit_begins_first():
     world = started(policy={"idle_grace": 1})
     world.submit(30, cpus=2)
-    world.run_until(lambda: world.alive and mark(world, world.alive[0].name) is Mark.OPEN)
+    world.run_until(lambda: world.alive and drain_state(world, world.alive[0].name) is DrainState.OPEN)
     steer(world, Hold, node := world.alive[0].name)
     world.run_for(HOUR)
     world.latencies["scheduler"] = (0.5, 0.5)

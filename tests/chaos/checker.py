@@ -8,14 +8,14 @@ import math
 from typing import NamedTuple
 
 from nodemanager.model.records import Kind
-from nodemanager.model.snapshot import Mark, NodeReport, Remove, SetDown, SetMark
+from nodemanager.model.snapshot import DrainState, NodeReport, Remove, SetDown, SetDrainState
 from nodemanager.model.vms import VmState
 from tests.chaos.faults import ADMIN_REASON
 from tests.chaos.limits import Limits
 from tests.chaos.wanted import Wanted
 
 OUR_DOING = ("terminated", "set down")
-FINAL_MARKS = (Mark.RETIRING, Mark.CONDEMNED, Mark.INTERRUPTED)
+FINAL_STATES = (DrainState.RETIRING, DrainState.TERMINATING, DrainState.INTERRUPTED)
 LEAK_SLACK = 1200.0
 """For polls, back-offs, and the 400 s that Slurm takes to give up on a node."""
 
@@ -93,9 +93,9 @@ class Checker:
         seen, node = known.snapshot.nodes.get(vm.name), self.world.scheduler.nodes.get(vm.name)
         if self.world.resumed_at.get(vm.name, -math.inf) >= known.at - witness.queue.shelf_life:
             self.world.reopened_too_late.add(vm.name)
-        elif node and (node.tasks or node.mark is Mark.OPEN):
+        elif node and (node.tasks or node.drain_state is DrainState.OPEN):
             self.broken(1, f"{vm.name} was terminated while it was {'busy' if node.tasks else 'open'}")
-        if seen and (seen.busy or seen.mark is Mark.OPEN):
+        if seen and (seen.busy or seen.drain_state is DrainState.OPEN):
             self.broken(1, f"{vm.name} was terminated although the last read showed it busy or open")
         if not instance.ours or (seen and _is_the_administrators(seen) and vm.name not in self.world.retired):
             self.broken(5, f"{vm.name} was terminated, and is not ours to touch")
@@ -109,11 +109,13 @@ class Checker:
             return
         self._check_ownership(witness, change, node)
         match change:
-            case SetMark(mark=Mark.OPEN) if node.mark in FINAL_MARKS or self._was_condemned(node, witness):
+            case SetDrainState(drain_state=DrainState.OPEN) if (
+                node.drain_state in FINAL_STATES or self._was_condemned(node, witness)
+            ):
                 self.broken(7, f"{node.name} was opened again on its way out")
-            case SetMark(mark=Mark.CONDEMNED):
+            case SetDrainState(drain_state=DrainState.TERMINATING):
                 self._condemned[node.name] = witness
-            case SetMark(mark=Mark.IDLE) if witness is self.world.witness:
+            case SetDrainState(drain_state=DrainState.IDLE) if witness is self.world.witness:
                 self.wanted.drained(node.name)
             case Remove() if node.agent.death is None and not self._seems_gone(node):
                 self.broken(6, f"{node.name} was removed as gone, and its VM runs")
@@ -129,8 +131,8 @@ class Checker:
         if node.name not in self.world.names_of_ours():
             self.broken(5, f"{change} touches a node that we did not boot")
         seen = witness.call[0].snapshot.nodes.get(node.name)
-        if isinstance(change, SetMark):
-            closes = change.mark not in (Mark.OPEN, Mark.LOST)
+        if isinstance(change, SetDrainState):
+            closes = change.drain_state not in (DrainState.OPEN, DrainState.LOST)
             held = node.held_until is not None and seen and seen.held_until is not None
             trespass = (node.reason == ADMIN_REASON and not node.agent.invalid) or (closes and held)
         else:
@@ -146,7 +148,7 @@ class Checker:
         probes never reach it)."""
         if self.limits.is_listed(node.name):
             return False
-        doomed = node.name in self.released or node.mark is Mark.CONDEMNED
+        doomed = node.name in self.released or node.drain_state is DrainState.TERMINATING
         return doomed or (not node.tasks and self.limits.long_unlisted(node.name, node.agent.reachable))
 
     def _check_boot_deadline(self, witness, instance):

@@ -7,7 +7,7 @@ from functools import partial
 from nodemanager.actors.steering import Hold, Pause, Release, Resume, Retire
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import cluster_feature
-from nodemanager.model.snapshot import Mark, SetHold
+from nodemanager.model.snapshot import DrainState, SetHold
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.simulator.fakes.cloud.state import Faults
 from tests.chaos import scenario
@@ -74,7 +74,7 @@ def _unlist(cloud, name, random):
 def administrator_drains(world, name, random):
     def resume():
         node = world.scheduler.nodes.get(name)
-        if node and node.mark is Mark.FOREIGN and node.reason == ADMIN_REASON:
+        if node and node.drain_state is DrainState.EXTERNAL and node.reason == ADMIN_REASON:
             world.resumed_at[name] = world.now
             world.scheduler.resume(name)
 
@@ -87,7 +87,7 @@ def operator_holds(world, name, random):
         with suppress(SchedulerError):
             world.scheduler.apply([SetHold(name, None)])
 
-    world.scheduler.apply([SetHold(name, random.choice([math.inf, world.loop.wall() + 300]))])
+    world.scheduler.apply([SetHold(name, random.choice([math.inf, world.loop.unix_time() + 300]))])
     return release
 
 
@@ -168,7 +168,7 @@ def job_never_starts(world, random):
 def job_held(world, random):
     world.fired["job held or deferred"] += 1
     if random.random() < 0.5:
-        world.submit(30, begin_at=world.loop.wall() + random.uniform(10, 600))
+        world.submit(30, begin_at=world.loop.unix_time() + random.uniform(10, 600))
         return None
     (task,) = world.submit(30, not_ready="it is held")
     return partial(world.scheduler.release, task)

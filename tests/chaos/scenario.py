@@ -1,6 +1,6 @@
 """Random settings, sites and workloads."""
 
-from nodemanager.model.demand import Part, Portion
+from nodemanager.model.demand import JobComponent, TaskGroup
 from nodemanager.model.machines import Resources, size_feature
 from nodemanager.settings import schema
 from nodemanager.simulator.fakes.slurm.state import Delays
@@ -139,10 +139,10 @@ def _draw_kind(random, settings):
     size = pick(list(settings.pools[pool].sizes))
     cpus = pick([1, 1, 2, SIZES[size].cpus])
     if random.random() < 0.1:
-        tasks = Portion(random.randint(2, 6), Resources(1, 500))
-        return {"shape": (Part(Resources(), max_nodes=tasks.units, portions=(tasks,)),)}
+        tasks = TaskGroup(random.randint(2, 6), Resources(1, 500))
+        return {"shape": (JobComponent(Resources(), max_nodes=tasks.tasks, task_groups=(tasks,)),)}
     if random.random() < 0.1:
-        return {"shape": (Part(Resources(1, 500), all_cpus=True),)}
+        return {"shape": (JobComponent(Resources(1, 500), all_cpus=True),)}
     return {
         "cpus": cpus * pick([1] * 19 + [64]),
         "memory_mib": int(SIZES[size].memory * pick([0.1, 0.1, 0.4, 0.4, 0.8, 0.93])),

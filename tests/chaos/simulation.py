@@ -11,7 +11,7 @@ from nodemanager import app
 from nodemanager.actors.steering import Release, Resume
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.machines import Machine, Resources, gpus, size_feature
-from nodemanager.model.snapshot import Mark, SetHold, SetMark
+from nodemanager.model.snapshot import DrainState, SetDrainState, SetHold
 from nodemanager.simulator.fakes.slurm.fit import grant
 from nodemanager.simulator.world import World
 from tests.chaos import scenario
@@ -131,7 +131,11 @@ class Simulation(World):
     def race(self, moment, changes):
         """A job that suits a node arrives at the worst instant: just before its drain, or just after."""
         for change in changes if self.racing == moment and self.scheduler.up else ():
-            closes = isinstance(change, SetMark) and change.mark in (Mark.CLOSED, Mark.IDLE, Mark.RETIRING)
+            closes = isinstance(change, SetDrainState) and change.drain_state in (
+                DrainState.CORDONED,
+                DrainState.IDLE,
+                DrainState.RETIRING,
+            )
             if closes and self._dice.random() < 0.6:
                 self.fired[f"job arrives just {moment} a drain"] += 1
                 self._arrive({"runtime": self._dice.choice([0.5, 100]), "user": "racer"})
@@ -203,7 +207,7 @@ class Simulation(World):
 
         No GPUs are bought for it while a size without them fits, even if a limit forbids enough of those.
         """
-        part, limits = task.array.job.shape[0], self.settings.limits
+        component, limits = task.array.job.shape[0], self.settings.limits
         allowed = {False: [], True: []}
         for pool in self.settings.pools.values():
             for name, size in pool.sizes.items():
@@ -211,8 +215,13 @@ class Simulation(World):
                 capacity = Resources(size.cpus, int(size.memory * scaling), gpus(size.gpus))
                 features = frozenset([size_feature(name), *pool.features])
                 machine = self.scheduler.in_partitions(Machine(capacity, 1 + pool.whole_cores, 0, features))
-                nodes = max([part.min_nodes, *(math.ceil(each.units / size.cpus) for each in part.portions)])
-                if grant(part, machine, capacity):
+                nodes = max(
+                    [
+                        component.min_nodes,
+                        *(math.ceil(each.tasks / size.cpus) for each in component.task_groups),
+                    ]
+                )
+                if grant(component, machine, capacity):
                     within = (
                         nodes <= (section.max_nodes or nodes)
                         and nodes * size.price <= (section.max_price_per_hour or math.inf)

@@ -7,9 +7,9 @@ import pytest
 
 from nodemanager.actors import exits, launches, shutdown, sources
 from nodemanager.model.errors import CloudError, SoldOut
-from nodemanager.model.fleet import AGREEING, Cause, Exit, Node
-from nodemanager.model.snapshot import Mark
-from nodemanager.model.wishlist import Standing
+from nodemanager.model.fleet import CONFIRMATIONS, Cause, Node, Shutdown
+from nodemanager.model.snapshot import DrainState
+from nodemanager.model.wishlist import Availability
 from nodemanager.policy.limits import breaker, ledger
 from nodemanager.policy.node import capacity, liveness, repair, timeouts
 from tests.chaos.simulation import PROGRESS, Simulation
@@ -42,22 +42,26 @@ def a_drained_node_is_taken_to_be_empty(patch):
 def a_node_is_set_down_with_no_second_witness(patch):
     def lost(real, judge):
         node = judge._node
-        return Exit(Cause.LOST, "planted") if node.report and node.lifeless >= AGREEING else real(judge)
+        return (
+            Shutdown(Cause.LOST, "planted")
+            if node.report and node.listings_not_running >= CONFIRMATIONS
+            else real(judge)
+        )
 
     around(patch, timeouts._Judge, "_lost", lost)
 
 
 @breaks(2, "jobs_race_drains")
 def demand_does_not_cancel_a_drain(patch):
-    def why_stay(real, self, node, leaving, wishlist):
-        return real(self, node, leaving, replace(wishlist, claimed={}))
+    def why_stay(real, self, node, shutdown, wishlist):
+        return real(self, node, shutdown, replace(wishlist, claimed={}))
 
     around(patch, exits.Exits, "_why_stay", why_stay)
 
 
 @breaks(3)
 def leaving_nodes_are_not_counted(patch):
-    patch.setattr(ledger, "BILLED", ledger.BILLED - {Standing.LEAVING})
+    patch.setattr(ledger, "BILLED", ledger.BILLED - {Availability.LEAVING})
 
 
 @breaks(3, "lost_reply", "late_launch", "listing_lag")
@@ -81,18 +85,21 @@ def a_boot_never_times_out(patch):
 @breaks(5, "administrator_drains")
 def every_foreign_drain_counts_as_a_broken_node(patch):
     around(
-        patch, timeouts, "is_broken", lambda real, report, p: report.mark is Mark.FOREIGN or real(report, p)
+        patch,
+        timeouts,
+        "is_broken",
+        lambda real, report, p: report.drain_state is DrainState.EXTERNAL or real(report, p),
     )
 
 
 @breaks(5, "operator_holds")
 def holds_are_ignored(patch):
     patch.setattr(Node, "held_until", None)
-    around(patch, shutdown, "next_step", lambda real, node, leaving, p: real(node, _final(leaving), p))
+    around(patch, shutdown, "next_step", lambda real, node, shutdown, p: real(node, _final(shutdown), p))
 
 
-def _final(leaving):
-    return leaving._replace(cause=Cause.RETIRED) if leaving.cancellable else leaving
+def _final(shutdown):
+    return shutdown._replace(cause=Cause.RETIRED) if shutdown.cancellable else shutdown
 
 
 @breaks(6, "listing_fails")
@@ -104,8 +111,10 @@ def data_never_goes_stale(patch):
 def the_boot_timeout_follows_the_wall_clock(patch):
     def failed_boot(real, judge):
         node = judge._node
-        late = judge._moment.wall - node.record.launched_at > judge._policy.boot_timeout
-        return Exit(Cause.BOOT_FAILED, "planted") if late and node.vms and not node.report else real(judge)
+        late = judge._moment.unix_time - node.record.launched_at > judge._policy.boot_timeout
+        return (
+            Shutdown(Cause.BOOT_FAILED, "planted") if late and node.vms and not node.report else real(judge)
+        )
 
     around(patch, timeouts._Judge, "_failed_boot", failed_boot)
 
@@ -125,7 +134,7 @@ def vms_that_boot_across_a_restart_are_not_counted_on(patch):
 @breaks(7, "operator_retires", "daemon_restarts")
 def retirements_are_not_taken_up_again(patch):
     def retiring(node):
-        return node.report and node.report.mark is Mark.RETIRING and not node.record.condemned
+        return node.report and node.report.drain_state is DrainState.RETIRING and not node.record.condemned
 
     around(
         patch, timeouts._Judge, "_marked", lambda real, judge: None if retiring(judge._node) else real(judge)

@@ -1,10 +1,10 @@
 """Promise 2, and the idle grace, judged by the reads that the daemon was given."""
 
-from nodemanager.model.snapshot import Mark, Snapshot
+from nodemanager.model.snapshot import DrainState, Snapshot
 from nodemanager.model.vms import VmState
 from nodemanager.simulator.fakes.slurm.fit import add, grant
 
-SERVING = (Mark.OPEN, Mark.CLOSED, Mark.IDLE, Mark.LOST)
+SERVING = (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE, DrainState.LOST)
 FAILURES_THAT_RAISE_SUSPICION = 3
 
 
@@ -45,29 +45,37 @@ class Wanted:
         nodes have no room for. Excused: jobs whose claim may have lapsed, and jobs behind one that may
         need the node's place under a limit. Wider jobs are covered only by having to run in the end."""
         node = self._snapshot.nodes.get(name)
-        if node is None or node.mark is not Mark.IDLE or not self._is_fit(node):
+        if node is None or node.drain_state is not DrainState.IDLE or not self._is_fit(node):
             return
         self._note_lapses()
-        others = [each for each in self._snapshot.nodes.values() if each is not node and each.mark in SERVING]
+        others = [
+            each for each in self._snapshot.nodes.values() if each is not node and each.drain_state in SERVING
+        ]
         copies = {}
         for job in self._snapshot.waiting:
-            part = job.shape[0]
+            component = job.shape[0]
             if job.not_ready:
                 continue
-            if job.id in self._lapsed or part.max_nodes > 1 or not grant(part, node.machine, node.free):
+            if (
+                job.id in self._lapsed
+                or component.max_nodes > 1
+                or not grant(component, node.machine, node.free)
+            ):
                 if self._a_limit_may_bind():
                     return
             elif not job.begin_at and not job.quotas:
-                copies[part] = copies.get(part, 0) + job.copies
-                if copies[part] > sum(_copies_that_fit(part, other) for other in others):
+                copies[component] = copies.get(component, 0) + job.copies
+                if copies[component] > sum(_copies_that_fit(component, other) for other in others):
                     self._checker.broken(2, f"{name} was shut down while job {job.id} waited for it")
                     return
 
-    def _has_room(self, part):
+    def _has_room(self, component):
         """Features are left out, because those that a node has lost are expected back."""
-        part = part._replace(features=(), partitions=frozenset())
+        component = component._replace(features=(), partitions=frozenset())
         nodes = self._snapshot.nodes.values()
-        return any(node.mark in SERVING and grant(part, node.machine, node.free) for node in nodes)
+        return any(
+            node.drain_state in SERVING and grant(component, node.machine, node.free) for node in nodes
+        )
 
     def _note_lapses(self):
         """A claim may lapse once its job, or a like job of the same user, has had room for the timeout."""
@@ -108,8 +116,8 @@ class Wanted:
         )
 
 
-def _copies_that_fit(part, node):
-    part, copies, free = part._replace(features=(), partitions=frozenset()), 0, node.free
-    while share := grant(part, node.machine, free):
+def _copies_that_fit(component, node):
+    component, copies, free = component._replace(features=(), partitions=frozenset()), 0, node.free
+    while share := grant(component, node.machine, free):
         copies, free = copies + 1, add(free, share, -1)
     return copies

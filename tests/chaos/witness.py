@@ -14,13 +14,13 @@ class Sight:
     """The answer to one read, and for how long it has been out of date."""
 
     def __init__(self, clock, source, value, poll, took):
-        self.value, self.read_at = value, clock.now()
+        self.value, self.read_at = value, clock.monotonic()
         # Polls slow down with the reads, to be two reads' time apart.
         self.shelf_life = STALE_AFTER_POLLS * poll * max(math.ceil(2 * took / poll - 1e-9), 1)
-        self.true_until = math.inf if source.watch(value, partial(self._expire, clock)) else clock.now()
+        self.true_until = math.inf if source.watch(value, partial(self._expire, clock)) else clock.monotonic()
 
     def _expire(self, clock):
-        self.true_until = clock.now()
+        self.true_until = clock.monotonic()
 
     def is_fresh(self, now):
         return now - self.true_until <= self.shelf_life + 1e-3

@@ -34,7 +34,7 @@ class Site(World):
             raise KeyboardInterrupt
 
     def trial(self):
-        time = Time(self.loop.now, self.loop.wall, self.sleep)
+        time = Time(self.loop.monotonic, self.loop.unix_time, self.sleep)
         offer = cheapest_offer(self.settings, None, None)
         Trial(self.settings, offer, self.scheduler, self.cloud, time, self.findings.append).run()
         return {finding.subject.partition(" (")[0]: finding.level for finding in self.findings}

@@ -274,7 +274,7 @@ class ModelRig(Rig):
         return super().request(count, joining=self._joining)
 
     def now(self):
-        return self.world.loop.wall()
+        return self.world.loop.unix_time()
 
     def count(self):
         return len(self.model.alive)

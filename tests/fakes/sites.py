@@ -4,9 +4,9 @@ import itertools
 import time
 
 from nodemanager import schedulers
-from nodemanager.model.demand import Part, Portion
+from nodemanager.model.demand import JobComponent, TaskGroup
 from nodemanager.model.machines import Resources
-from nodemanager.model.snapshot import Mark, SetMark
+from nodemanager.model.snapshot import DrainState, SetDrainState
 from nodemanager.policy.offers import make_offers
 from nodemanager.simulator.fakes.slurm.state import Agent, Delays
 from nodemanager.simulator.world import World
@@ -30,15 +30,15 @@ class Site:
     def node(self, name):
         return self.port.read_nodes()[name]
 
-    def mark(self, name, mark):
+    def drain_state(self, name, drain_state):
         seen = self.node(name)
-        self.port.apply([SetMark(name, mark, seen.mark, seen.reason)])
+        self.port.apply([SetDrainState(name, drain_state, seen.drain_state, seen.reason)])
 
     def add(self, **sizes):
         """Nodes by name, which join in this order and are then opened together."""
         for name, size in sizes.items():
             self.join(name, size)
-        self.port.apply([SetMark(name, Mark.OPEN, Mark.GATE) for name in sizes])
+        self.port.apply([SetDrainState(name, DrainState.OPEN, DrainState.STARTUP) for name in sizes])
 
     def running(self):
         return {job.id: set(job.nodes) for job in self.port.read().running}
@@ -71,9 +71,9 @@ class Model(Site):
 
     def submit(self, runtime=3600, *, minutes=None, nice=0, held=False, tasks=0, exclusive=False, **options):
         if tasks:
-            options["shape"] = (Part(Resources(), 1, tasks, (Portion(tasks, Resources(1, 500)),)),)
+            options["shape"] = (JobComponent(Resources(), 1, tasks, (TaskGroup(tasks, Resources(1, 500)),)),)
         if exclusive:
-            options["shape"] = (Part(Resources(1, 500), all_cpus=True),)
+            options["shape"] = (JobComponent(Resources(1, 500), all_cpus=True),)
         name = str(next(self._ids))
         limit, why = minutes and 60 * minutes, "it is held" if held else None
         self.world.submit(runtime, name=name, time_limit=limit, priority=-nice, not_ready=why, **options)
@@ -85,8 +85,8 @@ class Model(Site):
     def release(self, job):
         self.port.release(self.port.tasks[job])
 
-    def wall(self):
-        return self.world.loop.wall()
+    def unix_time(self):
+        return self.world.loop.unix_time()
 
     def wait(self, condition):
         for _ in range(600):
@@ -113,7 +113,7 @@ class Real(Site):
         super().__init__()
         self.lab, self.port = lab, schedulers.connect(self.settings)
         self.port.advertise(list(self.offers.values()))
-        self.kill, self.wait, self.wall = lab.kill_node, wait_for, time.time
+        self.kill, self.wait, self.unix_time = lab.kill_node, wait_for, time.time
         self.stop_controller, self.start_controller = lab.stop_controller, lab.start_controller
 
     def join(self, name, size):

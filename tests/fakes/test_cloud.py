@@ -3,7 +3,7 @@
 import pytest
 
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, Refused, SoldOut, Throttled
-from nodemanager.model.snapshot import Mark, SetMark
+from nodemanager.model.snapshot import DrainState, SetDrainState
 from nodemanager.model.vms import LaunchRequest, VmState
 from nodemanager.policy.offers import make_offers
 from nodemanager.simulator.world import World
@@ -28,7 +28,7 @@ def states(world):
 def start_a_job(world):
     (vm,) = launch(world)
     world.run_for(90)
-    world.scheduler.apply([SetMark(vm.name, Mark.OPEN, Mark.GATE)])
+    world.scheduler.apply([SetDrainState(vm.name, DrainState.OPEN, DrainState.STARTUP)])
     (task,) = world.submit(1000)
     world.run_until(lambda: task.running)
     return vm
@@ -39,7 +39,7 @@ def test_a_vm_boots_joins_at_the_gate_and_is_billed_until_it_is_terminated(world
     assert states(world) == [VmState.PENDING]
     world.run_until(lambda: world.scheduler.nodes)
     assert (world.now, states(world)) == (90, [VmState.RUNNING])
-    assert world.scheduler.read_nodes()[vm.name].mark is Mark.GATE
+    assert world.scheduler.read_nodes()[vm.name].drain_state is DrainState.STARTUP
     world.run_for(270)
     world.cloud.terminate([vm])
     assert states(world) == [VmState.TERMINATING]
@@ -137,7 +137,7 @@ def test_a_job_that_dies_with_its_vm_is_recorded_with_the_cause(world, end, caus
     world.run_for(61)
     assert [(kill.job, kill.node, kill.cause) for kill in world.scheduler.killed] == [("1", vm.name, cause)]
     assert states(world) == left
-    assert (world.scheduler.nodes[vm.name].mark is Mark.INTERRUPTED) == (cause == "reclaimed")
+    assert (world.scheduler.nodes[vm.name].drain_state is DrainState.INTERRUPTED) == (cause == "reclaimed")
 
 
 def test_at_rest_no_timer_is_set_and_reads_return_the_same_objects(world):

@@ -3,14 +3,14 @@
 import pytest
 
 from nodemanager.model.errors import SchedulerError
-from nodemanager.model.snapshot import Mark, Remove, SetDown, SetHold, SetMark
+from nodemanager.model.snapshot import DrainState, Remove, SetDown, SetDrainState, SetHold
 
 
 def test_a_drained_node_finishes_its_job_and_only_then_can_be_removed(site):
     site.add(a="small", b="big")
     job = site.submit()
     site.started(job)
-    site.mark("a", Mark.RETIRING)
+    site.drain_state("a", DrainState.RETIRING)
     assert site.started(site.submit()) == {"b"}
     with pytest.raises(SchedulerError):
         site.port.apply([Remove("a"), SetHold("b", 2e9)])
@@ -32,17 +32,17 @@ def test_a_node_opened_under_a_job_does_not_respond_for_a_moment(site):
 
 
 def _reopens_unresponsive(site, name):
-    site.mark(name, Mark.IDLE)
-    site.mark(name, Mark.OPEN)
+    site.drain_state(name, DrainState.IDLE)
+    site.drain_state(name, DrainState.OPEN)
     return not site.node(name).responding
 
 
 def test_an_administrators_drain_replaces_ours_and_is_not_overwritten_unseen(site):
     site.add(a="small")
-    site.mark("a", Mark.IDLE)
+    site.drain_state("a", DrainState.IDLE)
     site.drain("a", "fans")
-    site.port.apply([SetMark("a", Mark.CONDEMNED, Mark.IDLE)])
-    assert (site.node("a").mark, site.node("a").reason) == (Mark.FOREIGN, "fans")
+    site.port.apply([SetDrainState("a", DrainState.TERMINATING, DrainState.IDLE)])
+    assert (site.node("a").drain_state, site.node("a").reason) == (DrainState.EXTERNAL, "fans")
     site.resume("a")
     assert site.started(site.submit()) == {"a"}
 
@@ -67,16 +67,16 @@ def test_a_dead_node_looks_healthy_to_all_but_a_probe_until_it_is_set_down(site)
     assert site.port.probe([site.node("a")]) == {"a"}
     site.kill("a")
     assert site.port.probe([site.node("a")]) == set()
-    assert (site.node("a").mark, site.node("a").down) == (Mark.OPEN, False)
+    assert (site.node("a").drain_state, site.node("a").down) == (DrainState.OPEN, False)
     site.cancel(cancelled)
     assert site.node("a").completing
     assert set(site.running()) == {requeued, not_requeued}
 
     site.port.apply([SetDown("a")])
     node = site.wait(lambda: site.node("a").empty and site.node("a"))
-    assert (node.mark, node.down) == (Mark.LOST, True)
+    assert (node.drain_state, node.down) == (DrainState.LOST, True)
     assert set(site.waiting()) == {requeued}
-    assert site.waiting()[requeued].begin_at < site.wall() + 30
+    assert site.waiting()[requeued].begin_at < site.unix_time() + 30
 
 
 def test_the_scheduler_gives_up_on_a_dead_node_and_requeues_with_a_delay(make_site):
@@ -87,30 +87,30 @@ def test_the_scheduler_gives_up_on_a_dead_node_and_requeues_with_a_delay(make_si
     site.kill("a")
     site.wait(lambda: site.node("a").down and job in site.waiting())
     node = site.node("a")
-    assert (node.mark, node.reason, node.responding) == (Mark.FOREIGN, "Not responding", False)
-    assert site.wall() + 30 < site.waiting()[job].begin_at < site.wall() + 125
+    assert (node.drain_state, node.reason, node.responding) == (DrainState.EXTERNAL, "Not responding", False)
+    assert site.unix_time() + 30 < site.waiting()[job].begin_at < site.unix_time() + 125
 
 
 def test_a_removed_node_whose_agent_runs_can_register_again_and_is_gated(site):
     site.add(a="small")
-    site.mark("a", Mark.CONDEMNED)
+    site.drain_state("a", DrainState.TERMINATING)
     site.port.apply([Remove("a")])
     assert not site.port.read_nodes()
     site.register_again("a")
-    assert site.wait(site.port.read_nodes)["a"].mark is Mark.GATE
+    assert site.wait(site.port.read_nodes)["a"].drain_state is DrainState.STARTUP
 
 
 def test_a_controller_restart_keeps_marks_holds_templates_and_jobs(site):
     site.add(a="small", b="small")
     job = site.submit()
     site.started(job)
-    site.mark("b", Mark.IDLE)
+    site.drain_state("b", DrainState.IDLE)
     site.port.apply([SetHold("a", 2e9)])
     before = site.port.read()
-    site.wait(lambda: site.wall() > before.nodes["b"].last_busy + 2)
+    site.wait(lambda: site.unix_time() > before.nodes["b"].last_busy + 2)
     site.stop_controller()
     site.start_controller()
-    site.wait(lambda: site.node("a").responding and site.node("b").mark is Mark.IDLE)
+    site.wait(lambda: site.node("a").responding and site.node("b").drain_state is DrainState.IDLE)
     after = site.port.read()
     assert (after.nodes["a"].held_until, after.partitions) == (2e9, before.partitions)
     assert site.running() == {job: {"a"}}

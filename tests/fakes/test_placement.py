@@ -4,7 +4,7 @@ That a job does not start is shown by a later one that does: the scheduler has t
 """
 
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.model.snapshot import Mark, Tune
+from nodemanager.model.snapshot import DrainState, SetFeatures
 
 
 def test_a_gated_node_takes_no_job_until_it_is_opened(site):
@@ -13,10 +13,10 @@ def test_a_gated_node_takes_no_job_until_it_is_opened(site):
     wants_a = site.submit(cpus=8)
     site.started(site.submit())
     node, offer = site.node("a"), site.offers["big"]
-    assert (node.mark, node.ours, node.weight) == (Mark.GATE, True, offer.weight)
+    assert (node.drain_state, node.ours, node.weight) == (DrainState.STARTUP, True, offer.weight)
     assert node.machine == offer.machine._replace(partitions=frozenset({"main"}))
     assert wants_a in site.waiting()
-    site.mark("a", Mark.OPEN)
+    site.drain_state("a", DrainState.OPEN)
     assert site.node("a").responding
     assert site.started(wants_a) == {"a"}
 
@@ -24,7 +24,7 @@ def test_a_gated_node_takes_no_job_until_it_is_opened(site):
 def test_the_lightest_node_fills_first_and_a_new_weight_steers_the_next_job(site):
     site.add(a="big", b="small")
     assert site.started(site.submit()) == {"b"}
-    site.port.apply([Tune("a", site.node("a").machine.features, 1)])
+    site.port.apply([SetFeatures("a", site.node("a").machine.features, 1)])
     assert site.started(site.submit()) == {"a"}
 
 

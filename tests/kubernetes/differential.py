@@ -198,11 +198,11 @@ def _our_answers(plane):
         snapshot = schedulers.connect(settings_for(plane.least)).read()
     answers = {}
     for job in snapshot.waiting:
-        [part], report = job.shape, snapshot.nodes[job.id.removeprefix("default/")]
-        needed = fit.need(part, report.machine)
+        [component], report = job.shape, snapshot.nodes[job.id.removeprefix("default/")]
+        needed = fit.need(component, report.machine)
         lack = fit.shortfall(needed, report.free)
         assert bool(lack) != bool(fit.times(needed, report.free))
-        answers[report.name] = job.not_ready or fit.mismatch(part, report.machine) or lack
+        answers[report.name] = job.not_ready or fit.mismatch(component, report.machine) or lack
     return answers
 
 

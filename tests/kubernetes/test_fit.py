@@ -2,12 +2,12 @@
 
 import pytest
 
-from nodemanager.model.demand import Job, Part
+from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.errors import InputError
 from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
-from nodemanager.policy.plan.offer_index import Market
-from nodemanager.policy.plan.planner import Situation, plan
+from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.planner import PlanInput, plan
 from nodemanager.schedulers.kubernetes.amounts import amount, effective_requests
 from nodemanager.schedulers.kubernetes.blueprints import blueprints
 from nodemanager.schedulers.kubernetes.daemons import Daemon
@@ -27,11 +27,12 @@ def planned(pods, daemons=(), **changes):
     daemons = [Daemon("d", "d", read_tenant(each, "default", placed=False), True) for each in daemons]
     machines = {key: each.machines(daemons, aversions) for key, each in blueprints(settings).items()}
     parts = [
-        Part(demand(each.needs, aversions.aimed_at(each)), rule=each.needs.placement) for each in tenants
+        JobComponent(demand(each.needs, aversions.aimed_at(each)), rule=each.needs.placement)
+        for each in tenants
     ]
-    jobs = [Job(str(number), (part,)) for number, part in enumerate(parts)]
+    jobs = [Job(str(number), (component,)) for number, component in enumerate(parts)]
     return plan(
-        Situation(Market(settings, make_offers(settings, machines=machines)), jobs, limit_caps(settings))
+        PlanInput(OfferIndex(settings, make_offers(settings, machines=machines)), jobs, limit_caps(settings))
     )
 
 
@@ -39,7 +40,7 @@ def bought(pods, **options):
     """The number of pods on each VM, or why the first gets none."""
     wishlist = planned(pods, **options)
     loads = [len(load) for launch in wishlist.launches for load in launch.loads]
-    return loads or wishlist.outcomes[0].ruling.reason.partition("small, ")[2]
+    return loads or wishlist.results[0].verdict.reason.partition("small, ")[2]
 
 
 def sidecar(cpu):

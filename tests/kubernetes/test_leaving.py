@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from nodemanager import schedulers
-from nodemanager.model.snapshot import Mark, SetHold, SetMark
+from nodemanager.model.snapshot import DrainState, SetDrainState, SetHold
 from tests.kubernetes.objects import ANY_TAINT, deployment, node, pod, settings_for
 
 pytestmark = pytest.mark.kubernetes
@@ -68,16 +68,16 @@ def test_a_closed_node_is_listed_afresh_however_far_the_watch_lags(plane, monkey
     scheduler.read()
     plane.create(pod("unseen", nodeName="lab-a-0"))
     assert not scheduler.read_nodes()["lab-a-0"].busy
-    scheduler.apply([SetMark("lab-a-0", Mark.CONDEMNED, Mark.OPEN)])
+    scheduler.apply([SetDrainState("lab-a-0", DrainState.TERMINATING, DrainState.OPEN)])
     assert scheduler.read_nodes()["lab-a-0"].busy
 
 
 def test_a_mark_is_not_set_over_a_cordon_that_came_since_the_last_look(plane):
     scheduler = schedulers.connect(settings_for(plane.least))
     plane.create(node("lab-a-0", ROOMY, OURS))
-    assert scheduler.read_nodes()["lab-a-0"].mark is Mark.OPEN
+    assert scheduler.read_nodes()["lab-a-0"].drain_state is DrainState.OPEN
     plane.call("PATCH", "/api/v1/nodes/lab-a-0", {"spec": {"unschedulable": True}})
-    scheduler.apply([SetMark("lab-a-0", Mark.IDLE, Mark.OPEN)])
+    scheduler.apply([SetDrainState("lab-a-0", DrainState.IDLE, DrainState.OPEN)])
     assert CLOSED not in str(plane.nodes()["lab-a-0"]["spec"])
     for until in (2e9, math.inf, None):
         scheduler.apply([SetHold("lab-a-0", until)])

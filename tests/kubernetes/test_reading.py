@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from nodemanager import schedulers
-from nodemanager.model.snapshot import Mark, SetMark
+from nodemanager.model.snapshot import DrainState, SetDrainState
 from nodemanager.policy.offers import make_offers
 from nodemanager.schedulers.kubernetes import pod_watch
 from tests.kubernetes.objects import HOSTNAME, ZONE, apart_from, node, one_of, pod, settings_for
@@ -113,9 +113,9 @@ def test_the_patch_of_a_spot_notice_closes_the_node_as_interrupted(plane, schedu
     plane.create(node("lab-a-0", SMALL, OURS))
     on_notice = scheduler.joining(make_offers(settings_for("unused"))[0], {}).on_notice
     plane.call("PATCH", "/api/v1/nodes/lab-a-0", json.loads(shlex.split(on_notice)[-1]))
-    assert scheduler.read_nodes()["lab-a-0"].mark is Mark.INTERRUPTED
-    scheduler.apply([SetMark("lab-a-0", Mark.CONDEMNED, Mark.INTERRUPTED)])
-    assert scheduler.read_nodes()["lab-a-0"].mark is Mark.CONDEMNED
+    assert scheduler.read_nodes()["lab-a-0"].drain_state is DrainState.INTERRUPTED
+    scheduler.apply([SetDrainState("lab-a-0", DrainState.TERMINATING, DrainState.INTERRUPTED)])
+    assert scheduler.read_nodes()["lab-a-0"].drain_state is DrainState.TERMINATING
 
 
 def test_plan_and_a_dry_run_take_no_lease_and_launch_nothing(make_site, plane, scheduler):

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 import pytest
 import requests
 
-from nodemanager.api.handlers import Desk
+from nodemanager.api.handlers import ApiHandlers
 from nodemanager.api.server import control_socket
 from nodemanager.journal import JournalReader, SqliteJournal
 from nodemanager.settings.schema import Http
@@ -34,7 +34,7 @@ class Site:
         self.state_dir.mkdir(parents=True)
         self.config.write_text("state_dir: state\n")
         self.world = World(make_settings(**settings), **(world or {}))
-        self.world.journal = SqliteJournal(self.state_dir, 400 * 86400, self.world.loop.wall)
+        self.world.journal = SqliteJournal(self.state_dir, 400 * 86400, self.world.loop.unix_time)
         self._errands = queue.SimpleQueue()
         self.cleanup = ExitStack()
         self.cleanup.callback(self.world.journal.close)
@@ -44,7 +44,7 @@ class Site:
 
     def open_desk(self):
         service = self.world.service
-        self.desk = Desk(self.world.loop, lambda: service, JournalReader(self.state_dir))
+        self.desk = ApiHandlers(self.world.loop, lambda: service, JournalReader(self.state_dir))
 
     def ask(self, command, **arguments):
         answer = self.desk.answer(command, arguments, by="ops")

@@ -127,7 +127,7 @@ def test_the_table_says_whose_prices_these_are_and_needs_no_daemon(make_site, co
     site = make_site(sizes=DEAR)
     site.run(100)
     drain(site)
-    monkeypatch.setattr("time.time", site.world.loop.wall)
+    monkeypatch.setattr("time.time", site.world.loop.unix_time)
 
     outcome = command(site, "cost")
 

@@ -62,7 +62,7 @@ def test_the_expected_start_follows_the_boot_time_that_was_seen(make_site):
     promised = site.ask("explain", subject=task.id)["starts_at"]
     site.world.run_until(lambda: task.running)
 
-    assert promised == pytest.approx(site.world.loop.wall(), abs=10)
+    assert promised == pytest.approx(site.world.loop.unix_time(), abs=10)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_limit_is_named_by_its_key_and_the_start_follows_time_limits(make_site
     site.world.run_until(lambda: task.running)
 
     assert (report["verdict"], report["setting"], whys(report)["small"][0]) == ("blocked", key, "blocked")
-    assert report["starts_at"] == pytest.approx(site.world.loop.wall(), abs=10)
+    assert report["starts_at"] == pytest.approx(site.world.loop.unix_time(), abs=10)
     assert later["starts_at"] is None and "1 blocked job ahead" in later["start"]
 
 
@@ -123,7 +123,7 @@ def test_a_node_says_what_it_was_booted_for_what_keeps_it_and_when_it_may_go(sit
     site.world.run_for(110)
     idle = site.ask("explain", subject=node)
     site.world.run_until(lambda: site.ask("explain", subject=node)["state"] != "idle")
-    drained_at = site.world.loop.wall()
+    drained_at = site.world.loop.unix_time()
     site.world.run_until(lambda: not site.ask("status")["nodes"])
 
     assert (busy["booted_for"], busy["user"], [job["id"] for job in busy["jobs"]]) == ("7", "ada", ["7"])
@@ -142,7 +142,7 @@ def test_a_floor_a_hold_and_a_pause_each_keep_a_node_and_say_so(make_site):
 
     assert site.ask("explain", subject=node)["goes"] == "not while pools.cpu.min_nodes is 1"
     site.ask("pause", until="1h")
-    assert site.ask("explain", subject=node)["goes_at"] == site.world.loop.wall() + 3600
+    assert site.ask("explain", subject=node)["goes_at"] == site.world.loop.unix_time() + 3600
     site.ask("hold", node=node)
     assert "release" in site.ask("explain", subject=node)["goes"]
     assert site.ask("explain", subject="login")["state"] == "not ours"

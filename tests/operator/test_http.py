@@ -109,7 +109,7 @@ def test_ping_answers_as_arvados_does(site, token_file):
 
 def test_status_json_has_the_keys_of_arvados(site):
     busy, idle = site.run(cpus=16), site.run(1, cpus=16)
-    site.world.submit(cpus=16, nodes=2, memory_mib=1, begin_at=site.world.loop.wall() + 60)
+    site.world.submit(cpus=16, nodes=2, memory_mib=1, begin_at=site.world.loop.unix_time() + 60)
     site.world.run_for(20)
     site.serve_http()
 

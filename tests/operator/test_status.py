@@ -132,7 +132,7 @@ def test_with_the_daemon_down_it_answers_from_the_journal_and_says_how_old_that_
 ):
     node = site.run()
     site.ask("pause", reason="upgrade")
-    monkeypatch.setattr("time.time", lambda: site.world.loop.wall() + 7200)
+    monkeypatch.setattr("time.time", lambda: site.world.loop.unix_time() + 7200)
 
     text, status = command(site, "status"), command(site, "status", "--json").json
 

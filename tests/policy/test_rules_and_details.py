@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from nodemanager.model.demand import Job, Part
+from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Machine, OfferKey, Resources
-from nodemanager.model.wishlist import Berth, Standing, Verdict
+from nodemanager.model.wishlist import Availability, NodeCapacity, Verdict
 from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
-from nodemanager.policy.plan.offer_index import Market
-from nodemanager.policy.plan.planner import Situation, plan
+from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.planner import PlanInput, plan
 from tests.support.worlds import SMALL, make_settings
 
 
@@ -43,9 +43,9 @@ def planned(*parts, others=(), caveats=None):
     pool = {"launch": {"image": "00000000-0000-0000-0000-000000000000", "zones": ["a", "b"]}}
     settings = make_settings(sizes={"small": SMALL}, pool=pool, clouds={"site": cloud})
     machines = {OfferKey("cpu", "small"): {"": machine("a", "b"), "a": machine("a"), "b": machine("b")}}
-    market = Market(settings, make_offers(settings, machines=machines))
-    jobs = [Job(str(number), (part,)) for number, part in enumerate(parts)]
-    return plan(Situation(market, jobs, limit_caps(settings), others=others, caveats=caveats or {}))
+    market = OfferIndex(settings, make_offers(settings, machines=machines))
+    jobs = [Job(str(number), (component,)) for number, component in enumerate(parts)]
+    return plan(PlanInput(market, jobs, limit_caps(settings), others=others, caveats=caveats or {}))
 
 
 def loads(wishlist):
@@ -53,31 +53,35 @@ def loads(wishlist):
 
 
 def test_tenths_of_a_cpu_fill_a_node_exactly():
-    assert loads(planned(*[Part(Resources(0.1))] * 41)) == [("a", 20), ("a", 20), ("a", 1)]
+    assert loads(planned(*[JobComponent(Resources(0.1))] * 41)) == [("a", 20), ("a", 20), ("a", 1)]
 
 
 def test_a_rule_chooses_the_zone_and_keeps_a_job_off_rooms_elsewhere():
-    anywhere, in_b = Part(Resources(0.5)), Part(Resources(0.5), rule=Within("b"))
+    anywhere, in_b = JobComponent(Resources(0.5)), JobComponent(Resources(0.5), rule=Within("b"))
     assert loads(planned(anywhere, in_b, in_b)) == [("a", 1), ("b", 2)]
 
 
 def test_a_rule_that_no_offer_meets_is_the_reason():
-    [(_, _, ruling)] = planned(Part(Resources(1), rule=Within("c"))).outcomes
-    assert (ruling.verdict, ruling.reason.endswith("is not in c")) == (Verdict.IMPOSSIBLE, True)
+    [(_, _, verdict)] = planned(JobComponent(Resources(1), rule=Within("c"))).results
+    assert (verdict.kind, verdict.reason.endswith("is not in c")) == (Verdict.IMPOSSIBLE, True)
 
 
 def test_detail_is_deducted_job_by_job():
-    red, blue = (Part(Resources(0.1, detail=Key(name))) for name in ("red", "blue"))
+    red, blue = (JobComponent(Resources(0.1, detail=Key(name))) for name in ("red", "blue"))
     assert loads(planned(red, red, blue, red)) == [("a", 2), ("a", 1), ("a", 1)]
 
 
 def test_rooms_of_equal_sums_differ_by_their_detail():
     nodes = {"x": machine("a", taken=["red"]), "y": machine("a")}
-    others = [Berth(name, Standing.UP, each, each.capacity) for name, each in nodes.items()]
-    wishlist = planned(Part(Resources(1, detail=Key("red"))), Part(Resources(9)), others=others)
-    assert [outcome.ruling.nodes for outcome in wishlist.outcomes] == [("y",), ()]
+    others = [NodeCapacity(name, Availability.READY, each, each.capacity) for name, each in nodes.items()]
+    wishlist = planned(
+        JobComponent(Resources(1, detail=Key("red"))), JobComponent(Resources(9)), others=others
+    )
+    assert [result.verdict.nodes for result in wishlist.results] == [("y",), ()]
 
 
 def test_a_caveat_is_added_to_that_jobs_verdict_alone():
-    outcomes = planned(Part(Resources(1)), Part(Resources(1)), caveats={"1": "mind the gap"}).outcomes
-    assert [outcome.ruling.reason.endswith("; mind the gap") for outcome in outcomes] == [False, True]
+    results = planned(
+        JobComponent(Resources(1)), JobComponent(Resources(1)), caveats={"1": "mind the gap"}
+    ).results
+    assert [result.verdict.reason.endswith("; mind the gap") for result in results] == [False, True]

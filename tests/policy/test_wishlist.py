@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodemanager.model.demand import Job, Part, Portion
+from nodemanager.model.demand import Job, JobComponent, TaskGroup
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.model.wishlist import Berth, Standing
-from nodemanager.policy.limits.ledger import Cap, Order, Scope, limit_caps
+from nodemanager.model.wishlist import Availability, NodeCapacity
+from nodemanager.policy.limits.ledger import Cap, LaunchOption, Scope, limit_caps
 from nodemanager.policy.offers import make_offers
-from nodemanager.policy.plan.offer_index import Market
-from nodemanager.policy.plan.planner import Situation, plan
+from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.planner import PlanInput, plan
 from tests.support.worlds import GPU, IMAGE, LARGE, ON_EC2, SMALL, SPOT_FIRST, make_settings
 
 TWO_ZONES = {"launch": {**IMAGE, "subnets": ["subnet-0a", "subnet-0b"]}}
@@ -21,32 +21,36 @@ TWO_ZONES = {"launch": {**IMAGE, "subnets": ["subnet-0a", "subnet-0b"]}}
 class Site:
     def __init__(self, **settings):
         self.settings = make_settings(**settings)
-        self.market = Market(self.settings, make_offers(self.settings))
-        self.berths = []
+        self.market = OfferIndex(self.settings, make_offers(self.settings))
+        self.capacities = []
 
-    def node(self, size, standing=Standing.UP, zone="", busy=False):
+    def node(self, size, availability=Availability.READY, zone="", busy=False):
         offer = next(offer for offer in self.market.offers if offer.key.size == size)
         free = Resources() if busy else offer.machine.capacity
-        spare = standing <= Standing.DRAINING and not busy
-        place, name = Order(offer, zone).place, f"{size}{len(self.berths)}"
-        self.berths.append(
-            Berth(name, standing, offer.machine, free, place, offer.price, offer.weight, spare)
+        reclaimable = availability <= Availability.DRAINING and not busy
+        place, name = LaunchOption(offer, zone).place, f"{size}{len(self.capacities)}"
+        self.capacities.append(
+            NodeCapacity(
+                name, availability, offer.machine, free, place, offer.price, offer.weight, reclaimable
+            )
         )
         return name
 
     def plan(self, *jobs, caps=(), **situation):
         jobs = [each._replace(id=str(number)) for number, each in enumerate(jobs)]
         caps = [*limit_caps(self.settings), *caps]
-        return plan(Situation(self.market, jobs, caps, self.berths, **situation))
+        return plan(PlanInput(self.market, jobs, caps, self.capacities, **situation))
 
 
-def job(cpus=2, memory=100, gpu=0, nodes=1, copies=1, quotas=(), **part):
-    shape = Part(Resources(cpus, memory, gpus(gpu)), nodes, nodes, **part)
+def job(cpus=2, memory=100, gpu=0, nodes=1, copies=1, quotas=(), **component):
+    shape = JobComponent(Resources(cpus, memory, gpus(gpu)), nodes, nodes, **component)
     return Job("", (shape,), copies, quotas=quotas)
 
 
 def tasks(count, min_nodes=1, max_nodes=None):
-    return Job("", (Part(Resources(), min_nodes, max_nodes or count, (Portion(count, Resources(1)),)),))
+    return Job(
+        "", (JobComponent(Resources(), min_nodes, max_nodes or count, (TaskGroup(count, Resources(1)),)),)
+    )
 
 
 def bought(wishlist):
@@ -54,7 +58,7 @@ def bought(wishlist):
 
 
 def verdicts(wishlist):
-    return [(outcome.ruling.verdict, outcome.copies) for outcome in wishlist.outcomes]
+    return [(result.verdict.kind, result.copies) for result in wishlist.results]
 
 
 def test_each_job_is_deducted_before_the_next_is_tested():
@@ -99,7 +103,7 @@ def test_a_pool_of_higher_priority_is_tried_first_and_the_next_takes_the_overflo
 def test_impossible_jobs_delay_no_other():
     wishlist = Site().plan(*[job(17)] * 1000, job(2))
     assert verdicts(wishlist) == [("impossible", 1)] * 1000 + [("booting", 1)]
-    assert "16 CPUs, not 17" in wishlist.outcomes[0].ruling.reason
+    assert "16 CPUs, not 17" in wishlist.results[0].verdict.reason
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,7 @@ def test_impossible_jobs_delay_no_other():
 def test_a_job_that_only_a_setting_stops_is_blocked_by_name_and_buys_nothing(settings, wanted, setting):
     wishlist = Site(**settings).plan(wanted)
     assert verdicts(wishlist) == [("blocked", 1)]
-    assert wishlist.outcomes[0].ruling.setting == setting
+    assert wishlist.results[0].verdict.setting == setting
     assert not wishlist.launches
 
 
@@ -140,7 +144,7 @@ def test_tasks_spread_over_the_cheapest_fleet_that_the_job_allows(wanted, fleet)
 
 def test_a_wide_job_is_completed_in_the_zone_where_it_began():
     site = Site(clouds=ON_EC2, pool=TWO_ZONES)
-    site.node("small", Standing.COMING, "subnet-0b")
+    site.node("small", Availability.BOOTING, "subnet-0b")
     (launch,) = site.plan(job(nodes=3)).launches
     assert (launch.zone, launch.count) == ("subnet-0b", 2)
 
@@ -165,7 +169,7 @@ def test_as_few_idle_nodes_as_will_do_are_given_up():
     for _ in range(4):
         site.node("small")
     medium = site.node("medium")
-    assert list(site.plan(job(16)).give_up) == [medium]
+    assert list(site.plan(job(16)).to_reclaim) == [medium]
 
 
 def test_no_node_is_given_up_in_vain():
@@ -173,27 +177,30 @@ def test_no_node_is_given_up_in_vain():
     site.node("small")
     site.node("small", busy=True)
     site.node("small", busy=True)
-    assert not site.plan(job(16, nodes=2)).give_up
+    assert not site.plan(job(16, nodes=2)).to_reclaim
 
 
 def test_a_node_is_given_up_for_a_job_ahead_of_its_claimant_and_not_for_one_behind():
     site = Site(max_nodes=1)
     node = site.node("small")
-    assert list(site.plan(job(16), job(2)).give_up) == [node]
-    assert not site.plan(job(2), job(16)).give_up
+    assert list(site.plan(job(16), job(2)).to_reclaim) == [node]
+    assert not site.plan(job(2), job(16)).to_reclaim
 
 
 def test_the_room_that_is_being_made_is_kept_for_the_top_job():
     site = Site(max_nodes=2)
-    site.node("small", Standing.LEAVING)
+    site.node("small", Availability.LEAVING)
     wishlist = site.plan(job(16, nodes=2), job(2))
     assert not wishlist.launches
-    assert not wishlist.give_up
+    assert not wishlist.to_reclaim
 
 
 def test_a_job_that_cannot_be_requeued_is_bought_no_spot_vm():
     site = Site(**SPOT_FIRST)
-    assert [launch.offer.key.spot for launch in site.plan(job(), job(steady=True)).launches] == [True, False]
+    assert [launch.offer.key.spot for launch in site.plan(job(), job(non_preemptible=True)).launches] == [
+        True,
+        False,
+    ]
 
 
 jobs = st.builds(
@@ -205,7 +212,7 @@ jobs = st.builds(
 def test_every_job_gets_a_verdict_and_no_plan_overfills_a_vm_or_a_limit(queue, max_nodes, max_price):
     sizes = {"small": SMALL, "large": LARGE, "gpu": GPU}
     wishlist = Site(sizes=sizes, max_nodes=max_nodes, limits={"max_price_per_hour": max_price}).plan(*queue)
-    assert sum(outcome.copies for outcome in wishlist.outcomes) == sum(each.copies for each in queue)
+    assert sum(result.copies for result in wishlist.results) == sum(each.copies for each in queue)
     assert sum(launch.count for launch in wishlist.launches) <= max_nodes
     assert sum(launch.count * launch.offer.price for launch in wishlist.launches) <= max_price + 1e-6
     for launch in wishlist.launches:

@@ -4,14 +4,14 @@ from random import Random
 from unittest import mock
 
 from benchmarks import month
-from nodemanager.model.demand import Job, Part, Portion
+from nodemanager.model.demand import Job, JobComponent, TaskGroup
 from nodemanager.model.machines import Resources, gpus
 from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.limits.ledger import Ledger, limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan import fit
-from nodemanager.policy.plan.offer_index import Market
-from nodemanager.policy.plan.planner import Situation, plan
+from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.planner import PlanInput, plan
 from tests.support.worlds import make_settings
 
 
@@ -40,10 +40,10 @@ def test_days_of_churn_leave_memory_timers_and_journal_as_they_were(tmp_path, mo
 
 def limit_checks(sizes):
     settings = make_settings(max_nodes=1, sizes=catalog(sizes, Random(0)))
-    jobs = [Job(str(memory), (Part(Resources(2, memory)),)) for memory in range(100, 200)]
+    jobs = [Job(str(memory), (JobComponent(Resources(2, memory)),)) for memory in range(100, 200)]
     with mock.patch.object(Ledger, "_charges", autospec=True, side_effect=Ledger._charges) as checks:
-        wishlist = plan(Situation(Market(settings, make_offers(settings)), jobs, limit_caps(settings)))
-    assert wishlist.outcomes[-1].ruling.verdict is Verdict.BLOCKED
+        wishlist = plan(PlanInput(OfferIndex(settings, make_offers(settings)), jobs, limit_caps(settings)))
+    assert wishlist.results[-1].verdict.kind is Verdict.BLOCKED
     return checks.call_count
 
 
@@ -55,18 +55,20 @@ def test_the_markets_short_cuts_find_what_trying_every_size_finds():
     random = Random(0)
     for whole_cores in (False, True):
         settings = make_settings(sizes=catalog(30, random), pool={"whole_cores": whole_cores})
-        market = Market(settings, make_offers(settings))
+        market = OfferIndex(settings, make_offers(settings))
         for _ in range(300):
-            part = Part(
+            component = JobComponent(
                 Resources(
                     random.choice([0.5, 1, 3, 16]), random.choice([0, 900, 50_000]), gpus(random.randrange(2))
                 ),
-                portions=random.choice([(), (Portion(1, Resources(1, 2000)),)]),
+                task_groups=random.choice([(), (TaskGroup(1, Resources(1, 2000)),)]),
                 memory_per_cpu_mib=random.choice([0, 1000]),
                 all_cpus=random.random() < 0.3,
                 features=random.choice([(), (), (frozenset({"instancetype=s3"}),)]),
             )
-            offers = [offer for offer in market.offers if not fit.misfit(part, offer.machine)]
+            offers = [offer for offer in market.offers if not fit.misfit(component, offer.machine)]
             offers = [offer for offer in offers if not offer.machine.capacity.gpus] or offers
-            assert market.fitting(part) == offers
-            assert market.worth(part) == min((market.share(part, offer) for offer in offers), default=0)
+            assert market.fitting(component) == offers
+            assert market.worth(component) == min(
+                (market.share(component, offer) for offer in offers), default=0
+            )

@@ -3,10 +3,10 @@
 import pytest
 
 from nodemanager.actors.steering import Pause
-from nodemanager.model.snapshot import Mark
+from nodemanager.model.snapshot import DrainState
 from nodemanager.simulator.replay.runner import replay
 from tests.simulator.histories import job
-from tests.support.worlds import decisions, make_settings, mark, rulings, sizes_bought, started
+from tests.support.worlds import decisions, drain_state, make_settings, sizes_bought, started, verdicts
 
 HOUR = 3600
 
@@ -42,7 +42,7 @@ def test_a_small_job_does_not_keep_a_dear_node_alive():
 )
 def test_a_closed_node_is_opened_for_a_job_if(settings, options):
     world, node = closed_node(HOUR, **settings)
-    assert mark(world, node) is Mark.CLOSED
+    assert drain_state(world, node) is DrainState.CORDONED
     submitted = world.now
     assert placed(world, **options) == node and world.now < submitted + 10
     assert sizes_bought(world) == ["large"]
@@ -57,7 +57,7 @@ def test_closed_nodes_are_opened_for_a_wide_job_at_a_limit():
     world = started(max_nodes=2)
     world.submit(HOUR, cpus=9, nodes=2)
     world.run_for(300)
-    assert [mark(world, vm.name) for vm in world.alive] == [Mark.CLOSED] * 2
+    assert [drain_state(world, vm.name) for vm in world.alive] == [DrainState.CORDONED] * 2
     assert placed(world, nodes=2)
 
 
@@ -85,15 +85,15 @@ def test_a_closed_node_stays_so_over_a_restart_and_is_opened_by_a_pause_or_by_th
     world, node = closed_node()
     world.restart(lose_journal=True)
     world.run_for(10)
-    assert mark(world, node) is Mark.CLOSED and not decisions(world, "reopen")
+    assert drain_state(world, node) is DrainState.CORDONED and not decisions(world, "reopen")
     world.restart(make_settings(policy={"close_after": 0}))
     world.run_for(10)
-    assert mark(world, node) is Mark.OPEN
+    assert drain_state(world, node) is DrainState.OPEN
 
     world, node = closed_node()
     world.service.steer(Pause(by="ann"))
     world.run_for(10)
-    assert mark(world, node) is Mark.OPEN
+    assert drain_state(world, node) is DrainState.OPEN
 
 
 def chain(idle_grace, gap):
@@ -142,7 +142,7 @@ def test_a_launch_that_waits_says_so_keeps_its_place_under_a_limit_and_goes_in_t
     [first], [second] = world.submit(HOUR, cpus=2), world.submit(HOUR, cpus=2)
     [third] = world.submit(HOUR, cpus=9)
     world.run_for(10)
-    assert first.running and rulings(world, second)[0].setting == "policy.launch_window"
-    assert rulings(world, third)[0].setting == "limits.max_nodes"
+    assert first.running and verdicts(world, second)[0].setting == "policy.launch_window"
+    assert verdicts(world, third)[0].setting == "limits.max_nodes"
     world.run_for(13)
     assert sizes_bought(world) == ["small", "small"]

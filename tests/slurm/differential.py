@@ -8,10 +8,10 @@ import shlex
 import sys
 from typing import NamedTuple
 
-from nodemanager.model.wishlist import Berth, Standing, Verdict
+from nodemanager.model.wishlist import Availability, NodeCapacity, Verdict
 from nodemanager.policy.plan import fit
-from nodemanager.policy.plan.offer_index import Market
-from nodemanager.policy.plan.planner import Situation, plan
+from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.planner import PlanInput, plan
 from tests.slurm.rig import Rig
 from tests.support.slurm_lab import Lab, wait_for
 
@@ -112,13 +112,13 @@ def run_case(rig, options, names):
     lab.run("scancel", number)
     (job,) = snapshot.waiting
     assert "modelled" not in (job.not_ready or ""), (options, job.not_ready)
-    shape = tuple(part._replace(partitions=frozenset()) for part in job.shape)
+    shape = tuple(component._replace(partitions=frozenset()) for component in job.shape)
     before = [snapshot.nodes[name] for name in names]
-    berths = [Berth(node.name, Standing.UP, node.machine, node.free) for node in before]
-    situation = Situation(
-        Market(rig.settings, []), [job._replace(shape=shape, not_ready=None)], others=berths
+    capacities = [NodeCapacity(node.name, Availability.READY, node.machine, node.free) for node in before]
+    situation = PlanInput(
+        OfferIndex(rig.settings, []), [job._replace(shape=shape, not_ready=None)], others=capacities
     )
-    ours = plan(situation).outcomes[0].ruling.verdict is Verdict.STARTING
+    ours = plan(situation).results[0].verdict.kind is Verdict.STARTING
 
     lab.run("salloc", "--no-shell", "--immediate", *words, check=False)
     after = rig.slurm.read_nodes()

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodemanager.model.demand import Part, Portion
+from nodemanager.model.demand import JobComponent, TaskGroup
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.model.snapshot import Mark
+from nodemanager.model.snapshot import DrainState
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.constraints import parse_constraint
 from nodemanager.schedulers.slurm.nodes import parse_node
@@ -19,9 +19,9 @@ MAIN = frozenset({"main"})
 COLUMNS_22 = job_columns(VERSIONS[0])
 
 
-def part(cpus=1, memory=0, devices=(), nodes=1, **more):
+def component(cpus=1, memory=0, devices=(), nodes=1, **more):
     defaults = {"memory_per_cpu_mib": 0 if memory else 500, "partitions": MAIN, "max_nodes": nodes}
-    return Part(Resources(cpus, memory, devices), nodes, **defaults | more)
+    return JobComponent(Resources(cpus, memory, devices), nodes, **defaults | more)
 
 
 def features(*alternatives):
@@ -29,36 +29,36 @@ def features(*alternatives):
 
 
 SHAPES = {
-    "4": [part(2)],
-    "6": [part(1, 65536)],
-    "7": [part(4, 10256)],
-    "8": [part(4, memory_per_cpu_mib=3072)],
-    "9": [part(memory_per_cpu_mib=0, all_memory=True, features=features("big"))],
-    "10": [part(nodes=4)],
-    "11": [part(8, nodes=2)],
-    "12": [part(0, max_nodes=100, portions=(Portion(100, Resources(1)),), min_cpus=1)],
-    "13": [part(0, max_nodes=16, portions=(Portion(16, Resources(2)),), min_cpus=2)],
-    "14": [part(16, nodes=2)],
-    "15": [part(16)],
-    "16": [part(devices=gpus(1))],
-    "17": [part(devices=gpus(2, "a100"))],
-    "18": [part(max_nodes=6, portions=(Portion(6, Resources(devices=gpus(1))),), min_cpus=1)],
-    "19": [part(0, max_nodes=2, portions=(Portion(2, Resources(1, 0, gpus(1))),), min_cpus=1)],
-    "20": [part(8, 20480, gpus(2))],
-    "21": [part(features=features("instancetype=x"))],
-    "22": [part(4, features=features("big", "small"))],
-    "23": [part(features=features("a100&big"))],
-    "24": [part(features=features("big")), part(nodes=2, features=features("small"))],
-    "25": [part(4)],
-    "26": [part(4, all_cpus=True)],
-    "27": [part(4, partitions=frozenset({"main", "gpu"}))],
-    "28": [part(scratch_mib=51200)],
-    "32": [part(4, 10240), part(8, 10240)],
-    "40": [part(only=frozenset({"n1"}))],
-    "41": [part(4, excluded=frozenset({"n2"}))],
-    "45": [part(4, 1536)],
-    "46": [part(4)],
-    "47": [part(4)],
+    "4": [component(2)],
+    "6": [component(1, 65536)],
+    "7": [component(4, 10256)],
+    "8": [component(4, memory_per_cpu_mib=3072)],
+    "9": [component(memory_per_cpu_mib=0, all_memory=True, features=features("big"))],
+    "10": [component(nodes=4)],
+    "11": [component(8, nodes=2)],
+    "12": [component(0, max_nodes=100, task_groups=(TaskGroup(100, Resources(1)),), min_cpus=1)],
+    "13": [component(0, max_nodes=16, task_groups=(TaskGroup(16, Resources(2)),), min_cpus=2)],
+    "14": [component(16, nodes=2)],
+    "15": [component(16)],
+    "16": [component(devices=gpus(1))],
+    "17": [component(devices=gpus(2, "a100"))],
+    "18": [component(max_nodes=6, task_groups=(TaskGroup(6, Resources(devices=gpus(1))),), min_cpus=1)],
+    "19": [component(0, max_nodes=2, task_groups=(TaskGroup(2, Resources(1, 0, gpus(1))),), min_cpus=1)],
+    "20": [component(8, 20480, gpus(2))],
+    "21": [component(features=features("instancetype=x"))],
+    "22": [component(4, features=features("big", "small"))],
+    "23": [component(features=features("a100&big"))],
+    "24": [component(features=features("big")), component(nodes=2, features=features("small"))],
+    "25": [component(4)],
+    "26": [component(4, all_cpus=True)],
+    "27": [component(4, partitions=frozenset({"main", "gpu"}))],
+    "28": [component(scratch_mib=51200)],
+    "32": [component(4, 10240), component(8, 10240)],
+    "40": [component(only=frozenset({"n1"}))],
+    "41": [component(4, excluded=frozenset({"n2"}))],
+    "45": [component(4, 1536)],
+    "46": [component(4)],
+    "47": [component(4)],
 }
 
 
@@ -114,33 +114,36 @@ def test_nodes_read_alike(version):
     assert nodes["tbig1"].report.machine[:3] == (Resources(64, 256000, gpus(4, "a100")), 2, 100000)
     reports = [nodes[f"n{index}"].report for index in range(1, 7)]
     reason = "idle | since 12:00 State=X"
-    assert [(node.mark, node.reason, node.busy, node.down, node.free.cpus) for node in reports] == [
-        (Mark.OPEN, "", True, False, 0),
-        (Mark.OPEN, "", True, False, 1),
-        (Mark.FOREIGN, reason, True, False, 1),
-        (Mark.FOREIGN, reason, False, False, 2),
-        (Mark.FOREIGN, "broken", False, True, 2),
-        (Mark.GATE, "", False, False, 2),
+    assert [(node.drain_state, node.reason, node.busy, node.down, node.free.cpus) for node in reports] == [
+        (DrainState.OPEN, "", True, False, 0),
+        (DrainState.OPEN, "", True, False, 1),
+        (DrainState.EXTERNAL, reason, True, False, 1),
+        (DrainState.EXTERNAL, reason, False, False, 2),
+        (DrainState.EXTERNAL, "broken", False, True, 2),
+        (DrainState.STARTUP, "", False, False, 2),
     ]
 
 
 @pytest.mark.parametrize(
-    ("state", "notes", "mark"),
+    ("state", "notes", "drain_state"),
     [
-        ("IDLE+PLANNED+DYNAMIC_NORM", "", Mark.OPEN),
-        ("IDLE+DYNAMIC_NORM", " Reason=nodemanager:idle [root@1]", Mark.OPEN),
-        ("IDLE+DRAIN", "", Mark.FOREIGN),
-        ("IDLE+DRAIN+DYNAMIC_NORM", " Comment=x Reason=nodemanager:idle", Mark.GATE),
-        ("IDLE+DRAIN+DYNAMIC_NORM", " Reason=nodemanager:something new [root@1]", Mark.RETIRING),
-        ("DOWN+DRAIN+DYNAMIC_NORM", "", Mark.FOREIGN),
-        ("IDLE+DRAIN+REBOOT_REQUESTED+DYNAMIC_NORM", "", Mark.UNKNOWN),
-        ("IDLE+CLOUD+POWERED_DOWN", "", Mark.UNKNOWN),
-        ("ASLEEP+DYNAMIC_NORM", "", Mark.UNKNOWN),
+        ("IDLE+PLANNED+DYNAMIC_NORM", "", DrainState.OPEN),
+        ("IDLE+DYNAMIC_NORM", " Reason=nodemanager:idle [root@1]", DrainState.OPEN),
+        ("IDLE+DRAIN", "", DrainState.EXTERNAL),
+        ("IDLE+DRAIN+DYNAMIC_NORM", " Comment=x Reason=nodemanager:idle", DrainState.STARTUP),
+        ("IDLE+DRAIN+DYNAMIC_NORM", " Reason=nodemanager:something new [root@1]", DrainState.RETIRING),
+        ("DOWN+DRAIN+DYNAMIC_NORM", "", DrainState.EXTERNAL),
+        ("IDLE+DRAIN+REBOOT_REQUESTED+DYNAMIC_NORM", "", DrainState.UNKNOWN),
+        ("IDLE+CLOUD+POWERED_DOWN", "", DrainState.UNKNOWN),
+        ("ASLEEP+DYNAMIC_NORM", "", DrainState.UNKNOWN),
     ],
 )
-def test_states_become_marks(state, notes, mark):
+def test_states_become_marks(state, notes, drain_state):
     record = capture(VERSIONS[0], "scontrol-show-node")[1].splitlines()[0].removeprefix("NodeName=")
-    assert parse_node(record.replace("FUTURE+DYNAMIC_NORM", state) + notes, "lab").report.mark is mark
+    assert (
+        parse_node(record.replace("FUTURE+DYNAMIC_NORM", state) + notes, "lab").report.drain_state
+        is drain_state
+    )
 
 
 def test_a_job_in_an_unknown_state_keeps_its_node_and_is_logged_once(caplog):
@@ -181,7 +184,7 @@ def test_no_text_in_a_waiting_jobs_row_stops_the_queue(column, text):
     except SchedulerError:
         assert column == "State"
     else:
-        assert jobs["7"].shape == (part(4, 10256),)
+        assert jobs["7"].shape == (component(4, 10256),)
 
 
 def test_unchanged_jobs_and_equal_shapes_are_the_same_objects():

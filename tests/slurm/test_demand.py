@@ -7,8 +7,8 @@ import pytest
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import Resources, gpus
 from nodemanager.model.wishlist import Verdict
-from nodemanager.policy.plan.offer_index import Market
-from nodemanager.policy.plan.planner import Situation, plan
+from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.planner import PlanInput, plan
 from tests.slurm.rig import Rig, shim
 from tests.support.slurm_lab import wait_for
 
@@ -18,10 +18,10 @@ pytestmark = pytest.mark.slurm
 def served(rig):
     """For how many waiting jobs nodes would be bought, and why not for the others."""
     snapshot = rig.slurm.read()
-    situation = Situation(Market(rig.settings, rig.offers), snapshot.waiting, headroom=snapshot.headroom)
-    outcomes = plan(situation).outcomes
-    others = {each.ruling.reason for each in outcomes if each.ruling.verdict is not Verdict.BOOTING}
-    return sum(each.copies for each in outcomes if each.ruling.verdict is Verdict.BOOTING), others
+    situation = PlanInput(OfferIndex(rig.settings, rig.offers), snapshot.waiting, headroom=snapshot.headroom)
+    results = plan(situation).results
+    others = {each.verdict.reason for each in results if each.verdict.kind is not Verdict.BOOTING}
+    return sum(each.copies for each in results if each.verdict.kind is Verdict.BOOTING), others
 
 
 def test_a_users_text_forges_no_job_and_changes_no_other(rig):
@@ -71,7 +71,7 @@ def test_jobs_that_would_not_survive_a_reclaimed_vm_are_steady(rig):
         rig.lab.sbatch(options)
     rig.lab.popen("srun", "--quiet", "true")
     wait_for(lambda: len(rig.waiting()) == 4)
-    assert [job.shape[0].steady for job in rig.waiting().values()] == [False, True, False, True]
+    assert [job.shape[0].non_preemptible for job in rig.waiting().values()] == [False, True, False, True]
 
 
 def test_a_dependent_job_becomes_demand_when_its_dependency_ends(rig):

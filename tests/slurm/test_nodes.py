@@ -7,7 +7,7 @@ import pytest
 
 from nodemanager.model.errors import NodeManagerError, SchedulerError
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.model.snapshot import Mark, Remove, SetDown, SetHold, SetMark, Tune
+from nodemanager.model.snapshot import DrainState, Remove, SetDown, SetDrainState, SetFeatures, SetHold
 from tests.slurm.rig import Rig, record_calls, settings_for, shim
 from tests.support.slurm_lab import version, wait_for
 
@@ -19,15 +19,20 @@ def test_a_node_joins_closed_and_as_its_offer_says(rig):
     rig.join("lab-a-0", offer=1)
     job = rig.lab.sbatch("--gres gpu:1 -c2 --mem 1000")
     node, offer = rig.slurm.read().nodes["lab-a-0"], rig.offers[1]
-    assert (node.mark, node.ours, node.empty, node.weight) == (Mark.GATE, True, True, offer.weight)
+    assert (node.drain_state, node.ours, node.empty, node.weight) == (
+        DrainState.STARTUP,
+        True,
+        True,
+        offer.weight,
+    )
     assert node.machine == offer.machine._replace(partitions=frozenset({"main"}))
     assert rig.lab.job(job) == "PENDING"
 
-    rig.slurm.apply([SetMark("lab-a-0", Mark.OPEN, Mark.GATE)])
+    rig.slurm.apply([SetDrainState("lab-a-0", DrainState.OPEN, DrainState.STARTUP)])
     rig.lab.wait_job(job)
     snapshot = rig.slurm.read()
     node = snapshot.nodes["lab-a-0"]
-    assert (node.mark, node.busy, list(snapshot.nodes)) == (Mark.OPEN, True, ["lab-a-0"])
+    assert (node.drain_state, node.busy, list(snapshot.nodes)) == (DrainState.OPEN, True, ["lab-a-0"])
     assert node.free == Resources(6, offer.machine.capacity.memory_mib - 1000, gpus(1, "a100"))
     assert [(each.id, each.nodes, each.user, each.cpus) for each in snapshot.running] == [
         (job, ("lab-a-0",), "root", 2)
@@ -38,25 +43,31 @@ def test_opening_a_node_starts_its_job_without_backfill_or_a_ping(make_rig):
     rig = make_rig("SchedulerParameters=bf_interval=-1,sched_interval=3600")
     job = rig.lab.sbatch()
     rig.join("lab-a-0")
-    rig.slurm.apply([SetMark("lab-a-0", Mark.OPEN, Mark.GATE)])
+    rig.slurm.apply([SetDrainState("lab-a-0", DrainState.OPEN, DrainState.STARTUP)])
     assert rig.node("lab-a-0").responding
     rig.lab.wait_job(job)
 
 
-@pytest.mark.parametrize("mark", [Mark.IDLE, Mark.RETIRING, Mark.LOST, Mark.CONDEMNED])
-def test_marks_and_holds_outlast_the_adapter_and_the_controller(rig, mark):
+@pytest.mark.parametrize(
+    "drain_state", [DrainState.IDLE, DrainState.RETIRING, DrainState.LOST, DrainState.TERMINATING]
+)
+def test_marks_and_holds_outlast_the_adapter_and_the_controller(rig, drain_state):
     rig.join("lab-a-0", opened=True)
-    rig.slurm.apply([SetMark("lab-a-0", mark, Mark.OPEN), SetHold("lab-a-0", math.inf)])
+    rig.slurm.apply([SetDrainState("lab-a-0", drain_state, DrainState.OPEN), SetHold("lab-a-0", math.inf)])
     rig.lab.restart_controller()
     node = Rig(rig.lab).node("lab-a-0")
-    assert (node.mark, node.reason, node.held_until) == (mark, f"nodemanager:{mark.value}", math.inf)
+    assert (node.drain_state, node.reason, node.held_until) == (
+        drain_state,
+        f"nodemanager:{drain_state.value}",
+        math.inf,
+    )
 
 
 def test_a_node_that_is_no_longer_as_it_was_seen_is_not_opened(rig):
     rig.join("lab-a-0")
-    rig.slurm.apply([SetMark("lab-a-0", Mark.CONDEMNED, Mark.GATE)])
-    rig.slurm.apply([SetMark("lab-a-0", Mark.OPEN, Mark.GATE)])
-    assert rig.node("lab-a-0").mark is Mark.CONDEMNED
+    rig.slurm.apply([SetDrainState("lab-a-0", DrainState.TERMINATING, DrainState.STARTUP)])
+    rig.slurm.apply([SetDrainState("lab-a-0", DrainState.OPEN, DrainState.STARTUP)])
+    assert rig.node("lab-a-0").drain_state is DrainState.TERMINATING
 
 
 def test_a_held_node_takes_jobs_and_its_hold_can_end(rig):
@@ -71,12 +82,12 @@ def test_a_held_node_takes_jobs_and_its_hold_can_end(rig):
 def test_a_busy_node_drains_and_opens_again_under_its_job(rig):
     rig.join("lab-a-0", opened=True)
     rig.lab.wait_job(job := rig.lab.sbatch())
-    rig.slurm.apply([SetMark("lab-a-0", Mark.IDLE, Mark.OPEN)])
-    assert (rig.node("lab-a-0").mark, rig.node("lab-a-0").busy) == (Mark.IDLE, True)
+    rig.slurm.apply([SetDrainState("lab-a-0", DrainState.IDLE, DrainState.OPEN)])
+    assert (rig.node("lab-a-0").drain_state, rig.node("lab-a-0").busy) == (DrainState.IDLE, True)
     with pytest.raises(SchedulerError, match="still holds a job"):
         rig.slurm.apply([Remove("lab-a-0")])
-    rig.slurm.apply([SetMark("lab-a-0", Mark.OPEN, Mark.IDLE)])
-    assert (rig.node("lab-a-0").mark, rig.node("lab-a-0").reason) == (Mark.OPEN, "")
+    rig.slurm.apply([SetDrainState("lab-a-0", DrainState.OPEN, DrainState.IDLE)])
+    assert (rig.node("lab-a-0").drain_state, rig.node("lab-a-0").reason) == (DrainState.OPEN, "")
     assert rig.lab.job(job) == "RUNNING"
 
 
@@ -113,22 +124,22 @@ def test_an_administrators_reason_is_read_whole_and_never_overwritten(rig, state
     rig.join("lab-a-0", opened=True)
     rig.slurm.read_nodes()
     rig.lab.update_node("lab-a-0", f"State={state}", f'Reason="{reason}"')
-    rig.slurm.apply([SetMark("lab-a-0", Mark.IDLE, Mark.OPEN)])
-    rig.slurm.apply([SetMark("lab-a-0", Mark.CONDEMNED, Mark.FOREIGN, "Prolog error")])
-    assert (rig.node("lab-a-0").mark, rig.node("lab-a-0").reason) == (Mark.FOREIGN, reason)
+    rig.slurm.apply([SetDrainState("lab-a-0", DrainState.IDLE, DrainState.OPEN)])
+    rig.slurm.apply([SetDrainState("lab-a-0", DrainState.TERMINATING, DrainState.EXTERNAL, "Prolog error")])
+    assert (rig.node("lab-a-0").drain_state, rig.node("lab-a-0").reason) == (DrainState.EXTERNAL, reason)
     rig.slurm.apply([SetDown("lab-a-0")])
     assert (rig.node("lab-a-0").down, rig.node("lab-a-0").reason) == (True, reason)
-    rig.slurm.apply([SetMark("lab-a-0", Mark.CONDEMNED, Mark.FOREIGN, reason)])
-    assert rig.node("lab-a-0").mark is Mark.CONDEMNED
+    rig.slurm.apply([SetDrainState("lab-a-0", DrainState.TERMINATING, DrainState.EXTERNAL, reason)])
+    assert rig.node("lab-a-0").drain_state is DrainState.TERMINATING
 
 
 def test_a_node_under_maintenance_is_unknown_and_logged_once(rig, caplog):
     rig.join("lab-a-0", opened=True)
     window = ["StartTime=now", "Duration=60", "Users=root", "Flags=MAINT", "Nodes=lab-a-0"]
     rig.lab.run("scontrol", "create", "reservation", *window)
-    wait_for(lambda: rig.node("lab-a-0").mark is Mark.UNKNOWN)
+    wait_for(lambda: rig.node("lab-a-0").drain_state is DrainState.UNKNOWN)
     rig.lab.update_node("lab-a-0", "Comment=so that it is parsed again")
-    rig.slurm.apply([SetMark("lab-a-0", Mark.IDLE, Mark.OPEN)])
+    rig.slurm.apply([SetDrainState("lab-a-0", DrainState.IDLE, DrainState.OPEN)])
     assert "drain" not in rig.lab.nodes()["lab-a-0"]
     assert len([message for message in caplog.messages if "MAINT" in message]) == 1
 
@@ -137,8 +148,8 @@ def test_a_node_with_less_than_it_declares_is_invalid(make_rig):
     rig = make_rig("SlurmdParameters=shutdown_on_reboot")
     rig.lab.add_node("lab-a-0", "CPUs=1 RealMemory=99999999 State=DRAIN")
     wait_for(lambda: rig.node("lab-a-0").invalid)
-    rig.slurm.apply([SetMark("lab-a-0", Mark.CONDEMNED, *rig.node("lab-a-0")[3:5])])
-    assert rig.node("lab-a-0").mark is Mark.CONDEMNED
+    rig.slurm.apply([SetDrainState("lab-a-0", DrainState.TERMINATING, *rig.node("lab-a-0")[3:5])])
+    assert rig.node("lab-a-0").drain_state is DrainState.TERMINATING
 
 
 def test_a_static_node_is_room_but_is_never_changed(make_rig):
@@ -146,9 +157,9 @@ def test_a_static_node_is_room_but_is_never_changed(make_rig):
     rig.lab.start_static_node("static", "10.77.0.2")
     rig.join("lab-a-0")
     before = rig.node("static")
-    assert (before.dynamic, before.ours, before.mark) == (False, False, Mark.OPEN)
-    changes = [SetMark("static", Mark.IDLE, Mark.OPEN), SetDown("static"), Remove("static")]
-    changes += [Tune("static", frozenset({"x"}), 5), SetHold("static", 1.0), Remove("lab-a-0")]
+    assert (before.dynamic, before.ours, before.drain_state) == (False, False, DrainState.OPEN)
+    changes = [SetDrainState("static", DrainState.IDLE, DrainState.OPEN), SetDown("static"), Remove("static")]
+    changes += [SetFeatures("static", frozenset({"x"}), 5), SetHold("static", 1.0), Remove("lab-a-0")]
     with pytest.raises(SchedulerError, match=r"static is defined in slurm\.conf"):
         rig.slurm.apply(changes)
     assert rig.slurm.read_nodes() == {"static": before}
@@ -163,9 +174,9 @@ def test_setting_a_lost_node_down_requeues_its_jobs_without_the_delay(rig, optio
     lost = rig.lab.job(job, "BatchHost").split()[0]
     rig.lab.kill_node(lost)
     assert rig.slurm.probe(list(rig.slurm.read_nodes().values())) == {"lab-a-0", "lab-a-1"} - {lost}
-    rig.slurm.apply([SetMark(lost, Mark.RETIRING, Mark.OPEN), SetDown(lost)])
+    rig.slurm.apply([SetDrainState(lost, DrainState.RETIRING, DrainState.OPEN), SetDown(lost)])
     node = rig.node(lost)
-    assert (node.down, node.empty, node.mark) == (True, True, Mark.RETIRING)
+    assert (node.down, node.empty, node.drain_state) == (True, True, DrainState.RETIRING)
     if options == "-N1":  # No later event is needed to wake the scheduler.
         wait_for(lambda: rig.lab.job(job, "BatchHost") not in (lost, "n/a"), timeout=45)
     rig.slurm.apply([Remove(lost)])
@@ -181,7 +192,7 @@ def test_features_and_weight_are_repaired(rig):
     offer = rig.offers[0]
     rig.lab.update_node("lab-a-0", "AvailableFeatures=", "ActiveFeatures=", "Weight=1")
     assert not rig.node("lab-a-0").ours
-    rig.slurm.apply([Tune("lab-a-0", offer.machine.features, offer.weight)])
+    rig.slurm.apply([SetFeatures("lab-a-0", offer.machine.features, offer.weight)])
     node = rig.node("lab-a-0")
     assert (node.ours, node.machine.features, node.weight) == (True, offer.machine.features, offer.weight)
 
@@ -191,7 +202,7 @@ def test_calls_do_not_grow_with_the_fleet(rig, monkeypatch, tmp_path):
     for name in names:
         rig.join(name)
     calls = record_calls(monkeypatch, tmp_path)
-    rig.slurm.apply([SetMark(name, Mark.OPEN, Mark.GATE) for name in names])
+    rig.slurm.apply([SetDrainState(name, DrainState.OPEN, DrainState.STARTUP) for name in names])
     assert len([call for call in calls() if " update " in call]) == 1
     first = rig.slurm.read()
     calls()
@@ -199,7 +210,7 @@ def test_calls_do_not_grow_with_the_fleet(rig, monkeypatch, tmp_path):
     second = rig.slurm.read()
     assert [call.split()[0] for call in calls()] == ["scontrol", "squeue"]
     assert all(second.nodes[name] is first.nodes[name] for name in names)
-    assert {node.mark for node in second.nodes.values()} == {Mark.OPEN}
+    assert {node.drain_state for node in second.nodes.values()} == {DrainState.OPEN}
 
 
 def test_a_name_that_vanishes_during_a_write_does_not_stop_the_rest(rig, monkeypatch, tmp_path):
@@ -208,10 +219,12 @@ def test_a_name_that_vanishes_during_a_write_does_not_stop_the_rest(rig, monkeyp
         rig.join(name)
     sabotage = '[ "$1" != update ] || "$REAL" delete NodeName=lab-a-1 2>/dev/null; exec "$REAL" "$@"'
     shim(monkeypatch, tmp_path, "scontrol", sabotage)
-    rig.slurm.apply([SetMark(name, Mark.IDLE, Mark.GATE) for name in names] + [Remove("lab-never-0")])
-    assert {name: node.mark for name, node in rig.slurm.read_nodes().items()} == {
-        "lab-a-0": Mark.IDLE,
-        "lab-a-2": Mark.IDLE,
+    rig.slurm.apply(
+        [SetDrainState(name, DrainState.IDLE, DrainState.STARTUP) for name in names] + [Remove("lab-never-0")]
+    )
+    assert {name: node.drain_state for name, node in rig.slurm.read_nodes().items()} == {
+        "lab-a-0": DrainState.IDLE,
+        "lab-a-2": DrainState.IDLE,
     }
 
 
@@ -222,7 +235,7 @@ def test_a_failed_write_is_raised_after_the_others(rig, monkeypatch, tmp_path):
         monkeypatch, tmp_path, "scontrol", '[ "$1" != update ] || { echo no >&2; exit 1; }; exec "$REAL" "$@"'
     )
     with pytest.raises(SchedulerError, match="scontrol update failed: no"):
-        rig.slurm.apply([SetMark("lab-a-0", Mark.OPEN, Mark.GATE), Remove("lab-a-1")])
+        rig.slurm.apply([SetDrainState("lab-a-0", DrainState.OPEN, DrainState.STARTUP), Remove("lab-a-1")])
     assert list(rig.slurm.read_nodes()) == ["lab-a-0"]
 
 
@@ -231,15 +244,17 @@ def test_a_nodes_text_forges_no_node_and_hides_no_job(rig, field):
     rig.join("lab-a-0")
     rig.join("lab-a-1")
     idle_record = rig.lab.run("scontrol", "-o", "show", "node", "lab-a-1").strip()
-    rig.slurm.apply([SetMark(name, Mark.OPEN, Mark.GATE) for name in ("lab-a-0", "lab-a-1")])
+    rig.slurm.apply(
+        [SetDrainState(name, DrainState.OPEN, DrainState.STARTUP) for name in ("lab-a-0", "lab-a-1")]
+    )
     rig.lab.wait_job(rig.lab.sbatch("-N2"))
     rig.slurm.read()
     forged = f"\x1f\x1e State=IDLE\n{idle_record}\n{idle_record.replace('lab-a-1', 'forged')}\n"
     rig.lab.update_node("lab-a-0", *(f"{key}=" + os.fsdecode(b"\xff") + forged for key in field.split()))
     for nodes in (rig.slurm.read().nodes, rig.slurm.read_nodes()):
-        assert {name: (node.mark, node.busy, node.free.cpus) for name, node in nodes.items()} == {
-            "lab-a-0": (Mark.OPEN, True, 1),
-            "lab-a-1": (Mark.OPEN, True, 1),
+        assert {name: (node.drain_state, node.busy, node.free.cpus) for name, node in nodes.items()} == {
+            "lab-a-0": (DrainState.OPEN, True, 1),
+            "lab-a-1": (DrainState.OPEN, True, 1),
         }
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodemanager.model.snapshot import Mark, Remove, SetMark
+from nodemanager.model.snapshot import DrainState, Remove, SetDrainState
 from nodemanager.schedulers.slurm import values
 from tests.slurm.rig import Rig, settings_for
 
@@ -16,7 +16,7 @@ SETTINGS = settings_for(
 
 def bring_up(rig, name, offer):
     rig.join(name, offer)
-    rig.slurm.apply([SetMark(name, Mark.OPEN, Mark.GATE)])
+    rig.slurm.apply([SetDrainState(name, DrainState.OPEN, DrainState.STARTUP)])
 
 
 def excluded(rig, job):
@@ -25,13 +25,13 @@ def excluded(rig, job):
 
 def test_a_spot_node_passes_over_them_and_a_static_node_takes_them(make_rig):
     rig = make_rig("NodeName=static NodeAddr=10.77.0.2 CPUs=4 RealMemory=4000", settings=SETTINGS)
-    steady = [rig.lab.sbatch("--no-requeue"), rig.lab.sbatch("--no-requeue -a 1-2")]
+    non_preemptible = [rig.lab.sbatch("--no-requeue"), rig.lab.sbatch("--no-requeue -a 1-2")]
     hardy = [rig.lab.sbatch(), rig.lab.sbatch("--no-requeue -C market=spot")]
     bring_up(rig, "lab-a-0", SPOT)
     for job in hardy:
         rig.lab.wait_job(job)
     rig.lab.start_static_node("static", "10.77.0.2")
-    for job in steady:
+    for job in non_preemptible:
         rig.lab.wait_job(job)
         assert set(rig.lab.job(job, "NodeList").split()) == {"static"}
 

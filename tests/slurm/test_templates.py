@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from nodemanager.model.errors import SchedulerError
-from nodemanager.model.snapshot import Mark, SetMark
+from nodemanager.model.snapshot import DrainState, SetDrainState
 from nodemanager.model.vms import NAME_VARIABLE
 from tests.slurm.rig import SIZES, Rig, record_calls, settings_for
 from tests.support.slurm_lab import wait_for
@@ -126,7 +126,7 @@ def test_the_script_prepares_checks_and_joins(make_rig):
     }
     assert boot(rig, "lab-a-0", **keys, conf_server="head:6817; false") == 0
     node = wait_for(lambda: rig.slurm.read_nodes().get("lab-a-0"))
-    assert node.mark is Mark.GATE
+    assert node.drain_state is DrainState.STARTUP
     assert node.machine[:4] == with_memory(rig.offers[0], 4000).machine[:4]
     assert "from head:6817; false" in rig.lab.log("lab-a-0")
 
@@ -143,11 +143,21 @@ def test_notice_closes_a_node_but_keeps_a_condemnation_or_a_foreign_reason(rig):
     names = [f"lab-a-{index}" for index in range(4)]
     for name in names:
         rig.join(name, opened=True)
-    rig.slurm.apply([SetMark(names[1], Mark.IDLE, Mark.OPEN), SetMark(names[2], Mark.CONDEMNED, Mark.OPEN)])
+    rig.slurm.apply(
+        [
+            SetDrainState(names[1], DrainState.IDLE, DrainState.OPEN),
+            SetDrainState(names[2], DrainState.TERMINATING, DrainState.OPEN),
+        ]
+    )
     rig.lab.update_node(names[3], "State=DRAIN", "Reason=mine")
     for name in names:
         rig.lab.run(
             "env", f"{NAME_VARIABLE}={name}", "sh", "-euc", rig.slurm.joining(rig.offers[0], {}).on_notice
         )
-    marks = [rig.node(name).mark for name in names]
-    assert marks == [Mark.INTERRUPTED, Mark.INTERRUPTED, Mark.CONDEMNED, Mark.FOREIGN]
+    marks = [rig.node(name).drain_state for name in names]
+    assert marks == [
+        DrainState.INTERRUPTED,
+        DrainState.INTERRUPTED,
+        DrainState.TERMINATING,
+        DrainState.EXTERNAL,
+    ]

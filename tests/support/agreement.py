@@ -10,7 +10,7 @@ from nodemanager.simulator.fakes.slurm.state import Delays
 from nodemanager.simulator.replay.runner import replay
 
 
-class Figures(NamedTuple):
+class LearnedSizes(NamedTuple):
     cost: float
     """By the second, with no minimum: in a run this short the minimum would hide any difference."""
     boots: int
@@ -38,7 +38,7 @@ def compare(live, jobs):
     )
     settings, vms = configuration.load(live.config), live.cloud.launched
     prices = {name: size.price for name, size in settings.pools["cpu"].sizes.items()}
-    real = Figures(
+    real = LearnedSizes(
         sum(prices[vm.size] * (vm.ended - vm.launched) for vm in vms) / 3600,
         len(vms),
         statistics.mean(starts[job] - submits[job] for job in played),
@@ -50,4 +50,4 @@ def compare(live, jobs):
     history = [job._replace(runtime=ends[name] - starts[name]) for name, job in played.items()]
     run = replay(history, settings, boot_time, delays=Delays(backfill=1))
     cost = sum(vm.offer.price * (vm.terminated - vm.launched) for vm in run.vms) / 3600
-    return real, Figures(cost, len(run.vms), run.mean_wait)
+    return real, LearnedSizes(cost, len(run.vms), run.mean_wait)

@@ -49,17 +49,17 @@ def report(world, name):
     return world.scheduler.snapshot().nodes.get(name)
 
 
-def mark(world, name):
-    return (found := report(world, name)) and found.mark
+def drain_state(world, name):
+    return (found := report(world, name)) and found.drain_state
 
 
 def decisions(world, kind):
     return [decision for decision in world.journal.decisions if decision.kind == kind]
 
 
-def rulings(world, task):
-    outcomes = world.service.view().wishlist.outcomes
-    return [outcome.ruling for outcome in outcomes if outcome.job.id == task.id]
+def verdicts(world, task):
+    results = world.service.view().wishlist.results
+    return [result.verdict for result in results if result.job.id == task.id]
 
 
 def sizes_bought(world):

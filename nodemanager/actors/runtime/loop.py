@@ -33,13 +33,13 @@ class Loop(ABC):
         self._stopping = False
 
     @abstractmethod
-    def now(self) -> float: ...
+    def monotonic(self) -> float: ...
 
     @abstractmethod
-    def wall(self) -> float: ...
+    def unix_time(self) -> float: ...
 
     def call_later(self, delay: float, action: Action) -> Timer:
-        return self.call_at(self.now() + delay, action)
+        return self.call_at(self.monotonic() + delay, action)
 
     def call_at(self, when: float, action: Action) -> Timer:
         if len(self._timers) > self._sweep_at:
@@ -69,20 +69,20 @@ class Loop(ABC):
 
 
 class RealLoop(Loop):
-    def now(self) -> float:
+    def monotonic(self) -> float:
         return time.monotonic()
 
-    def wall(self) -> float:
+    def unix_time(self) -> float:
         return time.time()
 
     def run(self) -> None:
         """Until `stop`. Timers and posted actions take turns, so that neither starves the other."""
         while not self._stopping:
-            if self.next_due() <= self.now():
+            if self.next_due() <= self.monotonic():
                 self._fire_next()
             action: Action | None = None
             with suppress(queue.Empty):
-                action = self._posted.get(timeout=min(max(self.next_due() - self.now(), 0), 3600))
+                action = self._posted.get(timeout=min(max(self.next_due() - self.monotonic(), 0), 3600))
             if action:
                 action()
 
@@ -94,10 +94,10 @@ class VirtualLoop(Loop):
         self.epoch = epoch
         """The wall time at virtual time zero. Changing it steps the wall clock."""
 
-    def now(self) -> float:
+    def monotonic(self) -> float:
         return self._now
 
-    def wall(self) -> float:
+    def unix_time(self) -> float:
         return self.epoch + self._now
 
     def run_until(self, when: float) -> None:

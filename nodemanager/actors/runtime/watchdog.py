@@ -15,20 +15,20 @@ class Watchdog:
     ) -> None:
         self._runtime, self._limit, self._on_healthy = runtime, limit, on_healthy
         self._interval = min(interval, limit / 4)
-        self._answered_at = runtime.loop.now()
+        self._answered_at = runtime.loop.monotonic()
         self._halted = threading.Event()
         runtime.on_halt.append(self._halted.set)
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     def _answer(self) -> None:
-        self._answered_at = self._runtime.loop.now()
+        self._answered_at = self._runtime.loop.monotonic()
         self._on_healthy()
 
     def _watch(self) -> None:
         loop = self._runtime.loop
-        awake_since = looked_at = loop.now()
+        awake_since = looked_at = loop.monotonic()
         while not self._halted.wait(self._interval):
-            now = loop.now()
+            now = loop.monotonic()
             if now - looked_at > self._limit / 2:
                 awake_since = now  # The whole process was stopped, which is nobody's fault in it.
             looked_at = now

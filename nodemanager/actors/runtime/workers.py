@@ -23,7 +23,7 @@ class _Worker(pykka.ThreadingActor):
         message()
 
 
-class Lane:
+class WorkerPool:
     """Runs blocking calls, at most `width` at once and in order, and hands each outcome to its owner."""
 
     def __init__(self, owner: Actor, name: str, width: int = 1) -> None:
@@ -51,7 +51,7 @@ class Lane:
             self._runtime.loop.call_later(before, partial(self._run_virtual, work, then, after))
             return
         worker = self._idle.pop() if self._idle else self._hire()
-        self._runtime.calls_in_flight[worker] = self._name, self._runtime.loop.now()
+        self._runtime.calls_in_flight[worker] = self._name, self._runtime.loop.monotonic()
         worker.tell(partial(self._run_threaded, work, then, worker))
 
     def _hire(self) -> pykka.ActorRef[_Worker]:

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
-from nodemanager.files.units import spell_duration
-from nodemanager.model.wishlist import Place
+from nodemanager.files.units import format_duration
+from nodemanager.model.wishlist import Placement
 from nodemanager.policy.limits.ledger import BOOTING, Cap, Scope
 from nodemanager.settings.schema import Policy
 
@@ -27,7 +27,7 @@ class Breaker:
         self._failure = failure
         self._circuits: dict[Scope, _Circuit] = {}
 
-    def failed(self, place: Place, launched: float, policy: Policy, now: float) -> str | None:
+    def failed(self, place: Placement, launched: float, policy: Policy, now: float) -> str | None:
         """Count a failure of a VM launched at that time, and say so if it starts a pause."""
         news = None
         for scope, sizes_needed in _scopes(place):
@@ -43,7 +43,7 @@ class Breaker:
                 news = self._reason(scope, circuit)
         return news
 
-    def succeeded(self, place: Place) -> bool:
+    def succeeded(self, place: Placement) -> bool:
         """True if that ends a pause or a probe."""
         circuits = [self._circuits.pop(scope, None) for scope, _ in _scopes(place)]
         return any(circuit and circuit.pause for circuit in circuits)
@@ -58,7 +58,7 @@ class Breaker:
         for scope, circuit in self._circuits.items():
             if now < (end := circuit.tripped_at + circuit.pause):
                 reason = self._reason(scope, circuit)
-                caps.append(Cap(reason, "policy.boot_failure_limit", scope, ends_at=end))
+                caps.append(Cap(reason, "policy.boot_failure_limit", scope, ends_at_mono=end))
             elif circuit.pause:
                 reason = f"one VM at a time probes {_name(scope)}, whose last VMs {self._failure}"
                 caps.append(Cap(reason, "policy.boot_failure_limit", scope, 1, counts=BOOTING, paces=True))
@@ -70,12 +70,12 @@ class Breaker:
 
     def _reason(self, scope: Scope, circuit: _Circuit) -> str:
         return (
-            f"{_name(scope)} is paused for {spell_duration(circuit.pause)} by policy.boot_failure_limit, "
+            f"{_name(scope)} is paused for {format_duration(circuit.pause)} by policy.boot_failure_limit, "
             f"after {circuit.failures} VMs in a row {self._failure}"
         )
 
 
-def _scopes(place: Place) -> list[tuple[Scope, int]]:
+def _scopes(place: Placement) -> list[tuple[Scope, int]]:
     return [(Scope(pool=place.pool, size=place.size), 1), (Scope(pool=place.pool), SIZES_THAT_TRIP_A_POOL)]
 
 

@@ -8,7 +8,7 @@ from nodemanager.model.demand import Job, RunningJob
 from nodemanager.model.fleet import Node
 from nodemanager.model.records import NodeRecord
 from nodemanager.policy.limits.ledger import BOOTING, Cap
-from nodemanager.policy.node.capacity import State, state_of
+from nodemanager.policy.node.capacity import NodeState, state_of
 from nodemanager.settings.week import zone
 
 LEAST_BILLED = 60.0
@@ -27,8 +27,8 @@ class Spending(NamedTuple):
     """Per hour, of the nodes that are open and have no job yet."""
 
 
-def month_of(wall: float, timezone: str) -> Month:
-    first = datetime.fromtimestamp(wall, zone(timezone)).replace(
+def month_of(unix_time: float, timezone: str) -> Month:
+    first = datetime.fromtimestamp(unix_time, zone(timezone)).replace(
         day=1, hour=0, minute=0, second=0, microsecond=0
     )
     return Month(first.timestamp(), (first + timedelta(days=32)).replace(day=1).timestamp())
@@ -44,43 +44,45 @@ def cost_between(record: NodeRecord, start: float, end: float) -> float:
 
 
 class Accounts:
-    def __init__(self, timezone: str, ended: Iterable[NodeRecord], wall: float) -> None:
+    def __init__(self, timezone: str, ended: Iterable[NodeRecord], unix_time: float) -> None:
         self._timezone = timezone
-        self.month = month_of(wall, timezone)
+        self.month = month_of(unix_time, timezone)
         self._closed = sum(cost_between(record, *self.month) for record in ended)
 
-    def close(self, record: NodeRecord, wall: float) -> None:
-        self._turn(wall)
+    def close(self, record: NodeRecord, unix_time: float) -> None:
+        self._turn(unix_time)
         self._closed += cost_between(record, *self.month)
 
-    def spending(self, nodes: Mapping[str, Node], running: Sequence[RunningJob], wall: float) -> Spending:
+    def spending(
+        self, nodes: Mapping[str, Node], running: Sequence[RunningJob], unix_time: float
+    ) -> Spending:
         """A job commits its nodes until its time limit. One that has no limit commits nothing ahead."""
-        self._turn(wall)
+        self._turn(unix_time)
         busy_until: dict[str, float] = {}
         for job in running:
             end = min(job.started_at + (job.time_limit or 0), self.month.end)
             for name in job.nodes:
-                if name in nodes and end > busy_until.get(name, wall):
+                if name in nodes and end > busy_until.get(name, unix_time):
                     busy_until[name] = end
-        spent = sum(cost_between(node.record, self.month.start, wall) for node in nodes.values())
-        committed = sum(cost_between(nodes[name].record, wall, end) for name, end in busy_until.items())
-        ready = (node for node in nodes.values() if state_of(node) is State.IDLE)
+        spent = sum(cost_between(node.record, self.month.start, unix_time) for node in nodes.values())
+        committed = sum(cost_between(nodes[name].record, unix_time, end) for name, end in busy_until.items())
+        ready = (node for node in nodes.values() if state_of(node) is NodeState.IDLE)
         return Spending(self._closed + spent, committed, self.month, sum(node.record.price for node in ready))
 
-    def _turn(self, wall: float) -> None:
-        if wall >= self.month.end:
-            self.month, self._closed = month_of(wall, self._timezone), 0.0
+    def _turn(self, unix_time: float) -> None:
+        if unix_time >= self.month.end:
+            self.month, self._closed = month_of(unix_time, self._timezone), 0.0
 
 
 def budget_cap(
-    budget: float, spending: Spending, waiting: Sequence[Job], boot_time: float, wall: float
+    budget: float, spending: Spending, waiting: Sequence[Job], boot_time: float, unix_time: float
 ) -> Cap:
     """Near the end of the money, VMs boot a few at a time, so that each one's job commits before the next."""
     left = budget - spending.spent - spending.committed
     if left <= 0:
         return Cap(f"limits.budget of {budget:g} is spent or committed for this month", "limits.budget")
     longest = max((job.time_limit or 0 for job in waiting if not job.not_ready), default=0)
-    hours = max(min(boot_time + longest, spending.month.end - wall), LEAST_BILLED) / 3600
+    hours = max(min(boot_time + longest, spending.month.end - unix_time), LEAST_BILLED) / 3600
     reason = f"what is left of limits.budget ({budget:g}) pays for no more VMs than are booting or idle"
     ceiling, paces = left / hours - spending.ready_price, not spending.ready_price
     return Cap(reason, "limits.budget", ceiling=ceiling, in_price=True, counts=BOOTING, paces=paces)

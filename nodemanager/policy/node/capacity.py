@@ -4,13 +4,13 @@ from enum import StrEnum
 
 from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Machine, Offer, Resources
-from nodemanager.model.snapshot import Mark, NodeReport
-from nodemanager.model.wishlist import Berth, Standing
+from nodemanager.model.snapshot import DrainState, NodeReport
+from nodemanager.model.wishlist import Availability, NodeCapacity
 
 _NO_MACHINE = Machine(Resources())
 
 
-class State(StrEnum):
+class NodeState(StrEnum):
     REQUESTED = "requested"
     BOOTING = "booting"
     IDLE = "idle"
@@ -23,26 +23,28 @@ class State(StrEnum):
     UNKNOWN = "unknown"
 
 
-def state_of(node: Node) -> State:
+def state_of(node: Node) -> NodeState:
     report = node.report
     if node.record.condemned:
-        return State.TERMINATING
+        return NodeState.TERMINATING
     if node.missing:
-        return State.LOST
-    if node.exit:
-        return State.DRAINING
-    if report is None or report.mark is Mark.GATE:
-        return State.BOOTING if node.vms or report else State.REQUESTED
-    if report.mark is Mark.UNKNOWN:
-        return State.UNKNOWN
-    if report.mark is Mark.FOREIGN or report.down:
-        return State.DRAINED
-    return State.IDLE if report.empty else State.BUSY
+        return NodeState.LOST
+    if node.shutdown:
+        return NodeState.DRAINING
+    if report is None or report.drain_state is DrainState.STARTUP:
+        return NodeState.BOOTING if node.vms or report else NodeState.REQUESTED
+    if report.drain_state is DrainState.UNKNOWN:
+        return NodeState.UNKNOWN
+    if report.drain_state is DrainState.EXTERNAL or report.down:
+        return NodeState.DRAINED
+    return NodeState.IDLE if report.empty else NodeState.BUSY
 
 
-def berth_of(node: Node, offer: Offer | None, stalled: bool, cloud_is_fresh: bool) -> Berth:
+def berth_of(node: Node, offer: Offer | None, stalled: bool, cloud_is_fresh: bool) -> NodeCapacity:
     report = node.report
-    standing = Standing.OUT if stalled and not node.exit else _standing(node, cloud_is_fresh)
+    availability = (
+        Availability.UNAVAILABLE if stalled and not node.shutdown else _standing(node, cloud_is_fresh)
+    )
     if report and not report.invalid and not (report.awaits and offer):
         machine, free = report.machine, report.free
         if offer and not offer.machine.features <= machine.features:
@@ -55,48 +57,51 @@ def berth_of(node: Node, offer: Offer | None, stalled: bool, cloud_is_fresh: boo
         machine, free = offer.machine_in(node.record.zone), offer.machine.capacity
     else:
         machine, free = _NO_MACHINE, Resources()
-    spare = (
+    reclaimable = (
         report is not None
         and report.empty
-        and (standing is Standing.DRAINING or (standing is Standing.UP and report.mark is Mark.OPEN))
+        and (
+            availability is Availability.DRAINING
+            or (availability is Availability.READY and report.drain_state is DrainState.OPEN)
+        )
         and node.held_until is None
         and cloud_is_fresh
     )
     weight = report.weight if report else offer.weight if offer else 1
-    if standing is Standing.COMING and node.rank:
+    if availability is Availability.BOOTING and node.rank:
         weight = node.rank
     price = node.record.price * max(len(node.vms), 1)
-    return Berth(node.name, standing, machine, free, node.place, price, weight, spare)
+    return NodeCapacity(node.name, availability, machine, free, node.place, price, weight, reclaimable)
 
 
-def berth_of_other(report: NodeReport) -> Berth:
+def berth_of_other(report: NodeReport) -> NodeCapacity:
     """Of a node that we did not boot."""
-    serves = report.mark is Mark.OPEN and not report.down and not report.invalid
-    standing = Standing.UP if serves else Standing.OUT
-    return Berth(report.name, standing, report.machine, report.free, weight=report.weight)
+    serves = report.drain_state is DrainState.OPEN and not report.down and not report.invalid
+    availability = Availability.READY if serves else Availability.UNAVAILABLE
+    return NodeCapacity(report.name, availability, report.machine, report.free, weight=report.weight)
 
 
-def _standing(node: Node, cloud_is_fresh: bool) -> Standing:
+def _standing(node: Node, cloud_is_fresh: bool) -> Availability:
     report = node.report
-    if node.record.condemned or (node.exit and not node.exit.cancellable):
-        return Standing.LEAVING if report is None or report.empty else Standing.OUT
+    if node.record.condemned or (node.shutdown and not node.shutdown.cancellable):
+        return Availability.LEAVING if report is None or report.empty else Availability.UNAVAILABLE
     if report is None:
-        return Standing.COMING if _is_expected(node, cloud_is_fresh) else Standing.OUT
+        return Availability.BOOTING if _is_expected(node, cloud_is_fresh) else Availability.UNAVAILABLE
     if report.invalid and node.record.ready_at is None and node.held_until is None:
-        return Standing.COMING  # As in `_is_expected`.
+        return Availability.BOOTING  # As in `_is_expected`.
     if node.missing or report.down or report.invalid:
-        return Standing.OUT
-    if report.mark is Mark.GATE:
-        return Standing.COMING if node.record.cloud else Standing.OUT
-    if report.mark not in (Mark.OPEN, Mark.CLOSED, Mark.IDLE, Mark.LOST):
-        return Standing.OUT
-    return Standing.DRAINING if node.exit else Standing.UP
+        return Availability.UNAVAILABLE
+    if report.drain_state is DrainState.STARTUP:
+        return Availability.BOOTING if node.record.cloud else Availability.UNAVAILABLE
+    if report.drain_state not in (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE, DrainState.LOST):
+        return Availability.UNAVAILABLE
+    return Availability.DRAINING if node.shutdown else Availability.READY
 
 
 def _is_expected(node: Node, cloud_is_fresh: bool) -> bool:
     """A booting VM is counted on until its exit begins, so that the breaker hears of a failure before a
     replacement is bought; and through a short absence from the listings, or each would buy another."""
-    if (node.overdue and not node.vms) or (node.lifeless and node.held_until is not None):
+    if (node.overdue and not node.vms) or (node.listings_not_running and node.held_until is not None):
         return False
     if node.record.ready_at is not None:
         return False  # It joined once and has been removed, and an agent does not join twice by itself.

@@ -2,10 +2,10 @@
 
 import math
 
-from nodemanager.model.fleet import AGREEING, Node
+from nodemanager.model.fleet import CONFIRMATIONS, Node
 from nodemanager.model.machines import SPOT_FEATURE, size_feature
 from nodemanager.model.records import NodeRecord
-from nodemanager.model.snapshot import Mark, NodeReport
+from nodemanager.model.snapshot import DrainState, NodeReport
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.settings.schema import Policy, Settings
 
@@ -22,46 +22,51 @@ def policy_of(settings: Settings, pool: str) -> Policy:
 def after_listing(node: Node, vms: tuple[Vm, ...], began: float) -> Node:
     """`vms` are those of its name in a complete listing of its cloud."""
     if not vms:
-        deadline = min(node.expected_until, began + ABSENCE) if node.listed else node.expected_until
+        deadline = min(node.expected_until_mono, began + ABSENCE) if node.listed else node.expected_until_mono
         return node._replace(
-            unlisted=min(node.unlisted + 1, AGREEING),
-            lifeless=min(node.lifeless + 1, AGREEING),
-            expected_until=deadline,
+            listings_missing=min(node.listings_missing + 1, CONFIRMATIONS),
+            listings_not_running=min(node.listings_not_running + 1, CONFIRMATIONS),
+            expected_until_mono=deadline,
             overdue=began > deadline,
         )
-    lifeless = min(node.lifeless + 1, AGREEING) if all(vm.state in _LIFELESS for vm in vms) else 0
+    listings_not_running = (
+        min(node.listings_not_running + 1, CONFIRMATIONS) if all(vm.state in _LIFELESS for vm in vms) else 0
+    )
     return node._replace(
         record=node.record if node.record.vm_id else node.record._replace(vm_id=vms[0].id),
         vms=vms,
         listed=True,
-        unlisted=0,
-        lifeless=lifeless,
-        expected_until=math.inf,
+        listings_missing=0,
+        listings_not_running=listings_not_running,
+        expected_until_mono=math.inf,
         overdue=False,
-        released=all(vm.state is VmState.TERMINATING for vm in vms) or (node.released and vms == node.vms),
-        silences=node.silences if lifeless else 0,
+        termination_accepted=all(vm.state is VmState.TERMINATING for vm in vms)
+        or (node.termination_accepted and vms == node.vms),
+        failed_probes=node.failed_probes if listings_not_running else 0,
     )
 
 
 def after_probe(node: Node, answered: bool) -> Node:
     return node._replace(
-        probes=min(node.probes + 1, AGREEING),
+        probes=min(node.probes + 1, CONFIRMATIONS),
         answered=node.answered or answered,
-        silences=0 if answered or not node.lifeless else min(node.silences + 1, AGREEING),
+        failed_probes=0
+        if answered or not node.listings_not_running
+        else min(node.failed_probes + 1, CONFIRMATIONS),
     )
 
 
-def recalled(record: NodeRecord, boot_timeout: float, now: float, wall: float) -> Node:
+def recalled(record: NodeRecord, boot_timeout: float, now: float, unix_time: float) -> Node:
     """A node that the journal says may be alive."""
-    expected_until = now + boot_timeout - max(wall - record.launched_at, 0)
+    expected_until_mono = now + boot_timeout - max(unix_time - record.launched_at, 0)
     if record.vm_id is None:
-        return Node(record, expected_until=expected_until)
+        return Node(record, expected_until_mono=expected_until_mono)
     vm = Vm(record.vm_id, record.name, VmState.PENDING, record.launched_at, record.pool, record.size)
     return Node(
         record,
         (vm._replace(token=record.token, revision=record.revision, zone=record.zone, spot=record.spot),),
         listed=record.ready_at is not None or record.condemned,
-        expected_until=max(expected_until, now + ABSENCE),
+        expected_until_mono=max(expected_until_mono, now + ABSENCE),
     )
 
 
@@ -76,22 +81,26 @@ def record_of_vm(vm: Vm, cloud: str, settings: Settings) -> NodeRecord:
     return NodeRecord(vm.name, cloud, vm.pool, vm.size, price, *launch, vm_id=vm.id)
 
 
-def orphan(report: NodeReport, ended: NodeRecord | None, settings: Settings, now: float, wall: float) -> Node:
+def orphan(
+    report: NodeReport, ended: NodeRecord | None, settings: Settings, now: float, unix_time: float
+) -> Node:
     """A scheduler node of ours for which we know no VM, and so no cloud."""
     features = report.machine.features
     sizes = (size for pool in settings.pools.values() for size in pool.sizes)
     size = next((size for size in sizes if size_feature(size) in features), "")
     spot = SPOT_FEATURE in features
-    finished = report.mark is Mark.CONDEMNED or bool(ended and (ended.condemned or ended.ready_at))
-    record = NodeRecord(report.name, "", "", size, _price(settings, "", size, spot), wall, spot=spot)
+    finished = report.drain_state is DrainState.TERMINATING or bool(
+        ended and (ended.condemned or ended.ready_at)
+    )
+    record = NodeRecord(report.name, "", "", size, _price(settings, "", size, spot), unix_time, spot=spot)
     if ended:  # It counts against its pool's limits too.
         record = record._replace(pool=ended.pool, size=ended.size, price=ended.price, zone=ended.zone)
     return Node(
         record._replace(condemned=finished),
         report=report,
-        listed=finished or report.mark is not Mark.GATE,
-        expected_until=now + settings.policy.boot_timeout,
-        released=finished,
+        listed=finished or report.drain_state is not DrainState.STARTUP,
+        expected_until_mono=now + settings.policy.boot_timeout,
+        termination_accepted=finished,
     )
 
 

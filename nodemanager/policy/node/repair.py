@@ -7,15 +7,15 @@ from nodemanager.model.machines import Offer
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import (
     Change,
-    Mark,
+    DrainState,
+    Evict,
     NodeReport,
     Prepare,
     Remove,
     SetDown,
+    SetDrainState,
+    SetFeatures,
     SetHold,
-    SetMark,
-    Tune,
-    Vacate,
 )
 
 
@@ -26,26 +26,26 @@ class Chore(NamedTuple):
     reason: str = ""
 
 
-def tend(node: Node, offer: Offer | None, paused: bool, wall: float) -> Chore | None:
+def tend(node: Node, offer: Offer | None, paused: bool, unix_time: float) -> Chore | None:
     report = node.report
-    if report is None or not report.dynamic or report.mark is Mark.UNKNOWN:
+    if report is None or not report.dynamic or report.drain_state is DrainState.UNKNOWN:
         return None
-    if node.missing and report.mark in (Mark.OPEN, Mark.CLOSED) and not paused:
+    if node.missing and report.drain_state in (DrainState.OPEN, DrainState.CORDONED) and not paused:
         reason = "the cloud does not show its VM running, so it takes no more jobs"
-        return Chore(SetMark(node.name, Mark.LOST, report.mark), Kind.LOST, reason)
+        return Chore(SetDrainState(node.name, DrainState.LOST, report.drain_state), Kind.LOST, reason)
     if node.hold_request:
         return Chore(node.hold_request)
-    if report.held_until is not None and report.held_until <= wall + 1e-3:
-        return Chore(SetHold(node.name, None), Kind.STEER, "its hold has ended")
-    if offer is None or not node.record.cloud or report.mark is Mark.FOREIGN:
+    if report.held_until is not None and report.held_until <= unix_time + 1e-3:
+        return Chore(SetHold(node.name, None), Kind.COMMAND, "its hold has ended")
+    if offer is None or not node.record.cloud or report.drain_state is DrainState.EXTERNAL:
         return None
     if report.unprepared:
         return Chore(Prepare(node.name))
     if _may_open(node, report):
-        change = SetMark(node.name, Mark.OPEN, report.mark)
-        if report.mark is Mark.GATE:
+        change = SetDrainState(node.name, DrainState.OPEN, report.drain_state)
+        if report.drain_state is DrainState.STARTUP:
             return Chore(change, Kind.OPEN, "it has joined")
-        if report.mark is Mark.LOST:
+        if report.drain_state is DrainState.LOST:
             return Chore(change, Kind.RECOVER, "its VM is listed again")
         return Chore(change)
     return _retune(report, offer)
@@ -56,24 +56,24 @@ def close_or_open(node: Node, closable: bool, claim: str | None) -> Chore | None
     report = node.report
     if report is None or node.missing:
         return None
-    if report.mark is Mark.OPEN and closable and not claim:
+    if report.drain_state is DrainState.OPEN and closable and not claim:
         reason = "a small job could keep this dear node up long after its present jobs"
-        return Chore(SetMark(node.name, Mark.CLOSED, Mark.OPEN), Kind.CLOSE, reason)
-    if report.mark is Mark.CLOSED and (claim or not closable) and not report.down:
+        return Chore(SetDrainState(node.name, DrainState.CORDONED, DrainState.OPEN), Kind.CORDON, reason)
+    if report.drain_state is DrainState.CORDONED and (claim or not closable) and not report.down:
         reason = claim or ("it need no longer be closed" if report.busy else "its jobs have ended")
-        return Chore(SetMark(node.name, Mark.OPEN, Mark.CLOSED), Kind.REOPEN, reason)
+        return Chore(SetDrainState(node.name, DrainState.OPEN, DrainState.CORDONED), Kind.UNCORDON, reason)
     return None
 
 
 def _may_open(node: Node, report: NodeReport) -> bool:
-    closed_by_us = report.mark in (Mark.GATE, Mark.IDLE, Mark.LOST)
+    closed_by_us = report.drain_state in (DrainState.STARTUP, DrainState.IDLE, DrainState.LOST)
     unfit = node.missing or node.record.condemned or node.in_unknown_state or report.invalid or report.down
     return closed_by_us and not unfit and not report.awaits
 
 
 def _retune(report: NodeReport, offer: Offer) -> Chore | None:
     lacking = offer.machine.features - report.machine.features
-    change = Tune(report.name, report.machine.features | lacking, offer.weight)
+    change = SetFeatures(report.name, report.machine.features | lacking, offer.weight)
     if lacking:
         return Chore(change, Kind.REPAIR, f"it lacks its features {', '.join(sorted(lacking))}")
     return Chore(change) if offer.weight != report.weight else None
@@ -84,21 +84,29 @@ def is_due(change: Change, report: NodeReport | None) -> bool:
     if report is None or not report.dynamic:
         return False
     match change:
-        case SetMark():
-            same_reason = report.mark is not Mark.FOREIGN or report.reason == change.seen_reason
-            in_use = change.mark is Mark.IDLE and (not report.empty or report.held_until is not None)
-            needless = change.mark is Mark.CLOSED and (not report.busy or report.held_until is not None)
-            return report.mark is change.seen_mark and same_reason and not in_use and not needless
+        case SetDrainState():
+            same_reason = report.drain_state is not DrainState.EXTERNAL or report.reason == change.seen_reason
+            in_use = change.drain_state is DrainState.IDLE and (
+                not report.empty or report.held_until is not None
+            )
+            needless = change.drain_state is DrainState.CORDONED and (
+                not report.busy or report.held_until is not None
+            )
+            return report.drain_state is change.seen_state and same_reason and not in_use and not needless
         case SetDown():
             return not report.empty
         case Remove():
             return report.empty
-        case Tune():
+        case SetFeatures():
             return not change.features <= report.machine.features or change.weight != report.weight
         case SetHold():
             return change.until != report.held_until
         case Prepare():
             return report.unprepared
-        case Vacate():
-            return report.busy and report.mark not in (Mark.OPEN, Mark.FOREIGN) and report.held_until is None
+        case Evict():
+            return (
+                report.busy
+                and report.drain_state not in (DrainState.OPEN, DrainState.EXTERNAL)
+                and report.held_until is None
+            )
     assert_never(change)

@@ -2,60 +2,72 @@
 
 from collections.abc import Hashable, Sequence
 
-from nodemanager.model.demand import Part
+from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import SPOT_FEATURE, Devices, Machine, Resources
 from nodemanager.policy.offers import ANY_PARTITION
 
 _BARE = Machine(Resources())
 
 
-def mismatch(part: Part, machine: Machine) -> str | None:
+def mismatch(component: JobComponent, machine: Machine) -> str | None:
     """Why no amount of free room on this machine would do, as a clause about the machine."""
-    if part.partitions and machine.partitions != ANY_PARTITION and not part.partitions & machine.partitions:
-        return f"is not in partition {' or '.join(sorted(part.partitions))}"
-    if part.features and not any(wanted <= machine.features for wanted in part.features):
-        return f"lacks feature {'&'.join(sorted(part.features[0] - machine.features))}"
-    if part.scratch_mib > machine.scratch_mib:
-        return f"has {machine.scratch_mib} MiB of scratch disk, not {part.scratch_mib}"
-    if part.steady and SPOT_FEATURE in machine.features:
+    if (
+        component.partitions
+        and machine.partitions != ANY_PARTITION
+        and not component.partitions & machine.partitions
+    ):
+        return f"is not in partition {' or '.join(sorted(component.partitions))}"
+    if component.features and not any(wanted <= machine.features for wanted in component.features):
+        return f"lacks feature {'&'.join(sorted(component.features[0] - machine.features))}"
+    if component.scratch_mib > machine.scratch_mib:
+        return f"has {machine.scratch_mib} MiB of scratch disk, not {component.scratch_mib}"
+    if component.non_preemptible and SPOT_FEATURE in machine.features:
         return "is on spot, and the job cannot be requeued"
-    return part.rule(machine) if part.rule else None
+    return component.rule(machine) if component.rule else None
 
 
-def conditions(part: Part) -> Hashable:
+def conditions(component: JobComponent) -> Hashable:
     """All that `mismatch` reads of it."""
-    return part.partitions, part.features, part.scratch_mib, part.steady, part.rule
+    return (
+        component.partitions,
+        component.features,
+        component.scratch_mib,
+        component.non_preemptible,
+        component.rule,
+    )
 
 
-def need(part: Part, machine: Machine, units: Sequence[int] | None = None) -> Resources:
+def need(component: JobComponent, machine: Machine, tasks: Sequence[int] | None = None) -> Resources:
     """What the part takes of this machine with so many units of each portion; by default, one of each."""
-    cpus, memory, devices, detail = part.per_node
-    if part.portions:
+    cpus, memory, devices, detail = component.per_node
+    if component.task_groups:
         counts = dict(devices)
-        for portion, count in zip(part.portions, units or [1] * len(part.portions), strict=True):
-            cpus += count * portion.each.cpus
-            memory += count * portion.each.memory_mib
-            for name, each in portion.each.devices:
+        for task_group, count in zip(
+            component.task_groups, tasks or [1] * len(component.task_groups), strict=True
+        ):
+            cpus += count * task_group.each.cpus
+            memory += count * task_group.each.memory_mib
+            for name, each in task_group.each.devices:
                 counts[name] = counts.get(name, 0) + count * each
         devices = tuple(sorted(counts.items()))
-    cpus = max(cpus, part.min_cpus, machine.capacity.cpus if part.all_cpus else 0) or 1
+    cpus = max(cpus, component.min_cpus, machine.capacity.cpus if component.all_cpus else 0) or 1
     if machine.threads_per_core > 1:
         cpus += -cpus % machine.threads_per_core
-    if part.memory_per_cpu_mib:
-        memory += int(cpus) * part.memory_per_cpu_mib
-    if part.all_memory:
+    if component.memory_per_cpu_mib:
+        memory += int(cpus) * component.memory_per_cpu_mib
+    if component.all_memory:
         memory = max(memory, machine.capacity.memory_mib)
     return Resources(cpus, memory, devices, detail)
 
 
-def is_uniform(part: Part) -> bool:
+def is_uniform(component: JobComponent) -> bool:
     """Whether it takes the same of every machine that hands out single threads."""
-    return not (part.all_cpus or part.all_memory)
+    return not (component.all_cpus or component.all_memory)
 
 
-def least(part: Part) -> Resources:
+def least(component: JobComponent) -> Resources:
     """What it takes at least, of any machine."""
-    return need(part, _BARE)
+    return need(component, _BARE)
 
 
 def device_count(devices: Devices) -> int:
@@ -76,9 +88,9 @@ def shortfall(needed: Resources, free: Resources) -> str | None:
     return needed.detail.shortfall(free.detail) if needed.detail else None
 
 
-def misfit(part: Part, machine: Machine) -> str | None:
+def misfit(component: JobComponent, machine: Machine) -> str | None:
     """Why this machine, when empty, could not be one of the part's nodes."""
-    return mismatch(part, machine) or shortfall(need(part, machine), machine.capacity)
+    return mismatch(component, machine) or shortfall(need(component, machine), machine.capacity)
 
 
 def times(needed: Resources, free: Resources) -> int:
@@ -110,49 +122,49 @@ def minus(free: Resources, needed: Resources, count: int = 1) -> Resources:
 class Spread:
     """Lays one part over nodes, one node at a time, each taking as many units as it can."""
 
-    def __init__(self, part: Part) -> None:
-        self.part = part
+    def __init__(self, component: JobComponent) -> None:
+        self.component = component
         self.nodes = 0
-        self._left = [portion.units for portion in part.portions]
+        self._left = [task_group.tasks for task_group in component.task_groups]
 
     def copy(self) -> "Spread":
-        twin = Spread(self.part)
+        twin = Spread(self.component)
         twin.nodes, twin._left = self.nodes, list(self._left)
         return twin
 
     @property
     def complete(self) -> bool:
-        return self.nodes >= self.part.min_nodes and all(left <= 0 for left in self._left)
+        return self.nodes >= self.component.min_nodes and all(left <= 0 for left in self._left)
 
     def units_on(self, machine: Machine, free: Resources) -> list[int] | None:
         """The most of each portion that the next node could take; None if it cannot take the least."""
-        units = [1] * len(self._left)
-        if not times(need(self.part, machine, units), free):
+        tasks = [1] * len(self._left)
+        if not times(need(self.component, machine, tasks), free):
             return None
-        later_nodes = max(self.part.min_nodes - self.nodes - 1, 0)
-        for index, portion in enumerate(self.part.portions):
-            low, high = 1, min(self._left[index] - later_nodes, portion.most_per_node or portion.units)
+        later_nodes = max(self.component.min_nodes - self.nodes - 1, 0)
+        for index, task_group in enumerate(self.component.task_groups):
+            low, high = 1, min(self._left[index] - later_nodes, task_group.most_per_node or task_group.tasks)
             while low < high:
-                units[index] = (low + high + 1) // 2
-                if times(need(self.part, machine, units), free):
-                    low = units[index]
+                tasks[index] = (low + high + 1) // 2
+                if times(need(self.component, machine, tasks), free):
+                    low = tasks[index]
                 else:
-                    high = units[index] - 1
-            units[index] = low
-        return units
+                    high = tasks[index] - 1
+            tasks[index] = low
+        return tasks
 
     def add(self, machine: Machine, free: Resources) -> Resources | None:
         """Use this node too, if it can be used, and say what is taken there."""
-        if self.nodes >= self.part.max_nodes or (units := self.units_on(machine, free)) is None:
+        if self.nodes >= self.component.max_nodes or (tasks := self.units_on(machine, free)) is None:
             return None
         self.nodes += 1
-        self._left = [left - count for left, count in zip(self._left, units, strict=True)]
-        return need(self.part, machine, units)
+        self._left = [left - count for left, count in zip(self._left, tasks, strict=True)]
+        return need(self.component, machine, tasks)
 
     def more_needed(self, machine: Machine) -> int | None:
         """How many empty machines of this kind would complete it; None if no allowed number would."""
-        if (units := self.units_on(machine, machine.capacity)) is None:
+        if (tasks := self.units_on(machine, machine.capacity)) is None:
             return None
-        by_portion = (-(-left // count) for left, count in zip(self._left, units, strict=True))
-        count = max([self.part.min_nodes - self.nodes, *by_portion])
-        return count if self.nodes + count <= self.part.max_nodes else None
+        by_portion = (-(-left // count) for left, count in zip(self._left, tasks, strict=True))
+        count = max([self.component.min_nodes - self.nodes, *by_portion])
+        return count if self.nodes + count <= self.component.max_nodes else None

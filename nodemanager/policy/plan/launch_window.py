@@ -8,13 +8,21 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nodemanager.model.demand import EndedJob, Part, Shape
-from nodemanager.model.wishlist import Berth, Launch, Outcome, Ruling, Standing, Verdict, Wishlist
+from nodemanager.model.demand import EndedJob, JobComponent, Shape
+from nodemanager.model.wishlist import (
+    Availability,
+    JobResult,
+    JobVerdict,
+    Launch,
+    NodeCapacity,
+    Verdict,
+    Wishlist,
+)
 from nodemanager.policy.plan import fit
-from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.packing import BULK_MARGIN
 
-_HELD = Ruling(
+_HELD = JobVerdict(
     Verdict.BLOCKED,
     "jobs like it are coming or going, so its VM waits for policy.launch_window",
     setting="policy.launch_window",
@@ -25,11 +33,11 @@ _HELD = Ruling(
 class Flow:
     """What the plan's own launches are judged by. They keep their place under every limit while they wait."""
 
-    market: Market
+    market: OfferIndex
     wishlist: Wishlist
-    ours: Collection[Berth]
+    ours: Collection[NodeCapacity]
     ended: Sequence[EndedJob]
-    wall: float
+    unix_time: float
     boot_time: float
 
     def pace(self) -> Wishlist:
@@ -41,7 +49,7 @@ class Flow:
         return replace(
             wishlist,
             launches=[launch for launch, wait in waits if not wait],
-            outcomes=[_held(outcome) if outcome.job.id in held else outcome for outcome in wishlist.outcomes],
+            results=[_held(result) if result.job.id in held else result for result in wishlist.results],
             review_in=min(wishlist.review_in, *(wait for _, wait in waits if wait)),
         )
 
@@ -52,33 +60,33 @@ class Flow:
         if not all(launch.loads) or any(len(job.shape) > 1 or job.shape[0].min_nodes > 1 for job in jobs):
             return 0.0
         oldest = min(jobs, key=lambda job: job.submitted_at)
-        left, part = oldest.submitted_at + window - self.wall, oldest.shape[0]
+        left, component = oldest.submitted_at + window - self.unix_time, oldest.shape[0]
         if not 1e-3 < left <= window + 1e-3:
             return 0.0
-        arriving = oldest.shape in self._awaiting_boots and self._cheaper_in_bulk(part)
-        return left if arriving or self._turning_over(part) else 0.0
+        arriving = oldest.shape in self._awaiting_boots and self._cheaper_in_bulk(component)
+        return left if arriving or self._turning_over(component) else 0.0
 
     @cached_property
     def _awaiting_boots(self) -> set[Shape]:
-        outcomes = self.wishlist.outcomes
-        return {
-            job.shape for job, _, ruling in outcomes if ruling.verdict is Verdict.BOOTING and ruling.nodes
-        }
+        results = self.wishlist.results
+        return {job.shape for job, _, verdict in results if verdict.kind is Verdict.BOOTING and verdict.nodes}
 
-    def _cheaper_in_bulk(self, part: Part) -> bool:
-        offers = self.market.fitting(part)
-        return bool(offers) and self.market.share(part, offers[0]) > BULK_MARGIN * self.market.worth(part)
+    def _cheaper_in_bulk(self, component: JobComponent) -> bool:
+        offers = self.market.fitting(component)
+        return bool(offers) and self.market.share(component, offers[0]) > BULK_MARGIN * self.market.worth(
+            component
+        )
 
-    def _turning_over(self, part: Part) -> bool:
+    def _turning_over(self, component: JobComponent) -> bool:
         """A job has ended, within a boot time, on a node that could run this one."""
         names = {
-            name for job in self.ended if job.ended_at > self.wall - self.boot_time for name in job.nodes
+            name for job in self.ended if job.ended_at > self.unix_time - self.boot_time for name in job.nodes
         }
-        machines = {b.machine for b in self.ours if b.name in names and b.standing is Standing.UP}
-        return any(not fit.misfit(part, machine) for machine in machines)
+        machines = {b.machine for b in self.ours if b.name in names and b.availability is Availability.READY}
+        return any(not fit.misfit(component, machine) for machine in machines)
 
 
-def _held(outcome: Outcome) -> Outcome:
+def _held(result: JobResult) -> JobResult:
     """Other tasks of the same array may have room on a node."""
-    is_new = outcome.ruling.verdict is Verdict.BOOTING and not outcome.ruling.nodes
-    return outcome._replace(ruling=_HELD) if is_new else outcome
+    is_new = result.verdict.kind is Verdict.BOOTING and not result.verdict.nodes
+    return result._replace(verdict=_HELD) if is_new else result

@@ -5,19 +5,19 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from nodemanager.model.demand import Part
+from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import Resources
-from nodemanager.policy.limits.ledger import Order
+from nodemanager.policy.limits.ledger import LaunchOption
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.existing import Room, Rooms
-from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.offer_index import OfferIndex
 
 
 class Layout(NamedTuple):
     shares: list[tuple[Room, Resources]]
     spread: fit.Spread
     """As it stands after the shares."""
-    order: Order | None = None
+    order: LaunchOption | None = None
 
     @property
     def width(self) -> int:
@@ -25,40 +25,44 @@ class Layout(NamedTuple):
 
 
 def layouts(
-    part: Part, rooms: Rooms, market: Market, taken: Collection[Room], dearest: Mapping[str, float]
+    component: JobComponent,
+    rooms: Rooms,
+    market: OfferIndex,
+    taken: Collection[Room],
+    dearest: Mapping[str, float],
 ) -> list[Layout]:
     """Best first: those that buy nothing, then by the pool's priority, the price and the fewest VMs.
 
     `dearest` gives, for each pool, a price above which no size is worth looking at.
     """
     free: list[Layout] = []
-    bought: list[tuple[Layout, Order]] = []
-    for narrow in _alternatives(part):
+    bought: list[tuple[Layout, LaunchOption]] = []
+    for narrow in _alternatives(component):
         begun = {site: _gather(narrow, group) for site, group in _by_site(rooms.every(narrow), taken).items()}
         free += [layout for layout in begun.values() if layout.spread.complete]
         if not free:
             bought += _completions(narrow, begun, market, dearest)
     if free:
-        return sorted(free, key=lambda layout: max(room.berth.standing for room, _ in layout.shares))
+        return sorted(free, key=lambda layout: max(room.berth.availability for room, _ in layout.shares))
     bought.sort(key=lambda pair: _preference(pair[1], market))
     return [start._replace(order=order) for start, order in bought]
 
 
-def purchases(part: Part, market: Market, dearest: Mapping[str, float]) -> Iterator[Layout]:
+def purchases(component: JobComponent, market: OfferIndex, dearest: Mapping[str, float]) -> Iterator[Layout]:
     """The same for a one-node part that fits no room, found only as far as they are asked for."""
-    each = (_completions(narrow, {}, market, dearest) for narrow in _alternatives(part))
+    each = (_completions(narrow, {}, market, dearest) for narrow in _alternatives(component))
     for start, order in heapq.merge(*each, key=lambda pair: _preference(pair[1], market)):
         yield start._replace(order=order)
 
 
-def _alternatives(part: Part) -> Iterator[Part]:
+def _alternatives(component: JobComponent) -> Iterator[JobComponent]:
     """All of a job's nodes are in one partition, and here they also meet its constraint in one way."""
-    if len(part.partitions) < 2 and len(part.features) < 2:
-        yield part
+    if len(component.partitions) < 2 and len(component.features) < 2:
+        yield component
         return
-    for partition in [frozenset({name}) for name in sorted(part.partitions)] or [frozenset()]:
-        for features in part.features or (frozenset(),):
-            yield part._replace(partitions=partition, features=(features,))
+    for partition in [frozenset({name}) for name in sorted(component.partitions)] or [frozenset()]:
+        for features in component.features or (frozenset(),):
+            yield component._replace(partitions=partition, features=(features,))
 
 
 def _by_site(rooms: list[Room], taken: Collection[Room]) -> dict[tuple[str, str], list[Room]]:
@@ -69,17 +73,19 @@ def _by_site(rooms: list[Room], taken: Collection[Room]) -> dict[tuple[str, str]
     return sites
 
 
-def _gather(part: Part, rooms: list[Room]) -> Layout:
-    in_order = _fill(part, rooms)
-    if in_order.spread.complete or not part.portions:
+def _gather(component: JobComponent, rooms: list[Room]) -> Layout:
+    in_order = _fill(component, rooms)
+    if in_order.spread.complete or not component.task_groups:
         return in_order
     # Small rooms may have used up the number of nodes that the job allows.
-    units_on = fit.Spread(part).units_on
-    return _fill(part, sorted(rooms, key=lambda room: -sum(units_on(room.berth.machine, room.free) or ())))
+    units_on = fit.Spread(component).units_on
+    return _fill(
+        component, sorted(rooms, key=lambda room: -sum(units_on(room.berth.machine, room.free) or ()))
+    )
 
 
-def _fill(part: Part, rooms: list[Room]) -> Layout:
-    spread, shares = fit.Spread(part), []
+def _fill(component: JobComponent, rooms: list[Room]) -> Layout:
+    spread, shares = fit.Spread(component), []
     for room in rooms:
         if spread.complete:
             break
@@ -89,15 +95,18 @@ def _fill(part: Part, rooms: list[Room]) -> Layout:
 
 
 def _completions(
-    part: Part, begun: dict[tuple[str, str], Layout], market: Market, dearest: Mapping[str, float]
-) -> Iterator[tuple[Layout, Order]]:
-    nothing = Layout([], fit.Spread(part))
-    for offer in market.within(part, dearest):
-        for order in market.orders(offer, part):
+    component: JobComponent,
+    begun: dict[tuple[str, str], Layout],
+    market: OfferIndex,
+    dearest: Mapping[str, float],
+) -> Iterator[tuple[Layout, LaunchOption]]:
+    nothing = Layout([], fit.Spread(component))
+    for offer in market.within(component, dearest):
+        for order in market.orders(offer, component):
             for start in filter(None, (begun.get((offer.key.pool, order.zone)), nothing)):
                 if vms := start.spread.more_needed(offer.machine):
                     yield start, order._replace(vms=vms)
 
 
-def _preference(order: Order, market: Market) -> tuple[int, float, int]:
+def _preference(order: LaunchOption, market: OfferIndex) -> tuple[int, float, int]:
     return -market.priority(order.offer), round(order.offer.price * order.vms, 9), order.vms

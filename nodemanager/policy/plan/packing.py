@@ -10,11 +10,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from nodemanager.model.demand import Part
+from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import Machine, Offer, Resources
-from nodemanager.policy.limits.ledger import Order
+from nodemanager.policy.limits.ledger import LaunchOption
 from nodemanager.policy.plan import fit
-from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.offer_index import OfferIndex
 
 BULK_MARGIN = 1.1
 """A dearer size must be this much better value, since one long job can keep all of it alive."""
@@ -27,10 +27,10 @@ GOOD_VALUE = 0.97
 class _Line:
     """The jobs of one shape: the place of each in the queue, and its copies."""
 
-    def __init__(self, part: Part, worth: float) -> None:
-        self.part, self.worth = part, worth
+    def __init__(self, component: JobComponent, worth: float) -> None:
+        self.component, self.worth = component, worth
         self.jobs: deque[list[int]] = deque()
-        self.cpus, self.memory, devices, _ = fit.least(part)
+        self.cpus, self.memory, devices, _ = fit.least(component)
         self.devices = fit.device_count(devices)
         self.needs: dict[int, Resources | None] = {}
         """By the identity of a machine; None where it will not do."""
@@ -56,11 +56,13 @@ def worth_trying(offer: Offer, cheaper: Iterable[Offer]) -> bool:
 
 
 class Packer:
-    def __init__(self, market: Market, backlog: Iterable[tuple[int, Part, int]]) -> None:
+    def __init__(self, market: OfferIndex, backlog: Iterable[tuple[int, JobComponent, int]]) -> None:
         """`backlog` has, in order, each job's place in the queue, its part and its copies without room."""
-        lines: dict[Part, _Line] = {}
-        for place, part, copies in backlog:
-            line = lines.get(part) or lines.setdefault(part, _Line(part, market.worth(part)))
+        lines: dict[JobComponent, _Line] = {}
+        for place, component, copies in backlog:
+            line = lines.get(component) or lines.setdefault(
+                component, _Line(component, market.worth(component))
+            )
             line.jobs.append([place, copies])
         jobs = sum(copies for line in lines.values() for _, copies in line.jobs)
         self._sizes_tried = min(FEWEST_SIZES + jobs // JOBS_PER_SIZE, MOST_SIZES)
@@ -72,11 +74,13 @@ class Packer:
             line = self._heads[0][2]
             self._remove(line, line.jobs[0][1])
 
-    def choose(self, part: Part, cheapest: Order, dearer: Iterator[Order]) -> Order:
+    def choose(
+        self, component: JobComponent, cheapest: LaunchOption, dearer: Iterator[LaunchOption]
+    ) -> LaunchOption:
         """Of those that fit the part, may be launched and are `worth_trying`. The VM is taken as bought."""
         best, to_beat = cheapest, 0.0
         best_load: _Load = {}
-        if not self._heads or self._heads[0][2].part != part:
+        if not self._heads or self._heads[0][2].component != component:
             return best  # The job was expected to find room, and others have taken it.
         for order in islice(chain([cheapest], dearer), self._sizes_tried):
             load, worth = self._fill(order.offer.machine)
@@ -96,8 +100,8 @@ class Packer:
         while turns:
             _, index, line = heapq.heappop(turns)
             if id(machine) not in line.needs:
-                suits = not fit.mismatch(line.part, machine)
-                line.needs[id(machine)] = fit.need(line.part, machine) if suits else None
+                suits = not fit.mismatch(line.component, machine)
+                line.needs[id(machine)] = fit.need(line.component, machine) if suits else None
             needed = line.needs[id(machine)]
             if not needed or not (copies := min(fit.times(needed, free), line.jobs[index][1])):
                 turns = _still_fitting(turns, free)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, tee
 
-from nodemanager.model.demand import Job, Part
+from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Offer, OfferKey
-from nodemanager.model.wishlist import Berth, Launch, Ruling, Standing, Verdict
-from nodemanager.policy.limits.ledger import Cap, Ledger, Order
+from nodemanager.model.wishlist import Availability, JobVerdict, Launch, NodeCapacity, Verdict
+from nodemanager.policy.limits.ledger import Cap, LaunchOption, Ledger
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.existing import Room, Rooms, single
 from nodemanager.policy.plan.multinode import Layout, layouts, purchases
-from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.packing import Packer, worth_trying
 
 
@@ -22,28 +22,32 @@ from nodemanager.policy.plan.packing import Packer, worth_trying
 class _Batch:
     """The new VMs of one offer in one zone, and what they have in common."""
 
-    order: Order
-    berth: Berth
-    ruling: Ruling
+    order: LaunchOption
+    berth: NodeCapacity
+    verdict: JobVerdict
     rooms: list[Room] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
 
 
 class Buyer:
     def __init__(
-        self, market: Market, ours: Collection[Berth], others: Collection[Berth], caps: Sequence[Cap]
+        self,
+        market: OfferIndex,
+        ours: Collection[NodeCapacity],
+        others: Collection[NodeCapacity],
+        caps: Sequence[Cap],
     ) -> None:
         self._market = market
         self._ours = ours
         self._others = others
         self._caps = caps
         self._bought: dict[tuple[OfferKey, str], _Batch] = {}
-        self._shortlists: dict[tuple[Part, frozenset[str]], Iterator[Order]] = {}
+        self._shortlists: dict[tuple[JobComponent, frozenset[str]], Iterator[LaunchOption]] = {}
         self._any_price = dict.fromkeys(market.settings.pools, math.inf)
         self._dearest_later = self._any_price
         """If every spare node were given up. It only falls, so an old figure is merely too high."""
         self._may_ever_buy = True
-        self.give_up: dict[str, str] = {}
+        self.to_reclaim: dict[str, str] = {}
         self.wanted_later: set[str] = set()
         """Nodes that jobs further down the queue will claim, and so the last to be given up."""
 
@@ -64,15 +68,19 @@ class Buyer:
     def has_spare(self) -> bool:
         return bool(self._spare)
 
-    def buy_one(self, part: Part, too_soon: frozenset[str], packer: Callable[[], Packer]) -> bool:
+    def buy_one(
+        self, component: JobComponent, too_soon: frozenset[str], packer: Callable[[], Packer]
+    ) -> bool:
         """Add a VM for a one-node part if one may be launched now, in a pool that is not `too_soon`."""
-        key = part, too_soon
+        key = component, too_soon
         while self._may_ever_buy:
             # A shortlist is kept, and is found only as far as the packer has ever read it.
-            self._shortlists[key], orders = tee(self._shortlists.get(key) or self._shortlist(part, too_soon))
+            self._shortlists[key], orders = tee(
+                self._shortlists.get(key) or self._shortlist(component, too_soon)
+            )
             if (cheapest := next(orders, None)) is None:
                 return False
-            if self.buy(packer().choose(part, cheapest, orders)):
+            if self.buy(packer().choose(component, cheapest, orders)):
                 return True
             del self._shortlists[key]
         return False
@@ -84,13 +92,13 @@ class Buyer:
         orders = (order for offer in plain if offer.price < below for order in self._market.orders(offer))
         return any(map(self.buy, orders))
 
-    def buy(self, order: Order) -> bool:
+    def buy(self, order: LaunchOption) -> bool:
         if not self._ledger.admit(order):
             return False
-        self._add_room(order, Standing.NEW)
+        self._add_room(order, Availability.PLANNED)
         return True
 
-    def place_whole(self, job: Job, too_soon: frozenset[str]) -> Ruling | None:
+    def place_whole(self, job: Job, too_soon: frozenset[str]) -> JobVerdict | None:
         """Room for every part of one copy of the job, or for none. A one-node job has found none free."""
         if not self._may_ever_buy and single(job.shape):
             return None
@@ -107,48 +115,50 @@ class Buyer:
         orders = _orders(chosen)
         if not (cap := self._ledger.blocker(orders)):
             self._ledger.spend(orders)
-            return ruling_for(self._occupy(job, chosen, Standing.NEW))
+            return ruling_for(self._occupy(job, chosen, Availability.PLANNED))
         donors = self._donors(orders, _rooms(chosen)) or []
         self._ledger.reserve(orders, [room.berth for room in donors])
         for room in donors:
             room.close()
-            self.give_up[room.berth.name] = job.id
-        ruling = Ruling(Verdict.BLOCKED, f"{cap.reason}, so it waits for other nodes to go", (), cap.setting)
-        for room in self._occupy(job, chosen, Standing.DEFERRED):
-            if room.berth.standing == Standing.DEFERRED:
-                room.ruling = ruling
-        return ruling
+            self.to_reclaim[room.berth.name] = job.id
+        verdict = JobVerdict(
+            Verdict.BLOCKED, f"{cap.reason}, so it waits for other nodes to go", (), cap.setting
+        )
+        for room in self._occupy(job, chosen, Availability.DEFERRED):
+            if room.berth.availability == Availability.DEFERRED:
+                room.verdict = verdict
+        return verdict
 
-    def _dearest(self, spare: Sequence[Berth] | None = None) -> dict[str, float]:
+    def _dearest(self, reclaimable: Sequence[NodeCapacity] | None = None) -> dict[str, float]:
         """At a limit, this saves trying every size of a long catalog for every shape of job."""
         pools = self._market.settings.pools
-        return {name: self._ledger.dearest(pool.cloud, name, spare) for name, pool in pools.items()}
+        return {name: self._ledger.dearest(pool.cloud, name, reclaimable) for name, pool in pools.items()}
 
-    def _shortlist(self, part: Part, too_soon: frozenset[str]) -> Iterator[Order]:
+    def _shortlist(self, component: JobComponent, too_soon: frozenset[str]) -> Iterator[LaunchOption]:
         """An order for each size that may be launched, from the pools of the best priority that has one."""
         found: list[Offer] = []
-        for offer in self._market.within(part, self._dearest()):
+        for offer in self._market.within(component, self._dearest()):
             if found and self._market.priority(offer) < self._market.priority(found[0]):
                 return
             if offer.key.pool in too_soon or not worth_trying(offer, found):
                 continue
-            if order := self._open_order(offer, part):
+            if order := self._open_order(offer, component):
                 found.append(offer)
                 yield order
 
-    def _open_order(self, offer: Offer, part: Part) -> Order | None:
-        return next((o for o in self._market.orders(offer, part) if not self._ledger.blocker([o])), None)
+    def _open_order(self, offer: Offer, component: JobComponent) -> LaunchOption | None:
+        return next((o for o in self._market.orders(offer, component) if not self._ledger.blocker([o])), None)
 
     def _choose(
         self,
         job: Job,
         too_soon: frozenset[str],
         dearest: Mapping[str, float],
-        affordable: Callable[[list[Order], set[Room]], bool],
+        affordable: Callable[[list[LaunchOption], set[Room]], bool],
     ) -> list[Layout] | None:
         chosen: list[Layout] = []
-        for part in job.shape:
-            for layout in self._layouts(job, part, chosen, dearest):
+        for component in job.shape:
+            for layout in self._layouts(job, component, chosen, dearest):
                 trial = [*chosen, layout]
                 if not self._forbids(layout, too_soon) and affordable(_orders(trial), _rooms(trial)):
                     chosen = trial
@@ -158,11 +168,11 @@ class Buyer:
         return chosen
 
     def _layouts(
-        self, job: Job, part: Part, chosen: list[Layout], dearest: Mapping[str, float]
+        self, job: Job, component: JobComponent, chosen: list[Layout], dearest: Mapping[str, float]
     ) -> Iterable[Layout]:
         if single(job.shape):
-            return purchases(part, self._market, dearest)
-        return layouts(part, self.rooms, self._market, _rooms(chosen), dearest)
+            return purchases(component, self._market, dearest)
+        return layouts(component, self.rooms, self._market, _rooms(chosen), dearest)
 
     def _forbids(self, layout: Layout, too_soon: frozenset[str]) -> Cap | None:
         if layout.order is None:
@@ -176,28 +186,32 @@ class Buyer:
             return Cap("policy.burst_after has it wait for a static node first", "policy.burst_after")
         return None
 
-    def _donors(self, orders: list[Order], taken: set[Room]) -> list[Room] | None:
+    def _donors(self, orders: list[LaunchOption], taken: set[Room]) -> list[Room] | None:
         donors = self._ledger.donors(orders, lambda: self._unused(taken))
         return None if donors is None else [self._spare[berth.name] for berth in donors]
 
-    def _unused(self, taken: set[Room]) -> Iterator[Berth]:
+    def _unused(self, taken: set[Room]) -> Iterator[NodeCapacity]:
         """The spare nodes that no job has claimed and that have not been given up."""
         rooms = self._in_order_of_giving
-        while rooms and (rooms[0].load or rooms[0].berth.name in self.give_up):
+        while rooms and (rooms[0].load or rooms[0].berth.name in self.to_reclaim):
             rooms.popleft()
-        return (r.berth for r in rooms if not r.load and r not in taken and r.berth.name not in self.give_up)
+        return (
+            r.berth for r in rooms if not r.load and r not in taken and r.berth.name not in self.to_reclaim
+        )
 
     @cached_property
     def _spare(self) -> dict[str, Room]:
-        return {room.berth.name: room for room in self.rooms.all if room.berth.spare}
+        return {room.berth.name: room for room in self.rooms.all if room.berth.reclaimable}
 
     @cached_property
     def _in_order_of_giving(self) -> deque[Room]:
         """Those already draining come first, so that one plan after another gives up the same nodes."""
         rooms, wanted = self._spare.values(), self.wanted_later
-        return deque(sorted(rooms, key=lambda r: (-r.berth.standing, r.berth.name in wanted, -r.berth.price)))
+        return deque(
+            sorted(rooms, key=lambda r: (-r.berth.availability, r.berth.name in wanted, -r.berth.price))
+        )
 
-    def _occupy(self, job: Job, chosen: list[Layout], standing: Standing) -> list[Room]:
+    def _occupy(self, job: Job, chosen: list[Layout], availability: Availability) -> list[Room]:
         used = []
         for shares, spread, order in chosen:
             for room, needed in shares:
@@ -206,72 +220,72 @@ class Buyer:
             if order:
                 machine, rest = order.offer.machine, spread.copy()
                 for _ in range(order.vms):
-                    used.append(self._add_room(order, standing))
+                    used.append(self._add_room(order, availability))
                     used[-1].take(rest.add(machine, machine.capacity) or machine.capacity, job)
         return used
 
-    def _add_room(self, order: Order, standing: Standing) -> Room:
-        if standing != Standing.NEW:
-            return self.rooms.add(_new_berth(order, standing))
+    def _add_room(self, order: LaunchOption, availability: Availability) -> Room:
+        if availability != Availability.PLANNED:
+            return self.rooms.add(_new_berth(order, availability))
         if (batch := self._bought.get(key := (order.offer.key, order.zone))) is None:
-            berth = _new_berth(order, standing)
+            berth = _new_berth(order, availability)
             batch = self._bought[key] = _Batch(order, berth, ruling_for([Room(berth, berth.free)]))
         batch.ranks.append(len(self.rooms.all))
         batch.rooms.append(room := self.rooms.add(batch.berth))
-        room.ruling = batch.ruling
+        room.verdict = batch.verdict
         return room
 
-    def refusal(self, job: Job, too_soon: frozenset[str]) -> Ruling:
+    def refusal(self, job: Job, too_soon: frozenset[str]) -> JobVerdict:
         """Why `place_whole` found nothing."""
         best: list[Layout] = []
-        for part in job.shape:
-            options = iter(self._layouts(job, part, best, self._any_price))
+        for component in job.shape:
+            options = iter(self._layouts(job, component, best, self._any_price))
             if (first := next(options, None)) is None:
-                return self._unbuyable(part)
+                return self._unbuyable(component)
             best.append(next((o for o in chain([first], options) if not self._forbids(o, too_soon)), first))
         caps = [*(self._forbids(layout, too_soon) for layout in best), self._ledger.blocker(_orders(best))]
         cap = next(filter(None, caps))
-        return Ruling(Verdict.BLOCKED, cap.reason, (), cap.setting)
+        return JobVerdict(Verdict.BLOCKED, cap.reason, (), cap.setting)
 
-    def _unbuyable(self, part: Part) -> Ruling:
-        if part.only is not None:
-            names = ", ".join(sorted(part.only))
-            return Ruling(Verdict.NOT_READY, f"it asks for node {names}, which has no room for it")
-        if could_run(part, [*self._others, *self._ours]):
-            return Ruling(Verdict.NOT_READY, "no size can run it, so it waits for nodes that are there")
-        return Ruling(Verdict.IMPOSSIBLE, self._market.why_none_fits(part))
+    def _unbuyable(self, component: JobComponent) -> JobVerdict:
+        if component.only is not None:
+            names = ", ".join(sorted(component.only))
+            return JobVerdict(Verdict.NOT_READY, f"it asks for node {names}, which has no room for it")
+        if could_run(component, [*self._others, *self._ours]):
+            return JobVerdict(Verdict.NOT_READY, "no size can run it, so it waits for nodes that are there")
+        return JobVerdict(Verdict.IMPOSSIBLE, self._market.why_none_fits(component))
 
 
-def _new_berth(order: Order, standing: Standing) -> Berth:
+def _new_berth(order: LaunchOption, availability: Availability) -> NodeCapacity:
     machine = order.offer.machine_in(order.zone)
-    return Berth("", standing, machine, machine.capacity, order.place)
+    return NodeCapacity("", availability, machine, machine.capacity, order.place)
 
 
-def could_run(part: Part, berths: Collection[Berth]) -> bool:
+def could_run(component: JobComponent, capacities: Collection[NodeCapacity]) -> bool:
     """Whether these nodes, once empty, would do."""
-    cpus, memory, _, _ = fit.least(part)
-    large = (b for b in berths if (has := b.machine.capacity).cpus >= cpus and has.memory_mib >= memory)
+    cpus, memory, _, _ = fit.least(component)
+    large = (b for b in capacities if (has := b.machine.capacity).cpus >= cpus and has.memory_mib >= memory)
     empty = Rooms([Room(berth, berth.machine.capacity) for berth in large])
-    spread = fit.Spread(part)
-    for room in sorted(empty.every(part), key=lambda room: room.free[:3], reverse=True):
+    spread = fit.Spread(component)
+    for room in sorted(empty.every(component), key=lambda room: room.free[:3], reverse=True):
         if spread.add(room.berth.machine, room.free) and spread.complete:
             return True
     return False
 
 
-def ruling_for(rooms: Sequence[Room]) -> Ruling:
-    last = rooms[0] if len(rooms) == 1 else max(rooms, key=lambda room: room.berth.standing)
-    if last.berth.standing == Standing.DEFERRED and last.ruling:
-        return last.ruling
+def ruling_for(rooms: Sequence[Room]) -> JobVerdict:
+    last = rooms[0] if len(rooms) == 1 else max(rooms, key=lambda room: room.berth.availability)
+    if last.berth.availability == Availability.DEFERRED and last.verdict:
+        return last.verdict
     names = tuple(room.berth.name for room in rooms if room.berth.name)
     first = last.berth.name or f"a new {last.berth.place.size}"
     where = first if len(rooms) == 1 else f"{first} and {len(rooms) - 1} more"
-    if last.berth.standing <= Standing.DRAINING:
-        return Ruling(Verdict.STARTING, f"it has room on {where}", names)
-    return Ruling(Verdict.BOOTING, f"it has room on {where}, still booting", names)
+    if last.berth.availability <= Availability.DRAINING:
+        return JobVerdict(Verdict.STARTING, f"it has room on {where}", names)
+    return JobVerdict(Verdict.BOOTING, f"it has room on {where}, still booting", names)
 
 
-def _orders(chosen: Sequence[Layout]) -> list[Order]:
+def _orders(chosen: Sequence[Layout]) -> list[LaunchOption]:
     return [layout.order for layout in chosen if layout.order]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer
-from nodemanager.model.snapshot import Change, Mark, NodeReport, Snapshot
+from nodemanager.model.snapshot import Change, DrainState, NodeReport, Snapshot
 from nodemanager.model.vms import Joining
 from nodemanager.schedulers.kubernetes import doctor, notices
 from nodemanager.schedulers.kubernetes.api import Api
@@ -53,7 +53,7 @@ class Kubernetes:
             partitions=self._partitions,
             machines=machines,
             caveats=caveats,
-            troubles=notices.rejections(look.pods.values()) | self._stalled_evictions(look),
+            failures=notices.rejections(look.pods.values()) | self._stalled_evictions(look),
         )
 
     def read_nodes(self) -> Mapping[str, NodeReport]:
@@ -90,7 +90,9 @@ class Kubernetes:
 
     def _stalled_evictions(self, look: Look) -> dict[str, str]:
         closed = {
-            name for name, report in look.reports.items() if report.busy and report.mark is not Mark.OPEN
+            name
+            for name, report in look.reports.items()
+            if report.busy and report.drain_state is not DrainState.OPEN
         }
         stayers = self._changes.stayers = {n: why for n, why in self._changes.stayers.items() if n in closed}
         return {f"emptying {name}": why for name, why in stayers.items()}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodemanager.model.demand import Job
-from nodemanager.model.snapshot import Mark, NodeReport
+from nodemanager.model.snapshot import DrainState, NodeReport
 from nodemanager.schedulers.kubernetes.census import Look
 from nodemanager.schedulers.kubernetes.pods import Pod, Stage
 from nodemanager.schedulers.kubernetes.room import holds
@@ -31,7 +31,7 @@ class Attempts:
         self._opened_at = {
             name: self._opened_at.get(name, look.at)
             for name, report in look.reports.items()
-            if report.mark is Mark.OPEN or name in self._opened_at
+            if report.drain_state is DrainState.OPEN or name in self._opened_at
         }
         self._families = {owner: self._families.get(owner) or _Family(look.at) for owner in doubtful}
         tried = frozenset(name for name, at in self._opened_at.items() if look.at - at >= self._patience)
@@ -56,5 +56,5 @@ class Attempts:
 
 
 def _has_room(report: NodeReport, job: Job) -> bool:
-    part = job.shape[0]
-    return holds(report.free, part.per_node) and not (part.rule and part.rule(report.machine))
+    component = job.shape[0]
+    return holds(report.free, component.per_node) and not (component.rule and component.rule(report.machine))

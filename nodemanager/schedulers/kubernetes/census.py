@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nodemanager.model.demand import RunningJob
 from nodemanager.model.machines import OfferKey, cluster_feature
-from nodemanager.model.snapshot import Mark, NodeReport
+from nodemanager.model.snapshot import DrainState, NodeReport
 from nodemanager.schedulers.kubernetes import gate
 from nodemanager.schedulers.kubernetes.api import Api
 from nodemanager.schedulers.kubernetes.blueprints import Blueprint, blueprints, offer_of
@@ -27,7 +27,13 @@ LONGEST_BACKLOG = 120.0
 DOWN_AFTER = 300.0
 """As long as ordinary pods put up with a node that is not ready."""
 
-_LEAVING = (Mark.IDLE, Mark.RETIRING, Mark.LOST, Mark.INTERRUPTED, Mark.CONDEMNED)
+_LEAVING = (
+    DrainState.IDLE,
+    DrainState.RETIRING,
+    DrainState.LOST,
+    DrainState.INTERRUPTED,
+    DrainState.TERMINATING,
+)
 _TAKING_ROOM = (Stage.BOUND, Stage.NOMINATED)
 
 
@@ -96,12 +102,14 @@ class Census:
         for name, node in nodes.items():
             if name in known or node.labels.get(label) == self._cluster:
                 self._offers[name] = known.get(name) or offer_of(node, self.blueprints)
-                skipped_the_gate = self._has_looked and name not in known and node.mark is Mark.OPEN
+                skipped_the_gate = (
+                    self._has_looked and name not in known and node.drain_state is DrainState.OPEN
+                )
                 if skipped_the_gate and (blueprint := self.blueprint_of(name)):
                     blueprint.learn(node, ())
         self._has_looked = True
         settled_at = now + self._bind_wait + min(unbound / BINDINGS_PER_SECOND, LONGEST_BACKLOG)
-        leaving = (name for name, node in nodes.items() if node.mark in _LEAVING)
+        leaving = (name for name, node in nodes.items() if node.drain_state in _LEAVING)
         self._settled_at = {name: self._settled_at.get(name, settled_at) for name in leaving}
         unready = (name for name, node in nodes.items() if node.ready != "True")
         self._unready_since = {name: self._unready_since.get(name, now) for name in unready}
@@ -116,7 +124,7 @@ class Census:
             self._aversions = Aversions(terms)
 
     def _report(self, node: Node, pods: list[Pod], daemons: Sequence[Daemon], now: float) -> NodeReport:
-        name, mark, key = node.name, node.mark, self._offers.get(node.name)
+        name, drain_state, key = node.name, node.drain_state, self._offers.get(node.name)
         blueprint = self.blueprint_of(name)
         inputs = node.version, pods, daemons, self._aversions
         if (known := self._occupancies.get(name)) is None or known[0] != inputs:
@@ -125,24 +133,35 @@ class Census:
                 occupancy(node, blueprint, pods, daemons, self._aversions),
             )
         machine, free, due, _, deadlines = known[1]
-        wall = time.time()
-        down = mark is not Mark.GATE and now - self._unready_since.get(name, math.inf) > DOWN_AFTER
+        unix_time = time.time()
+        down = (
+            drain_state is not DrainState.STARTUP
+            and now - self._unready_since.get(name, math.inf) > DOWN_AFTER
+        )
         report = NodeReport(
             name,
             machine,
             free,
-            mark,
-            reason="it is cordoned" if mark is Mark.FOREIGN else "it is not Ready" if down else "",
+            drain_state,
+            reason="it is cordoned"
+            if drain_state is DrainState.EXTERNAL
+            else "it is not Ready"
+            if down
+            else "",
             dynamic=name in self._offers or name.startswith(f"{self._cluster}-"),
             ours=name in self._offers,
-            busy=any(deadline > wall for deadline in deadlines),
-            completing=any(deadline <= wall for deadline in deadlines),
-            down=down and mark is not Mark.FOREIGN,
+            busy=any(deadline > unix_time for deadline in deadlines),
+            completing=any(deadline <= unix_time for deadline in deadlines),
+            down=down and drain_state is not DrainState.EXTERNAL,
             responding=node.ready != "Unknown",
             held_until=node.held_until,
             weight=self.weights.get(key, 1) if key else 1,
             address=name,
-            settling=self._settled_at.get(name, now) > now,
-            movable=True,
+            recently_drained=self._settled_at.get(name, now) > now,
+            evictable=True,
         )
-        return gate.inspect(report, node, blueprint, due, pods) if blueprint and mark is Mark.GATE else report
+        return (
+            gate.inspect(report, node, blueprint, due, pods)
+            if blueprint and drain_state is DrainState.STARTUP
+            else report
+        )

@@ -5,7 +5,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from nodemanager.model.errors import SchedulerError
-from nodemanager.model.snapshot import Change, Mark, Prepare, Remove, SetDown, SetHold, SetMark, Tune, Vacate
+from nodemanager.model.snapshot import (
+    Change,
+    DrainState,
+    Evict,
+    Prepare,
+    Remove,
+    SetDown,
+    SetDrainState,
+    SetFeatures,
+    SetHold,
+)
 from nodemanager.schedulers.kubernetes import gate
 from nodemanager.schedulers.kubernetes.api import CONFLICT, NOT_FOUND, Api, Json, Refusal
 from nodemanager.schedulers.kubernetes.census import Census, Look
@@ -43,18 +53,20 @@ class Changes:
         report = look.reports[node.name]
         work = [pod for pod in look.residents[node.name] if pod.is_work]
         match change:
-            case SetMark(mark=mark) if not (mark is Mark.OPEN and report.awaits):
-                if mark is Mark.OPEN:
+            case SetDrainState(drain_state=drain_state) if not (
+                drain_state is DrainState.OPEN and report.awaits
+            ):
+                if drain_state is DrainState.OPEN:
                     self._census.reopening(node.name)
-                self._patch(node, lambda now: marking(now, mark), change.seen_mark)
+                self._patch(node, lambda now: marking(now, drain_state), change.seen_state)
             case Prepare() if blueprint := self._census.blueprint_of(node.name):
-                self._patch(node, partial(gate.preparation, blueprint=blueprint), Mark.GATE)
-            case Tune(features=features) if not features <= report.machine.features:
+                self._patch(node, partial(gate.preparation, blueprint=blueprint), DrainState.STARTUP)
+            case SetFeatures(features=features) if not features <= report.machine.features:
                 labels = dict(map(label_of, features))
                 self._patch(node, lambda now: {"metadata": {"labels": labels | now.labels}})
             case SetHold(until=until):
                 self._patch(node, partial(holding, until=until))
-            case Vacate():
+            case Evict():
                 self._vacate(node, work, change.insist)
             case SetDown():
                 for pod in work:
@@ -62,9 +74,9 @@ class Changes:
             case Remove() if report.empty:
                 self._delete(node.path, node.uid)
 
-    def _patch(self, node: Node, make: Callable[[Node], Json], seen: Mark | None = None) -> None:
+    def _patch(self, node: Node, make: Callable[[Node], Json], seen: DrainState | None = None) -> None:
         for attempt in range(_PATCH_ATTEMPTS):
-            if seen is not None and node.mark is not seen:
+            if seen is not None and node.drain_state is not seen:
                 return
             patch = make(node)
             patch["metadata"]["resourceVersion"] = node.version

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from nodemanager.model.snapshot import Mark, NodeReport
+from nodemanager.model.snapshot import DrainState, NodeReport
 from nodemanager.schedulers.kubernetes.api import Json
 from nodemanager.schedulers.kubernetes.blueprints import Blueprint
 from nodemanager.schedulers.kubernetes.daemons import Daemon
@@ -25,7 +25,7 @@ def inspect(
 
 def preparation(node: Node, blueprint: Blueprint) -> Json:
     """Lets in the DaemonSets that do not tolerate the gate, or select a label which no kubelet may set."""
-    patch = marking(node, Mark.GATE)
+    patch = marking(node, DrainState.STARTUP)
     patch["metadata"]["labels"] = blueprint.labels | node.labels
     return patch
 

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from nodemanager.model.snapshot import Mark
+from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import NAME_VARIABLE, ZONE_VARIABLE, Joining
 from nodemanager.schedulers.booting import operator_step, preparations, say
 from nodemanager.schedulers.kubernetes.blueprints import SET_BY_KUBELET, Blueprint
@@ -18,7 +18,10 @@ _OPEN_TO_KUBELETS = re.compile(
     r"(.*\.)?(node|kubelet)\.kubernetes\.io/|kubernetes\.io/(os|arch)$|topology\.kubernetes\.io/(zone|region)$"
 )
 # A kubelet's credentials may cordon and annotate its own node, but not taint it.
-_NOTICE = {"metadata": {"annotations": {CORDON: Mark.INTERRUPTED.value}}, "spec": {"unschedulable": True}}
+_NOTICE = {
+    "metadata": {"annotations": {CORDON: DrainState.INTERRUPTED.value}},
+    "spec": {"unschedulable": True},
+}
 _ON_NOTICE = (
     'kubectl --kubeconfig "${NODEMANAGER_KUBECONFIG:-/etc/kubernetes/kubelet.conf}" '
     f'patch node "{_NAME}" --type merge --patch {shlex.quote(json.dumps(_NOTICE))}'

@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from typing import NamedTuple
 
-from nodemanager.model.snapshot import Mark
+from nodemanager.model.snapshot import DrainState
 from nodemanager.schedulers.kubernetes.amounts import Amounts, frozen, read_amounts
 from nodemanager.schedulers.kubernetes.api import Json
 from nodemanager.schedulers.kubernetes.placement import Taint
@@ -21,7 +21,16 @@ INSIST = "nodemanager/evict-all"
 OPT_OUTS = (f"{AUTOSCALER}scale-down-disabled", DO_NOT_DISRUPT)
 
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
-_CLOSINGS = {m.value: m for m in (Mark.IDLE, Mark.RETIRING, Mark.LOST, Mark.INTERRUPTED, Mark.CONDEMNED)}
+_CLOSINGS = {
+    m.value: m
+    for m in (
+        DrainState.IDLE,
+        DrainState.RETIRING,
+        DrainState.LOST,
+        DrainState.INTERRUPTED,
+        DrainState.TERMINATING,
+    )
+}
 
 
 class Node(NamedTuple):
@@ -52,18 +61,18 @@ class Node(NamedTuple):
         return any(each["key"] == GATE.key for each in self.stored_taints)
 
     @property
-    def mark(self) -> Mark:
+    def drain_state(self) -> DrainState:
         cordon = self.notes.get(CORDON) if self.cordoned else ""
         if cordon is None:
-            return Mark.FOREIGN
+            return DrainState.EXTERNAL
         closing = next((each.get("value", "") for each in self.stored_taints if each["key"] == CLOSED), None)
-        if cordon == Mark.INTERRUPTED and closing != Mark.CONDEMNED:
-            return Mark.INTERRUPTED
+        if cordon == DrainState.INTERRUPTED and closing != DrainState.TERMINATING:
+            return DrainState.INTERRUPTED
         if closing is not None:
-            return _CLOSINGS.get(closing, Mark.UNKNOWN)
-        if self.has_gate_taint or cordon == Mark.GATE:
-            return Mark.GATE
-        return Mark.FOREIGN if self.cordoned else Mark.OPEN
+            return _CLOSINGS.get(closing, DrainState.UNKNOWN)
+        if self.has_gate_taint or cordon == DrainState.STARTUP:
+            return DrainState.STARTUP
+        return DrainState.EXTERNAL if self.cordoned else DrainState.OPEN
 
     @property
     def held_until(self) -> float | None:
@@ -91,16 +100,16 @@ def read_node(node: Json) -> Node:
     )
 
 
-def marking(node: Node, mark: Mark) -> Json:
+def marking(node: Node, drain_state: DrainState) -> Json:
     """The patch that gives it this mark. GATE is its second stage: a cordon, which DaemonSets tolerate."""
     taints = [each for each in node.stored_taints if each["key"] not in (GATE.key, CLOSED)]
-    if mark is Mark.GATE:
-        spec, note = {"taints": taints, "unschedulable": True}, mark.value
-    elif mark is Mark.OPEN:
+    if drain_state is DrainState.STARTUP:
+        spec, note = {"taints": taints, "unschedulable": True}, drain_state.value
+    elif drain_state is DrainState.OPEN:
         spec, note = {"taints": taints, "unschedulable": False}, None
     else:
-        spec = {"taints": [*taints, {"key": CLOSED, "value": mark.value, "effect": "NoSchedule"}]}
-        note = mark.value if node.cordoned else None
+        spec = {"taints": [*taints, {"key": CLOSED, "value": drain_state.value, "effect": "NoSchedule"}]}
+        note = drain_state.value if node.cordoned else None
     return {"metadata": {"annotations": {CORDON: note}}, "spec": spec}
 
 

@@ -90,7 +90,7 @@ class Traits(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """Serves as a `Part.rule`."""
+    """Serves as a `JobComponent.rule`."""
 
     choices: tuple[Choice, ...]
     tolerations: tuple[Toleration, ...]

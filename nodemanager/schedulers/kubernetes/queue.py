@@ -5,7 +5,7 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import NamedTuple
 
-from nodemanager.model.demand import Job, Part, Shape
+from nodemanager.model.demand import Job, JobComponent, Shape
 from nodemanager.schedulers.kubernetes.api import Api
 from nodemanager.schedulers.kubernetes.attempts import Attempts
 from nodemanager.schedulers.kubernetes.census import Look
@@ -82,7 +82,7 @@ class Queue:
 @lru_cache(maxsize=8192)
 def _shape(needs: Needs, aimed: frozenset[Term], volumes: tuple[Choice, ...]) -> Shape:
     rule = needs.placement._replace(choices=needs.placement.choices + volumes)
-    return (Part(demand(needs, aimed), rule=rule),)
+    return (JobComponent(demand(needs, aimed), rule=rule),)
 
 
 @lru_cache(maxsize=1024)

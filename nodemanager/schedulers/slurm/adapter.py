@@ -10,7 +10,7 @@ from nodemanager.model.demand import Job
 from nodemanager.model.errors import NodeManagerError, SchedulerError
 from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer, OfferKey
-from nodemanager.model.snapshot import Change, Mark, NodeReport, SetDown, SetMark, Snapshot
+from nodemanager.model.snapshot import Change, DrainState, NodeReport, SetDown, SetDrainState, Snapshot
 from nodemanager.model.vms import Joining
 from nodemanager.schedulers.slurm import doctor, jobs, rows, spot, trial
 from nodemanager.schedulers.slurm.census import Census
@@ -142,13 +142,13 @@ class Slurm:
     def _fence_off_new(self, waiting: Sequence[Job], nodes: Mapping[str, NodeReport]) -> None:
         if not self._buys_spot() or not spot.spot_nodes(nodes):
             return
-        steady = {job.id for job in waiting if job.shape[0].steady}
-        if not steady <= self._fenced:
+        non_preemptible = {job.id for job in waiting if job.shape[0].non_preemptible}
+        if not non_preemptible <= self._fenced:
             try:
                 spot.fence_off(self._commands, nodes)
             except SchedulerError as error:
                 warn_once(f"Some jobs that cannot be requeued may start on spot nodes: {error}")
-        self._fenced = steady
+        self._fenced = non_preemptible
 
     def _refresh_site(self, resumed: set[str]) -> None:
         """Also at once when a template has been resumed, or a job comes under limits that may be new."""
@@ -194,7 +194,9 @@ class Slurm:
 
 
 def _opens(changes: Sequence[Change]) -> bool:
-    return any(isinstance(change, SetMark) and change.mark is Mark.OPEN for change in changes)
+    return any(
+        isinstance(change, SetDrainState) and change.drain_state is DrainState.OPEN for change in changes
+    )
 
 
 def _reports(nodes: Mapping[str, Node], held: Iterable[Iterable[str]]) -> dict[str, NodeReport]:

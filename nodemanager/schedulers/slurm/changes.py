@@ -3,12 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from nodemanager.model.snapshot import Change, Mark, NodeReport, Remove, SetDown, SetHold, SetMark, Tune
+from nodemanager.model.snapshot import (
+    Change,
+    DrainState,
+    NodeReport,
+    Remove,
+    SetDown,
+    SetDrainState,
+    SetFeatures,
+    SetHold,
+)
 from nodemanager.schedulers.slurm.commands import name_lists
 from nodemanager.schedulers.slurm.nodes import REASONS, feature_settings, hold_text
 
 Command = tuple[str, ...]
-_ORDER = (Tune, SetHold, SetMark, SetDown, Remove)
+_ORDER = (SetFeatures, SetHold, SetDrainState, SetDown, Remove)
 
 
 def commands_for(changes: Sequence[Change], nodes: Mapping[str, NodeReport]) -> Iterator[Command]:
@@ -38,27 +47,27 @@ def refusals(changes: Sequence[Change], nodes: Mapping[str, NodeReport]) -> Iter
 
 def _words(change: Change, node: NodeReport) -> Command:
     match change:
-        case SetMark():
+        case SetDrainState():
             return _marking(change, node)
         case SetDown() if not (node.down and node.empty):
             # scontrol strips one pair of quotes, which would otherwise be the reason's own.
-            return "update", "State=DOWN", f'Reason="{node.reason or REASONS[Mark.LOST]}"'
+            return "update", "State=DOWN", f'Reason="{node.reason or REASONS[DrainState.LOST]}"'
         case Remove() if node.empty:  # Slurm itself would delete a node under a suspended job.
             return ("delete",)
-        case Tune(features=features, weight=weight):
+        case SetFeatures(features=features, weight=weight):
             return "update", *feature_settings(features), f"Weight={weight}"
         case SetHold(until=until) if until != node.held_until:
             return "update", f"Extra={hold_text(until)}"
     return ()
 
 
-def _marking(change: SetMark, node: NodeReport) -> Command:
-    if node.mark is not change.seen_mark or node.mark is change.mark:
+def _marking(change: SetDrainState, node: NodeReport) -> Command:
+    if node.drain_state is not change.seen_state or node.drain_state is change.drain_state:
         return ()
-    if node.mark is Mark.FOREIGN and node.reason != change.seen_reason:
+    if node.drain_state is DrainState.EXTERNAL and node.reason != change.seen_reason:
         return ()
-    if change.mark is not Mark.OPEN:
-        return "update", "State=DRAIN", f"Reason={REASONS[change.mark]}"
+    if change.drain_state is not DrainState.OPEN:
+        return "update", "State=DRAIN", f"Reason={REASONS[change.drain_state]}"
     if node.down:
         return "update", "State=RESUME"
     # UNDRAIN keeps jobs off until the node has answered a ping, and so misses the scheduling pass that
@@ -68,8 +77,8 @@ def _marking(change: SetMark, node: NodeReport) -> Command:
 
 def _after(change: Change, node: NodeReport) -> NodeReport:
     """As far as later changes of the same batch depend on it."""
-    if isinstance(change, SetMark):
-        return node._replace(mark=change.mark, reason=REASONS.get(change.mark, ""))
+    if isinstance(change, SetDrainState):
+        return node._replace(drain_state=change.drain_state, reason=REASONS.get(change.drain_state, ""))
     if isinstance(change, SetDown):
         return node._replace(down=True, busy=False, completing=False)
     return node

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from nodemanager.model.demand import Part, Shape
+from nodemanager.model.demand import JobComponent, Shape
 from nodemanager.model.machines import Resources
 from nodemanager.schedulers.slurm import quotas, shapes, values
 from nodemanager.schedulers.slurm.accounting import JOBS, MINUTES
@@ -14,7 +14,7 @@ from nodemanager.schedulers.slurm.site import Partition, Site
 PARKED = "BadConstraints"
 """Slurm gives priority 0 to a job that no node or template fits, and does not look at it again."""
 
-_NO_SHAPE: Shape = (Part(Resources(cpus=1)),)
+_NO_SHAPE: Shape = (JobComponent(Resources(cpus=1)),)
 _WANTS_NODES = re.compile(
     r"(Resources|Priority|None|SchedDefer|NodeDown|BeginTime|Cleaning|Prolog|BurstBufferStageIn"
     rf"|PartitionNodeLimit|PartitionConfig|{PARKED}|Constraints)$"
@@ -92,7 +92,7 @@ def _demand(request: Request, detail: Detail, site: Site) -> Demand:
 
 
 def _partition_fault(
-    name: str, partition: Partition, whole: Part, seconds: float, qos_flags: frozenset[str]
+    name: str, partition: Partition, whole: JobComponent, seconds: float, qos_flags: frozenset[str]
 ) -> str | None:
     if not partition.up:
         return f"partition {name} is down"
@@ -114,14 +114,14 @@ def _limits_in_all(request: Request, partitions: list[str], site: Site) -> list[
 
 
 def _use(request: Request, shape: Shape, seconds: float) -> dict[str, float]:
-    cpus, memory, devices, _ = shapes.total([shapes.least(part) for part in shape])
+    cpus, memory, devices, _ = shapes.total([shapes.least(component) for component in shape])
     return {
         **values.tres(request.tres),
         **{f"gres/{name}": count for name, count in devices},
         **quotas.licences(request),
         "cpu": cpus,
         "mem": memory,
-        quotas.NODES: sum(part.min_nodes for part in shape),
+        quotas.NODES: sum(component.min_nodes for component in shape),
         JOBS: 1,
         MINUTES: seconds / 60,
     }

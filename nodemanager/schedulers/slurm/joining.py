@@ -4,17 +4,20 @@ import shlex
 from collections.abc import Mapping
 
 from nodemanager.model.machines import Devices, Offer
-from nodemanager.model.snapshot import Mark
+from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import NAME_VARIABLE, Joining
 from nodemanager.schedulers.booting import preparations, say
 from nodemanager.schedulers.slurm.nodes import REASONS
 
 _NODE = f'"${NAME_VARIABLE}"'
-_OVERRIDDEN = "|".join(REASONS[mark] for mark in (Mark.CLOSED, Mark.IDLE, Mark.RETIRING, Mark.LOST))
+_OVERRIDDEN = "|".join(
+    REASONS[drain_state]
+    for drain_state in (DrainState.CORDONED, DrainState.IDLE, DrainState.RETIRING, DrainState.LOST)
+)
 _ON_NOTICE = f"""\
 case "$(sinfo -h -a -n {_NODE} -t drain,down,fail -o %E)" in
 ''|none|{_OVERRIDDEN})
-    scontrol update NodeName={_NODE} State=DRAIN Reason={REASONS[Mark.INTERRUPTED]} ;;
+    scontrol update NodeName={_NODE} State=DRAIN Reason={REASONS[DrainState.INTERRUPTED]} ;;
 esac"""
 
 

@@ -5,12 +5,19 @@ import re
 from typing import NamedTuple
 
 from nodemanager.model.machines import Machine, Resources, cluster_feature
-from nodemanager.model.snapshot import Mark, NodeReport
+from nodemanager.model.snapshot import DrainState, NodeReport
 from nodemanager.schedulers.slurm import values
 
-_OUR_MARKS = (Mark.CLOSED, Mark.IDLE, Mark.RETIRING, Mark.LOST, Mark.INTERRUPTED, Mark.CONDEMNED)
+_OUR_MARKS = (
+    DrainState.CORDONED,
+    DrainState.IDLE,
+    DrainState.RETIRING,
+    DrainState.LOST,
+    DrainState.INTERRUPTED,
+    DrainState.TERMINATING,
+)
 _PREFIX = "nodemanager:"
-REASONS = {mark: _PREFIX + mark.value for mark in _OUR_MARKS}
+REASONS = {drain_state: _PREFIX + drain_state.value for drain_state in _OUR_MARKS}
 
 _CLOSED = frozenset({"DRAIN", "DOWN", "FAIL", "INVALID_REG"})
 _BUSY = frozenset({"ALLOCATED", "MIXED"})
@@ -67,7 +74,7 @@ def _report(
         name,
         machine,
         free=_free(machine.capacity, fields),
-        mark=_mark(states, reason),
+        drain_state=_mark(states, reason),
         reason=reason,
         dynamic=dynamic,
         ours=dynamic and cluster_feature(cluster) in machine.features,
@@ -83,22 +90,24 @@ def _report(
     )
 
 
-def _mark(states: frozenset[str], reason: str) -> Mark:
+def _mark(states: frozenset[str], reason: str) -> DrainState:
     closed = states & _CLOSED
     if "UNKNOWN" in states and not closed:  # It has not registered since the controller started.
-        return Mark.UNKNOWN
+        return DrainState.UNKNOWN
     if strange := states - _UNDERSTOOD:
         values.warn_once(f"Nodes in Slurm's state {'+'.join(sorted(strange))} are left alone.")
-        return Mark.UNKNOWN
+        return DrainState.UNKNOWN
     if not closed:
-        return Mark.OPEN
+        return DrainState.OPEN
     if "DYNAMIC_NORM" not in states or "FAIL" in closed:
-        return Mark.FOREIGN
+        return DrainState.EXTERNAL
     if closed == {"DRAIN"} and not reason:
-        return Mark.GATE
+        return DrainState.STARTUP
     if not reason.startswith(_PREFIX):
-        return Mark.FOREIGN
-    return next((mark for mark, ours in REASONS.items() if reason.startswith(ours)), Mark.RETIRING)
+        return DrainState.EXTERNAL
+    return next(
+        (drain_state for drain_state, ours in REASONS.items() if reason.startswith(ours)), DrainState.RETIRING
+    )
 
 
 def _machine(fields: dict[str, str]) -> Machine:

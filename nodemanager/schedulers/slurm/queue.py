@@ -122,13 +122,13 @@ class Queue:
                 record.detail, record.detail_at = detail, now
                 record.group.typical = record.group.typical or detail._replace(throttle=0)
 
-    def jobs(self, site: Site, wall: float) -> Jobs:
+    def jobs(self, site: Site, unix_time: float) -> Jobs:
         if site != self._site:
             self._site = site
             self._forget_demands()
         for record in self._waiting:
             if record.job is None or record.detail is None:
-                self._read_waiting(record, wall)
+                self._read_waiting(record, unix_time)
         running = [record.job for record in self._others if isinstance(record.job, RunningJob)]
         ended = [record.job for record in self._others if isinstance(record.job, EndedJob)]
         waiting = self._in_order(running)
@@ -151,7 +151,7 @@ class Queue:
         for record in self._waiting:
             record.job = None
 
-    def _read_waiting(self, record: _Record, wall: float) -> None:
+    def _read_waiting(self, record: _Record, unix_time: float) -> None:
         row, request = record.row, record.group.request
         record.detail = record.detail or record.group.typical
         detail = record.detail
@@ -174,7 +174,7 @@ class Queue:
         except ValueError:
             submitted, eligible, copies, not_ready = 0.0, 0, 1, "its row in squeue cannot be read"
             record.order = (1,)
-        begin_at = float(eligible) if eligible > wall else 0.0
+        begin_at = float(eligible) if eligible > unix_time else 0.0
         who = request.user, values.given(request.account)
         record.job = Job(
             row.id, demand.shape, copies, submitted, *who, demand.time_limit, begin_at, not_ready, shares
@@ -255,7 +255,9 @@ def _throttle_name(array: str) -> str:
 def _apart_from_others(job: Job, running: Sequence[RunningJob]) -> Job:
     """--exclusive=user"""
     taken = {node for other in running if other.user != job.user for node in other.nodes}
-    return job._replace(shape=tuple(part._replace(excluded=part.excluded | taken) for part in job.shape))
+    return job._replace(
+        shape=tuple(component._replace(excluded=component.excluded | taken) for component in job.shape)
+    )
 
 
 def _joined(first: Job, other: Job) -> Job:

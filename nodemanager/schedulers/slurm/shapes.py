@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nodemanager.model.demand import Part, Portion, Shape
+from nodemanager.model.demand import JobComponent, Shape, TaskGroup
 from nodemanager.model.machines import GPU, SPOT_FEATURE, Devices, Machine, Resources, gpus
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.constraints import Alternatives, Constraint, both, parse_constraint
@@ -14,7 +14,7 @@ from nodemanager.schedulers.slurm.site import Partition, Site
 
 
 class _Tasks(NamedTuple):
-    units: int
+    tasks: int
     cpus: int
     """Of each."""
     devices: Devices
@@ -44,7 +44,7 @@ class _WithAllGpus:
         return f"lacks {self.memory_mib} MiB for each of its GPUs, all of which an exclusive job takes"
 
 
-def whole_part(request: Request, detail: Detail, site: Site, partition: Partition) -> Part:
+def whole_part(request: Request, detail: Detail, site: Site, partition: Partition) -> JobComponent:
     """The job's resources and number of nodes, before its constraint and its list of nodes divide it."""
     named = values.hosts(request.named_nodes)
     nodes = values.tres(request.tres).get("node", 1)
@@ -53,36 +53,36 @@ def whole_part(request: Request, detail: Detail, site: Site, partition: Partitio
     in_job = values.devices(request.gres_per_job)
     tasks = _tasks(request, detail, site, nodes, on_node, in_job)
     if tasks.per_node:
-        nodes = max(nodes, -(-tasks.units // tasks.per_node))
+        nodes = max(nodes, -(-tasks.tasks // tasks.per_node))
     placed = {name for name, _ in on_node + tasks.devices}
     in_job = tuple(item for item in in_job if item[0].partition(":")[0] not in placed)
     per_gpu = _per_gpu(request, tasks, partition)
-    part = _spread(tasks, on_node, in_job, per_gpu)
+    component = _spread(tasks, on_node, in_job, per_gpu)
     with_gpus = per_gpu.memory_mib and GPU in dict(on_node + in_job + tasks.devices)
     memory = 0 if with_gpus else values.amount(request.memory, "M")
-    part = part._replace(
-        per_node=total([part.per_node, Resources(0, 0 if detail.memory_is_per_cpu else memory)]),
+    component = component._replace(
+        per_node=total([component.per_node, Resources(0, 0 if detail.memory_is_per_cpu else memory)]),
         min_nodes=nodes,
-        max_nodes=max(nodes, _most_nodes(tasks, part.portions, detail, nodes)),
-        min_cpus=max(part.min_cpus, int(request.min_cpus), _cores_wanted(request)),
+        max_nodes=max(nodes, _most_nodes(tasks, component.task_groups, detail, nodes)),
+        min_cpus=max(component.min_cpus, int(request.min_cpus), _cores_wanted(request)),
         memory_per_cpu_mib=memory if detail.memory_is_per_cpu else 0,
         all_cpus=sharing(request) == "NODE",
         all_memory=site.counts_memory and not memory and not with_gpus,
         scratch_mib=values.amount(request.scratch, "M"),
         excluded=frozenset(values.hosts(detail.excluded)),
     )
-    if part.all_cpus and with_gpus:
-        part = part._replace(rule=_WithAllGpus(per_gpu.memory_mib))
+    if component.all_cpus and with_gpus:
+        component = component._replace(rule=_WithAllGpus(per_gpu.memory_mib))
     if request.contiguous == "1" and nodes > 1:
         raise ValueError("it asks for contiguous nodes")
-    part = _evenly(part) if part.max_nodes == 1 or not part.portions else part
-    return _with_fixed_memory(part) if site.counts_threads and site.threads_per_core > 1 else part
+    component = _evenly(component) if component.max_nodes == 1 or not component.task_groups else component
+    return _with_fixed_memory(component) if site.counts_threads and site.threads_per_core > 1 else component
 
 
-def shape(request: Request, detail: Detail, whole: Part) -> Shape:
+def shape(request: Request, detail: Detail, whole: JobComponent) -> Shape:
     constraint = parse_constraint(values.given(request.constraint))
-    steady = is_steady(request.requeue, request.batch, request.constraint)
-    whole = whole._replace(features=_features(constraint.every), steady=steady)
+    non_preemptible = is_steady(request.requeue, request.batch, request.constraint)
+    whole = whole._replace(features=_features(constraint.every), non_preemptible=non_preemptible)
     named = frozenset(values.hosts(request.named_nodes))
     if named and constraint.counted:
         raise ValueError("it both names nodes and counts features")
@@ -109,12 +109,12 @@ def sharing(request: Request) -> str:
     return "NODE" if request.oversubscribe == "NO" else request.oversubscribe
 
 
-def least(part: Part) -> Resources:
+def least(component: JobComponent) -> Resources:
     """The least that the part takes over all its nodes, on nodes that do not round CPUs up."""
-    spread = [_times(portion.each, portion.units) for portion in part.portions]
-    cpus, memory, devices, _ = total([_times(part.per_node, part.min_nodes), *spread])
-    cpus = max(cpus, part.min_cpus * part.min_nodes)
-    return Resources(cpus, memory + int(cpus) * part.memory_per_cpu_mib, devices)
+    spread = [_times(task_group.each, task_group.tasks) for task_group in component.task_groups]
+    cpus, memory, devices, _ = total([_times(component.per_node, component.min_nodes), *spread])
+    cpus = max(cpus, component.min_cpus * component.min_nodes)
+    return Resources(cpus, memory + int(cpus) * component.memory_per_cpu_mib, devices)
 
 
 def total(shares: list[Resources]) -> Resources:
@@ -125,10 +125,10 @@ def total(shares: list[Resources]) -> Resources:
 def _tasks(
     request: Request, detail: Detail, site: Site, nodes: int, on_node: Devices, in_job: Devices
 ) -> _Tasks:
-    units, cpus = max(values.number(request.tasks), 1), max(values.number(request.cpus_per_task), 1)
+    tasks, cpus = max(values.number(request.tasks), 1), max(values.number(request.cpus_per_task), 1)
     per_node = values.number(request.tasks_per_node) or _tasks_per_socket(request)
-    if units > nodes and int(request.cpus) < units:  # --overcommit
-        units, per_node = nodes, 0
+    if tasks > nodes and int(request.cpus) < tasks:  # --overcommit
+        tasks, per_node = nodes, 0
     if request.sockets_cores_threads.endswith(":1"):
         cpus *= site.threads_per_core  # One thread of each core is used, and the others are taken too.
     if request.tasks_per_core == "1":
@@ -136,9 +136,9 @@ def _tasks(
     devices = values.devices(request.gres_per_task)
     if detail.tasks_per_gpu and GPU not in dict(on_node) and not per_node:
         kind = next((name.partition(":")[2] for name, _ in in_job if name.startswith(f"{GPU}:")), None)
-        units, cpus = -(-units // detail.tasks_per_gpu), cpus * detail.tasks_per_gpu
+        tasks, cpus = -(-tasks // detail.tasks_per_gpu), cpus * detail.tasks_per_gpu
         devices = gpus(1, kind)
-    return _Tasks(units, cpus, devices, per_node or int(units <= nodes))
+    return _Tasks(tasks, cpus, devices, per_node or int(tasks <= nodes))
 
 
 def _tasks_per_socket(request: Request) -> int:
@@ -164,25 +164,25 @@ def _per_gpu(request: Request, tasks: _Tasks, partition: Partition) -> _PerGpu:
     )
 
 
-def _spread(tasks: _Tasks, on_node: Devices, in_job: Devices, per_gpu: _PerGpu) -> Part:
+def _spread(tasks: _Tasks, on_node: Devices, in_job: Devices, per_gpu: _PerGpu) -> JobComponent:
     each = Resources(tasks.cpus, 0, tasks.devices)
-    floating = [Portion(count, per_gpu.around(unit)) for unit, count in _units(in_job)]
+    floating = [TaskGroup(count, per_gpu.around(unit)) for unit, count in _units(in_job)]
     if not tasks.per_node:
         fixed = per_gpu.around(on_node)
-        portion = Portion(tasks.units, per_gpu.around(tasks.devices, tasks.cpus))
+        task_group = TaskGroup(tasks.tasks, per_gpu.around(tasks.devices, tasks.cpus))
         if (
-            sum(least(Part(Resources(), portions=(one,))).cpus for one in floating)
-            >= tasks.units * tasks.cpus
+            sum(least(JobComponent(Resources(), task_groups=(one,))).cpus for one in floating)
+            >= tasks.tasks * tasks.cpus
         ):
-            portion = portion._replace(each=portion.each._replace(cpus=0))
+            task_group = task_group._replace(each=task_group.each._replace(cpus=0))
         else:
             floating = [one._replace(each=one.each._replace(cpus=0)) for one in floating]
-        return Part(fixed._replace(cpus=0), portions=(portion, *floating), min_cpus=fixed.cpus)
+        return JobComponent(fixed._replace(cpus=0), task_groups=(task_group, *floating), min_cpus=fixed.cpus)
     cpus, _, devices, _ = _times(each, tasks.per_node)
     fixed = per_gpu.around(_sum([on_node, devices]), int(cpus))
-    if any(portion.each.cpus for portion in floating):
-        return Part(fixed._replace(cpus=0), portions=tuple(floating), min_cpus=fixed.cpus)
-    return Part(fixed, portions=tuple(floating))
+    if any(task_group.each.cpus for task_group in floating):
+        return JobComponent(fixed._replace(cpus=0), task_groups=tuple(floating), min_cpus=fixed.cpus)
+    return JobComponent(fixed, task_groups=tuple(floating))
 
 
 def _units(devices: Devices) -> Iterable[tuple[Devices, int]]:
@@ -195,36 +195,45 @@ def _units(devices: Devices) -> Iterable[tuple[Devices, int]]:
     yield from ((((name, 1),), count) for name, count in untyped.items() if count and ":" not in name)
 
 
-def _most_nodes(tasks: _Tasks, portions: tuple[Portion, ...], detail: Detail, nodes: int) -> int:
+def _most_nodes(tasks: _Tasks, task_groups: tuple[TaskGroup, ...], detail: Detail, nodes: int) -> int:
     """Each node gets a unit of every portion, and a task."""
-    most = min((portion.units for portion in portions), default=nodes)
+    most = min((task_group.tasks for task_group in task_groups), default=nodes)
     if detail.max_nodes:
         return min(most, detail.max_nodes)
     # Slurm shows one task both for `-n1`, which keeps a job on one node, and for no -n at all.
     return nodes if tasks.per_node and detail.likely_nodes <= nodes else most
 
 
-def _evenly(part: Part) -> Part:
+def _evenly(component: JobComponent) -> JobComponent:
     """With its portions shared out equally over its fewest nodes."""
-    shares = [_times(portion.each, -(-portion.units // part.min_nodes)) for portion in part.portions]
-    per_node = total([part.per_node, *shares])
-    per_node = per_node._replace(cpus=max(per_node.cpus, part.min_cpus))
-    return part._replace(per_node=per_node, portions=(), min_cpus=0, max_nodes=part.min_nodes)
+    shares = [
+        _times(task_group.each, -(-task_group.tasks // component.min_nodes))
+        for task_group in component.task_groups
+    ]
+    per_node = total([component.per_node, *shares])
+    per_node = per_node._replace(cpus=max(per_node.cpus, component.min_cpus))
+    return component._replace(per_node=per_node, task_groups=(), min_cpus=0, max_nodes=component.min_nodes)
 
 
-def _with_fixed_memory(part: Part) -> Part:
+def _with_fixed_memory(component: JobComponent) -> JobComponent:
     """So that its memory does not grow when its CPUs are rounded up to whole cores."""
 
     def fixed(share: Resources) -> Resources:
-        return share._replace(memory_mib=share.memory_mib + int(share.cpus) * part.memory_per_cpu_mib)
+        return share._replace(memory_mib=share.memory_mib + int(share.cpus) * component.memory_per_cpu_mib)
 
-    if part.all_cpus or part.min_cpus > part.per_node.cpus + sum(each.cpus for _, each, _ in part.portions):
-        return part
-    portions = tuple(portion._replace(each=fixed(portion.each)) for portion in part.portions)
-    return part._replace(per_node=fixed(part.per_node), portions=portions, memory_per_cpu_mib=0)
+    if component.all_cpus or component.min_cpus > component.per_node.cpus + sum(
+        each.cpus for _, each, _ in component.task_groups
+    ):
+        return component
+    task_groups = tuple(
+        task_group._replace(each=fixed(task_group.each)) for task_group in component.task_groups
+    )
+    return component._replace(
+        per_node=fixed(component.per_node), task_groups=task_groups, memory_per_cpu_mib=0
+    )
 
 
-def _by_counts(whole: Part, constraint: Constraint) -> Shape:
+def _by_counts(whole: JobComponent, constraint: Constraint) -> Shape:
     rest = whole.min_nodes - sum(count for _, count in constraint.counted)
     even = _evenly(whole._replace(min_nodes=whole.min_nodes - min(rest, 0)))
     parts = [
@@ -234,8 +243,8 @@ def _by_counts(whole: Part, constraint: Constraint) -> Shape:
     return (*parts, _sized(even, rest)) if rest > 0 else tuple(parts)
 
 
-def _sized(part: Part, nodes: int) -> Part:
-    return part._replace(min_nodes=nodes, max_nodes=nodes)
+def _sized(component: JobComponent, nodes: int) -> JobComponent:
+    return component._replace(min_nodes=nodes, max_nodes=nodes)
 
 
 def _features(alternatives: Alternatives) -> Alternatives:

@@ -21,17 +21,17 @@ def spot_nodes(nodes: Mapping[str, NodeReport]) -> set[str]:
 
 def fence_off(commands: Commands, nodes: Mapping[str, NodeReport]) -> None:
     rows = jobs.listing(commands, "PENDING", "JobID", "Requeue", "BatchFlag", "Feature", "ReqNodes")
-    steady = {
+    non_preemptible = {
         job: number
         for job, (number, requeue, batch, constraint, named) in rows.items()
         if is_steady(requeue, batch, constraint) and not named
     }
-    if not steady:
+    if not non_preemptible:
         return
     lines = commands.run("squeue", "-a", "-h", "--local", "-t", "PENDING", "-o", "%A %x").splitlines()
     excluded = {number: text for number, _, text in (line.partition(" ") for line in lines)}
     by_text = defaultdict(list)
-    for job, number in steady.items():
+    for job, number in non_preemptible.items():
         if number in excluded:
             by_text[excluded[number]].append(job)
     spot = spot_nodes(nodes)

@@ -9,12 +9,17 @@ from rich.text import Text
 
 from nodemanager.core.view import NodeView
 from nodemanager.model.records import Kind
-from nodemanager.policy.node.capacity import State
+from nodemanager.policy.node.capacity import NodeState
 from nodemanager.simulator.demo.story import Demo, Line
 
 _FRAME = 0.1
 _BAR = 8
-_STATE_STYLES = {State.BUSY: "green", State.IDLE: "cyan", State.DRAINING: "yellow", State.TERMINATING: "red"}
+_STATE_STYLES = {
+    NodeState.BUSY: "green",
+    NodeState.IDLE: "cyan",
+    NodeState.DRAINING: "yellow",
+    NodeState.TERMINATING: "red",
+}
 _KIND_STYLES = {None: "bold", Kind.CANCEL: "bold green", Kind.DRAIN: "yellow", Kind.GONE: "dim"}
 
 

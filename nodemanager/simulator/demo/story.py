@@ -5,10 +5,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from nodemanager.core.view import View
-from nodemanager.files.units import spell_duration
+from nodemanager.files.units import format_duration
 from nodemanager.journal import MemoryJournal
 from nodemanager.model.records import Kind
-from nodemanager.model.snapshot import Mark
+from nodemanager.model.snapshot import DrainState
 from nodemanager.settings.schema import CloudSettings, Limits, Policy, Pool, Settings, Size
 from nodemanager.simulator.world import World
 
@@ -86,9 +86,9 @@ class Demo:
         waits = [task.start - task.submitted for task in tasks if task.start is not None]
         return [
             f"Jobs: {len(tasks) - world.scheduler.unfinished} of {len(tasks)} ran, "
-            f"{len(world.scheduler.killed)} killed, mean wait {spell_duration(round(fmean(waits)))}",
+            f"{len(world.scheduler.killed)} killed, mean wait {format_duration(round(fmean(waits)))}",
             f"VMs: {len(vms)} booted, {len(world.alive)} left; drains cancelled by new demand: {cancelled}",
-            f"Bill: ${world.bill():.2f} for {spell_duration(world.now)}; "
+            f"Bill: ${world.bill():.2f} for {format_duration(world.now)}; "
             f"left on, the same VMs would cost ${24 * sum(vm.price for vm in vms):.2f} a day",
         ]
 
@@ -116,7 +116,7 @@ class Demo:
 
     def _gpu_node_is_drained(self) -> bool:
         nodes = self.world.scheduler.nodes.values()
-        return any(node.mark is Mark.IDLE and node.machine.capacity.gpus for node in nodes)
+        return any(node.drain_state is DrainState.IDLE and node.machine.capacity.gpus for node in nodes)
 
     def _wait(self, seconds: int) -> Iterator[None]:
         for _ in range(seconds):

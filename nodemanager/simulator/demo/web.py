@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from nodemanager.api.handlers import Desk
+from nodemanager.api.handlers import ApiHandlers
 from nodemanager.journal import JournalReader, MemoryJournal, SqliteJournal
 from nodemanager.model.records import Entry
 from nodemanager.settings.schema import Http
@@ -41,7 +41,9 @@ def serve(http: Http, speed: float, announce: Callable[[str], None], show: Calla
     ):
         demo = Demo(_CopiedJournal(journal))
         world = demo.world
-        desk = Desk(world.loop, lambda: demo.service, JournalReader(Path(folder)), sample_every=_SAMPLE_EVERY)
+        desk = ApiHandlers(
+            world.loop, lambda: demo.service, JournalReader(Path(folder)), sample_every=_SAMPLE_EVERY
+        )
         with closing(WebServer(http, desk)) as server:
             announce(server.url)
             began = time.monotonic()

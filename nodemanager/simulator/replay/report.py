@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from nodemanager.files.units import spell_duration
+from nodemanager.files.units import format_duration
 from nodemanager.simulator.replay.charts import Axis, Chart, Point
 from nodemanager.simulator.replay.figures import Span, means
 from nodemanager.simulator.replay.runs import Run
@@ -51,7 +51,7 @@ def write_report(study: Study, path: Path) -> None:
 
 
 def _wait_counts(run: Run) -> dict[str, int]:
-    labels = [*(f"up to {spell_duration(step)}" for step in _WAIT_STEPS), "longer"]
+    labels = [*(f"up to {format_duration(step)}" for step in _WAIT_STEPS), "longer"]
     counts = dict.fromkeys(labels, 0)
     for wait in run.waits:
         counts[labels[sum(wait > step for step in _WAIT_STEPS)]] += 1
@@ -66,5 +66,5 @@ def render(template: str, path: Path, **values: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters.update(duration=spell_duration, money="{:,.2f}".format, whole="{:,}".format)
+    pages.filters.update(duration=format_duration, money="{:,.2f}".format, whole="{:,}".format)
     path.write_text(pages.get_template(template).render(values), encoding="utf-8")

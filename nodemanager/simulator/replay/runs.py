@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nodemanager.model.machines import Offer
 from nodemanager.policy.offers import make_offers
-from nodemanager.policy.plan.offer_index import Market
+from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.fakes.cloud.state import MINIMUM_BILLED
 from nodemanager.simulator.traces import TraceJob
@@ -59,8 +59,8 @@ class Run:
         return sum(run.start is None for run in self.jobs)
 
 
-def market_of(settings: Settings) -> Market:
-    return Market(settings, make_offers(settings))
+def market_of(settings: Settings) -> OfferIndex:
+    return OfferIndex(settings, make_offers(settings))
 
 
 def widest_node(settings: Settings) -> int:
@@ -70,5 +70,5 @@ def widest_node(settings: Settings) -> int:
 def sift(jobs: Sequence[TraceJob], settings: Settings) -> tuple[list[TraceJob], list[TraceJob]]:
     """The jobs that some size can run, and the others."""
     market = market_of(settings)
-    fits = {part: bool(market.fitting(part)) for part in {job.part for job in jobs}}
+    fits = {component: bool(market.fitting(component)) for component in {job.part for job in jobs}}
     return [job for job in jobs if fits[job.part]], [job for job in jobs if not fits[job.part]]

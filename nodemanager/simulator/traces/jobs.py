@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nodemanager.model.demand import Part
+from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import Resources, gpus
 
 NEVER_RAN = "never ran, or ran for no time"
@@ -26,8 +26,8 @@ class TraceJob(NamedTuple):
     user: str = ""
 
     @property
-    def part(self) -> Part:
-        return Part(Resources(self.cpus, self.memory_mib, gpus(self.gpus)), self.nodes, self.nodes)
+    def part(self) -> JobComponent:
+        return JobComponent(Resources(self.cpus, self.memory_mib, gpus(self.gpus)), self.nodes, self.nodes)
 
 
 @dataclass(slots=True)

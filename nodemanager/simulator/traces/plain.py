@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nodemanager.files.tables import Row, Table
-from nodemanager.model.demand import Job, Part, Shape
+from nodemanager.model.demand import Job, JobComponent, Shape
 from nodemanager.model.machines import Resources, gpus
 from nodemanager.simulator.traces.jobs import LATEST, TraceJob
 
@@ -20,7 +20,7 @@ def read_queue(path: Path) -> list[Job]:
     """One job of one node for each row, named by its line."""
     jobs, shapes = [], dict[Shape, Shape]()
     for row in Table(path, ("cpus", "memory_mib")):
-        shape = (Part(Resources(_cpus(row), row.mib("memory_mib"), gpus(row.integer("gpus", 0)))),)
+        shape = (JobComponent(Resources(_cpus(row), row.mib("memory_mib"), gpus(row.integer("gpus", 0)))),)
         jobs.append(Job(str(row.line), shapes.setdefault(shape, shape)))
     return jobs
 

@@ -53,7 +53,7 @@ class Fleet:
         self._listing_changed()
 
     def bill(self) -> float:
-        now = self._clock.now()
+        now = self._clock.monotonic()
         return sum(instance.cost(now) for instance in self.instances if instance.ours)
 
     def find(self, name: str) -> Instance:
@@ -61,8 +61,8 @@ class Fleet:
 
     def add_vm(self, vm: Vm, price: float = 0.0, *, ours: bool = True) -> Instance:
         """A VM that joins nothing. One that is not ours lacks our tag, and so is never listed."""
-        vm = vm._replace(id=f"{self.name}-{next(self._ids):06}", launched_at=self._clock.wall())
-        instance = self.alive[vm.id] = Instance(vm, price, self._clock.now(), ours)
+        vm = vm._replace(id=f"{self.name}-{next(self._ids):06}", launched_at=self._clock.unix_time())
+        instance = self.alive[vm.id] = Instance(vm, price, self._clock.monotonic(), ours)
         self.instances.append(instance)
         self._publish(instance)
         return instance
@@ -114,7 +114,7 @@ class Fleet:
         instance.console += "slurmd: command not found\n"
 
     def _join(self, instance: Instance, agent: Agent) -> None:
-        instance.ready = self._clock.now()
+        instance.ready = self._clock.monotonic()
         instance.console += "slurmd started\n"
         self._scheduler.join(instance.name, agent)
 
@@ -138,12 +138,12 @@ class Fleet:
             self._shut_down(instance, fault, 0.0 if fault == "vanished" else self.termination_time)
 
     def _shut_down(self, instance: Instance, cause: str, seconds: float) -> None:
-        instance.terminated = self._clock.now()
+        instance.terminated = self._clock.monotonic()
         self._power_off(instance, VmState.TERMINATING, cause)
         self._clock.call_later(seconds, partial(self._delete, instance))
 
     def _delete(self, instance: Instance) -> None:
-        instance.gone = self._clock.now()
+        instance.gone = self._clock.monotonic()
         del self.alive[instance.vm.id]
         self._publish(instance)
 

@@ -5,7 +5,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 
-from nodemanager.model.demand import Job, Part
+from nodemanager.model.demand import Job, JobComponent
 from nodemanager.simulator.fakes.slurm.fit import Allocation, add, grant
 from nodemanager.simulator.fakes.slurm.node_index import Room
 from nodemanager.simulator.fakes.slurm.state import Node, Task
@@ -28,8 +28,13 @@ class Reservations:
 
     def pass_over(self, job: Job) -> None:
         """Nodes are kept only for a job that says how many it needs, and of one kind."""
-        part = job.shape[0]
-        if self._depth_left and len(job.shape) == 1 and not part.portions and self._room.could_serve(part):
+        component = job.shape[0]
+        if (
+            self._depth_left
+            and len(job.shape) == 1
+            and not component.task_groups
+            and self._room.could_serve(component)
+        ):
             self._depth_left -= 1
             self._unplanned.append(job)
 
@@ -42,9 +47,11 @@ class Reservations:
         if (spare := self._spare.get(overrun)) is None:
             spare = self._room.census() - Counter(node.free[:2] for node in self._barred(until))
             self._spare[overrun] = spare
-        part = job.shape[0]
-        cpus, memory, _, _ = part.per_node
-        return sum(n for free, n in spare.items() if free[0] >= cpus and free[1] >= memory) < part.min_nodes
+        component = job.shape[0]
+        cpus, memory, _, _ = component.per_node
+        return (
+            sum(n for free, n in spare.items() if free[0] >= cpus and free[1] >= memory) < component.min_nodes
+        )
 
     def avoid(self, job: Job, found: Allocation) -> Allocation | None:
         """That allocation, or another, if it delays no job that was passed over."""
@@ -61,23 +68,27 @@ class Reservations:
     def _barred(self, until: float) -> set[Node]:
         return {node for node, start in self._kept.items() if start < until and self._room.offers(node)}
 
-    def _reserve(self, part: Part) -> None:
+    def _reserve(self, component: JobComponent) -> None:
         """Keep the whole nodes on which the part can start soonest."""
-        nodes = (node for node in self._room.suited(part) if node not in self._kept)
-        choices = ((max(_room_at(part, node), self._now), node.weight, node.index, node) for node in nodes)
-        soonest = heapq.nsmallest(part.min_nodes, choices)
-        if len(soonest) == part.min_nodes and (start := soonest[-1][0]) <= self._now + WINDOW:
+        nodes = (node for node in self._room.suited(component) if node not in self._kept)
+        choices = (
+            (max(_room_at(component, node), self._now), node.weight, node.index, node) for node in nodes
+        )
+        soonest = heapq.nsmallest(component.min_nodes, choices)
+        if len(soonest) == component.min_nodes and (start := soonest[-1][0]) <= self._now + WINDOW:
             self._kept |= {choice[3]: start for choice in soonest}
             self._starts = sorted([*self._starts, start])
 
 
-def _room_at(part: Part, node: Node) -> float:
+def _room_at(component: JobComponent, node: Node) -> float:
     if not node.outlook:
         node.outlook.append((-math.inf, node.free))
         for task in sorted(node.tasks, key=_deadline):
             node.outlook.append((_deadline(task), add(node.outlook[-1][1], node.tasks[task])))
     for when, free in node.outlook:
-        if when == math.inf or (free.cpus >= part.per_node.cpus and grant(part, node.machine, free)):
+        if when == math.inf or (
+            free.cpus >= component.per_node.cpus and grant(component, node.machine, free)
+        ):
             return when
     return math.inf
 

@@ -3,10 +3,10 @@
 from functools import partial
 
 from nodemanager.model.demand import Job
-from nodemanager.model.snapshot import Mark
+from nodemanager.model.snapshot import DrainState
 from nodemanager.simulator.fakes.slurm.controller import Controller
 from nodemanager.simulator.fakes.slurm.placement import main_pass
-from nodemanager.simulator.fakes.slurm.state import Agent, Node, Outcome, Submission, Task
+from nodemanager.simulator.fakes.slurm.state import Agent, JobState, Node, Submission, Task
 
 
 class Site(Controller):
@@ -22,7 +22,7 @@ class Site(Controller):
         stalled: bool = False,
     ) -> list[Task]:
         """Queue a job or, with `job.copies`, an array. It runs for `runtime`, whatever its time limit."""
-        job = job._replace(submitted_at=self._clock.wall())
+        job = job._replace(submitted_at=self._clock.unix_time())
         rank = (-priority, next(self._serial), 0)
         if throttle and throttle < job.copies:
             limit = f"the % throttle of array {job.id}"
@@ -30,7 +30,7 @@ class Site(Controller):
             self.set_headroom(limit, throttle)
         array = Submission(job, rank, requeue=requeue, stalled=stalled)
         ids = [job.id] if job.copies == 1 else [f"{job.id}_{index}" for index in range(job.copies)]
-        tasks = [Task(each, runtime, self._clock.now(), array, fails) for each in ids]
+        tasks = [Task(each, runtime, self._clock.monotonic(), array, fails) for each in ids]
         array.waiting.extend(tasks)
         self.tasks.update(zip(ids, tasks, strict=True))
         self.unfinished += len(tasks)
@@ -43,7 +43,7 @@ class Site(Controller):
         if not task.running:
             task.array.waiting.remove(task)
             self._refile_job(task.array)
-        self._finish(task, Outcome.CANCELLED)
+        self._finish(task, JobState.CANCELLED)
 
     def release(self, task: Task) -> None:
         """Let a job start that was submitted as not ready, or as stalled."""
@@ -60,13 +60,13 @@ class Site(Controller):
         self._changed("headroom")
         self._stir()
 
-    def join(self, name: str, agent: Agent, mark: Mark = Mark.GATE) -> None:
+    def join(self, name: str, agent: Agent, drain_state: DrainState = DrainState.STARTUP) -> None:
         self.agents[name] = agent
         machine = self.in_partitions(agent.machine)
-        node = Node(name, next(self._serial), agent, machine, machine.capacity, agent.weight, mark)
-        node.last_busy = self._clock.wall()
+        node = Node(name, next(self._serial), agent, machine, machine.capacity, agent.weight, drain_state)
+        node.last_busy = self._clock.unix_time()
         if agent.invalid:
-            node.mark, node.reason = Mark.FOREIGN, "Low RealMemory"
+            node.drain_state, node.reason = DrainState.EXTERNAL, "Low RealMemory"
         self.nodes[name] = node
         self._refile(node)
 
@@ -88,14 +88,14 @@ class Site(Controller):
     def give_notice(self, name: str) -> None:
         """The node drains itself, because its cloud is about to take it back."""
         node = self.nodes.get(name)
-        if node and self.up and node.mark not in (Mark.CONDEMNED, Mark.FOREIGN):
-            node.mark, node.reason = Mark.INTERRUPTED, f"nodemanager:{Mark.INTERRUPTED}"
+        if node and self.up and node.drain_state not in (DrainState.TERMINATING, DrainState.EXTERNAL):
+            node.drain_state, node.reason = DrainState.INTERRUPTED, f"nodemanager:{DrainState.INTERRUPTED}"
             self._refile(node)
 
     def drain(self, name: str, reason: str) -> None:
         """As an administrator, or Slurm itself, does it: any earlier reason is overwritten."""
         node = self.nodes[name]
-        node.mark, node.reason = Mark.FOREIGN, reason
+        node.drain_state, node.reason = DrainState.EXTERNAL, reason
         self._refile(node)
 
     def set_down(self, name: str, reason: str) -> None:
@@ -104,7 +104,7 @@ class Site(Controller):
 
     def resume(self, name: str) -> None:
         node = self.nodes[name]
-        if node.mark is not Mark.OPEN and not node.agent.invalid:
+        if node.drain_state is not DrainState.OPEN and not node.agent.invalid:
             self._open(node, ping=True)
 
     def wipe_features(self, name: str, keep: frozenset[str] = frozenset()) -> None:
@@ -125,6 +125,6 @@ class Site(Controller):
         """Drains, templates and jobs survive. Idle times are reset, and weights as from Slurm 23.11."""
         self.up = True
         for node in self.nodes.values():
-            node.last_busy, node.weight = self._clock.wall(), node.agent.weight
+            node.last_busy, node.weight = self._clock.unix_time(), node.agent.weight
             self._refile(node)
         self._stir()

@@ -9,12 +9,12 @@ from functools import partial
 from nodemanager.model.demand import EndedJob, RunningJob
 from nodemanager.model.machines import Machine, OfferKey, cluster_feature
 from nodemanager.model.ports import Clock
-from nodemanager.model.snapshot import Mark, NodeReport, Snapshot
+from nodemanager.model.snapshot import DrainState, NodeReport, Snapshot
 from nodemanager.simulator.fakes.slurm.fit import Allocation, add
 from nodemanager.simulator.fakes.slurm.node_index import Room
 from nodemanager.simulator.fakes.slurm.placement import backfill_pass, main_pass
 from nodemanager.simulator.fakes.slurm.queue import Queue
-from nodemanager.simulator.fakes.slurm.state import Agent, Delays, Kill, Node, Outcome, Submission, Task
+from nodemanager.simulator.fakes.slurm.state import Agent, Delays, JobState, Kill, Node, Submission, Task
 from nodemanager.simulator.fakes.watchers import Watchers
 
 ENDED_JOB_AGE = 300.0
@@ -103,7 +103,7 @@ class Controller:
         self._stir()
 
     def _enqueue(self, submission: Submission) -> None:
-        if (wait := submission.job.begin_at - self._clock.wall()) > 0 and submission.job.begin_at:
+        if (wait := submission.job.begin_at - self._clock.unix_time()) > 0 and submission.job.begin_at:
             submission.deferred = True
             self._clock.call_later(wait, partial(self._begin, submission))
         self._refile_job(submission)
@@ -123,16 +123,18 @@ class Controller:
         self._main_due = False
         if blocked and (interval := self.delays.backfill) and not self._backfill_due:
             self._backfill_due = True
-            self._clock.call_later(interval - math.fmod(self._clock.now(), interval), self._backfill_pass)
+            self._clock.call_later(
+                interval - math.fmod(self._clock.monotonic(), interval), self._backfill_pass
+            )
 
     def _backfill_pass(self) -> None:
         self._backfill_due = False
         if self.up:
-            backfill_pass(self._queue, self._room, self._headroom, self._start, self._clock.now())
+            backfill_pass(self._queue, self._room, self._headroom, self._start, self._clock.monotonic())
 
     def _start(self, submission: Submission, allocation: Allocation) -> None:
         task, job = submission.waiting.popleft(), submission.job
-        task.start, task.nodes = self._clock.now(), tuple(node.name for node in allocation)
+        task.start, task.nodes = self._clock.monotonic(), tuple(node.name for node in allocation)
         task.runs += 1
         for node, share in allocation.items():
             node.tasks[task] = share
@@ -140,21 +142,21 @@ class Controller:
             self._refile(node)
         cpus = sum(share.cpus for share in allocation.values())
         self._running[task] = RunningJob(
-            task.id, task.nodes, job.user, job.account, cpus, self._clock.wall(), job.time_limit
+            task.id, task.nodes, job.user, job.account, cpus, self._clock.unix_time(), job.time_limit
         )
         self._count_running(task, 1)
         self._refile_job(submission)
         self._run(task, allocation)
 
     def _run(self, task: Task, allocation: Allocation) -> None:
-        runtime, outcome = task.runtime, Outcome.FAILED if task.fails else Outcome.COMPLETED
+        runtime, outcome = task.runtime, JobState.FAILED if task.fails else JobState.COMPLETED
         for node in allocation:
             if node.agent.death:
-                self.killed.append(Kill(task.id, node.name, self._clock.now(), node.agent.death))
+                self.killed.append(Kill(task.id, node.name, self._clock.monotonic(), node.agent.death))
                 return
             if node.agent.sick:
                 self.fired["job failed by a sick node"] += 1
-                runtime, outcome = SICK_RUNTIME, Outcome.FAILED
+                runtime, outcome = SICK_RUNTIME, JobState.FAILED
         task.timer = self._clock.call_later(runtime, partial(self._finish, task, outcome))
 
     def _count_running(self, task: Task, step: int) -> None:
@@ -165,16 +167,16 @@ class Controller:
                 self._changed("headroom")
                 self._stir()
 
-    def _finish(self, task: Task, outcome: Outcome) -> None:
+    def _finish(self, task: Task, outcome: JobState) -> None:
         if run := self._running.get(task):
             self._vacate(task)
-            if outcome in (Outcome.COMPLETED, Outcome.FAILED):
-                wall, failed = self._clock.wall(), outcome is Outcome.FAILED
-                while self._ended and self._ended[0].ended_at < wall - ENDED_JOB_AGE:
+            if outcome in (JobState.COMPLETED, JobState.FAILED):
+                unix_time, failed = self._clock.unix_time(), outcome is JobState.FAILED
+                while self._ended and self._ended[0].ended_at < unix_time - ENDED_JOB_AGE:
                     self._ended.popleft()
-                self._ended.append(EndedJob(task.id, task.nodes, run.user, failed, run.started_at, wall))
+                self._ended.append(EndedJob(task.id, task.nodes, run.user, failed, run.started_at, unix_time))
                 self._changed("ended")
-        task.end, task.outcome = self._clock.now(), outcome
+        task.end, task.outcome = self._clock.monotonic(), outcome
         self.unfinished -= 1
 
     def _vacate(self, task: Task) -> None:
@@ -184,7 +186,7 @@ class Controller:
         for name in task.nodes:
             node = self.nodes[name]
             node.free = add(node.free, node.tasks.pop(task))
-            node.last_busy = self._clock.wall()
+            node.last_busy = self._clock.unix_time()
             if node.agent.death or node.agent.stuck:
                 self.fired["stuck completing"] += node.agent.stuck
                 node.completing += 1
@@ -206,7 +208,7 @@ class Controller:
         for task in node.tasks:
             if task.timer:
                 self._halt(task)
-                self.killed.append(Kill(task.id, node.name, self._clock.now(), cause))
+                self.killed.append(Kill(task.id, node.name, self._clock.monotonic(), cause))
 
     def _set_down(self, node: Node, cause: str, requeue_delay: float) -> None:
         self._kill_work(node, cause)
@@ -215,14 +217,14 @@ class Controller:
             if task.array.requeue:
                 self._put_back(task, requeue_delay)
             else:
-                self._finish(task, Outcome.NODE_FAIL)
+                self._finish(task, JobState.NODE_FAIL)
         node.completing = 0
         self._refile(node)
 
     def _put_back(self, task: Task, delay: float) -> None:
         self._vacate(task)
         task.start, task.nodes = None, ()
-        begin_at = self._clock.wall() + delay if delay else 0.0
+        begin_at = self._clock.unix_time() + delay if delay else 0.0
         job = task.array.job._replace(id=task.id, copies=1, begin_at=begin_at)
         rank = (*task.array.rank[:2], next(self._serial))
         task.array = Submission(job, rank, deque([task]))
@@ -234,15 +236,20 @@ class Controller:
 
     def _gave_up(self, node: Node) -> None:
         if self.nodes.get(node.name) is node and not node.down:
-            if node.mark in (Mark.OPEN, Mark.GATE):
-                node.mark, node.reason = Mark.FOREIGN, "Not responding"
+            if node.drain_state in (DrainState.OPEN, DrainState.STARTUP):
+                node.drain_state, node.reason = DrainState.EXTERNAL, "Not responding"
             self._set_down(node, "not responding", self.delays.requeue)
 
     def _open(self, node: Node, ping: bool) -> None:
         """With `ping`, it takes no job until it has answered one."""
         if node.down and node.agent.death:
             self._clock.call_later(self.delays.down, partial(self._gave_up, node))
-        node.mark, node.reason, node.down, node.last_busy = Mark.OPEN, "", False, self._clock.wall()
+        node.drain_state, node.reason, node.down, node.last_busy = (
+            DrainState.OPEN,
+            "",
+            False,
+            self._clock.unix_time(),
+        )
         if ping:
             node.responding = False
             self._clock.call_later(self.delays.ping, partial(self._pinged, node))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from nodemanager.model.demand import Part
+from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import Machine, Resources
 from nodemanager.simulator.fakes.slurm.state import Node
 
@@ -19,18 +19,22 @@ def add(base: Resources, more: Resources, times: int = 1) -> Resources:
     return Resources(base.cpus + times * more.cpus, base.memory_mib + times * more.memory_mib, devices)
 
 
-def grant(part: Part, machine: Machine, free: Resources, units: Sequence[int] = ()) -> Resources | None:
-    """What the node gives for `units` of each portion (by default one), or None if it cannot."""
-    need = part.per_node
-    if need.cpus > free.cpus or need.memory_mib > free.memory_mib or not _suits(part, machine):
+def grant(
+    component: JobComponent, machine: Machine, free: Resources, tasks: Sequence[int] = ()
+) -> Resources | None:
+    """What the node gives for `tasks` of each portion (by default one), or None if it cannot."""
+    need = component.per_node
+    if need.cpus > free.cpus or need.memory_mib > free.memory_mib or not _suits(component, machine):
         return None
-    for index, portion in enumerate(part.portions):
-        need = add(need, portion.each, units[index] if units else 1)
+    for index, task_group in enumerate(component.task_groups):
+        need = add(need, task_group.each, tasks[index] if tasks else 1)
     whole, threads = machine.capacity, machine.threads_per_core
-    cpus = -(-max(need.cpus, part.min_cpus, 1) // threads) * threads
-    if part.all_cpus:
+    cpus = -(-max(need.cpus, component.min_cpus, 1) // threads) * threads
+    if component.all_cpus:
         cpus = max(cpus, whole.cpus)
-    memory = max(need.memory_mib + cpus * part.memory_per_cpu_mib, whole.memory_mib * part.all_memory)
+    memory = max(
+        need.memory_mib + cpus * component.memory_per_cpu_mib, whole.memory_mib * component.all_memory
+    )
     if cpus > free.cpus or memory > free.memory_mib:
         return None
     if need.devices:
@@ -40,43 +44,45 @@ def grant(part: Part, machine: Machine, free: Resources, units: Sequence[int] = 
     return Resources(cpus, int(memory), need.devices)
 
 
-def _suits(part: Part, machine: Machine) -> bool:
+def _suits(component: JobComponent, machine: Machine) -> bool:
     return (
-        part.scratch_mib <= machine.scratch_mib
-        and (not part.features or any(wanted <= machine.features for wanted in part.features))
-        and (not part.partitions or not part.partitions.isdisjoint(machine.partitions))
+        component.scratch_mib <= machine.scratch_mib
+        and (not component.features or any(wanted <= machine.features for wanted in component.features))
+        and (not component.partitions or not component.partitions.isdisjoint(machine.partitions))
     )
 
 
-def may_use(part: Part, node: Node) -> bool:
-    return node.name not in part.excluded and (part.only is None or node.name in part.only)
+def may_use(component: JobComponent, node: Node) -> bool:
+    return node.name not in component.excluded and (component.only is None or node.name in component.only)
 
 
-def spread(part: Part, nodes: Iterable[Node]) -> Allocation | None:
+def spread(component: JobComponent, nodes: Iterable[Node]) -> Allocation | None:
     """Fill nodes, each of which has room for the least share, in the order given until the part is whole."""
     taken: Allocation = {}
-    left = [portion.units for portion in part.portions]
+    left = [task_group.tasks for task_group in component.task_groups]
     for node in nodes:
-        units = _most_units(part, node, left, keep=max(part.min_nodes - len(taken) - 1, 0))
-        share = grant(part, node.machine, node.free, units)
+        tasks = _most_units(component, node, left, keep=max(component.min_nodes - len(taken) - 1, 0))
+        share = grant(component, node.machine, node.free, tasks)
         assert share is not None
         taken[node] = share
-        left = [max(wanted - placed, 0) for wanted, placed in zip(left, units, strict=True)]
+        left = [max(wanted - placed, 0) for wanted, placed in zip(left, tasks, strict=True)]
         # A job that names a range of nodes, and no tasks, takes as many as it can get.
-        enough = part.min_nodes if part.portions else part.max_nodes
-        if len(taken) >= max(part.max_nodes, part.min_nodes) or (len(taken) >= enough and not any(left)):
+        enough = component.min_nodes if component.task_groups else component.max_nodes
+        if len(taken) >= max(component.max_nodes, component.min_nodes) or (
+            len(taken) >= enough and not any(left)
+        ):
             break
-    return taken if len(taken) >= part.min_nodes and not any(left) else None
+    return taken if len(taken) >= component.min_nodes and not any(left) else None
 
 
-def _most_units(part: Part, node: Node, left: Sequence[int], keep: int) -> list[int]:
+def _most_units(component: JobComponent, node: Node, left: Sequence[int], keep: int) -> list[int]:
     """As many of each portion as fit, with `keep` left over for the nodes that must follow."""
-    units = [1] * len(left)
-    for index, portion in enumerate(part.portions):
-        most = min(left[index] - keep, portion.most_per_node or left[index])
-        while units[index] < most:
-            units[index] += 1
-            if grant(part, node.machine, node.free, units) is None:
-                units[index] -= 1
+    tasks = [1] * len(left)
+    for index, task_group in enumerate(component.task_groups):
+        most = min(left[index] - keep, task_group.most_per_node or left[index])
+        while tasks[index] < most:
+            tasks[index] += 1
+            if grant(component, node.machine, node.free, tasks) is None:
+                tasks[index] -= 1
                 break
-    return units
+    return tasks

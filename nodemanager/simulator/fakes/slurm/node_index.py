@@ -7,7 +7,7 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from itertools import islice
 
-from nodemanager.model.demand import Part, Shape
+from nodemanager.model.demand import JobComponent, Shape
 from nodemanager.model.machines import Machine, Resources
 from nodemanager.simulator.fakes.slurm.fit import Allocation, grant, may_use, spread
 from nodemanager.simulator.fakes.slurm.state import Node
@@ -71,25 +71,25 @@ class Room:
         for bucket in reversed(self._buckets.values()):
             if bucket.grown_at <= since:
                 break
-            for part in shape:
-                if grant(part, bucket.machine, bucket.free):
+            for component in shape:
+                if grant(component, bucket.machine, bucket.free):
                     return True
         return False
 
-    def suited(self, part: Part) -> Iterator[Node]:
+    def suited(self, component: JobComponent) -> Iterator[Node]:
         """The nodes in service that could take the part if they were empty."""
         for machine, nodes in self._serving.items():
-            if grant(part, machine, machine.capacity):
-                yield from (node for node in nodes if may_use(part, node))
+            if grant(component, machine, machine.capacity):
+                yield from (node for node in nodes if may_use(component, node))
 
-    def could_serve(self, part: Part) -> bool:
-        return next(islice(self.suited(part), part.min_nodes - 1, None), None) is not None
+    def could_serve(self, component: JobComponent) -> bool:
+        return next(islice(self.suited(component), component.min_nodes - 1, None), None) is not None
 
-    def is_short_of_nodes(self, part: Part) -> bool:
-        return part.min_nodes > sum(
+    def is_short_of_nodes(self, component: JobComponent) -> bool:
+        return component.min_nodes > sum(
             len(nodes)
             for machine, nodes in self._serving.items()
-            if not part.partitions or not part.partitions.isdisjoint(machine.partitions)
+            if not component.partitions or not component.partitions.isdisjoint(machine.partitions)
         )
 
     def offers(self, node: Node) -> bool:
@@ -108,25 +108,27 @@ class Room:
     def place(self, shape: Shape, barred: Set[Node] = frozenset()) -> Allocation | None:
         """Lowest weight first; among equals, the node that joined first."""
         taken: Allocation = {}
-        for part in shape:
+        for component in shape:
             avoid = barred | taken.keys() if taken else barred
-            found = spread(part, self._candidates(part, avoid))
-            if found is None and part.portions:
+            found = spread(component, self._candidates(component, avoid))
+            if found is None and component.task_groups:
                 # The lightest nodes may be too small to hold the tasks on as few nodes as the job allows.
-                found = spread(part, sorted(self._candidates(part, avoid), key=lambda node: -node.free.cpus))
+                found = spread(
+                    component, sorted(self._candidates(component, avoid), key=lambda node: -node.free.cpus)
+                )
             if found is None:
                 return None
             taken |= found
         return taken
 
-    def _candidates(self, part: Part, avoid: Set[Node]) -> Iterator[Node]:
-        cpus, memory, _, _ = part.per_node
+    def _candidates(self, component: JobComponent, avoid: Set[Node]) -> Iterator[Node]:
+        cpus, memory, _, _ = component.per_node
         fitting = [
             bucket.slots
             for (machine, free), bucket in self._buckets.items()
-            if free[0] >= cpus and free[1] >= memory and grant(part, machine, free)
+            if free[0] >= cpus and free[1] >= memory and grant(component, machine, free)
         ]
-        if sum(map(len, fitting)) >= part.min_nodes:
+        if sum(map(len, fitting)) >= component.min_nodes:
             yield from (
-                node for _, _, node in heapq.merge(*fitting) if node not in avoid and may_use(part, node)
+                node for _, _, node in heapq.merge(*fitting) if node not in avoid and may_use(component, node)
             )

@@ -6,14 +6,14 @@ from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import Offer
 from nodemanager.model.snapshot import (
     Change,
-    Mark,
+    DrainState,
     NodeReport,
     Remove,
     SetDown,
+    SetDrainState,
+    SetFeatures,
     SetHold,
-    SetMark,
     Snapshot,
-    Tune,
 )
 from nodemanager.model.vms import Joining
 from nodemanager.simulator.fakes.slurm.cluster import Site
@@ -60,15 +60,15 @@ class ModelScheduler(Site):
         if not node.agent.dynamic:
             return False
         match change:
-            case SetMark():
+            case SetDrainState():
                 return self._mark(change, node)
             case SetDown():
                 if not node.reason:
-                    node.mark, node.reason = Mark.LOST, f"nodemanager:{Mark.LOST}"
+                    node.drain_state, node.reason = DrainState.LOST, f"nodemanager:{DrainState.LOST}"
                 self._set_down(node, "set down", requeue_delay=0.0)
             case Remove():
                 return self._remove(node)
-            case Tune(features=features, weight=weight):
+            case SetFeatures(features=features, weight=weight):
                 node.machine = self.in_partitions(node.machine._replace(features=features))
                 node.weight = weight
             case SetHold(until=until):
@@ -76,12 +76,16 @@ class ModelScheduler(Site):
         self._refile(node)
         return True
 
-    def _mark(self, change: SetMark, node: Node) -> bool:
-        other_reason = node.mark is Mark.FOREIGN and node.reason != change.seen_reason
-        if node.mark is not change.seen_mark or node.mark is change.mark or other_reason:
+    def _mark(self, change: SetDrainState, node: Node) -> bool:
+        other_reason = node.drain_state is DrainState.EXTERNAL and node.reason != change.seen_reason
+        if (
+            node.drain_state is not change.seen_state
+            or node.drain_state is change.drain_state
+            or other_reason
+        ):
             return True
-        if change.mark is not Mark.OPEN:
-            node.mark, node.reason = change.mark, f"nodemanager:{change.mark}"
+        if change.drain_state is not DrainState.OPEN:
+            node.drain_state, node.reason = change.drain_state, f"nodemanager:{change.drain_state}"
             self._refile(node)
         elif node.agent.invalid:
             return False

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nodemanager.model.demand import Job
 from nodemanager.model.machines import Machine, Resources
 from nodemanager.model.ports import Timer
-from nodemanager.model.snapshot import Mark, NodeReport
+from nodemanager.model.snapshot import DrainState, NodeReport
 
 
 @dataclass(slots=True)
@@ -32,7 +32,7 @@ class Delays:
     """How long a job waits after the scheduler itself requeued it."""
 
 
-class Outcome(StrEnum):
+class JobState(StrEnum):
     COMPLETED = "completed"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -60,7 +60,7 @@ class Task:
     start: float | None = None
     end: float | None = None
     nodes: tuple[str, ...] = ()
-    outcome: Outcome | None = None
+    outcome: JobState | None = None
     runs: int = 0
     timer: Timer | None = None
     """Ends the run. A run without one is stranded on a dead node."""
@@ -115,7 +115,7 @@ class Node:
     machine: Machine
     free: Resources
     weight: int
-    mark: Mark
+    drain_state: DrainState
     reason: str = ""
     down: bool = False
     responding: bool = True
@@ -128,14 +128,14 @@ class Node:
 
     @property
     def in_service(self) -> bool:
-        return self.mark is Mark.OPEN and self.responding and not self.down
+        return self.drain_state is DrainState.OPEN and self.responding and not self.down
 
     def report(self, our_feature: str) -> NodeReport:
         return NodeReport(
             name=self.name,
             machine=self.machine,
             free=self.free,
-            mark=self.mark,
+            drain_state=self.drain_state,
             reason=self.reason,
             dynamic=self.agent.dynamic,
             ours=self.agent.dynamic and our_feature in self.machine.features,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from nodemanager.model.demand import Part
+from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import Offer, OfferKey
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.replay.baselines.frame import Baseline, Vm
@@ -28,7 +28,7 @@ class Arvados(Baseline):
     def __init__(self, settings: Settings, boot_time: float, idle_time: float) -> None:
         super().__init__(settings, boot_time, idle_time)
         self._sizes: dict[OfferKey, _Size] = {offer.key: _Size(offer) for offer in self.market.offers}
-        self._chosen: dict[Part, _Size | None] = {}
+        self._chosen: dict[JobComponent, _Size | None] = {}
         self._held_back: dict[OfferKey, None] = {}
 
     def submitted(self, index: int) -> None:
@@ -63,7 +63,7 @@ class Arvados(Baseline):
             for vm in vms:
                 self.occupy(vm)
             size.wanted -= count
-            self.start(size.waiting.popleft(), vms, self.loop.now())
+            self.start(size.waiting.popleft(), vms, self.loop.monotonic())
         self._held_back.pop(size.offer.key, None)
         while size.wanted > len(size.idle) + size.booting:
             least = self.jobs[size.waiting[0]].nodes - len(size.idle) - size.booting

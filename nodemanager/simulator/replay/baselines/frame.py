@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from nodemanager.actors.runtime.loop import Timer, VirtualLoop
-from nodemanager.files.units import spell_duration
+from nodemanager.files.units import format_duration
 from nodemanager.model.machines import Offer, Resources
-from nodemanager.policy.limits.ledger import Order, limit_caps
+from nodemanager.policy.limits.ledger import LaunchOption, limit_caps
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.replay.runs import JobRun, Run, VmRun, market_of
 from nodemanager.simulator.traces import TraceJob
@@ -40,7 +40,7 @@ class Baseline(ABC):
         self._boot_time, self._idle_time = boot_time, idle_time
         caps = [cap for cap in limit_caps(settings) if not cap.paces]
         self._caps = {
-            offer.key: [cap for cap in caps if cap.scope.covers(Order(offer, "").place)]
+            offer.key: [cap for cap in caps if cap.scope.covers(LaunchOption(offer, "").place)]
             for offer in self.market.offers
         }
         self._used: dict[str, float] = defaultdict(float)
@@ -64,7 +64,7 @@ class Baseline(ABC):
             self.submitted(index)
         self.loop.run_until(float("inf"))
         vms = sorted(self._gone, key=lambda vm: vm.launched)
-        return Run(f"{name}, idle {spell_duration(self._idle_time)}", self._runs, vms)
+        return Run(f"{name}, idle {format_duration(self._idle_time)}", self._runs, vms)
 
     def may_launch(self, offer: Offer, count: int, *, from_nothing: bool = False) -> bool:
         return all(
@@ -86,7 +86,7 @@ class Baseline(ABC):
     def launch(self, offer: Offer) -> Vm:
         self._boots += 1
         self._count(offer, 1)
-        now = self.loop.now()
+        now = self.loop.monotonic()
         return Vm(self._boots, offer, now, now + self._boot_time, offer.machine.capacity)
 
     def occupy(self, vm: Vm) -> None:
@@ -118,7 +118,7 @@ class Baseline(ABC):
             self.rest(vm)
             return
         self._count(vm.offer, -1)
-        self._gone.append(VmRun(vm.name, vm.offer, vm.launched, vm.ready, self.loop.now()))
+        self._gone.append(VmRun(vm.name, vm.offer, vm.launched, vm.ready, self.loop.monotonic()))
         self.removed(vm)
 
     def _count(self, offer: Offer, step: int) -> None:
