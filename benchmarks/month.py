@@ -21,10 +21,10 @@ DAY = 86400
 SETTLED, LAST = 35, 65
 """The journal keeps ended nodes for 32 days, so it is full only after that."""
 BOUNDS = (
-    "actors.fleet._ENDED_KEPT",
-    "policy.plan.offer_index._PARTS_KEPT",
-    "policy.node.idle_grace._SPELLS_KEPT",
-    "policy.node.health.REMEMBERED",
+    "core.state._ENDED_KEPT",
+    "policy.plan.offer_index._COMPONENTS_KEPT",
+    "policy.node.idle_grace._PERIODS_KEPT",
+    "policy.node.health.JOBS_KEPT",
 )
 """The daemon's memories of a fixed length. A run shortens them, so that they too are full in time."""
 

@@ -8,10 +8,10 @@ from typing import Any
 import pykka
 
 from nodemanager.actors.daemon import DaemonActor, Inspect
-from nodemanager.actors.messages import Store
+from nodemanager.actors.journal import Write
 from nodemanager.actors.runtime.actor import Latency, Runtime
 from nodemanager.actors.runtime.loop import Loop
-from nodemanager.actors.steering import Command
+from nodemanager.core.events import Command
 from nodemanager.core.view import View
 from nodemanager.journal import MemoryJournal, NewerJournal
 from nodemanager.model.errors import JournalError, NodeManagerError
@@ -50,7 +50,7 @@ class Service:
 
     def record(self, entries: Sequence[Entry], written: threading.Event | None = None) -> None:
         """`written` is set once the journal has taken, or refused, these and all earlier entries."""
-        self._daemon.tell(Store(entries, written))
+        self._daemon.tell(Write(entries, written.set if written else None))
 
     def halt(self) -> None:
         """Stop deciding, at once. Nodes stay as they are, and the next start adopts them."""

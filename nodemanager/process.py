@@ -16,9 +16,9 @@ from nodemanager import __version__, app, clouds, configuration, logs, scheduler
 from nodemanager.actors.runtime.actor import ActorDied
 from nodemanager.actors.runtime.loop import RealLoop
 from nodemanager.actors.runtime.watchdog import Watchdog, die
-from nodemanager.actors.steering import Reloaded
 from nodemanager.api.handlers import ApiHandlers
 from nodemanager.api.server import control_socket
+from nodemanager.core.events import Reloaded
 from nodemanager.journal import JournalReader, MemoryJournal, SqliteJournal, lock
 from nodemanager.model.errors import InputError, JournalError, NodeManagerError
 from nodemanager.model.ports import Journal, Ports
@@ -179,9 +179,7 @@ class Process:
         log.info("nodemanager %s serves cluster %s%s", __version__, settings.cluster, mode)
 
     def _busy(self, *lanes: str) -> bool:
-        return any(
-            lane.partition(":")[0] in lanes for lane, _ in self.service.runtime.calls_in_flight.values()
-        )
+        return any(call.kind in lanes for call in self.service.runtime.calls_in_flight.values())
 
     def _in_a_lull(self, lanes: tuple[str, ...], patience: float, action: Callable[[], None]) -> None:
         """Run the action once no call is in flight on these lanes, or when patience is out."""

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from nodemanager import logs
-from tests.support import socket_guard
+from tests.support import socket_guard, validation
 
 pytest_plugins = ["tests.support.cli", "tests.support.slurm_lab", "tests.support.live"]
 
 socket_guard.install()
+validation.install()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.pop("NODEMANAGER_CONFIG", None)
 

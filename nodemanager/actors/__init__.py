@@ -1,1 +1,1 @@
-"""The actors: a thin shell that feeds `policy` and carries out what it decides."""
+"""The actors. They move messages, own timers and make the blocking calls; core/ and policy/ decide."""

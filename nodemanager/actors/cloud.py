@@ -1,4 +1,4 @@
-"""All I/O with one cloud. Each kind of call has a lane of its own, so that none stalls another."""
+"""The cloud actor, which does all I/O with one cloud."""
 
 import logging
 from collections import deque
@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from nodemanager.actors import messages as m
 from nodemanager.actors.poller import Poller
-from nodemanager.actors.runtime.actor import Runtime
+from nodemanager.actors.runtime.actor import Ref, Runtime
 from nodemanager.actors.runtime.workers import WorkerPool
+from nodemanager.core.actions import ListSoon, StartVms, TerminateVms
+from nodemanager.core.events import CallEnded, CloudListed, LaunchAnswered, TerminationAccepted
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.fleet import CONFIRMATIONS
 from nodemanager.model.ports import Cloud
 from nodemanager.model.vms import Vm
-from nodemanager.policy.limits.backoff import back_off
+from nodemanager.policy.limits.backoff import backoff_s
 
 log = logging.getLogger(__name__)
 
@@ -23,58 +24,60 @@ _CONSOLES_PER_BATCH = 3
 
 
 class CloudActor(Poller[Sequence[Vm]]):
+    """One for each cloud. Each kind of call has its own workers, so that a hung call stalls no other kind."""
+
     cloud: str
     counter = "list_errors"
 
-    def __init__(self, runtime: Runtime, daemon: m.Ref, name: str, port: Cloud, poll: float) -> None:
-        super().__init__(runtime, daemon, port, poll, CONFIRMATIONS)
+    def __init__(self, runtime: Runtime, daemon: Ref, name: str, port: Cloud, poll_s: float) -> None:
+        super().__init__(runtime, daemon, port, poll_s, CONFIRMATIONS)
         self.cloud = name
         self.topic = f"listing cloud {name}"
-        self.soonest = min(poll, 5.0)
-        self.lane = WorkerPool(self, f"list:{name}")
+        self.shortest_gap_s = min(poll_s, 5.0)
+        self.workers = WorkerPool(self, f"list:{name}")
         self._port = port
-        self._poll_period = poll
         self._launches = WorkerPool(self, f"launch:{name}", 8)
         self._terminations = WorkerPool(self, f"terminate:{name}", 4)
         self._consoles = WorkerPool(self, f"console:{name}", _CONSOLES_PER_BATCH)
         self._consoles_read: deque[str] = deque(maxlen=1000)
-        self._ending: set[str] = set()
+        self._in_a_call: set[str] = set()
+        """The ids of the VMs whose console is being read, or that are being terminated."""
 
     def on_receive(self, message: Any) -> None:
         match message:
-            case m.Refresh():
-                self.refresh()
-            case m.StartVms(request):
+            case ListSoon():
+                self.read_soon()
+            case StartVms(request=request):
                 self._launches.call(
                     partial(self._port.launch, request),
-                    lambda outcome: self.daemon.tell(m.LaunchAnswered(request.token, outcome)),
+                    lambda outcome: self.daemon.tell(LaunchAnswered(request.token, outcome)),
                 )
-            case m.EndVms(vms, log_console):
+            case TerminateVms(vms=vms, log_console=log_console):
                 self._read_consoles([vm for vm in vms if vm.id in log_console])
-                self._terminate([vm for vm in vms if vm.id not in self._ending])
+                self._terminate([vm for vm in vms if vm.id not in self._in_a_call])
             case _:
                 super().on_receive(message)
 
     def read(self) -> Sequence[Vm]:
         return self._port.list_vms()
 
-    def publish(self, value: Sequence[Vm], began: float) -> None:
-        self.daemon.tell(m.CloudListed(self.cloud, value, began))
+    def publish(self, value: Sequence[Vm], began_at_mono: float) -> None:
+        self.daemon.tell(CloudListed(self.cloud, value, began_at_mono))
 
-    def delay_after(self, failures: int) -> float:
-        longest = min(8 * self._poll_period, max(self._poll_period, 120))
-        return back_off(failures - 1, self._poll_period / 2, longest, self.runtime.random)
+    def delay_after_s(self, failures: int) -> float:
+        longest_s = min(8 * self.period_s, max(self.period_s, 120))
+        return backoff_s(failures - 1, self.period_s / 2, longest_s, self.runtime.random)
 
     def _read_consoles(self, vms: list[Vm]) -> None:
-        """Some clouds delete a console with its VM, so these are terminated only when asked for again."""
+        """Log the consoles. Some clouds delete a console with its VM, so those VMs go at the next try."""
         for vm in vms:
             if vm.id not in self._consoles_read and not self._consoles.full:
                 self._consoles_read.append(vm.id)
-                self._ending.add(vm.id)
+                self._in_a_call.add(vm.id)
                 self._consoles.call(partial(self._port.console, vm), partial(self._on_console, vm))
 
     def _on_console(self, vm: Vm, outcome: str | NodeManagerError) -> None:
-        self._ending.discard(vm.id)
+        self._in_a_call.discard(vm.id)
         if isinstance(outcome, NodeManagerError):
             log.info("%s: its console could not be read: %s", vm.name, outcome)
         else:
@@ -82,14 +85,14 @@ class CloudActor(Poller[Sequence[Vm]]):
                 log.warning("%s console: %s", vm.name, line[:500])
 
     def _terminate(self, vms: list[Vm]) -> None:
-        # Never queued: the read that allowed it would grow old. The shutdown actor asks again.
+        # The call is never queued, because the read that allowed it would grow old. It is asked for again.
         if vms and not self._terminations.full:
-            self._ending.update(vm.id for vm in vms)
+            self._in_a_call.update(vm.id for vm in vms)
             self._terminations.call(partial(self._port.terminate, vms), partial(self._on_terminated, vms))
 
-    def _on_terminated(self, vms: list[Vm], outcome: NodeManagerError | None) -> None:
-        self._ending.difference_update(vm.id for vm in vms)
-        self.daemon.tell(m.Trouble.of(f"terminating in cloud {self.cloud}", outcome, "terminate_errors"))
-        if outcome is None:
-            self.daemon.tell(m.Released(vms))
-        self.refresh()
+    def _on_terminated(self, vms: list[Vm], error: NodeManagerError | None) -> None:
+        self._in_a_call.difference_update(vm.id for vm in vms)
+        self.daemon.tell(CallEnded(f"terminating in cloud {self.cloud}", error, "terminate_errors"))
+        if error is None:
+            self.daemon.tell(TerminationAccepted(vms))
+        self.read_soon()

@@ -1,70 +1,76 @@
-"""All I/O with the scheduler: polls, batched writes, templates, probes and notes for users."""
+"""The scheduler actor, which does all I/O with the scheduler: polls, writes, templates, probes and notes."""
 
 import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from nodemanager.actors import messages as m
 from nodemanager.actors.poller import Poller
-from nodemanager.actors.runtime.actor import Alarm, Runtime
+from nodemanager.actors.runtime.actor import Alarm, Ref, Runtime
 from nodemanager.actors.runtime.workers import WorkerPool
+from nodemanager.core.actions import Annotate, Probe, ReadSoon, SetDesiredChange, SyncTemplates
+from nodemanager.core.events import CallEnded, Probed, SchedulerRead
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Scheduler
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
-from nodemanager.policy.limits.backoff import back_off
+from nodemanager.policy.limits.backoff import backoff_s
 from nodemanager.policy.node.repair import is_due
 from nodemanager.settings.schema import Settings
 
-_BATCHING = 0.05
+_BATCHING_S = 0.05
+"""The time for which a change waits, so that others can share its write."""
 _NOTES_PER_POLL = 20
 
 
 class SchedulerActor(Poller[Snapshot]):
+    """Reads and writes share one worker, so a read that follows a write shows it. Probes have their own."""
+
     topic = "reading the scheduler"
     counter = "scheduler_read_errors"
-    soonest = _BATCHING
+    shortest_gap_s = _BATCHING_S
 
     def __init__(
-        self, runtime: Runtime, daemon: m.Ref, port: Scheduler, settings: Settings, offers: Sequence[Offer]
+        self, runtime: Runtime, daemon: Ref, port: Scheduler, settings: Settings, offers: Sequence[Offer]
     ) -> None:
         policies = [settings.policy, *(pool.policy for pool in settings.pools.values())]
-        settle = max(policy.consecutive_idle_count for policy in policies)
-        super().__init__(runtime, daemon, port, settings.scheduler.poll, settle)
-        self.lane = WorkerPool(self, "scheduler")
+        polls_before_sleep = max(policy.consecutive_idle_count for policy in policies)
+        super().__init__(runtime, daemon, port, settings.scheduler.poll, polls_before_sleep)
+        self.workers = WorkerPool(self, "scheduler")
         self._port = port
-        self._wanted: dict[str, Change] = {}
+        self._desired: dict[str, Change] = {}
         self._tried: set[Change] = set()
-        """Since the last regular poll, so that a write that fails is not repeated in a tight loop."""
-        self._flush = Alarm(self, self._write)
+        """The changes tried since the last regular poll, so that a failing write is not retried at once."""
+        self._write_timer = Alarm(self, self._write)
         self._offers = offers
-        self._advertised = self._advertising = False
-        self._advertise_attempts = 0
-        self._advertise_at = 0.0
-        self._probe_lane = WorkerPool(self, "probe")
+        self._templates_synced = self._syncing_templates = False
+        self._sync_attempts = 0
+        self._sync_at_mono = 0.0
+        self._probe_workers = WorkerPool(self, "probe")
         self._to_probe: dict[str, NodeReport] = {}
-        self._reasons: Mapping[str, str] = {}
-        self._noted: dict[str, str] = {}
+        self._notes: Mapping[str, str] = {}
+        self._notes_written: dict[str, str] = {}
 
     def on_receive(self, message: Any) -> None:
         match message:
-            case m.Want(node, None):
-                self._wanted.pop(node, None)
-            case m.Want(node, change) if change:
-                self._wanted[node] = change
-                self._flush.set_by(self.clock.monotonic() + _BATCHING)
-            case m.Refresh():
-                self.refresh()
-            case m.Advertise(offers):
-                self._offers, self._advertised, self._advertise_at = offers, False, 0.0
+            case SetDesiredChange(node, None):
+                self._desired.pop(node, None)
+            case SetDesiredChange(node, change) if change:
+                self._desired[node] = change
+                self._write_timer.set_by(self.clock.monotonic() + _BATCHING_S)
+            case ReadSoon():
+                self.read_soon()
+            case SyncTemplates(offers):
+                self._offers, self._templates_synced, self._sync_at_mono = offers, False, 0.0
                 self.wake()
-            case m.Probe(nodes):
+            case Probe(nodes):
                 self._to_probe.update((node.name, node) for node in nodes)
                 self._probe()
-            case m.Annotate(reasons):
-                self._reasons = reasons
-                self._noted = {job: reason for job, reason in self._noted.items() if job in reasons}
+            case Annotate(reasons):
+                self._notes = reasons
+                self._notes_written = {
+                    job: note for job, note in self._notes_written.items() if job in reasons
+                }
                 self.wake()
             case _:
                 super().on_receive(message)
@@ -72,67 +78,71 @@ class SchedulerActor(Poller[Snapshot]):
     def read(self) -> Snapshot:
         return self._port.read()
 
-    def publish(self, value: Snapshot, began: float) -> None:
-        if all(offer.key in value.partitions for offer in self._offers):
-            if self._advertised:
-                self._advertise_attempts = 0
-        else:
-            self._advertised = False
-        self.daemon.tell(m.SchedulerRead(value, self.polls))
-        if self._wanted:
-            self._flush.set_by(self.clock.monotonic() + _BATCHING)
+    def publish(self, value: Snapshot, began_at_mono: float) -> None:
+        if not all(offer.key in value.partitions for offer in self._offers):
+            self._templates_synced = False
+        elif self._templates_synced:
+            self._sync_attempts = 0
+        self.daemon.tell(SchedulerRead(value, self.polls))
+        if self._desired:
+            self._write_timer.set_by(self.clock.monotonic() + _BATCHING_S)
 
     def has_work(self) -> bool:
-        return not self._advertised or self._noted != self._reasons or bool(self._due())
+        return not self._templates_synced or self._notes_written != self._notes or bool(self._due_changes())
 
     def on_poll(self) -> None:
         self._tried.clear()
-        if not self._advertised and not self._advertising and self.clock.monotonic() >= self._advertise_at:
-            self._advertising = self._advertised = True
-            self.lane.call(partial(self._port.advertise, self._offers), self._on_advertised)
-        unsaid = ((job, reason) for job, reason in self._reasons.items() if self._noted.get(job) != reason)
-        if notes := dict(itertools.islice(unsaid, _NOTES_PER_POLL)):
-            self._noted.update(notes)
-            self.lane.call(partial(self._port.annotate, notes), partial(self._report, "explaining to users"))
+        sync_is_due = not self._templates_synced and self.clock.monotonic() >= self._sync_at_mono
+        if sync_is_due and not self._syncing_templates:
+            self._syncing_templates = self._templates_synced = True
+            self.workers.call(partial(self._port.advertise, self._offers), self._on_templates_synced)
+        unwritten = ((job, note) for job, note in self._notes.items() if self._notes_written.get(job) != note)
+        if notes := dict(itertools.islice(unwritten, _NOTES_PER_POLL)):
+            self._notes_written.update(notes)
+            self.workers.call(
+                partial(self._port.annotate, notes), partial(self._report, "explaining to users")
+            )
 
-    def _on_advertised(self, outcome: NodeManagerError | None) -> None:
-        self._advertising = False
-        self._advertised = self._advertised and outcome is None
-        self._advertise_at = self.clock.monotonic() + back_off(
-            self._advertise_attempts, 1, 60, self.runtime.random
+    def _on_templates_synced(self, error: NodeManagerError | None) -> None:
+        self._syncing_templates = False
+        if error:
+            self._templates_synced = False
+        self._sync_at_mono = self.clock.monotonic() + backoff_s(
+            self._sync_attempts, 1, 60, self.runtime.random
         )
-        self._advertise_attempts += 1
-        self._report("creating templates", outcome)
+        self._sync_attempts += 1
+        self._report("creating templates", error)
 
-    def _due(self) -> list[Change]:
+    def _due_changes(self) -> list[Change]:
         nodes = self.latest.nodes if self.latest else {}
-        return [change for node, change in self._wanted.items() if is_due(change, nodes.get(node))]
+        return [change for node, change in self._desired.items() if is_due(change, nodes.get(node))]
 
     def _write(self) -> None:
-        # Behind a slow call, what is wanted may change before the write would begin.
-        if self.lane.full or not (changes := [c for c in self._due() if c not in self._tried]):
-            return
-        self._tried.update(changes)
-        self.lane.call(partial(self._apply, changes), partial(self._report, "changing nodes"))
-        self.read_now()
+        if self.workers.full:
+            return  # Behind a slow call, what is desired may change before the write would begin.
+        changes = [change for change in self._due_changes() if change not in self._tried]
+        if changes:
+            self._tried.update(changes)
+            self.workers.call(partial(self._apply, changes), partial(self._report, "changing nodes"))
+            self.read_now()
 
     def _apply(self, changes: Sequence[Change]) -> None:
-        """Runs on the lane. The scheduler has no compare-and-set, so look once more at the last moment."""
+        """Make the changes, on the worker. The scheduler has no compare-and-set, so look once more first."""
         nodes = self._port.read_nodes()
-        wanted = [change for change in changes if self._wanted.get(change.node) == change]
-        if due := [change for change in wanted if is_due(change, nodes.get(change.node))]:
+        still_desired = [change for change in changes if self._desired.get(change.node) == change]
+        if due := [change for change in still_desired if is_due(change, nodes.get(change.node))]:
             self._port.apply(due)
 
-    def _report(self, topic: str, outcome: NodeManagerError | None) -> None:
-        self.daemon.tell(m.Trouble.of(topic, outcome, "scheduler_write_errors"))
+    def _report(self, topic: str, error: NodeManagerError | None) -> None:
+        self.daemon.tell(CallEnded(topic, error, "scheduler_write_errors"))
 
     def _probe(self) -> None:
-        if self._to_probe and not self._probe_lane.full:
+        if self._to_probe and not self._probe_workers.full:
             nodes, self._to_probe = self._to_probe, {}
             work = partial(self._port.probe, list(nodes.values()))
-            self._probe_lane.call(work, partial(self._on_probed, list(nodes)))
+            self._probe_workers.call(work, partial(self._on_probed, nodes))
 
-    def _on_probed(self, names: list[str], outcome: set[str] | NodeManagerError) -> None:
+    def _on_probed(self, nodes: dict[str, NodeReport], outcome: set[str] | NodeManagerError) -> None:
         if not isinstance(outcome, NodeManagerError):
-            self.daemon.tell(m.Probed({name: name in outcome for name in names}))
+            self.daemon.tell(Probed({name: name in outcome for name in nodes}))
         self._probe()

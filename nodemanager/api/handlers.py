@@ -8,7 +8,6 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from nodemanager.actors import steering
 from nodemanager.actors.runtime.loop import Loop
 from nodemanager.api.journal_queries import (
     Cost,
@@ -22,11 +21,13 @@ from nodemanager.api.journal_queries import (
 )
 from nodemanager.api.sampler import SAMPLE_EVERY, UsageSampler
 from nodemanager.app import Service
+from nodemanager.core import events
 from nodemanager.core.view import View
 from nodemanager.files.text import quoted
 from nodemanager.journal import JournalReader
 from nodemanager.model.errors import InputError, NodeManagerError
-from nodemanager.reports import Report, some_of, times
+from nodemanager.model.wording import some_of
+from nodemanager.reports import Report, times
 from nodemanager.reports.jobs import explain_job
 from nodemanager.reports.listing import Selection
 from nodemanager.reports.nodes import explain_node
@@ -139,7 +140,7 @@ class ApiHandlers:
             outcome.cancel()
             raise NodeManagerError(f"the daemon did not answer within {_PATIENCE:g} s") from None
 
-    def _steer(self, command: steering.Command, check: Callable[[], None] = lambda: None) -> str:
+    def _steer(self, command: events.Command, check: Callable[[], None] = lambda: None) -> str:
         """Answers once the command is in the journal, unless that takes long."""
         written = threading.Event()
 
@@ -183,16 +184,16 @@ class ApiHandlers:
 
     def _hold(self, asked: Hold, by: str) -> str:
         seconds = None if asked.duration is None else times.duration(asked.duration)
-        return self._steer(steering.Hold(asked.node, seconds, by=by))
+        return self._steer(events.HoldNode(asked.node, seconds, by=by))
 
     def _release(self, asked: Release, by: str) -> str:
-        return self._steer(steering.Release(asked.node, by=by))
+        return self._steer(events.ReleaseNode(asked.node, by=by))
 
     def _retire(self, asked: Retire, by: str) -> str:
         if asked.outdated == (asked.node is not None) or (asked.outdated and asked.force):
             raise InputError("name one node, or ask for those that are outdated; only one node can be forced")
         if asked.node is None:
-            return self._steer(steering.RetireOutdated(asked.max_unavailable, by=by))
+            return self._steer(events.RetireOutdated(asked.max_unavailable, by=by))
 
         def check() -> None:
             if asked.force and asked.jobs is not None:
@@ -200,7 +201,7 @@ class ApiHandlers:
                 if new := [job.id for job in running if asked.node in job.nodes and job.id not in asked.jobs]:
                     raise NodeManagerError(f"job {some_of(new)} has started there since; nothing was done")
 
-        return self._steer(steering.Retire(asked.node, asked.force, by=by), check)
+        return self._steer(events.RetireNode(asked.node, asked.force, by=by), check)
 
     def _pause(self, asked: Pause, by: str) -> str:
         until, view = None, self.view()
@@ -208,10 +209,10 @@ class ApiHandlers:
             until = times.moment(
                 asked.until, self._loop.unix_time(), zone(view.settings.timezone), ahead=True
             )
-        return self._steer(steering.Pause(asked.pool, until, asked.reason, by=by))
+        return self._steer(events.PausePools(asked.pool, until, asked.reason, by=by))
 
     def _resume(self, asked: Resume, by: str) -> str:
-        return self._steer(steering.Resume(asked.pool, by=by))
+        return self._steer(events.ResumePools(asked.pool, by=by))
 
     def _reload(self, _: Request, by: str) -> str:
         if self._reloader is None:

@@ -85,7 +85,7 @@ class UsageSampler:
         if view.at < self.today.start:  # The clock was set back.
             self.today = self._recall()
         since, ended = min(self.today.metered_until, view.at), list[Entry]()
-        if "the scheduler" in view.stale:
+        if view.scheduler_stale:
             return ended
         for start, end in days(since, view.at, zone(view.settings.timezone)):
             if start != self.today.start and self.today.start:
@@ -101,7 +101,7 @@ class UsageSampler:
         groups = defaultdict(list)
         for row in map(row_of, view.nodes):
             groups[row["state"], row["reason"], row["held"], row["outdated"]].append(row["name"])
-        if groups != self._standings and "the scheduler" not in view.stale:
+        if groups != self._standings and not view.scheduler_stale:
             self._standings = groups
             entries.append(Fact(LAST_NODE_STATES, [[*standing, names] for standing, names in groups.items()]))
         news = view.stale, len(view.wishlist.results)
@@ -109,7 +109,7 @@ class UsageSampler:
         if entries or due or news != self._news:
             self._news, status = news, summary(view)
             entries += [Fact(SUMMARY, status), *([self.today.sample()] if self.today.start else [])]
-            if due and "the scheduler" not in view.stale:
+            if due and not view.scheduler_stale:
                 self._sample_at = self._clock.monotonic() + self._every
                 entries.append(fleet_sample(status))
         return entries

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from nodemanager import configuration, logs, schedulers
-from nodemanager.actors.steering import Release, Resume, Retire
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption
+from nodemanager.core.events import ReleaseNode, ResumePools, RetireNode
 from nodemanager.core.view import NodeView
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.model.records import Kind
@@ -63,12 +63,12 @@ class _Clearance:
         view = service.view()
         if not view.stale:
             if view.pauses:
-                service.steer(Resume(by=self._by))
+                service.steer(ResumePools(by=self._by))
             for each in view.nodes:
                 if each.node.held_until is not None:
-                    service.steer(Release(each.node.name, by=self._by))
+                    service.steer(ReleaseNode(each.node.name, by=self._by))
                 elif _stays(each):
-                    service.steer(Retire(each.node.name, by=self._by))
+                    service.steer(RetireNode(each.node.name, by=self._by))
             self.done = not view.nodes
         if self.done:
             self._process.stop()

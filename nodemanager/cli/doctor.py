@@ -15,11 +15,11 @@ from nodemanager import clouds, configuration, schedulers
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
 from nodemanager.cli.single_vm import SizeOption, cheapest_offer
 from nodemanager.logs import printable
+from nodemanager.model.capacity import Availability, NodeCapacity, Placement
 from nodemanager.model.errors import InputError
 from nodemanager.model.findings import Finding, Level
 from nodemanager.model.machines import Machine, Offer, Resources
 from nodemanager.model.ports import Cloud
-from nodemanager.model.wishlist import Availability, NodeCapacity, Placement
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger, limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.settings.schema import Settings

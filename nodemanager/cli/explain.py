@@ -7,7 +7,8 @@ import typer
 from nodemanager.cli.asking import ask
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table
 from nodemanager.logs import printable
-from nodemanager.reports import Report, counted
+from nodemanager.model.wording import counted
+from nodemanager.reports import Report
 from nodemanager.reports.explanation import fields, headline
 
 _SIZES_SHOWN = 12

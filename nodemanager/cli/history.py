@@ -8,7 +8,7 @@ import typer
 from nodemanager.cli.asking import ask
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table
 from nodemanager.model.records import Kind
-from nodemanager.reports import some_of
+from nodemanager.model.wording import some_of
 from nodemanager.reports.formatting import local
 
 _TIME = "2h (ago), 03:00 or 2026-03-01T03:00"

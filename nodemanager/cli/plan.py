@@ -12,7 +12,7 @@ from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, pri
 from nodemanager.logs import printable
 from nodemanager.model.machines import Resources
 from nodemanager.model.wishlist import Launch, Verdict
-from nodemanager.policy.node.capacity import NodeState
+from nodemanager.policy.node.states import NodeState
 from nodemanager.policy.plan import fit
 from nodemanager.simulator.traces.plain import read_queue
 from nodemanager.tools import preview

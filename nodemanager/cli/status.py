@@ -15,7 +15,8 @@ from nodemanager.cli.asking import ask
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_table
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError, NodeManagerError
-from nodemanager.reports import Report, counted, some_of
+from nodemanager.model.wording import counted, some_of
+from nodemanager.reports import Report
 from nodemanager.reports.formatting import budget_line, local, money, pool_states, problem_line, span
 
 _NODES_SHOWN = 30

@@ -11,7 +11,7 @@ from nodemanager.cli.asking import order, state_dir_of
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError, NodeManagerError
-from nodemanager.reports import counted
+from nodemanager.model.wording import counted
 from nodemanager.reports.explanation import describe_job
 
 NodeArgument = Annotated[str, typer.Argument(metavar="NODE")]

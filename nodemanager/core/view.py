@@ -1,51 +1,48 @@
-"""What the daemon knows at one moment, for those who ask."""
+"""A read-only copy of what the daemon knows, for `status`, `explain`, the page and the metrics."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nodemanager.core import freshness, offers
+from nodemanager.core.events import SCHEDULER
+from nodemanager.core.state import ClusterState, NodeEntry, Problem
+from nodemanager.model.capacity import NodeCapacity
+from nodemanager.model.caps import Cap
 from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Offer
+from nodemanager.model.records import Pause
 from nodemanager.model.snapshot import Snapshot
-from nodemanager.model.wishlist import NodeCapacity, Wishlist
+from nodemanager.model.times import Now
+from nodemanager.model.wishlist import Wishlist
 from nodemanager.policy.limits.budget import Spending
-from nodemanager.policy.limits.ledger import Cap
-from nodemanager.policy.node.capacity import NodeState
+from nodemanager.policy.node.states import NodeState, state_of
 from nodemanager.settings.schema import Settings
 
 
-class Pause(NamedTuple):
-    pool: str | None
-    """None stands for all."""
-    until: float | None
-    reason: str
-    by: str
-    since: float
-
-
-class Problem(NamedTuple):
-    topic: str
-    message: str
-    since: float
-    last_seen: float
-
-
 class NodeView(NamedTuple):
+    """One node, with its state in words."""
+
     node: Node
     state: NodeState
     reason: str
-    """A clause: why it is up, or why it is leaving."""
+    """Why the node is up, or why it is leaving, as a clause about it."""
     review_at: float | None
-    """When one of its clocks next runs out: for an idle node, when it may go."""
+    """The time at which one of its timers next runs out. For an idle node, that is when it may go."""
     idle_since: float | None
     outdated: bool
 
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """Nothing in it changes afterwards, so any thread may read it. Times are Unix seconds."""
+    """The state at one moment. Nothing in it changes afterwards, so any thread may read it.
+
+    Times are Unix seconds unless their names say otherwise.
+    """
 
     at: float
+    at_mono: float
     settings: Settings
     nodes: Sequence[NodeView]
     capacities: Sequence[NodeCapacity]
@@ -56,11 +53,68 @@ class View:
     caps: Sequence[Cap]
     pauses: Sequence[Pause]
     problems: Sequence[Problem]
-    stale: Sequence[str]
-    """The sources whose data is too old to act on: "the scheduler", "cloud aws"."""
+    scheduler_stale: bool
+    stale_clouds: Sequence[str]
     spending: Spending
-    boot_times: Mapping[str, float]
+    boot_times_s: Mapping[str, float]
+    """Each pool's usual boot time."""
     counts: Mapping[str, int]
-    """Of events since the start."""
-    monotonic: float
-    """`at`, on the clock of `Cap.ends_at_mono`."""
+    """The numbers of events since the start."""
+
+    @property
+    def stale(self) -> list[str]:
+        """The names of the stale sources, for people to read: "the scheduler", "cloud aws"."""
+        sources = [SCHEDULER, *self.stale_clouds] if self.scheduler_stale else self.stale_clouds
+        return [freshness.source_name(source) for source in sources]
+
+
+def build_view(state: ClusterState, now: Now) -> View:
+    state.now = now
+    return View(
+        at=now.unix,
+        at_mono=now.mono,
+        settings=state.settings,
+        nodes=[_node_view(state, entry) for entry in state.nodes.values()],
+        capacities=[entry.capacity for entry in state.nodes.values() if entry.capacity],
+        snapshot=state.snapshot,
+        wishlist=state.wishlist,
+        offers=state.offers.offers,
+        caps=offers.caps(state),
+        pauses=state.pauses,
+        problems=freshness.open_problems(state),
+        scheduler_stale=SCHEDULER in state.stale,
+        stale_clouds=[cloud for cloud in state.stale if cloud is not None],
+        spending=offers.spending(state),
+        boot_times_s={pool: state.learned.boot_time_s(pool) for pool in state.settings.pools},
+        counts=dict(state.counts),
+    )
+
+
+def _node_view(state: ClusterState, entry: NodeEntry) -> NodeView:
+    node, assessed = entry.node, entry.assessed
+    mono_to_unix = state.now.unix - state.now.mono
+    review_at = idle_since = None
+    if assessed and assessed.assessment.review_in_s < math.inf and not node.shutdown:
+        review_at = assessed.at_mono + assessed.assessment.review_in_s + mono_to_unix
+    if assessed and assessed.timers.idle_since is not None:
+        idle_since = assessed.timers.idle_since + assessed.timers.stopped_s + mono_to_unix
+    return NodeView(
+        node, state_of(node), _reason(state, entry), review_at, idle_since, state.is_outdated(node)
+    )
+
+
+def _reason(state: ClusterState, entry: NodeEntry) -> str:
+    node, report = entry.node, entry.node.report
+    if node.shutdown:
+        return node.shutdown.reason
+    if entry.assessed is None:
+        return "the scheduler and the clouds have not all been read yet"
+    assessment = entry.assessed.assessment
+    if node.name in state.repairs_paused_until_mono:
+        return f"{assessment.reason}, but policy.max_unhealthy stops repairs"
+    claim = state.wishlist.claimed.get(node.name)
+    if claim and not (report and (report.busy or report.awaits)):
+        return claim.reason
+    if assessment.cause and state.is_paused(node.record.pool):
+        return f"{assessment.reason}, but its pool is paused"
+    return assessment.reason

@@ -3,13 +3,14 @@
 These are named tuples because a large queue hashes and compares them by the hundred thousand.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from nodemanager.model.machines import Machine, Resources
 
 
 class TaskGroup(NamedTuple):
-    """Equal units, such as tasks, that may be spread freely over a job's nodes, at least one on each."""
+    """Equal tasks that may be spread freely over a job's nodes, with at least one on each node."""
 
     tasks: int
     each: Resources
@@ -17,44 +18,44 @@ class TaskGroup(NamedTuple):
 
 
 class Rule(Protocol):
-    """A test of the scheduler's own, such as a pod's selectors and tolerations. It is hashable."""
+    """A scheduler's own test of a machine, such as a pod's selectors and tolerations. It is hashable."""
 
     def __call__(self, machine: Machine) -> str | None:
-        """Why the machine will not do, as a clause about it."""
+        """Return why the machine is unsuitable, as a clause about it, or None if it suits."""
 
     def __hash__(self) -> int: ...
 
 
 class JobComponent(NamedTuple):
-    """A set of like nodes that a job needs. Most jobs have one part, of one node."""
+    """A set of like nodes that a job needs. Only a heterogeneous job has more than one component."""
 
     per_node: Resources
     min_nodes: int = 1
     max_nodes: int = 1
     task_groups: tuple[TaskGroup, ...] = ()
-    """Needed on top of `per_node`. More than `min_nodes` are bought only if these need them."""
+    """The tasks needed on top of `per_node`. More than `min_nodes` are bought only if these need them."""
     min_cpus: float = 0
-    """Each node gives at least this many CPUs, however few units land on it."""
+    """The fewest CPUs that the job takes on each node, however few tasks land there."""
     memory_per_cpu_mib: int = 0
-    """Added for each CPU that the job is given, after rounding up to whole cores."""
+    """The memory added for each CPU that the job is given, after rounding up to whole cores."""
     all_cpus: bool = False
-    """The job shares its nodes with no other."""
+    """Whether the job shares its nodes with no other job."""
     all_memory: bool = False
     scratch_mib: int = 0
     features: tuple[frozenset[str], ...] = ()
-    """Alternatives, each a set that a node must have in full. None means any node."""
+    """Alternative sets of features, of which a node must have one in full. Empty allows any node."""
     partitions: frozenset[str] = frozenset()
-    """Alternatives. None means any node."""
+    """Alternative partitions. Empty allows any node."""
     only: frozenset[str] | None = None
-    """The part must run on nodes of these names, so no launch helps it."""
+    """The names of the nodes on which the component must run. No launch can help such a component."""
     excluded: frozenset[str] = frozenset()
     non_preemptible: bool = False
-    """The job would not survive a reclaimed VM, so it stays off spot."""
+    """Whether the job would not survive a reclaimed VM, and so must stay off spot."""
     rule: Rule | None = None
 
 
 Shape = tuple[JobComponent, ...]
-"""Parts start together, on different nodes."""
+"""All that a job needs. Its components start together, on different nodes."""
 
 
 class Job(NamedTuple):
@@ -67,23 +68,27 @@ class Job(NamedTuple):
     user: str = ""
     account: str = ""
     time_limit: float | None = None
+    """The job's time limit in seconds. The name matches that in RunningJob."""
     begin_at: float = 0.0
-    """Unix time before which it may not start."""
+    """The time before which the job may not start."""
     not_ready: str | None = None
     """Why more nodes would not help, or why the job cannot be modelled, as a clause: "it is held"."""
     quotas: tuple[tuple[str, float], ...] = ()
-    """What each copy takes from entries of `Snapshot.headroom`."""
+    """The amounts that each copy takes from entries of `Snapshot.headroom`."""
 
 
 class RunningJob(NamedTuple):
+    """A job that holds nodes. The field names are keys of `explain --json`."""
+
     id: str
     nodes: tuple[str, ...]
     user: str = ""
     account: str = ""
     cpus: float = 1
-    """Over all its nodes."""
+    """The job's CPUs, summed over all its nodes."""
     started_at: float = 0.0
     time_limit: float | None = None
+    """The job's time limit in seconds."""
 
 
 class EndedJob(NamedTuple):
@@ -95,3 +100,13 @@ class EndedJob(NamedTuple):
     failed: bool
     started_at: float
     ended_at: float
+
+
+def busy_until(running: Iterable[RunningJob]) -> dict[str, float]:
+    """Return, for each node, the Unix time at which the last time limit of its jobs runs out."""
+    ends: dict[str, float] = {}
+    for job in running:
+        if job.time_limit:
+            for node in job.nodes:
+                ends[node] = max(ends.get(node, 0.0), job.started_at + job.time_limit)
+    return ends

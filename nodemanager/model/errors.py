@@ -10,15 +10,15 @@ class InputError(NodeManagerError):
 
 
 class SchedulerError(NodeManagerError):
-    """A read is unusable as a whole, or a write may have been applied only in part: read again."""
+    """A read of the scheduler failed, or a write may have been applied only in part. Read again."""
 
 
 class JournalError(NodeManagerError):
-    """History cannot be stored or read: say so and carry on."""
+    """The journal cannot be written or read. Report that and carry on."""
 
 
 class CloudError(NodeManagerError):
-    """The outcome is unknown. A launch is repeated with the same token, and counts as billed meanwhile."""
+    """A call's outcome is unknown. Repeat a launch with the same token, and count it as billed meanwhile."""
 
 
 class Refused(CloudError):
@@ -26,19 +26,19 @@ class Refused(CloudError):
 
 
 class SoldOut(Refused):
-    """Try another zone or size."""
+    """The cloud has no capacity for the size. Try another zone or size."""
 
 
 class QuotaReached(Refused):
-    """Ask for less, or wait until the fleet shrinks."""
+    """The account's quota is used up. Ask for less, or wait until the fleet shrinks."""
 
 
 class Denied(Refused):
-    """The credentials or the launch settings are wrong: wait, and tell the operator."""
+    """The credentials or the launch settings are wrong. Wait, and tell the operator."""
 
 
 class Throttled(Refused):
-    """Repeat the same call later."""
+    """The cloud limits our rate of calls. Repeat the same call after `retry_after` seconds or more."""
 
     def __init__(self, message: str, retry_after: float = 0.0) -> None:
         super().__init__(message)

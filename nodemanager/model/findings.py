@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class Level(StrEnum):
+    """How serious a finding is."""
+
     OK = "ok"
     WARNING = "warning"
     ERROR = "error"
@@ -12,6 +14,8 @@ class Level(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """The result of one check, and the `cure` if it failed. The fields are keys of `doctor --json`."""
+
     level: Level
     subject: str
     message: str

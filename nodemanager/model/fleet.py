@@ -4,74 +4,85 @@ import math
 from enum import StrEnum
 from typing import NamedTuple
 
+from nodemanager.model.capacity import Placement
 from nodemanager.model.records import NodeRecord
 from nodemanager.model.snapshot import NodeReport, SetHold
 from nodemanager.model.vms import Vm, VmState
-from nodemanager.model.wishlist import Placement
 
 CONFIRMATIONS = 2
-"""How many listings, or probes, must say the same before it is believed."""
+"""The number of listings, or probes, that must say the same before it is believed."""
 
 
 class Cause(StrEnum):
+    """Why a node is shut down. The values are those of the label `cause` in the metrics."""
+
     IDLE = "idle"
     MAKE_ROOM = "room"
-    """A job of higher priority needs its place under a limit."""
+    """A job of higher priority needs the node's place under a limit."""
     BOOT_FAILED = "boot_failed"
     UNHEALTHY = "sick"
     STUCK_COMPLETING = "stuck"
     RETIRED = "retired"
-    """By age, by a changed file or by an operator."""
+    """The node is too old, its size has left the file, or an operator has retired it."""
     FORCED = "forced"
+    """An operator has retired the node with `--force`, which may kill its jobs."""
     INTERRUPTED = "interrupted"
+    """The cloud has given notice that it will reclaim the VM."""
     STOPPED = "stopped"
     LOST = "lost"
-    """Its VM runs no more, and a second witness agrees."""
+    """The cloud no longer runs the VM, and the node has stopped responding."""
 
 
 class Shutdown(NamedTuple):
+    """The decision to shut a node down."""
+
     cause: Cause
     reason: str
     overrides: str | None = None
-    """The reason of someone else's drain, in spite of which an operator has retired the node."""
+    """The Reason of someone else's drain, in spite of which an operator has retired the node."""
     by_operator: bool = False
 
     @property
     def cancellable(self) -> bool:
+        """Whether demand for the node cancels the shutdown."""
         return self.cause in (Cause.IDLE, Cause.MAKE_ROOM)
 
 
 class Node(NamedTuple):
+    """A node that we booted or adopted, from its launch until its VM and its scheduler record are gone."""
+
     record: NodeRecord
     vms: tuple[Vm, ...] = ()
-    """As last seen. More than one only if a cloud ignored a launch token."""
+    """The node's VM as last seen. There are several only if a cloud ignored a launch token."""
     report: NodeReport | None = None
+    """The scheduler's last report of the node. None if the scheduler does not have it."""
 
     launching: bool = False
-    """Its launch is still being tried."""
+    """Whether the launch is still being tried."""
     rank: int = 0
-    """Its place among our launches. Booting nodes are filled in this order, as they were when they were
-    planned, so that the next plan finds the same room for the same jobs and buys nothing twice."""
-    listed: bool = False
-    """A listing has shown it, so its absence from the next is no mere lag."""
+    """The node's position among our launches. Jobs claim booting nodes in this order, as they did when
+    the nodes were planned, so that the next plan puts the same jobs on them and buys nothing twice."""
+    was_listed: bool = False
+    """Whether a listing has ever shown the VM, so that its absence from a later one is not mere lag."""
     listings_missing: int = 0
-    """Listings in a row that lack it, up to AGREEING."""
+    """The listings in a row that lack the VM, counted up to CONFIRMATIONS."""
     listings_not_running: int = 0
-    """Listings in a row that lack it or show it stopped or terminating, up to AGREEING."""
+    """The listings in a row that lack the VM or show it stopped or terminating, up to CONFIRMATIONS."""
     expected_until_mono: float = math.inf
+    """The time until which a VM that listings lack may still appear."""
     overdue: bool = False
-    """A listing begun after `expected_until_mono` lacks it."""
+    """Whether a listing that began after `expected_until_mono` lacks the VM."""
     termination_accepted: bool = False
-    """The cloud has accepted its termination."""
 
     probes: int = 0
-    answered: bool = False
-    """Its agent has accepted a connection from us at some time."""
+    """The times that we have tried to connect to the node's agent (slurmd), up to CONFIRMATIONS."""
+    has_answered: bool = False
+    """Whether the agent has ever accepted a connection from us."""
     failed_probes: int = 0
-    """Probes in a row that failed while it was lifeless, up to AGREEING."""
+    """The probes in a row that failed while the VM was not listed as running, up to CONFIRMATIONS."""
 
     suspicion: str = ""
-    """Why its jobs suggest that it is sick."""
+    """Why the node's failed jobs suggest that it is unhealthy. Empty if they do not."""
     hold_request: SetHold | None = None
     """An operator's hold or release that the scheduler does not show yet."""
     shutdown: Shutdown | None = None
@@ -86,6 +97,16 @@ class Node(NamedTuple):
         return Placement(record.cloud, record.pool, record.size, record.zone, record.spot)
 
     @property
+    def terminating(self) -> bool:
+        """Whether termination has been decided. Such a node never takes a job again."""
+        return self.record.condemned
+
+    @property
+    def leaving_for_good(self) -> bool:
+        """Whether the node is being shut down, and demand can no longer cancel that."""
+        return self.record.condemned or (self.shutdown is not None and not self.shutdown.cancellable)
+
+    @property
     def held_until(self) -> float | None:
         if self.hold_request:
             return self.hold_request.until
@@ -93,10 +114,10 @@ class Node(NamedTuple):
 
     @property
     def missing(self) -> bool:
-        """Its VM seems not to run. A new one may just be late in the listings."""
-        return self.listings_not_running > 0 and (
-            self.listed or self.overdue or (self.answered and self.failed_probes > 0)
-        )
+        """Whether the VM seems not to run. A new VM that listings lack may just be late in them."""
+        if not self.listings_not_running:
+            return False
+        return self.was_listed or self.overdue or (self.has_answered and self.failed_probes > 0)
 
     @property
     def in_unknown_state(self) -> bool:

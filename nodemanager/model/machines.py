@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 GPU = "gpu"
 SPOT_FEATURE = "market=spot"
+ANY_PARTITION = frozenset({"*"})
+"""The partitions of an offer whose templates the scheduler does not have yet. It matches every job."""
 
 Devices = tuple[tuple[str, int], ...]
 """Counted resources, sorted by name. A typed device counts twice: as `gpu` and as `gpu:a100`."""
@@ -14,26 +16,29 @@ Devices = tuple[tuple[str, int], ...]
 class Detail(Protocol):
     """What a job needs beyond sums, such as one NUMA cell or a port. It is hashable.
 
-    Only the scheduler's adapter knows what is in it, and in `free`, the detail of a node's free room.
+    Only the scheduler's adapter knows what is in it, and in `free`, which describes a node's free resources.
     """
 
     def times(self, free: Any, most: int) -> int:
-        """How many such jobs fit there, one after another, up to `most`."""
+        """Return how many such jobs fit into `free`, one after another, up to `most`."""
 
     def taken_from(self, free: Any, count: int) -> Any:
-        """What is left after so many."""
+        """Return what is left of `free` after `count` such jobs."""
 
     def shortfall(self, free: Any) -> str | None:
-        """Why not even one fits, as a clause about the machine."""
+        """Return why not even one such job fits, as a clause about the machine."""
 
 
 class Resources(NamedTuple):
+    """What a job asks for, or what a node has."""
+
     cpus: float = 0
-    """Whole, unless the scheduler shares CPUs finely. Its nodes then have a hair more, to absorb rounding."""
+    """A whole number, unless the scheduler hands out fractions of a CPU. Its nodes are then given slightly
+    more than they have, to absorb rounding."""
     memory_mib: int = 0
     devices: Devices = ()
     detail: Any = None
-    """Of a job, a Detail or None. Of a node, what that is tested against."""
+    """For a job, a Detail or None. For a node, the value that a job's Detail is tested against."""
 
     @property
     def gpus(self) -> int:
@@ -51,16 +56,18 @@ class Machine(NamedTuple):
 
     capacity: Resources
     threads_per_core: int = 1
-    """Jobs are given CPUs in multiples of this."""
+    """The multiple in which jobs are given CPUs."""
     scratch_mib: int = 0
-    """A threshold that each job is tested against; it is not used up."""
+    """The size of the scratch disk. Each job is tested against it, but jobs do not use it up."""
     features: frozenset[str] = frozenset()
     partitions: frozenset[str] = frozenset()
     traits: Hashable = None
-    """What `JobComponent.rule` reads. Unlike features, they are never repaired."""
+    """The facts that `JobComponent.rule` reads, such as labels. Unlike features, they are never repaired."""
 
 
 class OfferKey(NamedTuple):
+    """The name of an offer. The fields are keys of `explain --json`."""
+
     pool: str
     size: str
     spot: bool = False
@@ -75,17 +82,19 @@ class Offer:
     price: float
     machine: Machine
     weight: int
-    """The scheduler fills nodes of lower weight first."""
+    """The node's Weight. The scheduler fills nodes of lower weight first."""
     templates: int
-    """How many placeholders the scheduler needs in order to accept jobs for it at zero nodes."""
+    """The number of placeholder nodes that the scheduler needs in order to accept jobs while none is up."""
+    priority: int = 0
+    """The pool's `priority`."""
     zoned: Mapping[str, Machine] = field(default_factory=dict, compare=False)
-    """Where the zone shows in a node's traits, `machine` stands for any zone, and these for each."""
+    """The machine in each zone, if the zone shows in a node's traits. `machine` then stands for any zone."""
 
     def machine_in(self, zone: str) -> Machine:
         return self.zoned.get(zone, self.machine)
 
     def described(self, machines: Mapping[str, Machine] | None) -> "Offer":
-        """As an entry of `Snapshot.machines` says."""
+        """Return this offer with the machines that its entry in `Snapshot.machines` describes."""
         if not machines:
             return self
         return replace(self, machine=machines[""], zoned={zone: m for zone, m in machines.items() if zone})

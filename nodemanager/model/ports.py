@@ -1,4 +1,7 @@
-"""The outside world. Calls may block, but each has a timeout and raises only its port's own error."""
+"""The interfaces to the outside world: the scheduler, the clouds, the journal and the clock.
+
+Calls may block, but each has a timeout and raises only its port's own error.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -10,13 +13,13 @@ from nodemanager.model.vms import Joining, LaunchRequest, Vm
 
 
 class Scheduler(Protocol):
-    """Called from one thread at a time, except for `probe` and `joining`. Raises SchedulerError."""
+    """Slurm or Kubernetes. Raises SchedulerError. Only `probe` and `joining` may run beside other calls."""
 
     def read(self) -> Snapshot:
-        """Everything, or an error. Changes nothing."""
+        """Read all nodes and jobs, or raise. Changes nothing."""
 
     def read_nodes(self) -> Mapping[str, NodeReport]:
-        """The nodes alone, as a last look before `apply`."""
+        """Read only the nodes, as a last look before `apply`."""
 
     def apply(self, changes: Sequence[Change]) -> None:
         """Try every change, in as few calls as possible, and only then raise if any failed."""
@@ -31,10 +34,10 @@ class Scheduler(Protocol):
         """Show each waiting job's owner why it waits. A job that has left is no error."""
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
-        """The names of those whose agent accepts a connection."""
+        """Return the names of the nodes whose agent (slurmd or the kubelet) accepts a connection."""
 
     def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
-        """How a VM of this offer joins, given the keys that its pool sets under `boot`. No I/O."""
+        """Return how a VM of this offer joins, given the keys that its pool sets under `boot`. No I/O."""
 
 
 Joiner = Callable[[Offer, Mapping[str, str]], Joining]
@@ -42,23 +45,23 @@ Joiner = Callable[[Offer, Mapping[str, str]], Joining]
 
 
 class Cloud(Protocol):
-    """Called from several threads at once. Raises CloudError, or a subclass when it knows more."""
+    """One cloud account, called from several threads at once. Raises CloudError or one of its subclasses."""
 
     def list_vms(self) -> Sequence[Vm]:
-        """Every VM with our cluster's tag that still exists, or an error; never a part of them."""
+        """Return every existing VM that has our cluster's tag, or raise. Never return only some of them."""
 
     def launch(self, request: LaunchRequest) -> Sequence[Vm]:
-        """The VMs started, maybe fewer than asked. This is final: the same token starts nothing more."""
+        """Start VMs and return them, maybe fewer than asked for. The same token never starts more."""
 
     def terminate(self, vms: Sequence[Vm]) -> None:
-        """Begin to delete them, with all that they own. One that is gone already is no error."""
+        """Begin to delete the VMs, with all that they own. A VM that is gone already is no error."""
 
     def console(self, vm: Vm) -> str:
-        """What the VM printed while it booted; empty where the cloud does not offer that."""
+        """Return what the VM printed while it booted, or nothing if the cloud does not offer that."""
 
 
 class Journal(Protocol):
-    """Called from one thread at a time. Raises JournalError."""
+    """The daemon's durable store, called from one thread at a time. Raises JournalError."""
 
     def recall(self) -> RecoveredState: ...
 
@@ -67,6 +70,8 @@ class Journal(Protocol):
 
 
 class Ports(NamedTuple):
+    """Everything outside the daemon that it talks to."""
+
     scheduler: Scheduler
     clouds: Mapping[str, Cloud]
     journal: Journal
@@ -77,18 +82,22 @@ class Watchable(Protocol):
     """A modelled scheduler or cloud, which lets a virtual clock jump over polls that would find no change."""
 
     def watch(self, seen: object, wake: Callable[[], None]) -> bool:
-        """Call `wake` once, as soon as a read would no longer return `seen`. False if that is so already."""
+        """Call `wake` once, when a read would no longer return `seen`. Return False if that is so now."""
 
 
 class Timer(Protocol):
+    """A call that a Clock has scheduled."""
+
     def cancel(self) -> None: ...
 
 
 class Clock(Protocol):
+    """The real clock, or a virtual one."""
+
     def monotonic(self) -> float:
-        """Monotonic seconds, for deadlines."""
+        """Return monotonic seconds, for deadlines."""
 
     def unix_time(self) -> float:
-        """Unix seconds, for records and for times that others state."""
+        """Return Unix seconds, for records and for times that others state."""
 
-    def call_later(self, delay: float, action: Callable[[], None]) -> Timer: ...
+    def call_later(self, delay_s: float, action: Callable[[], None]) -> Timer: ...

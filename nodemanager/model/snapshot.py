@@ -10,60 +10,65 @@ from nodemanager.model.machines import Machine, OfferKey, Resources
 
 
 class DrainState(StrEnum):
-    """Whether a node takes jobs and, if not, who closed it and why.
+    """Whether a node takes jobs and, if not, who drained it and why.
 
-    The marks from CLOSED to CONDEMNED are ours. The scheduler stores them, so they outlast a restart.
+    The states from CORDONED to TERMINATING are ours. The scheduler stores their values, in Slurm as the
+    Reason `nodemanager:VALUE`, so they outlast a restart and must not change.
     """
 
     OPEN = "open"
+    """The node is not drained."""
     STARTUP = "gate"
-    """It joined closed, and nobody has opened it yet."""
+    """The node registered drained, as every new node does, and has not been undrained yet."""
     CORDONED = "closed"
-    """It is busy, and too dear for the jobs that its spare room would attract."""
+    """The node is busy, and too expensive for the small jobs that its free resources would attract."""
     IDLE = "idle"
     RETIRING = "retiring"
     LOST = "lost"
     INTERRUPTED = "interrupted"
-    """Set by the VM itself when its cloud gives notice."""
+    """The VM drained its own node, because its cloud gave notice that it will reclaim the VM."""
     TERMINATING = "terminating"
     EXTERNAL = "foreign"
-    """Drained or set down by an administrator, or by the scheduler itself; see `NodeReport.reason`."""
+    """An administrator or the scheduler itself drained the node or set it down; see `NodeReport.reason`."""
     UNKNOWN = "unknown"
-    """In a state that we do not act on."""
+    """The node is in a state that we do not act on."""
 
 
 class NodeReport(NamedTuple):
+    """What the scheduler says about one node."""
+
     name: str
     machine: Machine
     free: Resources
     drain_state: DrainState = DrainState.OPEN
     reason: str = ""
     dynamic: bool = True
-    """It registered itself. No other node is ever changed."""
+    """Whether the node registered itself. We never change any other node."""
     ours: bool = False
-    """It is dynamic and carries our cluster's feature."""
+    """Whether the node is dynamic and carries our cluster's feature."""
     busy: bool = False
-    """A job that has not ended holds some of it, even a suspended one."""
+    """Whether a job that has not ended, even a suspended one, holds some of the node."""
     completing: bool = False
     down: bool = False
     invalid: bool = False
-    """It registered with less than it declared."""
+    """Whether the node registered with fewer resources than it declared."""
     responding: bool = True
     last_busy: float = 0.0
-    """Only changes matter: they reveal a job that came and went between two reads."""
+    """The scheduler's note of when the node last had a job. Only a change in it matters: that reveals a job
+    which came and went between two reads."""
     held_until: float | None = None
-    """Unix time at which an operator's hold ends; infinite if it has no end."""
+    """The time at which an operator's hold ends. It is infinite for a hold with no end."""
     weight: int = 1
     address: str = ""
-    """Where its agent listens, in a form that only the scheduler's own `probe` reads."""
+    """Where the node's agent listens, in a form that only the scheduler's own `probe` reads."""
     awaits: str = ""
-    """What it lacks before its gate may be opened: "its GPUs"."""
+    """What a new node lacks before it may be undrained, as a phrase: "its GPUs"."""
     unprepared: bool = False
-    """Some of that will come only after a `Prepare`."""
+    """Whether some of what the node awaits will come only after a `Prepare`."""
     recently_drained: bool = False
-    """It was closed so lately that a job may yet land on it."""
+    """Whether the node was drained so lately that a job may still land on it."""
     evictable: bool = False
-    """Its jobs can be asked to leave, with `Evict`."""
+    """Whether the node's jobs can be asked to move, with `Evict`."""
 
     @property
     def empty(self) -> bool:
@@ -72,30 +77,33 @@ class NodeReport(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """Nodes are read before jobs, so that a job which starts in between is never counted twice."""
+    """The scheduler's nodes and jobs at one moment.
+
+    Nodes are read before jobs, so that a job which starts in between is never counted twice.
+    """
 
     nodes: Mapping[str, NodeReport] = field(default_factory=dict)
     """Every node but the templates."""
     waiting: Sequence[Job] = ()
-    """In the order in which the scheduler serves them: by priority, then by submission."""
+    """The waiting jobs, in the order in which the scheduler serves them: by priority, then by submission."""
     running: Sequence[RunningJob] = ()
     ended: Sequence[EndedJob] = ()
     headroom: Mapping[str, float] = field(default_factory=dict)
     """What running jobs leave of each of the scheduler's own limits, by a name like "licence matlab"."""
     partitions: Mapping[OfferKey, frozenset[str]] = field(default_factory=dict)
-    """Where the templates of each offer landed."""
+    """The partitions that hold each offer's templates."""
     machines: Mapping[OfferKey, Mapping[str, Machine]] = field(default_factory=dict)
-    """The node that each offer would become, if the scheduler knows better than the file: under "" in
-    whichever zone, and under a zone's name in that one. They differ only in their traits."""
+    """The node that each offer would become, if the scheduler knows better than the file. The key "" stands
+    for any zone, and a zone's name for that zone. The machines of one offer differ only in their traits."""
     caveats: Mapping[str, str] = field(default_factory=dict)
-    """By job, a clause that says what its shape leaves out."""
+    """For each job whose shape leaves something out, a clause that says what."""
     failures: Mapping[str, str] = field(default_factory=dict)
-    """What is failing in the cluster although the queue does not show it, and how."""
+    """What is failing in the cluster although the queue does not show it: a message for each topic."""
 
 
 @dataclass(frozen=True, slots=True)
 class SetDrainState:
-    """Open a node, or close it with one of our marks, provided that it is still as it was seen."""
+    """Drain or undrain a node, provided that its state and Reason are still as we saw them."""
 
     node: str
     drain_state: DrainState
@@ -105,18 +113,22 @@ class SetDrainState:
 
 @dataclass(frozen=True, slots=True)
 class SetDown:
-    """End what the node holds and have its jobs requeued without delay. An existing reason is kept."""
+    """End the node's jobs and have them requeued without delay. An existing Reason is kept."""
 
     node: str
 
 
 @dataclass(frozen=True, slots=True)
 class Remove:
+    """Delete the node from the scheduler."""
+
     node: str
 
 
 @dataclass(frozen=True, slots=True)
 class SetFeatures:
+    """Set the node's features and its Weight."""
+
     node: str
     features: frozenset[str]
     weight: int
@@ -124,22 +136,24 @@ class SetFeatures:
 
 @dataclass(frozen=True, slots=True)
 class SetHold:
+    """Record an operator's hold on the node or, if `until` is None, remove it."""
+
     node: str
     until: float | None
 
 
 @dataclass(frozen=True, slots=True)
 class Evict:
-    """Ask the jobs of a closed node to move, as far as their owners allow. Repeated until it is empty."""
+    """Ask the jobs on a drained node to move, as far as their owners allow. Repeated until it is empty."""
 
     node: str
     insist: bool = False
-    """An operator wants it gone, so ask even those that would lose work."""
+    """Whether an operator wants the node gone, so that even jobs which would lose work are asked."""
 
 
 @dataclass(frozen=True, slots=True)
 class Prepare:
-    """Let a node at the gate have what it awaits. It stays closed to jobs."""
+    """Let a new node get what it awaits, such as its DaemonSet pods. It stays drained."""
 
     node: str
 

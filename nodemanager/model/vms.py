@@ -19,10 +19,12 @@ ZONE_VARIABLE = "NODEMANAGER_ZONE"
 
 
 class VmState(StrEnum):
+    """A VM's state, as its cloud lists it."""
+
     PENDING = "pending"
     RUNNING = "running"
     STOPPED = "stopped"
-    """Stopped, or in the cloud's error state: it serves nobody, and stays until it is terminated."""
+    """The VM is stopped, or in the cloud's error state. It runs nothing, and stays until it is terminated."""
     TERMINATING = "terminating"
     UNKNOWN = "unknown"
 
@@ -39,10 +41,10 @@ class Vm(NamedTuple):
     token: str = ""
     revision: str = ""
     zone: str = ""
-    """One of its pool's `launch.zone_names()`."""
+    """The VM's zone: one of its pool's `launch.zone_names()`."""
     spot: bool = False
     sold_out: bool = False
-    """The cloud accepted the launch and then found no capacity for it."""
+    """Whether the cloud accepted the launch and then found no capacity for it."""
 
 
 def node_name(cluster: str, token: str, index: int) -> str:
@@ -58,17 +60,19 @@ class Joining:
 
     script: str
     on_notice: str
-    """Closes the node, when the cloud gives notice that it will take the VM back."""
+    """The commands that drain the node when the cloud gives notice that it will reclaim the VM."""
     details: Mapping[str, object]
-    """The same for a provider that starts the agent itself, such as `slurmd_conf`."""
+    """The settings for a provider that starts the agent itself instead of `script`, such as `slurmd_conf`."""
 
     def details_for(self, name: str) -> dict[str, object]:
-        """With the node's name wherever they say `$` and NAME_VARIABLE."""
+        """Return `details` with the node's name put in for the shell variable NAME_VARIABLE."""
         return dict(json.loads(json.dumps(dict(self.details)).replace(f"${NAME_VARIABLE}", name)))
 
 
 @dataclass(frozen=True, slots=True)
 class LaunchRequest:
+    """A request for `count` VMs of one offer. Repeating it with the same token starts nothing more."""
+
     cluster: str
     token: str
     offer: OfferKey

@@ -1,94 +1,85 @@
-"""What the planner is told about the fleet, and what it wishes for."""
+"""The planner's result: what to launch, which nodes to keep, and a verdict for every waiting job."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum, StrEnum
+from enum import StrEnum
 from typing import NamedTuple
 
+from nodemanager.model.caps import Cap
 from nodemanager.model.demand import Job
-from nodemanager.model.machines import Machine, Offer, OfferKey, Resources
+from nodemanager.model.machines import Offer
 
-
-class Placement(NamedTuple):
-    """Where a VM is or would be. A node that we did not boot has the empty place."""
-
-    cloud: str = ""
-    pool: str = ""
-    size: str = ""
-    zone: str = ""
-    spot: bool = False
-
-    @property
-    def offer(self) -> OfferKey:
-        return OfferKey(self.pool, self.size, self.spot)
-
-
-class Availability(IntEnum):
-    """How soon a node could take a job. Room is claimed in this order."""
-
-    READY = 0
-    DRAINING = 1
-    """Drained for idleness, and can be taken back."""
-    BOOTING = 2
-    PLANNED = 3
-    """To be launched by this plan."""
-    DEFERRED = 4
-    """To be launched when other nodes have gone."""
-    LEAVING = 5
-    """No room, and soon no longer counted against limits."""
-    UNAVAILABLE = 6
-    """No room, but counted against limits."""
-
-
-class NodeCapacity(NamedTuple):
-    """A node as the planner sees it."""
-
-    name: str
-    availability: Availability
-    machine: Machine
-    free: Resources
-    place: Placement = Placement()
-    price: float = 0.0
-    weight: int = 1
-    reclaimable: bool = False
-    """It is ours, empty and not held, so it may be given up."""
-    closed_until: float | None = None
-    """Only for a busy node that we have closed: the Unix time by which its jobs' time limits run out."""
+AssignedJobs = Sequence[tuple[Job, int]]
+"""The jobs that a plan puts on one node, each with its number of copies."""
 
 
 class Verdict(StrEnum):
+    """The kinds of verdict on a waiting job."""
+
     STARTING = "starting"
+    """The job fits on a node that is up."""
     BOOTING = "booting"
+    """The job fits on a node that is booting, or is being launched."""
     BLOCKED = "blocked"
+    """A limit, a pause or a back-off stops the launch that the job needs."""
     NOT_READY = "not_ready"
+    """More nodes would not help the job."""
     IMPOSSIBLE = "impossible"
+    """No size can ever run the job."""
+
+    @property
+    def has_nodes(self) -> bool:
+        return self is Verdict.STARTING or self is Verdict.BOOTING
 
 
 class JobVerdict(NamedTuple):
+    """What the plan does for a job, and why."""
+
     kind: Verdict
     reason: str
-    """A clause about the job: "it has room on node x"."""
+    """The verdict as a clause about the job, for people: "it is held"."""
     nodes: tuple[str, ...] = ()
+    """The nodes that the job claims. A VM that is still to be launched has no name yet."""
     setting: str = ""
-    """The key in the file that blocks it, if one does."""
+    """The key in the configuration file that blocks the job, if one does."""
+    cap: Cap | None = None
+    """The cap that blocks the job, if one does."""
+
+    @classmethod
+    def blocked_by(cls, cap: Cap) -> "JobVerdict":
+        return cls(Verdict.BLOCKED, cap.reason, (), cap.setting, cap)
 
 
 class JobResult(NamedTuple):
-    """A ruling on some copies of a job. An array may have several."""
+    """The verdict on some copies of a job. The tasks of an array may get several."""
 
     job: Job
     copies: int
     verdict: JobVerdict
 
 
+class Claim(NamedTuple):
+    """What keeps a node from being shut down as idle: a waiting job, or its pool's `min_nodes`."""
+
+    reason: str
+    """The claim as a clause for people: "job 12 is waiting for it"."""
+    job_id: str | None = None
+    """The first job that waits for the node. None if `min_nodes` keeps it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Launch:
+    """The new VMs of one offer in one zone."""
+
     offer: Offer
     zone: str
-    loads: Sequence[Sequence[tuple[Job, int]]]
-    """For each VM, the jobs that it is meant for and how many copies of each; none for `min_nodes`."""
+    loads: Sequence[AssignedJobs]
+    """For each VM, the jobs that it is meant for. A VM for `min_nodes` has none."""
     ranks: Sequence[int]
-    """For each VM, its place in the order in which the plan filled its new VMs."""
+    """For each VM, its position in the order in which the plan filled its new VMs."""
+    why: str = ""
+    """Why this offer was chosen, as a clause. It is empty if the VMs are only for `min_nodes`."""
 
     @property
     def count(self) -> int:
@@ -97,11 +88,13 @@ class Launch:
 
 @dataclass(frozen=True, slots=True)
 class Wishlist:
+    """One plan for the whole queue."""
+
     launches: Sequence[Launch] = ()
-    claimed: Mapping[str, str] = field(default_factory=dict)
-    """Nodes to keep, and what keeps each: "job 12 is waiting for it"."""
+    claimed: Mapping[str, Claim] = field(default_factory=dict)
+    """The nodes to keep, by name."""
     to_reclaim: Mapping[str, str] = field(default_factory=dict)
-    """Idle nodes that must go, and the id of the job that needs their room under a limit."""
+    """The idle nodes that must go, each with the id of the job that needs its place under a limit."""
     results: Sequence[JobResult] = ()
-    review_in: float = float("inf")
-    """Seconds after which the same queue and fleet would be judged otherwise."""
+    review_in_s: float = math.inf
+    """The time after which the same queue and fleet would give another plan."""

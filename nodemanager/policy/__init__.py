@@ -1,1 +1,1 @@
-"""Pure decisions: values and the time go in, actions with reasons come out."""
+"""The rules: values in, decisions out. Nothing here does I/O or reads a clock; the time is an argument."""

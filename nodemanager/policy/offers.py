@@ -1,10 +1,11 @@
-"""What can be bought: the file's sizes, corrected by what real nodes have reported."""
+"""The offers, or what can be bought: the file's sizes, corrected by what real nodes have reported."""
 
 import hashlib
 import json
 from collections.abc import Mapping
 
 from nodemanager.model.machines import (
+    ANY_PARTITION,
     SPOT_FEATURE,
     Devices,
     Machine,
@@ -17,15 +18,13 @@ from nodemanager.model.machines import (
 )
 from nodemanager.model.ports import Joiner
 from nodemanager.model.vms import LaunchRequest
+from nodemanager.policy.plan.purchase import rank
 from nodemanager.settings.schema import Pool, Settings, Size
-
-ANY_PARTITION = frozenset({"*"})
-"""Stands for the partitions of an offer whose templates the scheduler does not have."""
 
 _GPU_WEIGHT = 10**9
 
 Learned = Mapping[tuple[str, str], Resources]
-"""By pool and size."""
+"""The CPUs and memory that real nodes have reported, by pool and size."""
 
 
 def make_offers(
@@ -34,7 +33,7 @@ def make_offers(
     partitions: Mapping[OfferKey, frozenset[str]] | None = None,
     machines: Mapping[OfferKey, Mapping[str, Machine]] | None = None,
 ) -> list[Offer]:
-    """In order of preference: by the pool's priority, then by price."""
+    """Return an offer for each size and market of each pool, best first."""
     size_count = sum(len(pool.sizes) * len(pool.markets) for pool in settings.pools.values())
     # Templates count toward the scheduler's own cap on nodes, so a long catalog gets fewer of each.
     templates = max(4, min(16, 256 // max(size_count, 1)))
@@ -51,18 +50,18 @@ def make_offers(
                     partitions=(partitions or {}).get(key, ANY_PARTITION),
                 )
                 widest = pool.max_job_nodes or templates
-                offer = Offer(key, pool.cloud, price, machine, weight(price, size), widest)
+                offer = Offer(key, pool.cloud, price, machine, weight(price, size), widest, pool.priority)
                 offers.append(offer.described((machines or {}).get(key)))
-    return sorted(offers, key=lambda offer: (-settings.pools[offer.key.pool].priority, offer.price))
+    return sorted(offers, key=rank)
 
 
 def weight(price: float, size: Size) -> int:
-    """By price, after static nodes of the default weight, and with GPUs kept for the jobs that need them."""
+    """Return a node's Weight: static nodes are filled first, then ours by price, and GPU nodes last."""
     return min(2 + round(price * 1000), _GPU_WEIGHT - 1) + (_GPU_WEIGHT if size.gpus else 0)
 
 
 def revision(pool: Pool) -> str:
-    """Changes whenever a VM launched now would differ from one launched before."""
+    """Return a digest of the pool's launch settings. It changes when new VMs would differ from old."""
     text = json.dumps(pool.makeup(), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
@@ -90,7 +89,9 @@ def _devices(size: Size) -> Devices:
 
 def _features(settings: Settings, key: OfferKey) -> frozenset[str]:
     pool = settings.pools[key.pool]
-    ours = [cluster_feature(settings.cluster), size_feature(key.size), *[SPOT_FEATURE] * key.spot]
+    ours = [cluster_feature(settings.cluster), size_feature(key.size)]
+    if key.spot:
+        ours.append(SPOT_FEATURE)
     return frozenset([*ours, *pool.features, *pool.sizes[key.size].features])
 
 

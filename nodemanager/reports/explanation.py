@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from nodemanager.reports import Report, some_of
+from nodemanager.model.wording import some_of
+from nodemanager.reports import Report
 from nodemanager.reports.formatting import budget_line, money, when
 
 Field = tuple[str, str | None]

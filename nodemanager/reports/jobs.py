@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from nodemanager.core.view import NodeView, View
+from nodemanager.model.caps import BILLED, Cap, CapKind
 from nodemanager.model.demand import Job, JobComponent, RunningJob
 from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict
-from nodemanager.policy.limits.ledger import BILLED, Cap
-from nodemanager.reports import Report, counted
+from nodemanager.model.wording import counted
+from nodemanager.reports import Report
 from nodemanager.reports.problems import end_of
 from nodemanager.reports.sizes import considered
 from nodemanager.reports.status import budget
@@ -38,7 +39,7 @@ def explain_job(view: View, asked: str) -> Report | None:
     nodes = {each.node.name: each for each in view.nodes}
     job, rulings = results[0].job, _rulings(view, results, nodes)
     used = [nodes[name].node.place.offer for each in results for name in each.verdict.nodes if name in nodes]
-    has_room = any(each.verdict.kind in (Verdict.STARTING, Verdict.BOOTING) for each in results)
+    has_room = any(each.verdict.kind.has_nodes for each in results)
     return {
         **report,
         **rulings[0],
@@ -104,18 +105,21 @@ def _start(view: View, job: Job, verdict: JobVerdict, nodes: dict[str, NodeView]
     if verdict.kind is Verdict.STARTING:
         return view.at, "in the scheduler's next pass"
     records = [nodes[name].node.record for name in verdict.nodes if name in nodes]
-    usual = max(view.boot_times.values())
-    ready = [each.launched_at + view.boot_times.get(each.pool, usual) for each in records]
+    usual = max(view.boot_times_s.values())
+    ready = [each.launched_at + view.boot_times_s.get(each.pool, usual) for each in records]
     if (last := max(ready, default=view.at + usual)) < view.at:
         return None, "when the boot ends, which is taking longer than usual; policy.boot_timeout bounds it"
     return last, "when the boot ends, if it takes as long as usual"
 
 
 def _after_obstacle(view: View, job: Job, verdict: JobVerdict) -> tuple[float | None, str]:
-    cap = next((cap for cap in view.caps if verdict.reason.startswith(cap.reason)), None)
+    # The cap is looked up afresh, because it may have been lifted or prolonged since the plan.
+    cap = next((cap for cap in view.caps if verdict.cap and cap.key == verdict.cap.key), None)
     if cap and (end := end_of(cap, view)):
-        return end + max(view.boot_times.values()), "one boot after that is lifted, if the launch then works"
-    if verdict.setting == "pause":
+        return end + max(
+            view.boot_times_s.values()
+        ), "one boot after that is lifted, if the launch then works"
+    if verdict.cap and verdict.cap.kind is CapKind.PAUSE:
         return None, "one boot after `nodemanager resume`"
     if cap and cap.paces:
         return None, "one boot after the VMs that are booting have joined"

@@ -5,7 +5,7 @@ import math
 from nodemanager.core.view import NodeView, View
 from nodemanager.model.records import NodeRecord
 from nodemanager.policy.limits.budget import cost_between
-from nodemanager.policy.node.capacity import NodeState
+from nodemanager.policy.node.states import NodeState
 from nodemanager.reports import Report
 from nodemanager.reports.status import row_of
 
@@ -45,10 +45,10 @@ def _departure(view: View, each: NodeView, jobs: list[Report]) -> tuple[float | 
         return None, f"not before `nodemanager release {node.name}`"
     if node.held_until is not None:
         return node.held_until, "not before its hold ends"
-    if pauses := [pause for pause in view.pauses if pause.pool in (None, node.record.pool)]:
+    if pauses := [pause for pause in view.pauses if pause.covers(node.record.pool)]:
         end = max(pause.until or math.inf for pause in pauses)
         return None if end == math.inf else end, "not before the pause ends"
-    if not {"the scheduler", f"cloud {node.record.cloud}"}.isdisjoint(view.stale):
+    if view.scheduler_stale or node.record.cloud in view.stale_clouds:
         return None, "not before data is fresh again"
     if jobs and each.state is not NodeState.LOST:
         ends = [job["started_at"] + (job["time_limit"] or math.inf) for job in jobs]
@@ -56,7 +56,7 @@ def _departure(view: View, each: NodeView, jobs: list[Report]) -> tuple[float | 
             return max(ends), "after its jobs have ended, which they do by their time limits"
         return None, "after its jobs have ended; not all have a time limit"
     if each.state is NodeState.IDLE and (claim := view.wishlist.claimed.get(node.name)):
-        return None, f"not while {claim}"
+        return None, f"not while {claim.reason}"
     return each.review_at if each.state is NodeState.IDLE else None, _GOES[each.state]
 
 

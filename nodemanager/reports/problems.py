@@ -1,19 +1,26 @@
-"""What is wrong or in the way, the gravest first."""
+"""The list of problems in `status`: what is wrong or in the way, the gravest first."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from nodemanager.core.view import View
+from nodemanager.model.caps import Cap, CapKind
 from nodemanager.model.wishlist import Verdict
-from nodemanager.policy.limits.ledger import Cap
-from nodemanager.policy.node.capacity import NodeState
-from nodemanager.reports import Report, counted, some_of
+from nodemanager.model.wording import counted, some_of
+from nodemanager.policy.node.states import NodeState
+from nodemanager.reports import Report
+from nodemanager.reports.queue import JobGroup
 
 _MOST = 20
-_SCHEDULER = "the scheduler"
+_ODD_STATES = {
+    NodeState.LOST: ("warning", "with no running VM"),
+    NodeState.UNKNOWN: ("warning", "in a state that nodemanager leaves alone"),
+    NodeState.DRAINED: ("warning", "drained by someone else, and billed"),
+}
 
 
-def problems(view: View, queue: Sequence[Report]) -> list[Report]:
+def problems(view: View, queue: Sequence[JobGroup]) -> list[Report]:
     found = [*_failures(view), *_obstacles(view, queue), *_impossible(queue), *_odd_nodes(view)]
     return found[:_MOST]
 
@@ -23,21 +30,12 @@ def problem(level: str, message: str, **details: object) -> Report:
 
 
 def end_of(cap: Cap, view: View) -> float | None:
-    """When it is lifted by itself, if that is known."""
-    if cap.setting == "pause":
+    """Return the Unix time at which the cap is lifted by itself, if that is known."""
+    if cap.kind is CapKind.PAUSE:
         return next((pause.until for pause in view.pauses if pause.pool == cap.scope.pool), None)
-    if is_spent_budget(cap):
+    if cap.kind is CapKind.BUDGET_SPENT:
         return view.spending.month.end
-    return view.at + cap.ends_at_mono - view.monotonic if cap.ends_at_mono < float("inf") else None
-
-
-def is_spent_budget(cap: Cap) -> bool:
-    return cap.setting == "limits.budget" and not cap.in_price
-
-
-def is_setback(cap: Cap) -> bool:
-    """It follows from something that went wrong, and not from what the file or an operator asks."""
-    return not cap.setting.startswith(("limits.", "pools.", "pause"))
+    return view.at + cap.ends_at_mono - view.at_mono if cap.ends_at_mono < math.inf else None
 
 
 def _failures(view: View) -> Iterator[Report]:
@@ -47,31 +45,41 @@ def _failures(view: View) -> Iterator[Report]:
         yield problem("error", f"{each.topic} fails: {each.message}", since=each.since)
 
 
-def _obstacles(view: View, queue: Sequence[Report]) -> Iterator[Report]:
-    """A limit is a problem only while it blocks a job; a setback or a pause always is."""
-    blocked = [group for group in queue if group["verdict"] is Verdict.BLOCKED]
-    for cap in {cap.reason: cap for cap in view.caps}.values():
-        jobs = sum(group["count"] for group in blocked if _is_due_to(group, cap))
-        blocked = [group for group in blocked if not _is_due_to(group, cap)]
-        follows_from_staleness = not cap.setting and {_SCHEDULER, f"cloud {cap.scope.cloud}"} & {*view.stale}
-        notable = is_setback(cap) or is_spent_budget(cap) or cap.setting == "pause"
-        if jobs or (notable and not follows_from_staleness):
-            message = f"{counted(jobs, 'job')} blocked: {cap.reason}" if jobs else cap.reason
+def _obstacles(view: View, queue: Sequence[JobGroup]) -> Iterator[Report]:
+    """Yield the caps that are problems, each with the jobs that it blocks, and then other blocked jobs."""
+    caps = {cap.key: cap for cap in view.caps}
+    # A denial caps both a size and its pool, with one reason. Such twins are shown as one problem.
+    shown = {cap.reason: cap for cap in view.caps}
+    jobs_by_reason: Counter[str] = Counter()
+    others = []
+    for group in queue:
+        if group.verdict.cap and group.verdict.cap.key in caps:
+            jobs_by_reason[caps[group.verdict.cap.key].reason] += group.copies
+        elif group.verdict.kind is Verdict.BLOCKED:
+            others.append(group)
+    for reason, cap in shown.items():
+        jobs = jobs_by_reason[reason]
+        if jobs or _is_always_a_problem(cap, view):
+            message = f"{counted(jobs, 'job')} blocked: {reason}" if jobs else reason
             yield problem("warning", message, setting=cap.setting, until=end_of(cap, view))
-    for group in blocked:
-        message = f"{counted(group['count'], 'job')} blocked: {group['reason']}"
-        yield problem("warning", message, setting=group["setting"])
+    for group in others:
+        message = f"{counted(group.copies, 'job')} blocked: {group.reason}"
+        yield problem("warning", message, setting=group.verdict.setting)
 
 
-def _is_due_to(group: Report, cap: Cap) -> bool:
-    return bool(group["reason"] == cap.reason or group["reason"].startswith(f"{cap.reason}, "))
+def _is_always_a_problem(cap: Cap, view: View) -> bool:
+    """A limit is a problem only while it blocks a job. What follows from stale data is not repeated."""
+    if cap.kind is CapKind.STALE or (cap.kind is CapKind.NO_TEMPLATE and view.scheduler_stale):
+        return False
+    return cap.kind.is_backoff or cap.kind in (CapKind.BUDGET_SPENT, CapKind.PAUSE)
 
 
-def _impossible(queue: Sequence[Report]) -> Iterator[Report]:
-    if groups := [group for group in queue if group["verdict"] is Verdict.IMPOSSIBLE]:
-        count, first = sum(group["count"] for group in groups), groups[0]
-        message = f"{counted(count, 'job')} can never run, such as job {first['jobs'][0]}: {first['reason']}"
-        yield problem("warning", message)
+def _impossible(queue: Sequence[JobGroup]) -> Iterator[Report]:
+    if groups := [group for group in queue if group.verdict.kind is Verdict.IMPOSSIBLE]:
+        jobs, first = counted(sum(group.copies for group in groups), "job"), groups[0]
+        yield problem(
+            "warning", f"{jobs} can never run, such as job {first.results[0].job.id}: {first.reason}"
+        )
 
 
 def _odd_nodes(view: View) -> Iterator[Report]:
@@ -85,10 +93,3 @@ def _odd_nodes(view: View) -> Iterator[Report]:
             names["notice", "outdated, until `nodemanager retire --outdated`"].append(each.node.name)
     for (level, what), nodes in sorted(names.items(), reverse=True):
         yield problem(level, f"{counted(len(nodes), 'node')} {what}: {some_of(nodes, 2)}")
-
-
-_ODD_STATES = {
-    NodeState.LOST: ("warning", "with no running VM"),
-    NodeState.UNKNOWN: ("warning", "in a state that nodemanager leaves alone"),
-    NodeState.DRAINED: ("warning", "drained by someone else, and billed"),
-}

@@ -2,6 +2,7 @@
 
 from nodemanager.core.view import View
 from nodemanager.model.demand import Shape
+from nodemanager.model.wording import some_of
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.settings.schema import Settings
@@ -32,5 +33,4 @@ def stranded_by(settings: Settings, view: View) -> str:
     ids = [job.id for job in waiting if buyable(before, job.shape) and not buyable(after, job.shape)]
     if not ids:
         return ""
-    more = f" and {len(ids) - _JOBS_NAMED} more" if len(ids) > _JOBS_NAMED else ""
-    return f"no size can now run waiting job {', '.join(ids[:_JOBS_NAMED])}{more}"
+    return f"no size can now run waiting job {some_of(ids, _JOBS_NAMED)}"

@@ -2,24 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import groupby
-from operator import attrgetter
 
 from nodemanager import __version__
 from nodemanager.core.view import NodeView, View
-from nodemanager.model.wishlist import JobResult, Verdict
-from nodemanager.policy.plan.min_nodes import floors
+from nodemanager.model.wishlist import Verdict
+from nodemanager.policy.plan.min_nodes import min_nodes_at
 from nodemanager.reports import Report
 from nodemanager.reports.listing import Selection, node_row
 from nodemanager.reports.problems import problems
+from nodemanager.reports.queue import group_jobs
 
 _GROUPS = 30
-_JOBS_NAMED = 8
-_URGENCY = (Verdict.IMPOSSIBLE, Verdict.BLOCKED, Verdict.BOOTING, Verdict.STARTING, Verdict.NOT_READY)
-_WITH_ROOM = {
-    Verdict.STARTING: "there is room on nodes that are up",
-    Verdict.BOOTING: "there is room on nodes that are booting",
-}
 
 
 def status(view: View, selection: Selection) -> Report:
@@ -34,10 +27,10 @@ def stamp(view: View) -> Report:
 
 def summary(view: View) -> Report:
     """Its size does not grow with the fleet or the queue."""
-    settings, queue = view.settings, _queue(view.wishlist.results)
+    settings, queue = view.settings, group_jobs(view.wishlist.results)
     waiting = dict.fromkeys(Verdict, 0)
     for group in queue:
-        waiting[group["verdict"]] += group["count"]
+        waiting[group.verdict.kind] += group.copies
     return {
         **stamp(view),
         "version": __version__,
@@ -52,7 +45,7 @@ def summary(view: View) -> Report:
         "pools": _pools(view),
         "running": len(view.snapshot.running),
         "waiting": waiting,
-        "queue": queue[:_GROUPS],
+        "queue": [group.row() for group in queue[:_GROUPS]],
     }
 
 
@@ -86,7 +79,7 @@ def _totals(nodes: Sequence[NodeView]) -> Report:
 
 def _pools(view: View) -> list[Report]:
     """With those that have left the file, for as long as they have nodes."""
-    pools, minimums = view.settings.pools, floors(view.settings, view.at)[0]
+    pools, minimums = view.settings.pools, min_nodes_at(view.settings, view.at)[0]
     members: dict[str, list[NodeView]] = defaultdict(list, {name: [] for name in pools})
     for each in view.nodes:
         members[each.node.record.pool].append(each)
@@ -96,26 +89,7 @@ def _pools(view: View) -> list[Report]:
             **_totals(nodes),
             "min_nodes": minimums.get(name, 0),
             "max_nodes": pools[name].max_nodes if name in pools else 0,
-            "paused": any(pause.pool in (None, name) for pause in view.pauses),
+            "paused": any(pause.covers(name) for pause in view.pauses),
         }
         for name, nodes in members.items()
     ]
-
-
-def _queue(results: Sequence[JobResult]) -> list[Report]:
-    groups: dict[tuple[Verdict, str, str], list[JobResult]] = defaultdict(list)
-    for (verdict, reason, _, setting), alike in groupby(results, attrgetter("verdict")):
-        groups[verdict, _WITH_ROOM.get(verdict, reason), setting] += alike
-    rows: list[Report] = [
-        {
-            "verdict": verdict,
-            "reason": reason,
-            "setting": setting,
-            "count": sum(map(attrgetter("copies"), members)),
-            "jobs": list(dict.fromkeys(result.job.id for result in members[:_JOBS_NAMED])),
-            "users": list(dict.fromkeys(filter(None, (each.job.user for each in members[:_JOBS_NAMED])))),
-            "since": min(map(attrgetter("job.submitted_at"), members)),
-        }
-        for (verdict, reason, setting), members in groups.items()
-    ]
-    return sorted(rows, key=lambda row: (_URGENCY.index(row["verdict"]), -row["count"]))

@@ -15,8 +15,9 @@ from nodemanager.model.vms import Vm, VmState
 from nodemanager.model.wishlist import Wishlist
 from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
-from nodemanager.policy.plan.min_nodes import floors
-from nodemanager.policy.plan.planner import PlanInput, plan
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.min_nodes import min_nodes_at
+from nodemanager.policy.plan.planner import plan
 from nodemanager.process import journal_copy
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.replay.runs import market_of
@@ -32,8 +33,8 @@ class Preview(NamedTuple):
 def for_queue(settings: Settings, queue: Sequence[Job]) -> Preview:
     """With an empty fleet."""
     began = time.perf_counter()
-    minimums, _ = floors(settings, time.time())
-    wishlist = plan(PlanInput(market_of(settings), queue, limit_caps(settings), floors=minimums))
+    minimums, _ = min_nodes_at(settings, time.time())
+    wishlist = plan(PlanInput(market_of(settings), queue, limit_caps(settings), min_nodes=minimums))
     return Preview(wishlist, time.perf_counter() - began)
 
 

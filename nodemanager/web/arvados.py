@@ -4,9 +4,10 @@ from collections import Counter
 
 from nodemanager import __version__
 from nodemanager.core.view import NodeView, View
+from nodemanager.model.caps import CapKind
 from nodemanager.model.fleet import Cause
 from nodemanager.model.wishlist import Verdict
-from nodemanager.policy.node.capacity import NodeState
+from nodemanager.policy.node.states import NodeState
 from nodemanager.reports import Report
 
 _STATES = {
@@ -30,7 +31,7 @@ _ERRORS = {
 def arvados_status(view: View) -> Report:
     states, limit = Counter(map(_state, view.nodes)), view.settings.limits.max_nodes
     errors = {theirs: view.counts.get(ours, 0) for theirs, ours in _ERRORS.items()}
-    at_quota = any(cap.setting == "policy.quota_pause" for cap in view.caps)
+    at_quota = any(cap.kind is CapKind.QUOTA for cap in view.caps)
     served = (each for each in view.wishlist.results if each.verdict.kind is not Verdict.BLOCKED)
     return {
         "Version": __version__,

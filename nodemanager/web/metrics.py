@@ -12,8 +12,7 @@ from nodemanager import __version__
 from nodemanager.core.view import NodeView, View
 from nodemanager.model.fleet import Cause
 from nodemanager.model.wishlist import Verdict
-from nodemanager.policy.node.capacity import NodeState
-from nodemanager.reports.problems import is_setback
+from nodemanager.policy.node.states import NodeState
 from nodemanager.reports.status import price_of
 
 _OPERATIONS = ("launch", "terminate", "list", "scheduler_read", "scheduler_write", "journal")
@@ -66,12 +65,13 @@ def _fleet(view: View) -> Iterator[Metric]:
     yield _metric("price_per_hour", "What the VMs cost, at the configured prices.", price, "pool")
     meaning = "What VMs cost that run no job and that min_nodes does not keep."
     yield _metric("price_without_work_per_hour", meaning, waste, "pool")
-    yield _metric("usual_boot_seconds", "From launch until a node is open.", view.boot_times, "pool")
+    yield _metric("usual_boot_seconds", "From launch until a node is open.", view.boot_times_s, "pool")
 
 
 def _is_without_work(each: NodeView, view: View) -> bool:
-    report, claim = each.node.report, view.wishlist.claimed.get(each.node.name, "")
-    return not (report and report.busy) and not claim.startswith("pools.")
+    report, claim = each.node.report, view.wishlist.claimed.get(each.node.name)
+    kept_by_min_nodes = claim is not None and claim.job_id is None
+    return not (report and report.busy) and not kept_by_min_nodes
 
 
 def _queue(view: View) -> Iterator[Metric]:
@@ -99,11 +99,13 @@ def _limits(view: View) -> Iterator[Metric]:
 
 def _health(view: View) -> Iterator[Metric]:
     settings = view.settings
-    sources = {"scheduler": "the scheduler"} | {f"cloud {name}": f"cloud {name}" for name in settings.clouds}
-    stale = {label: name in view.stale for label, name in sources.items()}
-    paused = {name: any(pause.pool in (None, name) for pause in view.pauses) for name in settings.pools}
+    stale = {"scheduler": view.scheduler_stale}
+    stale |= {f"cloud {name}": name in view.stale_clouds for name in settings.clouds}
+    paused = {name: any(pause.covers(name) for pause in view.pauses) for name in settings.pools}
     setbacks = Counter(
-        (cap.scope.pool, cap.setting or "other") for cap in view.caps if is_setback(cap) and cap.scope.pool
+        (cap.scope.pool, cap.setting or "other")
+        for cap in view.caps
+        if cap.kind.is_backoff and cap.scope.pool
     )
     yield _metric("info", "Always 1.", {(settings.cluster, __version__): 1}, "cluster_name", "version")
     yield _metric("stale", "1 while the source's data is too old to act on.", stale, "source")

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from nodemanager.actors import exits, wishlist
+from nodemanager.core import scale_down
+from nodemanager.model.capacity import Availability
 from nodemanager.model.snapshot import DrainState, SetDrainState
-from nodemanager.model.wishlist import Availability
-from nodemanager.policy.limits import ledger
 from nodemanager.policy.node import capacity, repair, shutdown_steps, timeouts
-from nodemanager.policy.plan import claims
+from nodemanager.policy.plan import claims, make_room
 from nodemanager.policy.plan.planner import plan
 from tests.support.worlds import GRACE, decisions, drain_state, report, run_jobs, sizes_bought, started
 
@@ -24,7 +23,7 @@ def an_instant_of_idleness_keeps_the_node():
 
 
 def without_the_grace(patch):
-    patch.setattr("nodemanager.policy.node.idle_grace.Graces.grace", lambda *_: 0)
+    patch.setattr("nodemanager.policy.node.idle_grace.IdleHistory.grace_s", lambda *_: 0)
 
 
 def one_idle_report_is_not_enough():
@@ -37,8 +36,8 @@ def one_idle_report_is_not_enough():
 
 
 def without_the_count(patch):
-    wind = timeouts.wind
-    patch.setattr(timeouts, "wind", lambda *args: wind(*args)._replace(first_idle_poll=0))
+    update = timeouts.update_timers
+    patch.setattr(timeouts, "update_timers", lambda *args: update(*args)._replace(first_idle_poll=0))
 
 
 def a_job_that_lands_before_the_drain_runs_on():
@@ -63,9 +62,9 @@ def a_job_that_lands_before_the_drain_runs_on():
 
 
 def without_the_second_read(patch):
-    patch.setattr(shutdown_steps, "_close", _only_drain)
-    patch.setattr(exits.Exits, "_why_stay", lambda *_: None)
-    patch.setattr(exits, "may_terminate", lambda node: True)
+    patch.setattr(shutdown_steps, "drain_and_empty", _only_drain)
+    patch.setattr(scale_down, "why_stay", lambda *_: None)
+    patch.setattr(scale_down, "may_terminate", lambda *_: True)
 
 
 def _only_drain(node, report, _leaving):
@@ -86,14 +85,14 @@ def demand_during_the_drain_takes_the_node_back():
 
 
 def without_the_cancel(patch):
-    patch.setattr(exits.Exits, "_why_stay", lambda *_: None)
+    patch.setattr(scale_down, "why_stay", lambda *_: None)
 
 
 def without_taking_back(patch):
-    real = capacity._standing
+    real = capacity.availability_of
     patch.setattr(
         capacity,
-        "_standing",
+        "availability_of",
         lambda node, fresh: Availability.UNAVAILABLE if node.shutdown else real(node, fresh),
     )
 
@@ -106,11 +105,11 @@ def a_limit_cuts_launches_and_not_demand():
 
 
 def with_the_queue_cut_to_the_limit(patch):
-    def cut(situation, barred):
-        room = situation.market.settings.limits.max_nodes - len(situation.ours)
-        return plan(replace(situation, waiting=situation.waiting[:room]), barred)
+    def cut(inputs, backed_off):
+        places = inputs.offers.settings.limits.max_nodes - len(inputs.ours)
+        return plan(replace(inputs, waiting=inputs.waiting[:places]), backed_off)
 
-    patch.setattr(wishlist, "plan", cut)
+    patch.setattr(claims, "plan", cut)
 
 
 def a_claim_lapses_when_nothing_starts():
@@ -128,7 +127,7 @@ def a_claim_lapses_when_nothing_starts():
 
 
 def without_lapses(patch):
-    patch.setattr(claims, "review", lambda earlier, *_: earlier)
+    patch.setattr(claims, "update_claims", lambda earlier, *_: earlier)
 
 
 def room_is_made_for_the_top_job():
@@ -141,7 +140,7 @@ def room_is_made_for_the_top_job():
 
 
 def without_making_room(patch):
-    patch.setattr(ledger.Ledger, "donors", lambda *_: None)
+    patch.setattr(make_room.RoomMaker, "victims", lambda *_: None)
 
 
 def wiped_features_are_put_back():
@@ -155,7 +154,7 @@ def wiped_features_are_put_back():
 
 
 def without_repair(patch):
-    patch.setattr(repair, "_retune", lambda *_: None)
+    patch.setattr(repair, "repair_features", lambda *_: None)
 
 
 CURES = [

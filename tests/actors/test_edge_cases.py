@@ -2,9 +2,8 @@
 
 import pytest
 
-from nodemanager.actors.exits import Exits
-from nodemanager.actors.messages import Probed
-from nodemanager.actors.steering import Hold, Pause, Release, Retire
+from nodemanager.core import scale_down
+from nodemanager.core.events import HoldNode, PausePools, Probed, ReleaseNode, RetireNode
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.vms import VmState
 from tests.support.worlds import LARGE, SMALL, decisions, make_settings, report, run_jobs, started
@@ -49,7 +48,9 @@ def test_a_node_in_an_unknown_state_is_not_given_up_for_room(monkeypatch):
     world = started(max_nodes=1)
     (node,) = run_jobs(world)
     list_in_an_unknown_state(world, node)
-    monkeypatch.setattr(Exits, "cancel", lambda *_: pytest.fail("it would be drained and kept without end"))
+    monkeypatch.setattr(
+        scale_down, "cancel", lambda *_: pytest.fail("it would be drained and kept without end")
+    )
     world.submit(10, cpus=16)
     world.run_for(60)
     assert not decisions(world, "drain")
@@ -63,14 +64,14 @@ def test_room_is_made_outside_a_paused_pool():
     world = started(max_nodes=2, pools=pools, policy={"idle_grace": 10 * HOUR})
     run_jobs(world, features=["dear"])
     run_jobs(world, features=["cpu"])
-    steer(world, Pause, "dear")
+    steer(world, PausePools, "dear")
     (task,) = world.submit(10, cpus=16)
     world.run_until(lambda: task.end, timeout=HOUR)
 
 
 def test_a_timed_hold_ends_on_a_node_that_never_joins():
     world, _, vm = with_a_boot_that_hangs()
-    steer(world, Hold, vm.name, HOUR)
+    steer(world, HoldNode, vm.name, HOUR)
     world.run_for(HOUR - 10)
     assert vm.terminated is None
     world.run_until(lambda: vm.terminated, timeout=120)
@@ -80,14 +81,14 @@ def test_a_timed_hold_ends_on_a_node_that_never_joins():
 def test_a_job_stops_waiting_for_a_failed_boot_that_is_left_alone(why):
     world, task, vm = with_a_boot_that_hangs()
     if why == "held":
-        steer(world, Hold, vm.name)
+        steer(world, HoldNode, vm.name)
     else:
         list_in_an_unknown_state(world, vm.name)
     world.run_until(lambda: task.end, timeout=HOUR)
     assert vm.terminated is None
 
 
-@pytest.mark.parametrize(("first", "last"), [(Hold, Release), (Release, Hold)])
+@pytest.mark.parametrize(("first", "last"), [(HoldNode, ReleaseNode), (ReleaseNode, HoldNode)])
 def test_the_later_order_stands_while_the_earlier_is_being_written(first, last):
     world = started()
     (node,) = run_jobs(world)
@@ -105,10 +106,10 @@ def test_the_later_order_stands_while_the_earlier_is_being_written(first, last):
 def test_a_release_before_the_first_read_is_carried_out():
     world = started()
     (node,) = run_jobs(world)
-    steer(world, Hold, node)
+    steer(world, HoldNode, node)
     world.run_for(5)
     world.restart()
-    steer(world, Release, node)
+    steer(world, ReleaseNode, node)
     world.run_until(world.settled, timeout=HOUR)
 
 
@@ -124,11 +125,11 @@ def test_polls_are_quick_again_after_one_slow_read():
 def test_retire_waits_until_it_can_see_whether_the_node_is_held():
     world = started()
     (node,) = run_jobs(world)
-    world.service.steer(Hold(node, by="ops"))
+    world.service.steer(HoldNode(node, by="ops"))
     world.run_for(10)
     world.restart()
     with pytest.raises(NodeManagerError, match="try again"):
-        world.service.steer(Retire(node, by="ops"))
+        world.service.steer(RetireNode(node, by="ops"))
 
 
 def test_a_job_at_the_limit_does_not_wait_for_a_retiring_node_that_an_administrator_has_kept():
@@ -136,7 +137,7 @@ def test_a_job_at_the_limit_does_not_wait_for_a_retiring_node_that_an_administra
     run_jobs(world, 2)
     (task,) = world.submit(100, cpus=2)
     world.run_until(lambda: task.running)
-    world.service.steer(Retire(task.nodes[0], by="ops"))
+    world.service.steer(RetireNode(task.nodes[0], by="ops"))
     world.run_for(10)
     world.scheduler.drain(task.nodes[0], "keep it for a look")
     world.run_for(200)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodemanager.actors.steering import RetireOutdated
+from nodemanager.core.events import RetireOutdated
 from nodemanager.model.snapshot import DrainState
 from tests.support.worlds import make_settings, started
 

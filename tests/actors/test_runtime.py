@@ -93,17 +93,17 @@ def test_only_an_alarms_latest_setting_rings(runtime):
     assert heard == ["started", "between", "rang"]
 
 
-def test_a_lane_hands_results_and_errors_back_in_order_on_the_loops_thread(runtime):
+def test_a_worker_pool_hands_results_and_errors_back_in_order_on_the_loops_thread(runtime):
     heard, error = [], CloudError("lost")
 
     def fail():
         raise error
 
     def call(actor):
-        lane = WorkerPool(actor, "test")
-        lane.call(fail, heard.append)
-        lane.call(lambda: 2, lambda result: heard.append((result, threading.get_ident())))
-        lane.call(lambda: None, lambda _: runtime.loop.stop())
+        workers = WorkerPool(actor, "test")
+        workers.call(fail, heard.append)
+        workers.call(lambda: 2, lambda result: heard.append((result, threading.get_ident())))
+        workers.call(lambda: None, lambda _: runtime.loop.stop())
 
     Scribe.start(runtime, heard).tell(call)
     run(runtime)

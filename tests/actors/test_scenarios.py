@@ -6,7 +6,7 @@ The job that lands just before a drain is in test_churn.py.
 import pytest
 
 from nodemanager.model.snapshot import DrainState
-from nodemanager.policy.node.capacity import NodeState
+from nodemanager.policy.node.states import NodeState
 from nodemanager.simulator.world import World
 from tests.support.worlds import (
     GRACE,

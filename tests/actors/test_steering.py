@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodemanager.actors.steering import Hold, Pause, Release, Resume, Retire, RetireOutdated
+from nodemanager.core.events import HoldNode, PausePools, ReleaseNode, ResumePools, RetireNode, RetireOutdated
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.model.snapshot import DrainState
 from tests.support.worlds import SMALL, decisions, drain_state, make_settings, run_jobs, started, verdicts
@@ -17,13 +17,13 @@ def steer(world, command, *args, **options):
 def test_a_hold_outlasts_the_journal_and_ends_on_release():
     world = started()
     (node,) = run_jobs(world)
-    steer(world, Hold, node)
+    steer(world, HoldNode, node)
     world.run_for(HOUR)
     assert decisions(world, "steer")[0].by == "ops"
     world.restart(lose_journal=True)
     world.run_for(HOUR)
     assert run_jobs(world) == [node]
-    steer(world, Release, node)
+    steer(world, ReleaseNode, node)
     world.run_until(world.settled, timeout=120)
 
 
@@ -31,7 +31,7 @@ def test_a_timed_hold_takes_back_a_draining_node_and_ends_by_itself():
     world = started()
     (node,) = run_jobs(world)
     world.run_until(lambda: drain_state(world, node) is DrainState.IDLE)
-    steer(world, Hold, node, HOUR)
+    steer(world, HoldNode, node, HOUR)
     world.run_for(HOUR - 10)
     assert drain_state(world, node) is DrainState.OPEN
     world.run_until(world.settled, timeout=120)
@@ -40,7 +40,7 @@ def test_a_timed_hold_takes_back_a_draining_node_and_ends_by_itself():
 def test_a_held_node_is_not_given_up_for_room():
     world = started(max_nodes=1)
     (node,) = run_jobs(world)
-    steer(world, Hold, node)
+    steer(world, HoldNode, node)
     (task,) = world.submit(10, cpus=16)
     world.run_for(HOUR)
     assert task.start is None
@@ -52,7 +52,7 @@ def test_retire_kills_a_job_only_by_force(force):
     (task,) = world.submit(1000)
     world.run_until(lambda: task.running)
     vm = world.alive[0]
-    steer(world, Retire, vm.name, force)
+    steer(world, RetireNode, vm.name, force)
     world.run_until(lambda: vm.terminated)
     assert bool(world.scheduler.killed) is force
     assert (task.end is None) is force
@@ -62,11 +62,11 @@ def test_retire_overrides_an_administrators_drain_but_not_a_hold():
     world = started()
     drained, held = run_jobs(world, 2)
     world.scheduler.drain(drained, "debugging")
-    steer(world, Hold, held)
+    steer(world, HoldNode, held)
     world.run_for(10)
-    steer(world, Retire, drained)
+    steer(world, RetireNode, drained)
     with pytest.raises(NodeManagerError, match="release it first"):
-        steer(world, Retire, held)
+        steer(world, RetireNode, held)
     world.run_for(100)
     assert [each.name for each in world.alive] == [held]
 
@@ -76,16 +76,16 @@ def test_only_our_nodes_can_be_steered():
     world.add_static_node("rack1")
     world.run_for(5)
     with pytest.raises(InputError, match="not a node that nodemanager booted"):
-        steer(world, Retire, "rack1")
+        steer(world, RetireNode, "rack1")
     with pytest.raises(InputError, match="no node nonesuch"):
-        steer(world, Hold, "nonesuch")
+        steer(world, HoldNode, "nonesuch")
 
 
 def test_a_pause_stops_launches_drains_and_terminations_and_survives_a_restart():
     world = started()
     (node,) = run_jobs(world)
     world.run_until(lambda: drain_state(world, node) is DrainState.IDLE)
-    steer(world, Pause, reason="audit")
+    steer(world, PausePools, reason="audit")
     (task,) = world.submit(10, cpus=16)
     world.run_for(HOUR)
     world.restart()
@@ -93,7 +93,7 @@ def test_a_pause_stops_launches_drains_and_terminations_and_survives_a_restart()
     assert drain_state(world, node) is DrainState.OPEN
     assert len(world.instances) == 1
     assert "audit" in verdicts(world, task)[0].reason
-    steer(world, Resume)
+    steer(world, ResumePools)
     world.run_until(world.settled, timeout=400)
 
 
@@ -102,7 +102,7 @@ def test_a_pause_of_one_pool_leaves_the_others_and_ends_when_it_said():
     world = started(
         pools={name: {"cloud": "site", "sizes": each} for name, each in zip("ab", sizes, strict=True)}
     )
-    steer(world, Pause, "a", world.loop.unix_time() + HOUR)
+    steer(world, PausePools, "a", world.loop.unix_time() + HOUR)
     run_jobs(world)
     world.run_for(HOUR)
     run_jobs(world)
@@ -162,9 +162,9 @@ def test_a_release_reaches_the_scheduler_even_if_the_exit_begins_first():
     world = started(policy={"idle_grace": 1})
     world.submit(30, cpus=2)
     world.run_until(lambda: world.alive and drain_state(world, world.alive[0].name) is DrainState.OPEN)
-    steer(world, Hold, node := world.alive[0].name)
+    steer(world, HoldNode, node := world.alive[0].name)
     world.run_for(HOUR)
     world.latencies["scheduler"] = (0.5, 0.5)
-    steer(world, Release, node)
+    steer(world, ReleaseNode, node)
     world.run_until(world.settled, timeout=120)
     assert not world.alive

@@ -16,6 +16,9 @@ from multiprocessing import Pool
 from typing import NamedTuple
 
 from tests.chaos.simulation import Simulation
+from tests.support import validation
+
+validation.install()
 
 
 class Result(NamedTuple):

@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from functools import partial
 
-from nodemanager.actors.steering import Hold, Pause, Release, Resume, Retire
+from nodemanager.core.events import HoldNode, PausePools, ReleaseNode, ResumePools, RetireNode
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import cluster_feature
 from nodemanager.model.snapshot import DrainState, SetHold
@@ -92,18 +92,20 @@ def operator_holds(world, name, random):
 
 
 def operator_holds_by_command(world, name, random):
-    world.steer(Hold(name, random.choice([None, 300]), by="operator"))
-    return partial(world.steer, Release(name, by="operator"))
+    world.steer(HoldNode(name, random.choice([None, 300]), by="operator"))
+    return partial(world.steer, ReleaseNode(name, by="operator"))
 
 
 def operator_retires(world, name, random):
     world.retired.add(name)
-    world.steer(Retire(name, by="operator"))
+    world.steer(RetireNode(name, by="operator"))
 
 
 def operator_pauses(world, random):
-    world.fired["operator pauses"] += bool(world.steer(Pause(random.choice([None, "cpu"]), by="operator")))
-    return partial(world.steer, Resume(by="operator"))
+    world.fired["operator pauses"] += bool(
+        world.steer(PausePools(random.choice([None, "cpu"]), by="operator"))
+    )
+    return partial(world.steer, ResumePools(by="operator"))
 
 
 def slurm_drains_a_broken_node(world, name, random):

@@ -8,7 +8,7 @@ from functools import partial
 from random import Random
 
 from nodemanager import app
-from nodemanager.actors.steering import Release, Resume
+from nodemanager.core.events import ReleaseNode, ResumePools
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.machines import Machine, Resources, gpus, size_feature
 from nodemanager.model.snapshot import DrainState, SetDrainState, SetHold
@@ -111,9 +111,9 @@ class Simulation(World):
 
     def _heal(self):
         self.narrate("the faults are over")
-        self.steer(Resume(by="operator"))
+        self.steer(ResumePools(by="operator"))
         for name in sorted(self.names_of_ours()):
-            self.steer(Release(name, by="operator"))
+            self.steer(ReleaseNode(name, by="operator"))
         for node in list(self.scheduler.nodes.values()):
             if node.held_until is not None:
                 self.scheduler.apply([SetHold(node.name, None)])

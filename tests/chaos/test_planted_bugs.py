@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from nodemanager.actors import exits, launches, shutdown, sources
+from nodemanager.core import events, machine, scale_down
+from nodemanager.model.capacity import Availability
 from nodemanager.model.errors import CloudError, SoldOut
 from nodemanager.model.fleet import CONFIRMATIONS, Cause, Node, Shutdown
 from nodemanager.model.snapshot import DrainState
-from nodemanager.model.wishlist import Availability
 from nodemanager.policy.limits import breaker, ledger
-from nodemanager.policy.node import capacity, liveness, repair, timeouts
+from nodemanager.policy.node import capacity, protection, repair, shutdown_steps, timeouts
 from tests.chaos.simulation import PROGRESS, Simulation
 
 MOST_SEEDS = 400
@@ -34,29 +34,26 @@ def a_drained_node_is_taken_to_be_empty(patch):
     def emptied(node):
         return node._replace(report=node.report and node.report._replace(busy=False))
 
-    around(patch, shutdown, "next_step", lambda real, node, *rest: real(emptied(node), *rest))
-    around(patch, exits, "may_terminate", lambda real, node: real(emptied(node)))
+    around(patch, shutdown_steps, "next_step", lambda real, node, *rest: real(emptied(node), *rest))
+    around(patch, scale_down, "may_terminate", lambda real, node, policy: real(emptied(node), policy))
 
 
 @breaks(1, "listing_empty")
 def a_node_is_set_down_with_no_second_witness(patch):
-    def lost(real, judge):
-        node = judge._node
-        return (
-            Shutdown(Cause.LOST, "planted")
-            if node.report and node.listings_not_running >= CONFIRMATIONS
-            else real(judge)
-        )
+    def check_lost(real, node, *rest):
+        if node.report and node.listings_not_running >= CONFIRMATIONS:
+            return Shutdown(Cause.LOST, "planted")
+        return real(node, *rest)
 
-    around(patch, timeouts._Judge, "_lost", lost)
+    around(patch, timeouts, "check_lost", check_lost)
 
 
 @breaks(2, "jobs_race_drains")
 def demand_does_not_cancel_a_drain(patch):
-    def why_stay(real, self, node, shutdown, wishlist):
-        return real(self, node, shutdown, replace(wishlist, claimed={}))
+    def why_stay(real, state, node):
+        return real(replace(state, wishlist=replace(state.wishlist, claimed={})), node)
 
-    around(patch, exits.Exits, "_why_stay", why_stay)
+    around(patch, scale_down, "why_stay", why_stay)
 
 
 @breaks(3)
@@ -66,36 +63,41 @@ def leaving_nodes_are_not_counted(patch):
 
 @breaks(3, "lost_reply", "late_launch", "listing_lag")
 def an_unknown_outcome_is_taken_for_a_refusal(patch):
-    def answered(real, self, token, outcome):
-        real(self, token, SoldOut("planted") if type(outcome) is CloudError else outcome)
+    def handle(real, state, event, now):
+        if isinstance(event, events.LaunchAnswered) and type(event.outcome) is CloudError:
+            event = replace(event, outcome=SoldOut("planted"))
+        return real(state, event, now)
 
-    around(patch, launches.Launches, "answered", answered)
+    around(patch, machine, "handle", handle)
 
 
 @breaks(4, "ignored_termination")
 def a_termination_is_tried_only_once(patch):
-    around(patch, shutdown.ShutdownActor, "_due", lambda real, self, seen: math.inf if self._attempts else 0)
+    patch.setattr(
+        shutdown_steps, "next_attempt_mono", lambda timers, node: math.inf if timers.attempts else 0
+    )
 
 
 @breaks(4, "broken_image")
 def a_boot_never_times_out(patch):
-    around(patch, timeouts._Judge, "_failed_boot", lambda real, judge: judge._node.report and real(judge))
+    around(patch, timeouts, "check_failed_boot", lambda real, node, *rest: node.report and real(node, *rest))
 
 
 @breaks(5, "administrator_drains")
 def every_foreign_drain_counts_as_a_broken_node(patch):
-    around(
-        patch,
-        timeouts,
-        "is_broken",
-        lambda real, report, p: report.drain_state is DrainState.EXTERNAL or real(report, p),
-    )
+    def is_broken(real, report, policy):
+        return report.drain_state is DrainState.EXTERNAL or real(report, policy)
+
+    around(patch, protection, "is_broken", is_broken)
+    around(patch, timeouts, "is_broken", is_broken)
 
 
 @breaks(5, "operator_holds")
 def holds_are_ignored(patch):
     patch.setattr(Node, "held_until", None)
-    around(patch, shutdown, "next_step", lambda real, node, shutdown, p: real(node, _final(shutdown), p))
+    around(
+        patch, shutdown_steps, "next_step", lambda real, node, shutdown, p: real(node, _final(shutdown), p)
+    )
 
 
 def _final(shutdown):
@@ -104,19 +106,24 @@ def _final(shutdown):
 
 @breaks(6, "listing_fails")
 def data_never_goes_stale(patch):
-    around(patch, sources.Sources, "went_stale", lambda real, self, source: self.stop_waiting_for(source))
+    def handle(real, state, event, now):
+        if isinstance(event, events.WentStale):
+            state.unheard.discard(event.source)
+            event = events.Probed({})
+        return real(state, event, now)
+
+    around(patch, machine, "handle", handle)
 
 
 @breaks(6, "wall_clock_steps", "daemon_restarts")
 def the_boot_timeout_follows_the_wall_clock(patch):
-    def failed_boot(real, judge):
-        node = judge._node
-        late = judge._moment.unix_time - node.record.launched_at > judge._policy.boot_timeout
-        return (
-            Shutdown(Cause.BOOT_FAILED, "planted") if late and node.vms and not node.report else real(judge)
-        )
+    def check_failed_boot(real, node, policy, deadlines):
+        late = deadlines.now.unix - node.record.launched_at > policy.boot_timeout
+        if late and node.vms and not node.report:
+            return Shutdown(Cause.BOOT_FAILED, "planted")
+        return real(node, policy, deadlines)
 
-    around(patch, timeouts._Judge, "_failed_boot", failed_boot)
+    around(patch, timeouts, "check_failed_boot", check_failed_boot)
 
 
 @breaks(7, "daemon_restarts")
@@ -127,8 +134,13 @@ def vms_that_boot_across_a_restart_are_not_counted_on(patch):
         recalled.add(record.name)
         return real(record, *rest)
 
-    around(patch, liveness, "recalled", recall)
-    around(patch, capacity, "_is_expected", lambda real, n, *rest: n.name not in recalled and real(n, *rest))
+    around(patch, machine, "node_from_journal", recall)
+    around(
+        patch,
+        capacity,
+        "is_expected_to_join",
+        lambda real, n, *rest: n.name not in recalled and real(n, *rest),
+    )
 
 
 @breaks(7, "operator_retires", "daemon_restarts")
@@ -137,9 +149,9 @@ def retirements_are_not_taken_up_again(patch):
         return node.report and node.report.drain_state is DrainState.RETIRING and not node.record.condemned
 
     around(
-        patch, timeouts._Judge, "_marked", lambda real, judge: None if retiring(judge._node) else real(judge)
+        patch, timeouts, "check_already_leaving", lambda real, node: None if retiring(node) else real(node)
     )
-    around(patch, repair, "_may_open", lambda real, node, report: retiring(node) or real(node, report))
+    around(patch, repair, "may_undrain", lambda real, node, report: retiring(node) or real(node, report))
 
 
 @breaks(PROGRESS, "broken_image")

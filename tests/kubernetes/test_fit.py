@@ -6,8 +6,9 @@ from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.errors import InputError
 from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
+from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
-from nodemanager.policy.plan.planner import PlanInput, plan
+from nodemanager.policy.plan.planner import plan
 from nodemanager.schedulers.kubernetes.amounts import amount, effective_requests
 from nodemanager.schedulers.kubernetes.blueprints import blueprints
 from nodemanager.schedulers.kubernetes.daemons import Daemon

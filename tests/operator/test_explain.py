@@ -28,7 +28,7 @@ def test_each_size_gets_the_reason_for_which_it_lost(make_site):
     assert report["verdict"] == "booting"
     assert report["sizes"][0]["size"] == "medium"
     assert whys(report) == {
-        "medium": ("chosen", "the job has room on a node of this size"),
+        "medium": ("chosen", "the job has capacity on a node of this size"),
         "cheap": ("blocked", "cheap of pool cpu is sold out, and rests for 3m"),
         "large": ("fits", "it would cost 1/h, against 0.4/h on medium"),
         "gpu": ("fits", "its GPUs are kept for jobs that need them"),
@@ -49,7 +49,7 @@ def test_a_pool_of_higher_priority_and_a_job_too_wide_are_reasons_too(make_site)
     found = whys(site.ask("explain", subject="7"))
 
     assert found["small"] == ("fits", "pool first has a higher priority")
-    assert found["medium"] == ("blocked", "the job needs 2 of them and pools.narrow.max_job_nodes is 1")
+    assert found["medium"] == ("blocked", "it needs 2 nodes and pools.narrow.max_job_nodes is 1")
 
 
 def test_the_expected_start_follows_the_boot_time_that_was_seen(make_site):

@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
+from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Machine, OfferKey, Resources
-from nodemanager.model.wishlist import Availability, NodeCapacity, Verdict
+from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
+from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
-from nodemanager.policy.plan.planner import PlanInput, plan
+from nodemanager.policy.plan.planner import plan
 from tests.support.worlds import SMALL, make_settings
 
 

@@ -6,13 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nodemanager.model.capacity import Availability, NodeCapacity
+from nodemanager.model.caps import Cap, CapKind, Scope
 from nodemanager.model.demand import Job, JobComponent, TaskGroup
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.model.wishlist import Availability, NodeCapacity
-from nodemanager.policy.limits.ledger import Cap, LaunchOption, Scope, limit_caps
+from nodemanager.policy.limits.ledger import LaunchOption, limit_caps
 from nodemanager.policy.offers import make_offers
+from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
-from nodemanager.policy.plan.planner import PlanInput, plan
+from nodemanager.policy.plan.planner import plan
 from tests.support.worlds import GPU, IMAGE, LARGE, ON_EC2, SMALL, SPOT_FIRST, make_settings
 
 TWO_ZONES = {"launch": {**IMAGE, "subnets": ["subnet-0a", "subnet-0b"]}}
@@ -152,7 +154,9 @@ def test_a_wide_job_is_completed_in_the_zone_where_it_began():
 def test_a_wide_job_moves_whole_when_its_zone_sells_out():
     site = Site(clouds=ON_EC2, pool=TWO_ZONES)
     site.node("small", zone="subnet-0a")
-    wishlist = site.plan(job(nodes=3), caps=[Cap("sold out", scope=Scope(zone="subnet-0a"))])
+    wishlist = site.plan(
+        job(nodes=3), caps=[Cap(CapKind.SOLD_OUT, "sold out", scope=Scope(zone="subnet-0a"))]
+    )
     assert [(launch.zone, launch.count) for launch in wishlist.launches] == [("subnet-0b", 3)]
     assert not wishlist.claimed
 

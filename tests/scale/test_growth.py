@@ -10,8 +10,9 @@ from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.limits.ledger import Ledger, limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan import fit
-from nodemanager.policy.plan.offer_index import OfferIndex
-from nodemanager.policy.plan.planner import PlanInput, plan
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.offer_index import OfferIndex, cost_when_full
+from nodemanager.policy.plan.planner import plan
 from tests.support.worlds import make_settings
 
 
@@ -69,6 +70,6 @@ def test_the_markets_short_cuts_find_what_trying_every_size_finds():
             offers = [offer for offer in market.offers if not fit.misfit(component, offer.machine)]
             offers = [offer for offer in offers if not offer.machine.capacity.gpus] or offers
             assert market.fitting(component) == offers
-            assert market.worth(component) == min(
-                (market.share(component, offer) for offer in offers), default=0
+            assert market.least_cost(component) == min(
+                (cost_when_full(component, offer) for offer in offers), default=0
             )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodemanager.actors.steering import Pause
+from nodemanager.core.events import PausePools
 from nodemanager.model.snapshot import DrainState
 from nodemanager.simulator.replay.runner import replay
 from tests.simulator.histories import job
@@ -91,7 +91,7 @@ def test_a_closed_node_stays_so_over_a_restart_and_is_opened_by_a_pause_or_by_th
     assert drain_state(world, node) is DrainState.OPEN
 
     world, node = closed_node()
-    world.service.steer(Pause(by="ann"))
+    world.service.steer(PausePools(by="ann"))
     world.run_for(10)
     assert drain_state(world, node) is DrainState.OPEN
 

@@ -8,10 +8,12 @@ import shlex
 import sys
 from typing import NamedTuple
 
-from nodemanager.model.wishlist import Availability, NodeCapacity, Verdict
+from nodemanager.model.capacity import Availability, NodeCapacity
+from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.plan import fit
+from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
-from nodemanager.policy.plan.planner import PlanInput, plan
+from nodemanager.policy.plan.planner import plan
 from tests.slurm.rig import Rig
 from tests.support.slurm_lab import Lab, wait_for
 

@@ -7,8 +7,9 @@ import pytest
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import Resources, gpus
 from nodemanager.model.wishlist import Verdict
+from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
-from nodemanager.policy.plan.planner import PlanInput, plan
+from nodemanager.policy.plan.planner import plan
 from tests.slurm.rig import Rig, shim
 from tests.support.slurm_lab import wait_for
 

@@ -1,5 +1,6 @@
 """Runs Pykka actors on one loop. This is the only module that uses Pykka's private names."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -7,40 +8,58 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import pykka
 from pykka._envelope import Envelope
 
-from nodemanager.actors.runtime.loop import Loop, Timer
+from nodemanager.actors.runtime.loop import Loop, ScheduledCall
 from nodemanager.model.errors import NodeManagerError
+from nodemanager.model.times import Now
 
+Ref = pykka.ActorRef[Any]
 Latency = Callable[[str], tuple[float, float]]
-"""For a lane: the virtual seconds before a call takes effect, and from then until its reply."""
+"""For a worker pool's name: the virtual seconds before a call takes effect and from then to its reply."""
+
+
+class CallInFlight(NamedTuple):
+    """A blocking call that a worker is making."""
+
+    name: str
+    """The name of its worker pool."""
+    began_at_mono: float
+
+    @property
+    def kind(self) -> str:
+        """The name without the cloud's: "launch" for "launch:aws"."""
+        return self.name.partition(":")[0]
 
 
 class ActorDied(Exception):
-    """An actor raised. It leaves the loop, and ends the process."""
+    """An actor has raised an exception. This leaves the loop, and ends the process."""
 
 
 class Runtime:
-    """One process's actors. All their mail is delivered before the loop takes its next outside event,
-    so an exchange between them is never interleaved with news from a scheduler or a cloud."""
+    """Delivers the messages of one daemon's actors, from one queue and on one thread.
+
+    The queue is emptied before the loop takes its next outside event, so an exchange between the actors is
+    never interleaved with news from a scheduler or a cloud.
+    """
 
     def __init__(self, loop: Loop, seed: int | None = None, latency: Latency | None = None) -> None:
         self.loop = loop
         self.random = Random(seed)
-        self.latency: Latency = latency or (lambda _lane: (0.0, 0.0))
+        self.latency: Latency = latency or (lambda _name: (0.0, 0.0))
         self.halted = False
         self.on_halt: list[Callable[[], object]] = []
-        self.calls_in_flight: dict[object, tuple[str, float]] = {}
-        """The lane and the start of each blocking call, for the watchdog."""
+        self.calls_in_flight: dict[object, CallInFlight] = {}
+        """The blocking calls, by worker, for the watchdog and for reloads."""
         self._thread = threading.get_ident()
         self._mail: deque[tuple[Actor, Envelope[Any]]] = deque()
         self._delivering = False
 
     def halt(self) -> None:
-        """Nothing more is delivered. Calls in flight run on, unheard."""
+        """Deliver nothing more. Calls in flight run on, and their outcomes are dropped."""
         self.halted = True
         self._mail.clear()
         for action in self.on_halt:
@@ -56,7 +75,7 @@ class Runtime:
 
     @contextmanager
     def holding_mail(self) -> Iterator[None]:
-        """While actors that know each other are being built."""
+        """Hold messages back within the block, while actors that know each other are being built."""
         self._delivering = True
         try:
             yield
@@ -96,7 +115,7 @@ class _Resume:
 
 
 class _Inbox:
-    """Holds nothing: the runtime has one queue for all its actors."""
+    """An inbox that holds nothing, because the runtime has one queue for all its actors."""
 
     actor: "Actor"
 
@@ -111,6 +130,8 @@ class _Inbox:
 
 
 class Actor(pykka.Actor):
+    """A Pykka actor that runs on the runtime's thread, and not on one of its own."""
+
     actor_inbox: _Inbox
 
     def __init__(self, runtime: Runtime) -> None:
@@ -135,38 +156,39 @@ class Actor(pykka.Actor):
     def on_receive(self, message: Any) -> Any:
         raise TypeError(f"unexpected message {type(message).__name__}")
 
+    def now(self) -> Now:
+        return Now(self.clock.monotonic(), self.clock.unix_time())
+
     def soon(self, action: Callable[[], object]) -> None:
         """Run `action` as this actor, after the mail that is already waiting. Safe from any thread."""
         self.runtime.send(self, Envelope(_Resume(action)))
 
 
 class Alarm:
-    """A timer of an actor's own, of which only the latest setting rings."""
+    """An actor's timer. Setting it replaces any earlier setting."""
 
-    __slots__ = ("_action", "_actor", "_timer", "at")
+    __slots__ = ("_action", "_actor", "_timer", "at_mono")
 
     def __init__(self, actor: Actor, action: Callable[[], object]) -> None:
         self._actor, self._action = actor, action
-        self._timer: Timer | None = None
-        self.at = _NEVER
+        self._timer: ScheduledCall | None = None
+        self.at_mono = math.inf
 
-    def set(self, at: float) -> None:
-        """An infinite time turns it off."""
-        if at != self.at:
+    def set(self, at_mono: float) -> None:
+        """Run the action at this time. An infinite time turns the timer off."""
+        if at_mono != self.at_mono:
             if self._timer:
                 self._timer.cancel()
-            self.at = at
-            self._timer = self._actor.clock.call_at(at, self._ring) if at < _NEVER else None
+            self.at_mono = at_mono
+            self._timer = self._actor.clock.call_at(at_mono, self._ring) if at_mono < math.inf else None
 
-    def set_by(self, at: float) -> None:
-        self.set(min(at, self.at))
+    def set_by(self, at_mono: float) -> None:
+        """Run the action at this time, or earlier if the timer is set for earlier."""
+        self.set(min(at_mono, self.at_mono))
 
     def clear(self) -> None:
-        self.set(_NEVER)
+        self.set(math.inf)
 
     def _ring(self) -> None:
-        self.at, self._timer = _NEVER, None
+        self.at_mono, self._timer = math.inf, None
         self._actor.soon(self._action)
-
-
-_NEVER = float("inf")

@@ -9,27 +9,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 
-Action = Callable[[], None]
+Callback = Callable[[], None]
 
 
-class Timer:
-    __slots__ = ("action",)
+class ScheduledCall:
+    """A callback that waits in the loop's heap."""
 
-    def __init__(self, action: Action) -> None:
-        self.action: Action | None = action
+    __slots__ = ("callback",)
+
+    def __init__(self, callback: Callback) -> None:
+        self.callback: Callback | None = callback
 
     def cancel(self) -> None:
-        self.action = None
+        self.callback = None
 
 
 class Loop(ABC):
     """Implements the Clock port. Only `post` and `stop` may be called from another thread."""
 
     def __init__(self) -> None:
-        self._timers: list[tuple[float, int, Timer]] = []
+        self._timers: list[tuple[float, int, ScheduledCall]] = []
         self._order = itertools.count()
         self._sweep_at = 1024
-        self._posted: queue.SimpleQueue[Action] = queue.SimpleQueue()
+        self._posted: queue.SimpleQueue[Callback] = queue.SimpleQueue()
         self._stopping = False
 
     @abstractmethod
@@ -38,37 +40,39 @@ class Loop(ABC):
     @abstractmethod
     def unix_time(self) -> float: ...
 
-    def call_later(self, delay: float, action: Action) -> Timer:
-        return self.call_at(self.monotonic() + delay, action)
+    def call_later(self, delay_s: float, callback: Callback) -> ScheduledCall:
+        return self.call_at(self.monotonic() + delay_s, callback)
 
-    def call_at(self, when: float, action: Action) -> Timer:
+    def call_at(self, at_mono: float, callback: Callback) -> ScheduledCall:
         if len(self._timers) > self._sweep_at:
             # Cancelled timers that are far off would otherwise pile up for as long as `max_age`.
-            self._timers[:] = sorted(entry for entry in self._timers if entry[2].action)
+            self._timers[:] = sorted(entry for entry in self._timers if entry[2].callback)
             self._sweep_at = 2 * len(self._timers) + 1024
-        timer = Timer(action)
-        heapq.heappush(self._timers, (when, next(self._order), timer))
+        timer = ScheduledCall(callback)
+        heapq.heappush(self._timers, (at_mono, next(self._order), timer))
         return timer
 
-    def post(self, action: Action) -> None:
-        """Run `action` on the loop's thread. Safe in a signal handler."""
-        self._posted.put(action)
+    def post(self, callback: Callback) -> None:
+        """Run `callback` on the loop's thread. Safe in a signal handler."""
+        self._posted.put(callback)
 
     def stop(self) -> None:
         self._stopping = True
         self.post(lambda: None)
 
     def next_due(self) -> float:
-        while self._timers and self._timers[0][2].action is None:
+        while self._timers and self._timers[0][2].callback is None:
             heapq.heappop(self._timers)
         return self._timers[0][0] if self._timers else math.inf
 
     def _fire_next(self) -> None:
-        if action := heapq.heappop(self._timers)[2].action:
-            action()
+        if callback := heapq.heappop(self._timers)[2].callback:
+            callback()
 
 
 class RealLoop(Loop):
+    """The loop on the real clocks."""
+
     def monotonic(self) -> float:
         return time.monotonic()
 
@@ -76,23 +80,25 @@ class RealLoop(Loop):
         return time.time()
 
     def run(self) -> None:
-        """Until `stop`. Timers and posted actions take turns, so that neither starves the other."""
+        """Run until `stop`. Timers and posted callbacks take turns, so that neither starves the other."""
         while not self._stopping:
             if self.next_due() <= self.monotonic():
                 self._fire_next()
-            action: Action | None = None
+            callback: Callback | None = None
             with suppress(queue.Empty):
-                action = self._posted.get(timeout=min(max(self.next_due() - self.monotonic(), 0), 3600))
-            if action:
-                action()
+                callback = self._posted.get(timeout=min(max(self.next_due() - self.monotonic(), 0), 3600))
+            if callback:
+                callback()
 
 
 class VirtualLoop(Loop):
+    """The loop on a clock that jumps from one timer to the next, for tests and simulations."""
+
     def __init__(self, epoch: float = 0.0) -> None:
         super().__init__()
         self._now = 0.0
         self.epoch = epoch
-        """The wall time at virtual time zero. Changing it steps the wall clock."""
+        """The Unix time at virtual time zero. Changing it steps the wall clock."""
 
     def monotonic(self) -> float:
         return self._now
@@ -100,18 +106,18 @@ class VirtualLoop(Loop):
     def unix_time(self) -> float:
         return self.epoch + self._now
 
-    def run_until(self, when: float) -> None:
-        """Or until `stop`. With an infinite `when`, until no timer is left."""
+    def run_until(self, at_mono: float) -> None:
+        """Run until this time, or until `stop`. With an infinite time, run until no timer is left."""
         self._stopping = False
         while not self._stopping:
             if not self._posted.empty():
                 self._posted.get()()
-            elif (due := self.next_due()) <= when and due < math.inf:
+            elif (due := self.next_due()) <= at_mono and due < math.inf:
                 self._now = max(self._now, due)
                 self._fire_next()
             else:
-                if when < math.inf:
-                    self._now = max(self._now, when)
+                if at_mono < math.inf:
+                    self._now = max(self._now, at_mono)
                 return
 
     def run_for(self, seconds: float) -> None:

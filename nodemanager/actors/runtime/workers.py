@@ -1,4 +1,7 @@
-"""The threads of the I/O actors. On a virtual clock a lane has none, and its calls take modelled time."""
+"""The threads on which the I/O actors make blocking calls.
+
+On a virtual clock there are no threads: a call is made in place, and takes modelled time.
+"""
 
 import logging
 from collections import deque
@@ -8,7 +11,7 @@ from typing import Any, TypeVar
 
 import pykka
 
-from nodemanager.actors.runtime.actor import Actor
+from nodemanager.actors.runtime.actor import Actor, CallInFlight
 from nodemanager.actors.runtime.loop import VirtualLoop
 from nodemanager.model.errors import NodeManagerError
 
@@ -17,6 +20,8 @@ log = logging.getLogger(__name__)
 
 
 class _Worker(pykka.ThreadingActor):
+    """One thread, which runs each function that it is sent."""
+
     use_daemon_thread = True  # A hung call must not keep the process from ending.
 
     def on_receive(self, message: Callable[[], None]) -> None:
@@ -24,10 +29,11 @@ class _Worker(pykka.ThreadingActor):
 
 
 class WorkerPool:
-    """Runs blocking calls, at most `width` at once and in order, and hands each outcome to its owner."""
+    """Runs blocking calls in order, at most `size` at once, and hands each outcome to the owning actor."""
 
-    def __init__(self, owner: Actor, name: str, width: int = 1) -> None:
-        self._owner, self._name, self._width = owner, name, width
+    def __init__(self, owner: Actor, name: str, size: int = 1) -> None:
+        """`name` is the kind of call, and for a cloud also its name: "scheduler", "launch:aws"."""
+        self._owner, self._name, self._size = owner, name, size
         self._runtime = owner.runtime
         self._waiting: deque[tuple[Callable[[], Any], Callable[[Any], None]]] = deque()
         self._running = 0
@@ -35,9 +41,10 @@ class WorkerPool:
 
     @property
     def full(self) -> bool:
-        return self._running >= self._width
+        return self._running >= self._size
 
     def call(self, work: Callable[[], T], then: Callable[[T | NodeManagerError], None]) -> None:
+        """Run `work` on a worker, and then call `then` as the owner, with its result or its error."""
         self._waiting.append((work, then))
         self._start_next()
 
@@ -46,25 +53,28 @@ class WorkerPool:
             return
         self._running += 1
         work, then = self._waiting.popleft()
-        if isinstance(self._runtime.loop, VirtualLoop):
-            before, after = self._runtime.latency(self._name)
-            self._runtime.loop.call_later(before, partial(self._run_virtual, work, then, after))
+        loop = self._runtime.loop
+        if isinstance(loop, VirtualLoop):
+            before_s, after_s = self._runtime.latency(self._name)
+            loop.call_later(before_s, partial(self._run_virtual, work, then, after_s))
             return
-        worker = self._idle.pop() if self._idle else self._hire()
-        self._runtime.calls_in_flight[worker] = self._name, self._runtime.loop.monotonic()
+        worker = self._idle.pop() if self._idle else self._start_worker()
+        self._runtime.calls_in_flight[worker] = CallInFlight(self._name, loop.monotonic())
         worker.tell(partial(self._run_threaded, work, then, worker))
 
-    def _hire(self) -> pykka.ActorRef[_Worker]:
+    def _start_worker(self) -> pykka.ActorRef[_Worker]:
         worker = _Worker.start()
         self._runtime.on_halt.append(partial(worker.stop, block=False))
         return worker
 
-    def _run_virtual(self, work: Callable[[], Any], then: Callable[[Any], None], after: float) -> None:
+    def _run_virtual(self, work: Callable[[], Any], then: Callable[[Any], None], after_s: float) -> None:
         try:
             outcome = work()
         except NodeManagerError as error:
             outcome = error
-        self._runtime.loop.call_later(after, partial(self._owner.soon, partial(self._finish, then, outcome)))
+        self._runtime.loop.call_later(
+            after_s, partial(self._owner.soon, partial(self._finish, then, outcome))
+        )
 
     def _run_threaded(
         self, work: Callable[[], Any], then: Callable[[Any], None], worker: pykka.ActorRef[_Worker]
@@ -75,7 +85,7 @@ class WorkerPool:
             outcome = error
         except Exception as error:
             # A driver's bug is one more call of unknown outcome; the other clouds still need serving.
-            log.exception("a call on lane %s failed unexpectedly", self._name)
+            log.exception("a call of kind %s failed unexpectedly", self._name)
             outcome = NodeManagerError(f"unexpected {type(error).__name__}")
         self._owner.soon(partial(self._finish, then, outcome, worker))
 

@@ -1,84 +1,111 @@
-"""What the clouds have refused lately, as caps that expire."""
+"""Backing off: the one doubling delay, and the caps that follow when a cloud refuses or reclaims VMs."""
 
 import math
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import replace
 from random import Random
+from typing import NamedTuple
 
 from nodemanager.files.units import format_duration
-from nodemanager.model.wishlist import Placement
-from nodemanager.policy.limits.ledger import BILLED, Cap, Scope
+from nodemanager.model.capacity import Placement
+from nodemanager.model.caps import BILLED, Cap, CapKind, Scope
 from nodemanager.settings.schema import Policy
 
 RECLAIMS = 3
-RECLAIM_WINDOW = 1800.0
-"""So many spot VMs of a size reclaimed within this time have it avoided for as long again."""
-QUOTA_RETRY = 30.0
+RECLAIM_WINDOW_S = 1800.0
+"""If the cloud reclaims RECLAIMS spot VMs of a size within this time, the size is avoided for as long."""
+QUOTA_RETRY_S = 30.0
+"""The length to which a quota's back-off is cut when one of our VMs has gone."""
 
 
-def back_off(attempt: int, first: float, longest: float, random: Random) -> float:
-    """Doubling, and jittered so that callers which failed together do not retry together."""
-    return min(first * 2.0 ** min(attempt, 30), longest) * random.uniform(0.75, 1.0)
+def backoff_s(attempt: int, first_s: float, longest_s: float, jitter: Random | None = None) -> float:
+    """Return a delay that is `first_s` at attempt 0 and then doubles, up to `longest_s`.
+
+    With `jitter` it is up to a quarter shorter, so that callers which failed together do not retry together.
+    """
+    delay_s: float = min(first_s * 2 ** min(attempt, 30), max(longest_s, first_s))
+    return delay_s * jitter.uniform(0.75, 1.0) if jitter else delay_s
+
+
+class _Backoff(NamedTuple):
+    cap: Cap
+    began_at_mono: float
+    ends_at_mono: float
 
 
 class Backoffs:
+    """The caps that clouds' refusals have set. Each method that sets one returns its reason, for the log."""
+
     def __init__(self, random: Random) -> None:
         self._random = random
-        self._caps: dict[tuple[str, Scope], tuple[Cap, float, float]] = {}
-        """With when each began and when it ends."""
-        self._denials: dict[str, int] = defaultdict(int)
+        self._backoffs: dict[tuple[CapKind, Scope], _Backoff] = {}
+        self._denials: Counter[str] = Counter()
+        """The launches denied in a row, by pool."""
         self._reclaims: dict[Scope, deque[float]] = defaultdict(lambda: deque(maxlen=RECLAIMS))
+        """The monotonic times of the latest reclaims."""
 
-    def sold_out(self, place: Placement, policy: Policy, now: float) -> str:
+    def sold_out(self, place: Placement, policy: Policy, now_mono: float) -> str:
+        """Stop launching this size in this zone and market for `sold_out_pause`."""
         where = f" in {place.zone}" if place.zone else ""
         reason = f"{_size(place)} is sold out{where}, and rests for {format_duration(policy.sold_out_pause)}"
-        cap = Cap(reason, "policy.sold_out_pause", Scope(*place))
-        return self._set("sold out", cap, now, policy.sold_out_pause)
+        cap = Cap(CapKind.SOLD_OUT, reason, "policy.sold_out_pause", Scope(*place))
+        return self._set(cap, now_mono, policy.sold_out_pause)
 
-    def quota(self, place: Placement, billed: int, refused: int, policy: Policy, now: float) -> str:
-        """Quotas are often per family, so the ceiling is the size's. Half of a refused batch may yet fit."""
+    def quota(self, place: Placement, billed: int, refused: int, policy: Policy, now_mono: float) -> str:
+        """Hold this size to the VMs that it has, plus half of the refused batch, which may yet fit.
+
+        The cap is on the size alone because quotas are often per family.
+        """
         ceiling = billed + refused // 2
         scope = Scope(place.cloud, place.pool, place.size, spot=place.spot)
         reason = f"the quota of cloud {place.cloud} holds {_size(place)} to {ceiling} for now"
-        cap = Cap(reason, "policy.quota_pause", scope, ceiling, counts=BILLED)
-        return self._set("quota", cap, now, policy.quota_pause)
+        cap = Cap(CapKind.QUOTA, reason, "policy.quota_pause", scope, ceiling, counts=BILLED)
+        return self._set(cap, now_mono, policy.quota_pause)
 
-    def denied(self, place: Placement, message: str, now: float) -> str:
-        """A denial may be of one size alone, so the pool rests briefly and that size for longer."""
-        pause = back_off(self._denials[place.pool], 5, 300, self._random)
+    def denied(self, place: Placement, message: str, now_mono: float) -> str:
+        """Pause the pool briefly and the size for longer, because a denial may be of one size alone."""
+        pause_s = backoff_s(self._denials[place.pool], 5, 300, self._random)
         self._denials[place.pool] += 1
         reason = f"cloud {place.cloud} denied a launch of {_size(place)}: {message}"
-        self._set("denied", Cap(reason, scope=Scope(pool=place.pool, size=place.size)), now, 3 * pause)
-        return self._set("denied", Cap(reason, scope=Scope(pool=place.pool)), now, pause)
+        size, pool = Scope(pool=place.pool, size=place.size), Scope(pool=place.pool)
+        self._set(Cap(CapKind.DENIED, reason, scope=size), now_mono, 3 * pause_s)
+        return self._set(Cap(CapKind.DENIED, reason, scope=pool), now_mono, pause_s)
 
     def launched(self, place: Placement) -> None:
+        """Note a launch that worked, so that the pool's next denial starts from the shortest pause."""
         self._denials.pop(place.pool, None)
 
-    def reclaimed(self, place: Placement, now: float) -> str | None:
+    def reclaimed(self, place: Placement, now_mono: float) -> str | None:
+        """Note a reclaimed spot VM, and avoid its size and zone if that happens often."""
         scope = Scope(*place)
         times = self._reclaims[scope]
-        times.append(now)
-        if len(times) < RECLAIMS or times[0] < now - RECLAIM_WINDOW:
+        times.append(now_mono)
+        if len(times) < RECLAIMS or times[0] < now_mono - RECLAIM_WINDOW_S:
             return None
-        reason = f"{_size(place)} is reclaimed often, and is avoided for {format_duration(RECLAIM_WINDOW)}"
-        return self._set("reclaimed", Cap(reason, scope=scope), now, RECLAIM_WINDOW)
+        reason = f"{_size(place)} is reclaimed often, and is avoided for {format_duration(RECLAIM_WINDOW_S)}"
+        return self._set(Cap(CapKind.RECLAIMED, reason, scope=scope), now_mono, RECLAIM_WINDOW_S)
 
-    def shrank(self, cloud: str) -> None:
-        """A VM has gone, which may have freed quota for any size."""
-        for key, (cap, began, until) in self._caps.items():
-            if key[0] == "quota" and cap.scope.cloud == cloud:
-                self._caps[key] = cap, began, min(until, began + QUOTA_RETRY)
+    def vm_gone(self, cloud: str) -> None:
+        """Cut the cloud's quota back-offs short, because a VM that has gone may free quota for any size."""
+        for key, backoff in self._backoffs.items():
+            if backoff.cap.kind is CapKind.QUOTA and backoff.cap.scope.cloud == cloud:
+                end = min(backoff.ends_at_mono, backoff.began_at_mono + QUOTA_RETRY_S)
+                self._backoffs[key] = backoff._replace(ends_at_mono=end)
 
-    def caps(self, now: float) -> list[Cap]:
-        return [cap for cap, _, until in self._caps.values() if until > now]
+    def caps(self, now_mono: float) -> list[Cap]:
+        return [backoff.cap for backoff in self._backoffs.values() if backoff.ends_at_mono > now_mono]
 
-    def review_at(self, now: float) -> float:
-        return min((until for _, _, until in self._caps.values() if until > now), default=math.inf)
+    def next_end_mono(self, after_mono: float) -> float:
+        """Return the first time after the given one at which a back-off ends."""
+        ends = (backoff.ends_at_mono for backoff in self._backoffs.values())
+        return min((end for end in ends if end > after_mono), default=math.inf)
 
-    def _set(self, kind: str, cap: Cap, now: float, seconds: float) -> str:
-        self._caps[kind, cap.scope] = replace(cap, ends_at_mono=now + seconds), now, now + seconds
+    def _set(self, cap: Cap, now_mono: float, duration_s: float) -> str:
+        end = now_mono + duration_s
+        self._backoffs[cap.kind, cap.scope] = _Backoff(replace(cap, ends_at_mono=end), now_mono, end)
         return cap.reason
 
 
 def _size(place: Placement) -> str:
-    return f"{'spot ' * place.spot}{place.size} of pool {place.pool}"
+    size = f"spot {place.size}" if place.spot else place.size
+    return f"{size} of pool {place.pool}"

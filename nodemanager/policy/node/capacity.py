@@ -1,108 +1,102 @@
-"""How a node looks to the planner, and to an operator."""
+"""Turns a node into what the planner needs to know of it: its free resources, and how soon it takes jobs."""
 
-from enum import StrEnum
-
+from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Machine, Offer, Resources
 from nodemanager.model.snapshot import DrainState, NodeReport
-from nodemanager.model.wishlist import Availability, NodeCapacity
 
-_NO_MACHINE = Machine(Resources())
-
-
-class NodeState(StrEnum):
-    REQUESTED = "requested"
-    BOOTING = "booting"
-    IDLE = "idle"
-    BUSY = "busy"
-    DRAINING = "draining"
-    TERMINATING = "terminating"
-    LOST = "lost"
-    DRAINED = "drained"
-    """By an administrator, or by the scheduler."""
-    UNKNOWN = "unknown"
+_WE_CAN_UNDRAIN = (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE, DrainState.LOST)
 
 
-def state_of(node: Node) -> NodeState:
+def capacity_of(
+    node: Node,
+    offer: Offer | None,
+    *,
+    stalled: bool = False,
+    fresh: bool = True,
+    paused: bool = False,
+    protected: bool = False,
+    busy_until: float = 0.0,
+) -> NodeCapacity:
+    """Return the capacity of one of our nodes.
+
+    `stalled` is from its latest Assessment. `fresh` says that the scheduler and the node's cloud have been
+    read lately. `busy_until` is when its jobs' time limits run out, and matters only if it is cordoned.
+    """
     report = node.report
-    if node.record.condemned:
-        return NodeState.TERMINATING
-    if node.missing:
-        return NodeState.LOST
-    if node.shutdown:
-        return NodeState.DRAINING
-    if report is None or report.drain_state is DrainState.STARTUP:
-        return NodeState.BOOTING if node.vms or report else NodeState.REQUESTED
-    if report.drain_state is DrainState.UNKNOWN:
-        return NodeState.UNKNOWN
-    if report.drain_state is DrainState.EXTERNAL or report.down:
-        return NodeState.DRAINED
-    return NodeState.IDLE if report.empty else NodeState.BUSY
-
-
-def berth_of(node: Node, offer: Offer | None, stalled: bool, cloud_is_fresh: bool) -> NodeCapacity:
-    report = node.report
-    availability = (
-        Availability.UNAVAILABLE if stalled and not node.shutdown else _standing(node, cloud_is_fresh)
-    )
-    if report and not report.invalid and not (report.awaits and offer):
-        machine, free = report.machine, report.free
-        if offer and not offer.machine.features <= machine.features:
-            # They are being repaired. Buying another node meanwhile would be churn.
-            machine = machine._replace(
-                features=machine.features | offer.machine.features,
-                partitions=machine.partitions | offer.machine.partitions,
-            )
-    elif offer:
-        machine, free = offer.machine_in(node.record.zone), offer.machine.capacity
-    else:
-        machine, free = _NO_MACHINE, Resources()
-    reclaimable = (
-        report is not None
-        and report.empty
-        and (
-            availability is Availability.DRAINING
-            or (availability is Availability.READY and report.drain_state is DrainState.OPEN)
-        )
-        and node.held_until is None
-        and cloud_is_fresh
-    )
-    weight = report.weight if report else offer.weight if offer else 1
+    availability = Availability.UNAVAILABLE if stalled and not node.shutdown else availability_of(node, fresh)
+    if availability is Availability.LEAVING and protected:
+        availability = Availability.UNAVAILABLE
+    machine, free = _resources(node, offer)
+    weight = offer.weight if offer else 1
+    reclaimable, cordoned_until = False, None
+    if report:
+        weight = report.weight
+        ready = availability is Availability.READY
+        in_service = ready and report.drain_state is DrainState.OPEN
+        if report.empty and (in_service or availability is Availability.DRAINING):
+            reclaimable = fresh and not paused and not protected
+        if ready and report.busy and report.drain_state is DrainState.CORDONED:
+            cordoned_until = busy_until
     if availability is Availability.BOOTING and node.rank:
         weight = node.rank
     price = node.record.price * max(len(node.vms), 1)
-    return NodeCapacity(node.name, availability, machine, free, node.place, price, weight, reclaimable)
+    return NodeCapacity(
+        node.name, availability, machine, free, node.place, price, weight, reclaimable, cordoned_until
+    )
 
 
-def berth_of_other(report: NodeReport) -> NodeCapacity:
-    """Of a node that we did not boot."""
-    serves = report.drain_state is DrainState.OPEN and not report.down and not report.invalid
-    availability = Availability.READY if serves else Availability.UNAVAILABLE
+def capacity_of_other(report: NodeReport) -> NodeCapacity:
+    """Return the capacity of a node that we did not boot."""
+    in_service = report.drain_state is DrainState.OPEN and not report.down and not report.invalid
+    availability = Availability.READY if in_service else Availability.UNAVAILABLE
     return NodeCapacity(report.name, availability, report.machine, report.free, weight=report.weight)
 
 
-def _standing(node: Node, cloud_is_fresh: bool) -> Availability:
+def availability_of(node: Node, fresh: bool) -> Availability:
     report = node.report
-    if node.record.condemned or (node.shutdown and not node.shutdown.cancellable):
+    if node.leaving_for_good:
         return Availability.LEAVING if report is None or report.empty else Availability.UNAVAILABLE
     if report is None:
-        return Availability.BOOTING if _is_expected(node, cloud_is_fresh) else Availability.UNAVAILABLE
+        return Availability.BOOTING if is_expected_to_join(node, fresh) else Availability.UNAVAILABLE
     if report.invalid and node.record.ready_at is None and node.held_until is None:
-        return Availability.BOOTING  # As in `_is_expected`.
+        return Availability.BOOTING  # Until its shutdown begins, for the reason in `is_expected_to_join`.
     if node.missing or report.down or report.invalid:
         return Availability.UNAVAILABLE
     if report.drain_state is DrainState.STARTUP:
         return Availability.BOOTING if node.record.cloud else Availability.UNAVAILABLE
-    if report.drain_state not in (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE, DrainState.LOST):
+    if report.drain_state not in _WE_CAN_UNDRAIN:
         return Availability.UNAVAILABLE
     return Availability.DRAINING if node.shutdown else Availability.READY
 
 
-def _is_expected(node: Node, cloud_is_fresh: bool) -> bool:
-    """A booting VM is counted on until its exit begins, so that the breaker hears of a failure before a
-    replacement is bought; and through a short absence from the listings, or each would buy another."""
-    if (node.overdue and not node.vms) or (node.listings_not_running and node.held_until is not None):
+def is_expected_to_join(node: Node, fresh: bool) -> bool:
+    """Return whether the planner may count on a node that the scheduler does not have yet.
+
+    A booting VM is counted on until its shutdown begins, so that the boot breaker hears of a failure before
+    a replacement is bought. It is counted on while listings briefly lack it, or each gap would buy another.
+    """
+    if node.overdue and not node.vms:
+        return False
+    if node.listings_not_running and node.held_until is not None:
         return False
     if node.record.ready_at is not None:
         return False  # It joined once and has been removed, and an agent does not join twice by itself.
-    return bool(node.vms) or (node.launching and cloud_is_fresh)
+    return bool(node.vms) or (node.launching and fresh)
+
+
+def _resources(node: Node, offer: Offer | None) -> tuple[Machine, Resources]:
+    """Return the node's machine and what is free on it: as reported, or else as its offer promises."""
+    report = node.report
+    if report and not report.invalid and not (report.awaits and offer):
+        machine = report.machine
+        if offer and not offer.machine.features <= machine.features:
+            # The lost features are being put back. Buying another node meanwhile would be churn.
+            machine = machine._replace(
+                features=machine.features | offer.machine.features,
+                partitions=machine.partitions | offer.machine.partitions,
+            )
+        return machine, report.free
+    if offer:
+        return offer.machine_in(node.record.zone), offer.machine.capacity
+    return Machine(Resources()), Resources()

@@ -6,61 +6,62 @@ from collections.abc import Collection, Sequence
 
 from nodemanager.model.demand import EndedJob, RunningJob
 
-REMEMBERED = 2000
-FAILING = 0.5
-"""A user, or a cluster, that fails this share of jobs elsewhere says nothing about one node."""
+JOBS_KEPT = 2000
+FAILING_SHARE = 0.5
+"""A user who fails this share of jobs on other nodes is no evidence against one node."""
 
 
-class JobRecord:
-    """The latest one-node jobs. A job on several nodes blames none of them."""
+class JobHistory:
+    """The one-node jobs that ended lately. A failed job of several nodes blames none of them."""
 
     def __init__(self) -> None:
-        self._jobs: deque[EndedJob] = deque(maxlen=REMEMBERED)
+        self._jobs: deque[EndedJob] = deque(maxlen=JOBS_KEPT)
         self._seen: set[EndedJob] = set()
         self._streaks: dict[str, Counter[str]] = {}
-        """By node, each user's failures since the node's last success."""
+        """For each node, each user's failed jobs since the node's last successful one."""
         self.suspected: dict[str, str] = {}
-        """As `suspects` last found."""
+        """The last result of `find_suspects`."""
 
-    def note(self, ended: Sequence[EndedJob]) -> list[EndedJob]:
-        """Take in the scheduler's list of lately ended jobs, and return those that are news."""
+    def add(self, ended: Sequence[EndedJob]) -> list[EndedJob]:
+        """Take in the scheduler's list of lately ended jobs, and return the one-node jobs that are new."""
         seen, self._seen = self._seen, set(ended)
-        news = [job for job in ended if job not in seen and len(job.nodes) == 1]
-        for job in sorted(news, key=lambda job: job.ended_at):
+        new = [job for job in ended if job not in seen and len(job.nodes) == 1]
+        for job in sorted(new, key=lambda job: job.ended_at):
             self._jobs.append(job)
             if job.failed:
                 self._streaks.setdefault(job.nodes[0], Counter())[job.user] += 1
             else:
                 self._streaks.pop(job.nodes[0], None)
-        return news
+        return new
 
-    def suspects(self, ours: Collection[str], running: Sequence[RunningJob]) -> dict[str, str]:
-        """By node, why it is suspected."""
+    def find_suspects(self, ours: Collection[str], running: Sequence[RunningJob]) -> dict[str, str]:
+        """Return the nodes that fail jobs which other nodes do not, each with the reason."""
         self._streaks = {node: streak for node, streak in self._streaks.items() if node in ours}
-        found = {}
+        self.suspected = {}
         for node, streak in self._streaks.items():
-            if _several(streak) and (users := self._blamed(node, streak, running)):
-                found[node] = (
+            if _is_pattern(streak) and (users := self._unexplained(node, streak, running)):
+                self.suspected[node] = (
                     f"it failed {users.total()} jobs of {len(users)} users in a row, which its peers do not"
                 )
-        self.suspected = found
-        return found
+        return self.suspected
 
-    def _blamed(self, node: str, streak: Counter[str], running: Sequence[RunningJob]) -> Counter[str] | None:
+    def _unexplained(self, node: str, streak: Counter[str], running: Sequence[RunningJob]) -> Counter[str]:
+        """Return the node's failures by users whose jobs work elsewhere, if those still form a pattern."""
         elsewhere = [job for job in self._jobs if job.nodes[0] != node]
-        failed, tried = Counter(j.user for j in elsewhere if j.failed), Counter(j.user for j in elsewhere)
+        failed = Counter(job.user for job in elsewhere if job.failed)
+        tried = Counter(job.user for job in elsewhere)
         tried.update(job.user for job in running if node not in job.nodes)
-        failing = {user for user in tried if failed[user] >= FAILING * tried[user]}
-        users = Counter({user: count for user, count in streak.items() if user not in failing})
-        peers_work = len(failing) < len(tried)
-        return users if peers_work and _several(users) else None
+        failing_users = {user for user in tried if failed[user] >= FAILING_SHARE * tried[user]}
+        users = Counter({user: count for user, count in streak.items() if user not in failing_users})
+        other_nodes_work = len(failing_users) < len(tried)
+        return users if other_nodes_work and _is_pattern(users) else Counter()
 
 
-def _several(failures: Counter[str]) -> bool:
-    """Three users once each, or two users twice each: one broken array and one stray failure are not."""
+def _is_pattern(failures: Counter[str]) -> bool:
+    """Require three users once each, or two users twice each. One broken array and a stray failure fail."""
     return len(failures) >= 3 or sum(count >= 2 for count in failures.values()) >= 2
 
 
-def too_many_sick(sick: int, pool_size: int, share: float) -> bool:
-    """Rounded up, so that a small pool can still replace one node."""
-    return sick > math.ceil(pool_size * share - 1e-9)
+def too_many_unhealthy(unhealthy: int, pool_size: int, max_share: float) -> bool:
+    """Apply `max_unhealthy`. It is rounded up, so that a small pool can still replace one node."""
+    return unhealthy > math.ceil(pool_size * max_share - 1e-9)

@@ -1,4 +1,4 @@
-"""How long an idle node is worth keeping, going by how soon such nodes have been wanted again."""
+"""`idle_grace: auto`: how long an idle node is worth keeping, going by how soon its size was wanted again."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -6,54 +6,56 @@ from dataclasses import dataclass
 from nodemanager.model.machines import OfferKey
 from nodemanager.settings.schema import Policy
 
-SHORTEST = 3.0
-"""Even so, a node that is seen empty between two jobs stays."""
+SHORTEST_S = 3.0
+"""The shortest grace. It keeps a node that is seen empty for a moment between two jobs."""
 _CHOICES = (0, 1 / 9, 2 / 9, 1 / 3, 1 / 2, 2 / 3, 1)
-"""As shares of a boot. To wait for longer than one costs more than the boot that it may save."""
+"""The graces to choose from, as shares of the boot time. A longer wait costs more than the boot it saves."""
 _FIRST_GUESS = 1 / 3
 _GUESS_WEIGHT = 2.0
-"""The first guess counts as this many spells."""
-_SPELLS_KEPT = 40
+"""The number of idle periods that the first guess counts as."""
+_PERIODS_KEPT = 40
 
 
 @dataclass(slots=True)
-class _Spell:
-    began: float
-    lasted: float | None = None
-    """Until a node of its size was wanted, whether or not this one was still there."""
+class _IdlePeriod:
+    began_at_mono: float
+    lasted_s: float | None = None
+    """The time until a node of this size was wanted again, whether or not this node was still there."""
 
 
-class Graces:
-    """By size. Nothing is stored: a restart begins again from the first guess."""
+class IdleHistory:
+    """The latest idle periods of each offer. Nothing is stored, so a restart begins from the first guess."""
 
     def __init__(self) -> None:
-        self._spells: dict[OfferKey, deque[_Spell]] = {}
+        self._periods: dict[OfferKey, deque[_IdlePeriod]] = {}
 
-    def fell_idle(self, size: OfferKey, now: float) -> None:
-        self._spells.setdefault(size, deque(maxlen=_SPELLS_KEPT)).append(_Spell(now))
+    def fell_idle(self, offer: OfferKey, now_mono: float) -> None:
+        self._periods.setdefault(offer, deque(maxlen=_PERIODS_KEPT)).append(_IdlePeriod(now_mono))
 
-    def wanted(self, size: OfferKey, now: float) -> None:
-        """A job started on an idle node, or a VM was launched. It ends the latest spell."""
-        spells = self._spells.get(size, deque())
-        for back, spell in enumerate(reversed(spells), 1):
-            if spell.lasted is None:
-                spell.lasted = now - spell.began
-                if spell.lasted <= SHORTEST:  # Any grace would have done, so it teaches nothing.
-                    del spells[-back]
+    def wanted(self, offer: OfferKey, now_mono: float) -> None:
+        """End the offer's latest idle period, because a job started on an idle node or a VM was launched."""
+        periods = self._periods.get(offer, deque())
+        for back, period in enumerate(reversed(periods), 1):
+            if period.lasted_s is None:
+                period.lasted_s = now_mono - period.began_at_mono
+                if period.lasted_s <= SHORTEST_S:  # Any grace would have done, so it teaches nothing.
+                    del periods[-back]
                 return
 
-    def grace(self, policy: Policy, size: OfferKey, boot_time: float, now: float) -> float:
-        """For `auto`, the one that would have wasted least, in idling and in boots, over recent spells."""
+    def grace_s(self, policy: Policy, offer: OfferKey, boot_time_s: float, now_mono: float) -> float:
+        """Return `policy.idle_grace` or, for `auto`, the grace that would have wasted least of late."""
         if policy.idle_grace != "auto":
             return policy.idle_grace
-        spells = self._spells.get(size, ())
-        ended = [spell.lasted for spell in spells if spell.lasted is not None]
-        in_vain = sum(spell.lasted is None and now - spell.began > boot_time for spell in spells)
+        periods = self._periods.get(offer, ())
+        ended = [period.lasted_s for period in periods if period.lasted_s is not None]
+        still_open = (period for period in periods if period.lasted_s is None)
+        never_wanted = sum(now_mono - period.began_at_mono > boot_time_s for period in still_open)
 
-        def waste(grace: float) -> float:
-            saved = [lasted for lasted in ended if lasted <= grace]
-            missed = len(ended) - len(saved) + in_vain
-            doubt = _GUESS_WEIGHT * abs(grace - _FIRST_GUESS * boot_time)
-            return sum(saved) + missed * (grace + boot_time) + doubt
+        def wasted_s(grace_s: float) -> float:
+            """Return the time that VMs would have spent idling and booting under this grace."""
+            bridged = [lasted_s for lasted_s in ended if lasted_s <= grace_s]
+            missed = len(ended) - len(bridged) + never_wanted
+            doubt = _GUESS_WEIGHT * abs(grace_s - _FIRST_GUESS * boot_time_s)
+            return sum(bridged) + missed * (grace_s + boot_time_s) + doubt
 
-        return min((max(round(share * boot_time), SHORTEST) for share in _CHOICES), key=waste)
+        return min((max(round(share * boot_time_s), SHORTEST_S) for share in _CHOICES), key=wasted_s)

@@ -1,4 +1,7 @@
-"""What a listing, a probe or a start tells us about one node. Identity is the name, never an address."""
+"""What a cloud listing, a probe or the journal tells us about one node's VM.
+
+A VM and its node are paired by name, never by address, because a new VM can get a dead one's address.
+"""
 
 import math
 
@@ -6,107 +9,146 @@ from nodemanager.model.fleet import CONFIRMATIONS, Node
 from nodemanager.model.machines import SPOT_FEATURE, size_feature
 from nodemanager.model.records import NodeRecord
 from nodemanager.model.snapshot import DrainState, NodeReport
+from nodemanager.model.times import Now
 from nodemanager.model.vms import Vm, VmState
-from nodemanager.settings.schema import Policy, Settings
+from nodemanager.settings.schema import Settings
 
-ABSENCE = 60.0
-"""How long a VM that was listed must stay unlisted before that alone is believed."""
+ABSENCE_S = 60.0
+"""The time for which listings must lack a VM that they once showed, before that alone is believed."""
 
-_LIFELESS = (VmState.STOPPED, VmState.TERMINATING)
-
-
-def policy_of(settings: Settings, pool: str) -> Policy:
-    return settings.pools[pool].policy if pool in settings.pools else settings.policy
+_NOT_RUNNING = (VmState.STOPPED, VmState.TERMINATING)
 
 
-def after_listing(node: Node, vms: tuple[Vm, ...], began: float) -> Node:
-    """`vms` are those of its name in a complete listing of its cloud."""
+def after_listing(node: Node, vms: tuple[Vm, ...], began_at_mono: float) -> Node:
+    """Return the node after a complete listing of its cloud, in which `vms` have the node's name."""
     if not vms:
-        deadline = min(node.expected_until_mono, began + ABSENCE) if node.listed else node.expected_until_mono
+        deadline = node.expected_until_mono
+        if node.was_listed:
+            deadline = min(deadline, began_at_mono + ABSENCE_S)
         return node._replace(
-            listings_missing=min(node.listings_missing + 1, CONFIRMATIONS),
-            listings_not_running=min(node.listings_not_running + 1, CONFIRMATIONS),
+            listings_missing=_count_up(node.listings_missing),
+            listings_not_running=_count_up(node.listings_not_running),
             expected_until_mono=deadline,
-            overdue=began > deadline,
+            overdue=began_at_mono > deadline,
         )
-    listings_not_running = (
-        min(node.listings_not_running + 1, CONFIRMATIONS) if all(vm.state in _LIFELESS for vm in vms) else 0
-    )
+    running = any(vm.state not in _NOT_RUNNING for vm in vms)
+    terminating = all(vm.state is VmState.TERMINATING for vm in vms)
     return node._replace(
         record=node.record if node.record.vm_id else node.record._replace(vm_id=vms[0].id),
         vms=vms,
-        listed=True,
+        was_listed=True,
         listings_missing=0,
-        listings_not_running=listings_not_running,
+        listings_not_running=0 if running else _count_up(node.listings_not_running),
         expected_until_mono=math.inf,
         overdue=False,
-        termination_accepted=all(vm.state is VmState.TERMINATING for vm in vms)
-        or (node.termination_accepted and vms == node.vms),
-        failed_probes=node.failed_probes if listings_not_running else 0,
+        termination_accepted=terminating or (node.termination_accepted and vms == node.vms),
+        failed_probes=0 if running else node.failed_probes,
     )
 
 
 def after_probe(node: Node, answered: bool) -> Node:
+    """Return the node after an attempt to connect to its agent."""
+    counts_as_failed = not answered and node.listings_not_running
     return node._replace(
-        probes=min(node.probes + 1, CONFIRMATIONS),
-        answered=node.answered or answered,
-        failed_probes=0
-        if answered or not node.listings_not_running
-        else min(node.failed_probes + 1, CONFIRMATIONS),
+        probes=_count_up(node.probes),
+        has_answered=node.has_answered or answered,
+        failed_probes=_count_up(node.failed_probes) if counts_as_failed else 0,
     )
 
 
-def recalled(record: NodeRecord, boot_timeout: float, now: float, unix_time: float) -> Node:
-    """A node that the journal says may be alive."""
-    expected_until_mono = now + boot_timeout - max(unix_time - record.launched_at, 0)
+def every_listing_counts(node: Node) -> bool:
+    """Return whether the VM is unconfirmed, missing, stopped or terminating.
+
+    For such a node even a listing that is identical to the last one is news.
+    """
+    unconfirmed = not node.was_listed or node.expected_until_mono < math.inf
+    return unconfirmed or node.listings_not_running > 0 or node.record.condemned
+
+
+def needs_listing_soon(node: Node) -> bool:
+    """Return whether the next listing will decide something for such a node, and is worth having early."""
+    not_yet_overdue = node.listings_missing > 0 and not node.overdue
+    return node.terminating or node.listings_not_running < CONFIRMATIONS or not_yet_overdue
+
+
+def node_from_journal(record: NodeRecord, settings: Settings, now: Now) -> Node:
+    """Return the node for a record that the journal says may be alive."""
+    if not record.price:  # It was adopted while its size was not in the file. The size may be back.
+        record = record._replace(price=_price(settings, record.pool, record.size, record.spot))
+    age_s = max(now.unix - record.launched_at, 0)
+    boot_ends = now.mono + settings.policy_of(record.pool).boot_timeout - age_s
     if record.vm_id is None:
-        return Node(record, expected_until_mono=expected_until_mono)
-    vm = Vm(record.vm_id, record.name, VmState.PENDING, record.launched_at, record.pool, record.size)
+        return Node(record, expected_until_mono=boot_ends)
     return Node(
         record,
-        (vm._replace(token=record.token, revision=record.revision, zone=record.zone, spot=record.spot),),
-        listed=record.ready_at is not None or record.condemned,
-        expected_until_mono=max(expected_until_mono, now + ABSENCE),
+        (vm_of_record(record, VmState.PENDING),),
+        was_listed=record.ready_at is not None or record.condemned,
+        expected_until_mono=max(boot_ends, now.mono + ABSENCE_S),
     )
 
 
-def priced(record: NodeRecord, settings: Settings) -> NodeRecord:
-    """One that was adopted while its size was not in the file has no price, until the size is back."""
-    return record._replace(price=record.price or _price(settings, record.pool, record.size, record.spot))
+def node_without_vm(report: NodeReport, ended: NodeRecord | None, settings: Settings, now: Now) -> Node:
+    """Return the node for a scheduler node of ours whose VM, and so whose cloud, we do not know.
 
-
-def record_of_vm(vm: Vm, cloud: str, settings: Settings) -> NodeRecord:
-    price = _price(settings, vm.pool, vm.size, vm.spot)
-    launch = (vm.launched_at, vm.token, vm.zone, vm.spot, vm.revision)
-    return NodeRecord(vm.name, cloud, vm.pool, vm.size, price, *launch, vm_id=vm.id)
-
-
-def orphan(
-    report: NodeReport, ended: NodeRecord | None, settings: Settings, now: float, unix_time: float
-) -> Node:
-    """A scheduler node of ours for which we know no VM, and so no cloud."""
+    `ended` is the record of that name which we had closed, if there is one.
+    """
     features = report.machine.features
     sizes = (size for pool in settings.pools.values() for size in pool.sizes)
     size = next((size for size in sizes if size_feature(size) in features), "")
     spot = SPOT_FEATURE in features
-    finished = report.drain_state is DrainState.TERMINATING or bool(
-        ended and (ended.condemned or ended.ready_at)
-    )
-    record = NodeRecord(report.name, "", "", size, _price(settings, "", size, spot), unix_time, spot=spot)
-    if ended:  # It counts against its pool's limits too.
+    record = NodeRecord(report.name, "", "", size, _price(settings, "", size, spot), now.unix, spot=spot)
+    finished = report.drain_state is DrainState.TERMINATING
+    if ended:
+        finished = finished or ended.condemned or bool(ended.ready_at)
+        # With its pool known, it counts against that pool's limits too.
         record = record._replace(pool=ended.pool, size=ended.size, price=ended.price, zone=ended.zone)
     return Node(
         record._replace(condemned=finished),
         report=report,
-        listed=finished or report.drain_state is not DrainState.STARTUP,
-        expected_until_mono=now + settings.policy.boot_timeout,
+        was_listed=finished or report.drain_state is not DrainState.STARTUP,
+        expected_until_mono=now.mono + settings.policy.boot_timeout,
         termination_accepted=finished,
     )
 
 
+def record_of_vm(vm: Vm, cloud: str, settings: Settings) -> NodeRecord:
+    return NodeRecord(
+        name=vm.name,
+        cloud=cloud,
+        pool=vm.pool,
+        size=vm.size,
+        price=_price(settings, vm.pool, vm.size, vm.spot),
+        launched_at=vm.launched_at,
+        token=vm.token,
+        zone=vm.zone,
+        spot=vm.spot,
+        revision=vm.revision,
+        vm_id=vm.id,
+    )
+
+
+def vm_of_record(record: NodeRecord, state: VmState) -> Vm:
+    return Vm(
+        id=record.vm_id or "",
+        name=record.name,
+        state=state,
+        launched_at=record.launched_at,
+        pool=record.pool,
+        size=record.size,
+        token=record.token,
+        revision=record.revision,
+        zone=record.zone,
+        spot=record.spot,
+    )
+
+
+def _count_up(count: int) -> int:
+    return min(count + 1, CONFIRMATIONS)
+
+
 def _price(settings: Settings, pool: str, size: str, spot: bool) -> float:
-    """Its own pool's price, else any pool's, else nothing is known."""
+    """Return the size's price in its own pool, or else in any pool, or else zero."""
     for name in sorted(settings.pools, key=lambda name: name != pool):
         if found := settings.pools[name].sizes.get(size):
-            return (spot and found.spot_price) or found.price
+            return found.spot_price if spot and found.spot_price else found.price
     return 0.0

@@ -17,82 +17,85 @@ from nodemanager.model.snapshot import (
     SetFeatures,
     SetHold,
 )
+from nodemanager.model.times import Now
+from nodemanager.model.wishlist import Claim
 
 
-class Chore(NamedTuple):
+class NodeChange(NamedTuple):
+    """A change to make in the scheduler, and what to log about it."""
+
     change: Change
     kind: Kind | None = None
-    """None if it needs no line of its own in the log."""
+    """The kind of decision to log. None if the change needs no line of its own."""
     reason: str = ""
 
 
-def tend(node: Node, offer: Offer | None, paused: bool, unix_time: float) -> Chore | None:
+def desired_change(node: Node, offer: Offer | None, paused: bool, now: Now) -> NodeChange | None:
+    """Return the most urgent change that the node needs: a drain if its VM is missing, a hold, an undrain,
+    or the repair of its features."""
     report = node.report
     if report is None or not report.dynamic or report.drain_state is DrainState.UNKNOWN:
         return None
-    if node.missing and report.drain_state in (DrainState.OPEN, DrainState.CORDONED) and not paused:
+    state = report.drain_state
+    if node.missing and state in (DrainState.OPEN, DrainState.CORDONED) and not paused:
         reason = "the cloud does not show its VM running, so it takes no more jobs"
-        return Chore(SetDrainState(node.name, DrainState.LOST, report.drain_state), Kind.LOST, reason)
+        return NodeChange(SetDrainState(node.name, DrainState.LOST, state), Kind.LOST, reason)
     if node.hold_request:
-        return Chore(node.hold_request)
-    if report.held_until is not None and report.held_until <= unix_time + 1e-3:
-        return Chore(SetHold(node.name, None), Kind.COMMAND, "its hold has ended")
-    if offer is None or not node.record.cloud or report.drain_state is DrainState.EXTERNAL:
+        return NodeChange(node.hold_request)
+    if report.held_until is not None and now.has_reached(report.held_until):
+        return NodeChange(SetHold(node.name, None), Kind.COMMAND, "its hold has ended")
+    if offer is None or not node.record.cloud or state is DrainState.EXTERNAL:
         return None
     if report.unprepared:
-        return Chore(Prepare(node.name))
-    if _may_open(node, report):
-        change = SetDrainState(node.name, DrainState.OPEN, report.drain_state)
-        if report.drain_state is DrainState.STARTUP:
-            return Chore(change, Kind.OPEN, "it has joined")
-        if report.drain_state is DrainState.LOST:
-            return Chore(change, Kind.RECOVER, "its VM is listed again")
-        return Chore(change)
-    return _retune(report, offer)
+        return NodeChange(Prepare(node.name))
+    if may_undrain(node, report):
+        undrain = SetDrainState(node.name, DrainState.OPEN, state)
+        if state is DrainState.STARTUP:
+            return NodeChange(undrain, Kind.OPEN, "it has joined")
+        if state is DrainState.LOST:
+            return NodeChange(undrain, Kind.RECOVER, "its VM is listed again")
+        return NodeChange(undrain)
+    return repair_features(report, offer)
 
 
-def close_or_open(node: Node, closable: bool, claim: str | None) -> Chore | None:
-    """For a node with no other chore. `claim` says what wants its room."""
+def cordon_change(node: Node, may_cordon: bool, claim: Claim | None) -> NodeChange | None:
+    """Cordon a node that may be cordoned and that no job claims, and uncordon it when either changes."""
     report = node.report
     if report is None or node.missing:
         return None
-    if report.drain_state is DrainState.OPEN and closable and not claim:
+    if report.drain_state is DrainState.OPEN and may_cordon and not claim:
         reason = "a small job could keep this dear node up long after its present jobs"
-        return Chore(SetDrainState(node.name, DrainState.CORDONED, DrainState.OPEN), Kind.CORDON, reason)
-    if report.drain_state is DrainState.CORDONED and (claim or not closable) and not report.down:
-        reason = claim or ("it need no longer be closed" if report.busy else "its jobs have ended")
-        return Chore(SetDrainState(node.name, DrainState.OPEN, DrainState.CORDONED), Kind.UNCORDON, reason)
+        return NodeChange(SetDrainState(node.name, DrainState.CORDONED, DrainState.OPEN), Kind.CORDON, reason)
+    if report.drain_state is DrainState.CORDONED and (claim or not may_cordon) and not report.down:
+        reason = "it need no longer be closed" if report.busy else "its jobs have ended"
+        uncordon = SetDrainState(node.name, DrainState.OPEN, DrainState.CORDONED)
+        return NodeChange(uncordon, Kind.UNCORDON, claim.reason if claim else reason)
     return None
 
 
-def _may_open(node: Node, report: NodeReport) -> bool:
-    closed_by_us = report.drain_state in (DrainState.STARTUP, DrainState.IDLE, DrainState.LOST)
-    unfit = node.missing or node.record.condemned or node.in_unknown_state or report.invalid or report.down
-    return closed_by_us and not unfit and not report.awaits
+def may_undrain(node: Node, report: NodeReport) -> bool:
+    """Return whether the node's drain is one of ours that has no more purpose, and it is fit for jobs."""
+    drained_by_us = report.drain_state in (DrainState.STARTUP, DrainState.IDLE, DrainState.LOST)
+    unfit = node.missing or node.terminating or node.in_unknown_state or report.invalid or report.down
+    return drained_by_us and not unfit and not report.awaits
 
 
-def _retune(report: NodeReport, offer: Offer) -> Chore | None:
+def repair_features(report: NodeReport, offer: Offer) -> NodeChange | None:
+    """Put back the features and the Weight of the node's offer, which a controller's restart can wipe."""
     lacking = offer.machine.features - report.machine.features
     change = SetFeatures(report.name, report.machine.features | lacking, offer.weight)
     if lacking:
-        return Chore(change, Kind.REPAIR, f"it lacks its features {', '.join(sorted(lacking))}")
-    return Chore(change) if offer.weight != report.weight else None
+        return NodeChange(change, Kind.REPAIR, f"it lacks its features {', '.join(sorted(lacking))}")
+    return NodeChange(change) if offer.weight != report.weight else None
 
 
 def is_due(change: Change, report: NodeReport | None) -> bool:
-    """Whether, by this report, the change is neither made already nor overtaken by events."""
+    """Return whether, by this report, the change has neither been made already nor been overtaken."""
     if report is None or not report.dynamic:
         return False
     match change:
         case SetDrainState():
-            same_reason = report.drain_state is not DrainState.EXTERNAL or report.reason == change.seen_reason
-            in_use = change.drain_state is DrainState.IDLE and (
-                not report.empty or report.held_until is not None
-            )
-            needless = change.drain_state is DrainState.CORDONED and (
-                not report.busy or report.held_until is not None
-            )
-            return report.drain_state is change.seen_state and same_reason and not in_use and not needless
+            return _drain_state_is_due(change, report)
         case SetDown():
             return not report.empty
         case Remove():
@@ -104,9 +107,18 @@ def is_due(change: Change, report: NodeReport | None) -> bool:
         case Prepare():
             return report.unprepared
         case Evict():
-            return (
-                report.busy
-                and report.drain_state not in (DrainState.OPEN, DrainState.EXTERNAL)
-                and report.held_until is None
-            )
+            drained_by_us = report.drain_state not in (DrainState.OPEN, DrainState.EXTERNAL)
+            return report.busy and drained_by_us and report.held_until is None
     assert_never(change)
+
+
+def _drain_state_is_due(change: SetDrainState, report: NodeReport) -> bool:
+    if report.drain_state is not change.seen_state:
+        return False
+    if report.drain_state is DrainState.EXTERNAL and report.reason != change.seen_reason:
+        return False
+    if change.drain_state is DrainState.IDLE:
+        return report.empty and report.held_until is None
+    if change.drain_state is DrainState.CORDONED:
+        return report.busy and report.held_until is None
+    return True

@@ -1,28 +1,60 @@
-"""The steps of one node's exit: drain, confirm, condemn, terminate, remove."""
+"""The steps of one node's shutdown, and promise 1: no running job is killed.
 
+A node is drained, read back as empty, confirmed by the daemon, marked as terminating, terminated, and at last
+removed from the scheduler. The daemon and `doctor --boot` both end their VMs by these functions.
+"""
+
+import math
 from enum import Enum, auto
+from random import Random
+from typing import NamedTuple
 
 from nodemanager.model.fleet import CONFIRMATIONS, Cause, Node, Shutdown
 from nodemanager.model.snapshot import Change, DrainState, Evict, NodeReport, Remove, SetDown, SetDrainState
-from nodemanager.policy.node.timeouts import protected_reason
+from nodemanager.policy.limits.backoff import backoff_s
+from nodemanager.policy.node.protection import protected_reason
 from nodemanager.settings.schema import Policy
+
+REMINDER_S = 120.0
+"""The time between calls to terminate a VM that the cloud has accepted, but still lists as terminating."""
 
 
 class Step(Enum):
+    """A step of a shutdown that is not a change in the scheduler."""
+
     WAIT = auto()
     CONFIRM = auto()
-    """It is closed and empty, or absent: ask the daemon whether it may still go."""
+    """The node is drained and empty, or absent. Ask the daemon whether it may still go."""
     TERMINATE = auto()
     DONE = auto()
 
 
-def next_step(node: Node, shutdown: Shutdown, policy: Policy) -> Step | Change:
-    """From what was last read alone, so that an exit resumes from any point after a restart."""
+class ShutdownTimers(NamedTuple):
+    """The waits of one shutdown: `drain_grace`, and the back-off between attempts to terminate."""
+
+    drained_at_mono: float | None = None
+    attempts: int = 0
+    attempted_at_mono: float = -math.inf
+    retry_at_mono: float = -math.inf
+
+
+def may_terminate(node: Node, policy: Policy) -> bool:
+    """Return whether the VM can be terminated without killing a job. Ask on a fresh read, every time."""
     report = node.report
-    if _vanished(node, shutdown):
+    if not node.terminating or protected_reason(node, policy):
+        return False
+    if report is None:
+        return True
+    return report.drain_state is DrainState.TERMINATING and report.empty and not report.recently_drained
+
+
+def next_step(node: Node, shutdown: Shutdown, policy: Policy) -> Step | Change:
+    """Return what to do next. Only the last read matters, so a shutdown resumes after a restart."""
+    report = node.report
+    if _vm_is_gone(node, shutdown):
         if report is not None:
             return Remove(node.name) if report.empty else SetDown(node.name)
-        if node.listed or node.overdue:
+        if node.was_listed or node.overdue:
             return Step.DONE
     if report is not None and node.hold_request:
         return node.hold_request  # A release that the scheduler lacks would block the drain for ever.
@@ -31,55 +63,90 @@ def next_step(node: Node, shutdown: Shutdown, policy: Policy) -> Step | Change:
         and report.drain_state is DrainState.EXTERNAL
         and report.reason == shutdown.overrides
     ):
-        return _mark(report, DrainState.RETIRING)
+        return _set_state(report, DrainState.RETIRING)
     if protected_reason(node, policy):
         return Step.WAIT
-    if report is not None and (step := _close(node, report, shutdown)):
+    if report is not None and (step := drain_and_empty(node, report, shutdown)):
         return step
-    if not node.record.condemned:
+    if not node.terminating:
         return Step.CONFIRM
     if report is not None and report.drain_state is not DrainState.TERMINATING:
-        return _mark(report, DrainState.TERMINATING)
+        return _set_state(report, DrainState.TERMINATING)
     return Step.TERMINATE
 
 
-def may_terminate(node: Node) -> bool:
-    """The first promise. It is tested against a fresh read before every attempt."""
-    report = node.report
-    closed_and_empty = report is None or (
-        report.drain_state is DrainState.TERMINATING and report.empty and not report.recently_drained
-    )
-    return closed_and_empty and node.record.condemned and node.held_until is None
-
-
-def _vanished(node: Node, shutdown: Shutdown) -> bool:
-    if node.listings_missing < CONFIRMATIONS:
-        return False
-    return shutdown.cause is Cause.LOST or (
-        node.termination_accepted and (node.report is None or node.report.empty)
-    )
-
-
-def _close(node: Node, report: NodeReport, shutdown: Shutdown) -> Step | Change | None:
-    serving = report.drain_state in (DrainState.OPEN, DrainState.CORDONED)
-    if shutdown.cancellable and not node.record.condemned:
-        if serving:
-            return _mark(report, DrainState.IDLE)
-    elif serving or (report.drain_state is DrainState.IDLE and not report.empty):
-        return _mark(report, DrainState.TERMINATING if node.record.condemned else DrainState.RETIRING)
+def drain_and_empty(node: Node, report: NodeReport, shutdown: Shutdown) -> Step | Change | None:
+    """Return the next step toward a node that is drained and has no job, or None if it is so already."""
+    takes_jobs = report.drain_state in (DrainState.OPEN, DrainState.CORDONED)
+    if shutdown.cancellable and not node.terminating:
+        if takes_jobs:
+            return _set_state(report, DrainState.IDLE)
+    elif takes_jobs or (report.drain_state is DrainState.IDLE and not report.empty):
+        return _set_state(report, DrainState.TERMINATING if node.terminating else DrainState.RETIRING)
     if report.empty:
         return Step.WAIT if report.recently_drained else None
     lost = shutdown.cause is Cause.LOST and node.listings_not_running >= CONFIRMATIONS
-    if (
-        lost
-        or shutdown.cause is Cause.FORCED
-        or (shutdown.cause is Cause.STUCK_COMPLETING and not report.busy)
-    ):
+    only_completing = shutdown.cause is Cause.STUCK_COMPLETING and not report.busy
+    if lost or only_completing or shutdown.cause is Cause.FORCED:
         return SetDown(node.name)
     if report.evictable and not shutdown.cancellable:
         return Evict(node.name, shutdown.by_operator)
     return Step.WAIT
 
 
-def _mark(report: NodeReport, drain_state: DrainState) -> SetDrainState:
-    return SetDrainState(report.name, drain_state, report.drain_state, report.reason)
+class Progress(NamedTuple):
+    """The result of `advance`."""
+
+    step: Step | Change
+    timers: ShutdownTimers
+    wake_at_mono: float = math.inf
+
+
+def advance(
+    timers: ShutdownTimers,
+    node: Node,
+    policy: Policy,
+    now_mono: float,
+    random: Random,
+    *,
+    fresh: bool = True,
+    paused: bool = False,
+) -> Progress:
+    """Return the step that is due now: `next_step`, unless stale data, a pause or a timer holds it back."""
+    assert node.shutdown is not None
+    step = next_step(node, node.shutdown, policy)
+    if not fresh or (paused and step is not Step.DONE):
+        step = Step.WAIT
+    if step is Step.CONFIRM:
+        drained_at_mono = now_mono if timers.drained_at_mono is None else timers.drained_at_mono
+        timers = timers._replace(drained_at_mono=drained_at_mono)
+        due = drained_at_mono + (policy.drain_grace if node.shutdown.cause is Cause.IDLE else 0)
+        return Progress(Step.WAIT, timers, due) if now_mono < due else Progress(step, timers)
+    timers = timers._replace(drained_at_mono=None)
+    if step is not Step.TERMINATE:
+        return Progress(step, timers)
+    if not node.vms:
+        return Progress(Step.WAIT, timers)
+    if now_mono < next_attempt_mono(timers, node):
+        step = Step.WAIT
+    else:
+        retry_at_mono = now_mono + backoff_s(timers.attempts, 3, 60, random)
+        timers = ShutdownTimers(None, timers.attempts + 1, now_mono, retry_at_mono)
+    return Progress(step, timers, next_attempt_mono(timers, node))
+
+
+def next_attempt_mono(timers: ShutdownTimers, node: Node) -> float:
+    """Return when to call the cloud again: soon if it shows the VM running, and seldom if it is going."""
+    going = node.termination_accepted and node.listings_not_running
+    return timers.attempted_at_mono + REMINDER_S if going else timers.retry_at_mono
+
+
+def _vm_is_gone(node: Node, shutdown: Shutdown) -> bool:
+    if node.listings_missing < CONFIRMATIONS:
+        return False
+    empty = node.report is None or node.report.empty
+    return shutdown.cause is Cause.LOST or (node.termination_accepted and empty)
+
+
+def _set_state(report: NodeReport, state: DrainState) -> SetDrainState:
+    return SetDrainState(report.name, state, report.drain_state, report.reason)

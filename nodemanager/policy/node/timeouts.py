@@ -1,269 +1,286 @@
-"""One node's clocks, and whether they say that it may go."""
+"""Decides whether one node may go: because it is idle, failed to boot, is too old, unhealthy or lost.
+
+`update_timers` notes since when each condition has held, and `assess` compares that with the policy.
+An idle node that may go is still kept if the queue wants it; core/scale_down.py checks that.
+"""
 
 import math
 from typing import NamedTuple
 
 from nodemanager.files.units import format_duration
 from nodemanager.model.fleet import CONFIRMATIONS, Cause, Node, Shutdown
-from nodemanager.model.snapshot import DrainState, NodeReport
+from nodemanager.model.snapshot import DrainState
+from nodemanager.model.times import Now
+from nodemanager.policy.node.protection import is_broken, protected_reason
 from nodemanager.settings.schema import Policy
 
-UNRESPONSIVE = 60.0
-"""Every undrain raises the scheduler's own flag for a few seconds, so it must last."""
-STALLED = 60.0
-"""A node that has only cleaned up for this long is not counted on as room."""
+UNRESPONSIVE_S = 60.0
+"""The time for which the scheduler must call a node not responding. Every undrain does so for seconds."""
+STALLED_S = 60.0
+"""The time after which the planner stops counting on a node that is still cleaning up after its jobs."""
 
 
-class Clocks(NamedTuple):
-    """Since when each thing has been so, on a clock that stands still while data is stale."""
+class NodeTimers(NamedTuple):
+    """Since when each condition of a node has held, or None if it does not hold.
 
-    unjoined: float | None = None
-    idle: float | None = None
-    completing: float | None = None
-    unresponsive: float | None = None
-    listings_missing: float | None = None
-    last_busy: float = 0.0
+    The `_since` times are on the node's own clock: the monotonic clock, stopped while data is stale.
+    """
+
+    launched_at_mono: float = 0.0
+    stale_from_mono: float | None = None
+    """The time at which the node's clock stopped. None while its data is fresh."""
+    stopped_s: float = 0.0
+    """The total time for which the node's clock has been stopped."""
+    booting_since: float | None = None
+    idle_since: float | None = None
+    completing_since: float | None = None
+    unresponsive_since: float | None = None
+    unlisted_since: float | None = None
+    no_new_job_since: float | None = None
+    """The time at which a job last started on the node, while it is busy and undrained."""
     first_idle_poll: int = 0
-    quiet: float | None = None
-    """It is busy and open, and no job has started on it."""
+    """The number of the first poll that showed the node idle, for `consecutive_idle_count`."""
+    last_busy: float = 0.0
+    """`NodeReport.last_busy` as last seen. With `free_cpus`, it shows that a job has started since."""
     free_cpus: float = 0
 
 
-class Terms(NamedTuple):
+class NodePolicy(NamedTuple):
+    """The settings that apply to one node at this moment."""
+
     policy: Policy
-    idle_grace: float
-    on_offer: bool
-    """Its pool and size are still in the file."""
-    close_after: float | None = None
+    idle_grace_s: float
+    on_offer: bool = True
+    """Whether the node's pool and size are still in the configuration file."""
+    cordon_after_s: float | None = None
+    """`policy.close_after`, or None if this node is never cordoned."""
 
 
-class Moment(NamedTuple):
-    now: float
-    """On the clock of `Clocks`."""
-    age: float
-    unix_time: float
+class Assessment(NamedTuple):
+    """What a node's timers say about it."""
 
-
-class Judgement(NamedTuple):
     reason: str
-    """A clause about the node: why it stays, or why it may go."""
+    """Why the node stays, or why it may go, as a clause about it."""
     cause: Cause | None = None
-    review_in: float = math.inf
-    """Seconds until a clock runs out."""
+    """The cause for which the node may be shut down. None if it stays."""
+    review_in_s: float = math.inf
+    """The time until the next of its timers runs out."""
     stalled: bool = False
-    closable: bool = False
+    """Whether jobs should not wait for the node, although it is not being shut down."""
+    may_cordon: bool = False
 
 
-def wind(clocks: Clocks, node: Node, poll: int, now: float) -> Clocks:
-    report = node.report
+def start_timers(node: Node, now: Now) -> NodeTimers:
+    return NodeTimers(launched_at_mono=now.mono - max(now.unix - node.record.launched_at, 0))
+
+
+def update_timers(timers: NodeTimers, node: Node, poll: int, fresh: bool, now_mono: float) -> NodeTimers:
+    """Start the timer of each condition that now holds, and clear the others."""
+    stopped_s = timers.stopped_s
+    if timers.stale_from_mono is not None:
+        stopped_s += now_mono - timers.stale_from_mono
+    stale_from_mono = None if fresh else now_mono
 
     def since(earlier: float | None, holds: bool, restart: bool = False) -> float | None:
-        return None if not holds else now if earlier is None or restart else earlier
+        if not holds:
+            return None
+        return now_mono - stopped_s if earlier is None or restart else earlier
 
-    listings_missing = since(clocks.listings_missing, node.listings_missing > 0)
+    report, unlisted_since = node.report, since(timers.unlisted_since, node.listings_missing > 0)
     if report is None:
-        return Clocks(unjoined=since(clocks.unjoined, bool(node.vms)), listings_missing=listings_missing)
-    worked = report.last_busy > clocks.last_busy
-    idle = since(
-        clocks.idle, report.empty and report.drain_state in (DrainState.OPEN, DrainState.IDLE), worked
-    )
-    started = report.free.cpus < clocks.free_cpus or (worked and report.free.cpus == clocks.free_cpus)
-    return Clocks(
-        unjoined=since(clocks.unjoined, report.drain_state is DrainState.STARTUP),
-        idle=idle,
-        completing=since(clocks.completing, report.completing and not report.busy),
-        unresponsive=since(clocks.unresponsive, not report.responding),
-        listings_missing=listings_missing,
+        booting_since = since(timers.booting_since, bool(node.vms))
+        return NodeTimers(
+            timers.launched_at_mono, stale_from_mono, stopped_s, booting_since, unlisted_since=unlisted_since
+        )
+    state, free_cpus = report.drain_state, report.free.cpus
+    ran_a_job = report.last_busy > timers.last_busy
+    job_started = free_cpus < timers.free_cpus or (ran_a_job and free_cpus == timers.free_cpus)
+    is_idle = report.empty and state in (DrainState.OPEN, DrainState.IDLE)
+    idle_since = since(timers.idle_since, is_idle, restart=ran_a_job)
+    return NodeTimers(
+        timers.launched_at_mono,
+        stale_from_mono,
+        stopped_s,
+        booting_since=since(timers.booting_since, state is DrainState.STARTUP),
+        idle_since=idle_since,
+        completing_since=since(timers.completing_since, report.completing and not report.busy),
+        unresponsive_since=since(timers.unresponsive_since, not report.responding),
+        unlisted_since=unlisted_since,
+        no_new_job_since=since(
+            timers.no_new_job_since, report.busy and state is DrainState.OPEN, job_started
+        ),
+        first_idle_poll=timers.first_idle_poll if idle_since == timers.idle_since else poll,
         last_busy=report.last_busy,
-        first_idle_poll=clocks.first_idle_poll if idle == clocks.idle else poll,
-        quiet=since(clocks.quiet, report.busy and report.drain_state is DrainState.OPEN, started),
-        free_cpus=report.free.cpus,
+        free_cpus=free_cpus,
     )
 
 
-def is_broken(report: NodeReport, policy: Policy) -> bool:
-    """The scheduler itself took it out of service."""
-    if report.drain_state is DrainState.EXTERNAL:
-        return report.reason.lower().startswith(tuple(r.lower() for r in policy.replace_drain_reasons))
-    return report.down or report.invalid
+class Deadlines:
+    """Tests a node's timers against their limits, and remembers which of them runs out next."""
+
+    def __init__(self, timers: NodeTimers, now: Now) -> None:
+        self.timers, self.now = timers, now
+        self.age_s = now.mono - timers.launched_at_mono
+        self.next_in_s = math.inf
+
+    def reached(self, left_s: float) -> bool:
+        if left_s > 1e-6:
+            self.next_in_s = min(self.next_in_s, left_s)
+        return left_s <= 1e-6
+
+    def lasted(self, since: float | None, limit_s: float) -> bool:
+        return since is not None and self.reached(since + limit_s - (self.now.mono - self.timers.stopped_s))
 
 
-def protected_reason(node: Node, policy: Policy) -> str | None:
-    """Why the node is not ours to close or end, whatever its clocks say."""
-    report = node.report
+def assess(node: Node, timers: NodeTimers, rules: NodePolicy, now: Now) -> Assessment:
+    """Return whether the node may go, why, and when to look again. The first rule that applies decides."""
+    if timers.stale_from_mono is not None:
+        return Assessment("what is known of it is stale, so its clocks stand still")
+    policy, deadlines = rules.policy, Deadlines(timers, now)
     if node.held_until is not None:
-        return "an operator holds it"
-    if node.in_unknown_state or (report and (report.drain_state is DrainState.UNKNOWN or not report.dynamic)):
-        return "it is in a state that nodemanager leaves alone"
-    if (
-        report
-        and report.drain_state is DrainState.EXTERNAL
-        and not report.invalid
-        and not is_broken(report, policy)
-    ):
-        return f"someone else drained it: {report.reason}"
+        deadlines.reached(node.held_until - now.unix)
+    protected = protected_reason(node, policy)
+    found = (
+        check_lost(node, policy, deadlines)
+        or protected
+        or check_stuck_completing(policy, deadlines)
+        or check_already_leaving(node)
+        or check_failed_boot(node, policy, deadlines)
+        or check_retirement(node, rules, deadlines)
+        or check_health(node, policy)
+        or check_idle(node, rules, deadlines)
+    )
+    stalled = deadlines.lasted(timers.completing_since, STALLED_S)
+    if protected and deadlines.lasted(timers.booting_since, policy.boot_timeout):
+        stalled = True  # No shutdown will end this failed boot, and its jobs must not wait for it.
+    if isinstance(found, Shutdown):
+        return Assessment(found.reason, found.cause, deadlines.next_in_s, stalled)
+    may_cordon = not protected and _may_cordon(node, rules, deadlines)
+    return Assessment(found, None, deadlines.next_in_s, stalled, may_cordon)
+
+
+def check_lost(node: Node, policy: Policy, deadlines: Deadlines) -> Shutdown | None:
+    """Declare the VM lost if listings say that it does not run and, where jobs are at stake, it is silent.
+
+    A listing can be wrong, and setting a node down kills its jobs, so the listings alone are not enough.
+    """
+    report, timers = node.report, deadlines.timers
+    if node.listings_not_running < CONFIRMATIONS:
+        return None
+    seen = "is no longer listed" if node.listings_missing else f"is {node.vms[0].state}"
+    if report is None:
+        expected_to_go = node.was_listed and node.termination_accepted
+        if node.listings_missing >= CONFIRMATIONS and (node.overdue or expected_to_go):
+            return Shutdown(Cause.LOST, f"its VM {seen if node.was_listed else 'never appeared'}")
+        return None
+    silent = node.failed_probes >= CONFIRMATIONS
+    if node.has_answered and silent:
+        return Shutdown(Cause.LOST, f"its VM {seen}, and its agent has stopped answering")
+    if not node.has_answered and deadlines.lasted(timers.unresponsive_since, UNRESPONSIVE_S):
+        return Shutdown(Cause.LOST, f"its VM {seen}, and the scheduler cannot reach it")
+    # With no job at stake the listings alone will do, once they have said the same for long enough.
+    no_job_at_stake = report.empty and report.drain_state is not DrainState.OPEN
+    if not no_job_at_stake or not node.overdue or protected_reason(node, policy):
+        return None
+    if silent or deadlines.lasted(timers.unlisted_since, policy.boot_timeout):
+        return Shutdown(Cause.LOST, f"its VM {seen}")
     return None
 
 
-def judge(node: Node, clocks: Clocks, terms: Terms, moment: Moment) -> Judgement:
-    return _Judge(node, clocks, terms, moment).run()
+def check_stuck_completing(policy: Policy, deadlines: Deadlines) -> Shutdown | None:
+    if deadlines.lasted(deadlines.timers.completing_since, policy.completing_timeout):
+        reason = f"it has been cleaning up after its jobs for {format_duration(policy.completing_timeout)}"
+        return Shutdown(Cause.STUCK_COMPLETING, reason)
+    return None
 
 
-class _Judge:
-    def __init__(self, node: Node, clocks: Clocks, terms: Terms, moment: Moment) -> None:
-        self._node, self._clocks, self._terms, self._moment = node, clocks, terms, moment
-        self._policy = terms.policy
-        self._review_in = math.inf
+def check_already_leaving(node: Node) -> Shutdown | None:
+    """Take up a shutdown that the cloud began, or that we began before a restart."""
+    report = node.report
+    state = report.drain_state if report else None
+    if state is DrainState.INTERRUPTED:
+        return Shutdown(Cause.INTERRUPTED, "its cloud gave notice that it will take the VM back")
+    if node.terminating or state in (DrainState.RETIRING, DrainState.TERMINATING):
+        return Shutdown(Cause.RETIRED, "it was already on its way out")
+    stopped = node.listings_not_running >= CONFIRMATIONS and not node.listings_missing
+    if stopped and (report is None or report.empty):
+        return Shutdown(Cause.STOPPED, f"its VM is {node.vms[0].state}")
+    return None
 
-    def run(self) -> Judgement:
-        node = self._node
-        if node.held_until is not None:
-            self._reached(node.held_until - self._moment.unix_time)
-        left_alone = protected_reason(node, self._policy)
-        found = self._lost() or left_alone or self._unfit() or self._idle()
-        stalled = self._lasted(self._clocks.completing, STALLED)
-        if left_alone and self._lasted(self._clocks.unjoined, self._policy.boot_timeout):
-            stalled = True  # No exit will end this failed boot, and its jobs must not wait for it.
-        if isinstance(found, Shutdown):
-            return Judgement(found.reason, found.cause, self._review_in, stalled)
-        closable = self._closable()
-        return Judgement(found, None, self._review_in, stalled, closable)
 
-    def _closable(self) -> bool:
-        report, after = self._node.report, self._terms.close_after
-        if after is None or report is None or not report.busy or protected_reason(self._node, self._policy):
-            return False
-        return report.drain_state is DrainState.CORDONED or (
-            report.free.cpus > 0 and self._lasted(self._clocks.quiet, after)
-        )
-
-    def _reached(self, seconds_left: float) -> bool:
-        if seconds_left > 1e-6:
-            self._review_in = min(self._review_in, seconds_left)
-        return seconds_left <= 1e-6
-
-    def _lasted(self, since: float | None, seconds: float) -> bool:
-        return since is not None and self._reached(since + seconds - self._moment.now)
-
-    def _lost(self) -> Shutdown | None:
-        node, report = self._node, self._node.report
-        if node.listings_not_running < CONFIRMATIONS:
-            return None
-        seen = "is no longer listed" if node.listings_missing else f"is {node.vms[0].state}"
-        if report is None:
-            if node.listings_missing >= CONFIRMATIONS and (
-                node.overdue or (node.listed and node.termination_accepted)
-            ):
-                return Shutdown(Cause.LOST, f"its VM {seen if node.listed else 'never appeared'}")
-            return None
-        if node.answered:
-            if node.failed_probes >= CONFIRMATIONS:
-                return Shutdown(Cause.LOST, f"its VM {seen}, and its agent has stopped answering")
-        elif self._lasted(self._clocks.unresponsive, UNRESPONSIVE):
-            return Shutdown(Cause.LOST, f"its VM {seen}, and the scheduler cannot reach it")
-        # With no job at stake the listings alone will do, once they have said the same for long enough.
-        harmless = (
-            report.empty
-            and report.drain_state is not DrainState.OPEN
-            and not protected_reason(node, self._policy)
-        )
-        if (
-            harmless
-            and node.overdue
-            and (
-                node.failed_probes >= CONFIRMATIONS
-                or self._lasted(self._clocks.listings_missing, self._policy.boot_timeout)
-            )
-        ):
-            return Shutdown(Cause.LOST, f"its VM {seen}")
+def check_failed_boot(node: Node, policy: Policy, deadlines: Deadlines) -> Shutdown | None:
+    report = node.report
+    if report and report.invalid and node.record.ready_at is None:
+        return Shutdown(Cause.BOOT_FAILED, f"the scheduler refused its registration: {report.reason}")
+    if not deadlines.lasted(deadlines.timers.booting_since, policy.boot_timeout):
         return None
+    what = "the scheduler has not known it for" if node.record.ready_at else "it did not join within"
+    lack = f": it still awaits {report.awaits}" if report and report.awaits else ""
+    return Shutdown(Cause.BOOT_FAILED, f"{what} {format_duration(policy.boot_timeout)}{lack}")
 
-    def _unfit(self) -> Shutdown | None:
-        return self._stuck() or self._marked() or self._failed_boot() or self._outlived() or self._sick()
 
-    def _marked(self) -> Shutdown | None:
-        node, report = self._node, self._node.report
-        drain_state = report.drain_state if report else None
-        if drain_state is DrainState.INTERRUPTED:
-            return Shutdown(Cause.INTERRUPTED, "its cloud gave notice that it will take the VM back")
-        if node.record.condemned or drain_state in (DrainState.RETIRING, DrainState.TERMINATING):
-            return Shutdown(Cause.RETIRED, "it was already on its way out")
-        if (
-            node.listings_not_running >= CONFIRMATIONS
-            and not node.listings_missing
-            and (report is None or report.empty)
-        ):
-            return Shutdown(Cause.STOPPED, f"its VM is {node.vms[0].state}")
+def check_retirement(node: Node, rules: NodePolicy, deadlines: Deadlines) -> Shutdown | None:
+    """Retire a node whose size has left the file, that has several VMs, or that has reached `max_age`."""
+    max_age = rules.policy.max_age
+    if not rules.on_offer and node.vms:
+        where = f"size {node.record.size or '(none)'} of pool {node.record.pool or '(none)'}"
+        return Shutdown(Cause.RETIRED, f"{where} is not in the configuration")
+    if len(node.vms) > 1:
+        return Shutdown(Cause.RETIRED, f"the cloud started {len(node.vms)} VMs under its name")
+    if max_age and node.report and deadlines.reached(max_age - deadlines.age_s):
+        return Shutdown(Cause.RETIRED, f"it has reached policy.max_age ({format_duration(max_age)})")
+    return None
+
+
+def check_health(node: Node, policy: Policy) -> Shutdown | None:
+    report = node.report
+    if report is None:
         return None
+    if not report.busy and (report.invalid or is_broken(report, policy)):
+        return Shutdown(Cause.UNHEALTHY, f"the scheduler took it out of service: {report.reason or 'down'}")
+    return Shutdown(Cause.UNHEALTHY, node.suspicion) if node.suspicion else None
 
-    def _failed_boot(self) -> Shutdown | None:
-        node, report, timeout = self._node, self._node.report, self._policy.boot_timeout
-        if report and report.invalid and node.record.ready_at is None:
-            return Shutdown(Cause.BOOT_FAILED, f"the scheduler refused its registration: {report.reason}")
-        if self._lasted(self._clocks.unjoined, timeout):
-            lack = f": it still awaits {report.awaits}" if report and report.awaits else ""
-            what = "the scheduler has not known it for" if node.record.ready_at else "it did not join within"
-            return Shutdown(Cause.BOOT_FAILED, f"{what} {format_duration(timeout)}{lack}")
-        return None
 
-    def _outlived(self) -> Shutdown | None:
-        node, max_age = self._node, self._policy.max_age
-        if not self._terms.on_offer and node.vms:
-            where = f"size {node.record.size or '(none)'} of pool {node.record.pool or '(none)'}"
-            return Shutdown(Cause.RETIRED, f"{where} is not in the configuration")
-        if len(node.vms) > 1:
-            return Shutdown(Cause.RETIRED, f"the cloud started {len(node.vms)} VMs under its name")
-        if max_age and node.report and self._reached(max_age - self._moment.age):
-            return Shutdown(Cause.RETIRED, f"it has reached policy.max_age ({format_duration(max_age)})")
-        return None
+def check_idle(node: Node, rules: NodePolicy, deadlines: Deadlines) -> Shutdown | str:
+    """Let an idle node go once its grace is over, within a shutdown window. Otherwise say why it stays."""
+    report, idle_since, grace_s = node.report, deadlines.timers.idle_since, rules.idle_grace_s
+    if node.missing:
+        return "the cloud does not show its VM running, which a second witness has yet to confirm"
+    if report and report.awaits:
+        return f"it is booting, and awaits {report.awaits}"
+    if report is None and node.record.ready_at:
+        return "it has left the scheduler, and has policy.boot_timeout to join again"
+    if report is None or report.drain_state is DrainState.STARTUP:
+        return "it is booting" if node.vms else "the cloud has not confirmed its launch"
+    if report.drain_state is DrainState.CORDONED and report.busy:
+        return "it is running jobs, and closed to small ones by policy.close_after"
+    if idle_since is None or report.drain_state is not DrainState.OPEN:
+        return "it is being opened again" if report.empty else "it is running jobs"
+    if not deadlines.lasted(idle_since, grace_s):
+        return f"it is idle, within policy.idle_grace ({format_duration(grace_s)})"
+    if not _in_shutdown_window(rules.policy, deadlines):
+        return "it is idle, and waits for policy.shutdown_windows"
+    return Shutdown(Cause.IDLE, f"it has been idle for {format_duration(grace_s)} and no job wants it")
 
-    def _stuck(self) -> Shutdown | None:
-        timeout = self._policy.completing_timeout
-        if self._lasted(self._clocks.completing, timeout):
-            return Shutdown(
-                Cause.STUCK_COMPLETING,
-                f"it has been cleaning up after its jobs for {format_duration(timeout)}",
-            )
-        return None
 
-    def _sick(self) -> Shutdown | None:
-        node, report = self._node, self._node.report
-        if report is None:
-            return None
-        if not report.busy and (report.invalid or is_broken(report, self._policy)):
-            return Shutdown(
-                Cause.UNHEALTHY, f"the scheduler took it out of service: {report.reason or 'down'}"
-            )
-        return Shutdown(Cause.UNHEALTHY, node.suspicion) if node.suspicion else None
+def _in_shutdown_window(policy: Policy, deadlines: Deadlines) -> bool:
+    """The spans repeat from the VM's launch. The node must stay in the first, may go in the second, etc."""
+    spans = policy.shutdown_windows
+    if not spans:
+        return True
+    into_s = (deadlines.age_s + 1e-6) % sum(spans)
+    for index, span_s in enumerate(spans):
+        if into_s < span_s:
+            deadlines.reached(span_s - into_s + 1e-3)
+            return index % 2 == 1
+        into_s -= span_s
+    return False
 
-    def _idle(self) -> Shutdown | str:
-        node, report, grace = self._node, self._node.report, self._terms.idle_grace
-        if node.missing:
-            return "the cloud does not show its VM running, which a second witness has yet to confirm"
-        if report and report.awaits:
-            return f"it is booting, and awaits {report.awaits}"
-        if report is None and node.record.ready_at:
-            return "it has left the scheduler, and has policy.boot_timeout to join again"
-        if report is None or report.drain_state is DrainState.STARTUP:
-            return "it is booting" if node.vms else "the cloud has not confirmed its launch"
-        if report.drain_state is DrainState.CORDONED and report.busy:
-            return "it is running jobs, and closed to small ones by policy.close_after"
-        if self._clocks.idle is None or report.drain_state is not DrainState.OPEN:
-            return "it is being opened again" if report.empty else "it is running jobs"
-        if not self._lasted(self._clocks.idle, grace):
-            return f"it is idle, within policy.idle_grace ({format_duration(grace)})"
-        if not self._window_is_open():
-            return "it is idle, and waits for policy.shutdown_windows"
-        return Shutdown(Cause.IDLE, f"it has been idle for {format_duration(grace)} and no job wants it")
 
-    def _window_is_open(self) -> bool:
-        spans = self._policy.shutdown_windows
-        if not spans:
-            return True
-        left = (self._moment.age + 1e-6) % sum(spans)
-        for index, span in enumerate(spans):
-            if left < span:
-                self._reached(span - left + 1e-3)
-                return index % 2 == 1
-            left -= span
+def _may_cordon(node: Node, rules: NodePolicy, deadlines: Deadlines) -> bool:
+    report, after_s = node.report, rules.cordon_after_s
+    if after_s is None or report is None or not report.busy:
         return False
+    if report.drain_state is DrainState.CORDONED:
+        return True
+    return report.free.cpus > 0 and deadlines.lasted(deadlines.timers.no_new_job_since, after_s)

@@ -1,152 +1,195 @@
-"""Claims that lapse: a job that does not start on ready nodes stops keeping them, and buys no others.
+"""`policy.claim_timeout`: a job that does not start on ready nodes stops keeping them, and buys no others.
 
-The planner's model of the scheduler is never complete. This is what bounds the cost of its mistakes.
+The planner's model of the scheduler is never complete. This back-off bounds what its mistakes can cost.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import NamedTuple
 
 from nodemanager.files.units import format_duration
+from nodemanager.model.capacity import Availability
+from nodemanager.model.caps import CapKind
 from nodemanager.model.demand import Job, Shape
-from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict
+from nodemanager.model.times import Now
+from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict, Wishlist
+from nodemanager.policy.limits.backoff import backoff_s
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.planner import plan
 from nodemanager.settings.schema import Policy
 
-LONGEST_BACK_OFF = 6 * 3600.0
-LONGEST_RETRY = 3600.0
-_SHORTAGES = ("policy.sold_out_pause", "policy.quota_pause")
+LONGEST_BACKOFF_S = 6 * 3600.0
+LONGEST_SHORTAGE_BACKOFF_S = 3600.0
+_SHORTAGES = (CapKind.SOLD_OUT, CapKind.QUOTA)
 
-_Demand = tuple[Shape, str, float | None]
+_Likeness = tuple[Shape, str, float | None]
+"""What jobs have in common if the scheduler treats them alike: their shape, user and time limit."""
+PolicyOfNode = Callable[[str], Policy | None]
+"""Gives the policy of one of our nodes that is ready, draining or booting, by its name."""
 
 
-class Lapse(NamedTuple):
-    until: float
-    strikes: int
+class ClaimBackoff(NamedTuple):
+    """The time for which a job gets no node, after it failed to start."""
+
+    until_mono: float
+    attempts: int
     nodes: frozenset[str]
-    """Those on which it did not start. It does not claim them again."""
+    """The nodes on which the job did not start. It does not claim them again."""
     verdict: JobVerdict
 
 
 @dataclass(frozen=True, slots=True)
-class Claims:
-    """All by job id."""
+class ClaimTimers:
+    """What is carried from one plan to the next. Every mapping is by job id."""
 
-    deadlines: Mapping[str, float] = field(default_factory=dict)
-    lapses: Mapping[str, Lapse] = field(default_factory=dict)
-    peers: Mapping[str, Job] = field(default_factory=dict)
-    """The whole queue, if any job had room on a node that is up."""
-    gathering: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The nodes of each job that needs several and waits for some to boot."""
+    deadlines_mono: Mapping[str, float] = field(default_factory=dict)
+    """For each job that has capacity on ready nodes, the time by which it must have started."""
+    backoffs: Mapping[str, ClaimBackoff] = field(default_factory=dict)
+    queue: Mapping[str, Job] = field(default_factory=dict)
+    """The whole queue, if any job has a deadline. The next plan then sees which jobs have left it."""
+    partly_booted: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The nodes of each job that needs several and waits for some of them to boot."""
 
-    def barred(self, now: float) -> dict[str, JobVerdict]:
-        return {job: lapse.verdict for job, lapse in self.lapses.items() if lapse.until > now}
+    def backed_off(self, now_mono: float) -> dict[str, JobVerdict]:
+        return {
+            job: backoff.verdict for job, backoff in self.backoffs.items() if backoff.until_mono > now_mono
+        }
 
-    def review_at(self, now: float) -> float:
-        back_offs = (lapse.until for lapse in self.lapses.values() if lapse.until > now)
-        return min([*self.deadlines.values(), *back_offs], default=math.inf)
+    def next_end_mono(self, now_mono: float) -> float:
+        ends = (backoff.until_mono for backoff in self.backoffs.values() if backoff.until_mono > now_mono)
+        return min([*self.deadlines_mono.values(), *ends], default=math.inf)
 
-    def steer(self, waiting: Sequence[Job]) -> Sequence[Job]:
-        """The queue, with each job kept off the nodes on which it failed to start."""
-        if not self.lapses:
-            return waiting
-        return [
-            _avoiding(job, self.lapses[job.id].nodes) if job.id in self.lapses else job for job in waiting
-        ]
+    def without_deadlines(self) -> "ClaimTimers":
+        """Return these timers with every claim's clock restarted, as after stale data. Back-offs stay."""
+        return ClaimTimers(backoffs=self.backoffs)
 
 
-def review(
-    claims: Claims,
-    results: Sequence[JobResult],
-    policy_on: Callable[[str], Policy | None],
-    default: Policy,
-    now: float,
-    unix_time: float,
-) -> Claims:
-    """Start, restart or end each claim's clock. It restarts whenever a like job leaves the queue.
+def plan_with_claims(timers: ClaimTimers, inputs: PlanInput, now_mono: float) -> tuple[ClaimTimers, Wishlist]:
+    """Plan, and time the plan's claims. If one of them times out, plan again without that job."""
+    settings, now = inputs.offers.settings, Now(now_mono, inputs.unix_time)
 
-    `policy_on` gives the policy of a node of ours that is up or coming.
-    """
+    @cache
+    def pools() -> dict[str, str]:
+        return {
+            node.name: node.place.pool for node in inputs.ours if node.availability <= Availability.BOOTING
+        }
+
+    def policy_of_node(name: str) -> Policy | None:
+        return settings.policy_of(pools()[name]) if name in pools() else None
+
+    while True:
+        backed_off = timers.backed_off(now_mono)
+        wishlist = plan(replace(inputs, waiting=_avoiding_failed_nodes(inputs.waiting, timers)), backed_off)
+        timers = update_claims(timers, wishlist.results, policy_of_node, settings.policy, now)
+        if timers.backed_off(now_mono).keys() <= backed_off.keys():
+            review_in_s = min(wishlist.review_in_s, timers.next_end_mono(now_mono) - now_mono)
+            return timers, replace(wishlist, review_in_s=review_in_s)
+
+
+def update_claims(
+    timers: ClaimTimers, results: Sequence[JobResult], policy_of_node: PolicyOfNode, default: Policy, now: Now
+) -> ClaimTimers:
+    """Start, restart or end each claim's clock. It restarts whenever a like job leaves the queue."""
     placed = [result for result in results if result.verdict.nodes]
     starting = [result for result in placed if result.verdict.kind is Verdict.STARTING]
-    peers = {result.job.id: result.job for result in results} if starting or claims.lapses else {}
-    moving = _moving(claims.peers, peers, {_demand(job) for job, _, _ in starting}) if starting else set()
-    lapses = {job: lapse for job, lapse in claims.lapses.items() if job in peers}
+    queue = {result.job.id: result.job for result in results} if starting or timers.backoffs else {}
+    progressing = _progressing(timers.queue, queue, starting)
+    backoffs = {job: backoff for job, backoff in timers.backoffs.items() if job in queue}
     deadlines: dict[str, float] = {}
-    stuck: dict[_Demand, Lapse] = {}
+    timed_out: dict[_Likeness, ClaimBackoff] = {}
     for job, _, verdict in starting:
-        timeout = (policy_on(verdict.nodes[0]) or default).claim_timeout
-        deadline = None if _demand(job) in moving else claims.deadlines.get(job.id)
+        timeout_s = (policy_of_node(verdict.nodes[0]) or default).claim_timeout
+        deadline = None if _likeness(job) in progressing else timers.deadlines_mono.get(job.id)
         if deadline is None:
-            deadline = now + timeout + max(job.begin_at - unix_time, 0)
-        if deadline > now:
+            deadline = now.mono + timeout_s + max(job.begin_at - now.unix, 0)
+        if deadline > now.mono:
             deadlines[job.id] = deadline
         else:
-            lapses[job.id] = stuck[_demand(job)] = _lapse(lapses.get(job.id), verdict.nodes, timeout, now)
-    # Like jobs that had no room would only take over the same nodes, and keep them in their turn.
-    for job, _, verdict in results if stuck else ():
-        if verdict.kind is not Verdict.BOOTING and job.id not in deadlines and _demand(job) in stuck:
-            earlier = lapses.get(job.id)
-            if earlier is None or earlier.until <= now:
-                lapses[job.id] = stuck[_demand(job)]
-    gathering = {
+            backoffs[job.id] = _after_timeout(backoffs.get(job.id), verdict.nodes, timeout_s, now.mono)
+            timed_out[_likeness(job)] = backoffs[job.id]
+    if timed_out:
+        # Like jobs that had no node would only take over the same nodes, and keep them in their turn.
+        for job, _, verdict in results:
+            has_nodes = verdict.kind is Verdict.BOOTING or job.id in deadlines
+            is_backed_off = job.id in backoffs and backoffs[job.id].until_mono > now.mono
+            if not has_nodes and not is_backed_off and _likeness(job) in timed_out:
+                backoffs[job.id] = timed_out[_likeness(job)]
+    partly_booted = {
         job.id: verdict.nodes
         for job, _, verdict in placed
         if len(verdict.nodes) > 1 and verdict.kind is Verdict.BOOTING
     }
-    for job, _, verdict in results if claims.gathering.keys() - gathering.keys() else ():
-        if job.id in claims.gathering and job.id not in gathering and verdict.setting in _SHORTAGES:
-            policy = next(filter(None, map(policy_on, claims.gathering[job.id])), None)
-            if policy:
-                lapses[job.id] = _abandoned(lapses.get(job.id), verdict, policy, now)
-    return Claims(deadlines, lapses, peers if starting else {}, gathering)
+    if left_incomplete := timers.partly_booted.keys() - partly_booted.keys():
+        for job, _, verdict in results:
+            if job.id in left_incomplete and verdict.cap and verdict.cap.kind in _SHORTAGES:
+                policies = (policy_of_node(name) for name in timers.partly_booted[job.id])
+                if policy := next(filter(None, policies), None):
+                    backoffs[job.id] = _after_shortage(backoffs.get(job.id), verdict, policy, now.mono)
+    return ClaimTimers(deadlines, backoffs, queue if starting else {}, partly_booted)
 
 
-def _abandoned(earlier: Lapse | None, verdict: JobVerdict, policy: Policy, now: float) -> Lapse:
-    """The cloud gave a wide job only some of its VMs. Trying again at once would pay for them again."""
-    strikes = earlier.strikes + 1 if earlier else 1
-    pause = min(policy.sold_out_pause * 2 ** min(strikes - 1, 20), max(LONGEST_RETRY, policy.sold_out_pause))
-    reason = (
-        f"it got only some of its nodes, and is tried again after {format_duration(pause)}: {verdict.reason}"
-    )
-    return Lapse(
-        now + pause, strikes, earlier.nodes if earlier else frozenset(), verdict._replace(reason=reason)
-    )
-
-
-def _demand(job: Job) -> _Demand:
+def _likeness(job: Job) -> _Likeness:
     return job.shape, job.user, job.time_limit
 
 
-def _moving(before: Mapping[str, Job], now: Mapping[str, Job], starting: set[_Demand]) -> set[_Demand]:
-    """The demands of which some copies have left the queue, or have become one that has no room."""
-    changed = [(job, later) for id, job in before.items() if (later := now.get(id)) is not job]
-    return {
-        _demand(job)
-        for job, later in changed
-        if later is None or later.copies < job.copies or _demand(later) not in starting
-    }
+def _progressing(
+    before: Mapping[str, Job], queue: Mapping[str, Job], starting: Sequence[JobResult]
+) -> set[_Likeness]:
+    """Return the kinds of job of which a copy has left the queue, or has changed into one with no node."""
+    if not starting:
+        return set()
+    have_nodes = {_likeness(result.job) for result in starting}
+    progressing = set()
+    for job_id, job in before.items():
+        later = queue.get(job_id)
+        if later is not job and (
+            later is None or later.copies < job.copies or _likeness(later) not in have_nodes
+        ):
+            progressing.add(_likeness(job))
+    return progressing
 
 
-def _lapse(earlier: Lapse | None, nodes: Sequence[str], timeout: float, now: float) -> Lapse:
-    """A job that lapses on several nodes at once, as an array does, gets one strike."""
-    if earlier and earlier.until > now:
-        return earlier._replace(nodes=earlier.nodes.union(nodes))
-    strikes = earlier.strikes + 1 if earlier else 1
-    pause = min(timeout * 2 ** min(strikes, 20), max(LONGEST_BACK_OFF, timeout))
+def _after_timeout(
+    earlier: ClaimBackoff | None, nodes: Sequence[str], timeout_s: float, now_mono: float
+) -> ClaimBackoff:
+    """Back a job off. An array that times out on several nodes at once counts as one attempt."""
+    failed_on = earlier.nodes.union(nodes) if earlier else frozenset(nodes)
+    if earlier and earlier.until_mono > now_mono:
+        return earlier._replace(nodes=failed_on)
+    attempts = earlier.attempts + 1 if earlier else 1
+    pause_s = backoff_s(attempts, timeout_s, LONGEST_BACKOFF_S)
     reason = (
-        f"it had room for policy.claim_timeout ({format_duration(timeout)}) and did not start, "
-        f"so no node is kept or booted for it for {format_duration(pause)}"
+        f"it had room for policy.claim_timeout ({format_duration(timeout_s)}) and did not start, "
+        f"so no node is kept or booted for it for {format_duration(pause_s)}"
     )
-    failed_on = frozenset(nodes).union(earlier.nodes if earlier else ())
-    return Lapse(
-        now + pause, strikes, failed_on, JobVerdict(Verdict.BLOCKED, reason, (), "policy.claim_timeout")
-    )
+    verdict = JobVerdict(Verdict.BLOCKED, reason, setting="policy.claim_timeout")
+    return ClaimBackoff(now_mono + pause_s, attempts, failed_on, verdict)
 
 
-def _avoiding(job: Job, nodes: frozenset[str]) -> Job:
-    parts = (
-        component if component.only else component._replace(excluded=component.excluded | nodes)
-        for component in job.shape
-    )
-    return job._replace(shape=tuple(parts))
+def _after_shortage(
+    earlier: ClaimBackoff | None, blocked: JobVerdict, policy: Policy, now_mono: float
+) -> ClaimBackoff:
+    """Back off a wide job that got only some of its VMs. Trying again at once would pay for them again."""
+    attempts = earlier.attempts + 1 if earlier else 1
+    pause_s = backoff_s(attempts - 1, policy.sold_out_pause, LONGEST_SHORTAGE_BACKOFF_S)
+    reason = f"it got only some of its nodes, and is tried again after {format_duration(pause_s)}"
+    verdict = JobVerdict(Verdict.BLOCKED, f"{reason}: {blocked.reason}", setting=blocked.setting)
+    return ClaimBackoff(now_mono + pause_s, attempts, earlier.nodes if earlier else frozenset(), verdict)
+
+
+def _avoiding_failed_nodes(waiting: Sequence[Job], timers: ClaimTimers) -> Sequence[Job]:
+    """Return the queue with each job kept off the nodes on which it has failed to start."""
+    if not timers.backoffs:
+        return waiting
+    jobs = []
+    for job in waiting:
+        if backoff := timers.backoffs.get(job.id):
+            shape = (
+                each if each.only else each._replace(excluded=each.excluded | backoff.nodes)
+                for each in job.shape
+            )
+            job = job._replace(shape=tuple(shape))
+        jobs.append(job)
+    return jobs

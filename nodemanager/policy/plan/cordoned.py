@@ -1,77 +1,68 @@
-"""Keeps small jobs out of the spare room on dear nodes, where one could outlast the others and hold it all.
+"""`policy.close_after`: keeps small jobs off expensive nodes, where one could keep the whole VM billed.
 
-The scheduler gives any room to any job that fits, so such a node is closed once jobs have stopped coming to
-it. It is opened for a job that is worth it, for one that can get no other node, and when it is empty.
+The scheduler gives free resources to any job that fits, so such a node is cordoned once jobs have stopped
+coming to it. It is uncordoned for a job that is worth it, for one that can get no other node, and when empty.
 """
 
 import math
-from collections.abc import Iterable
 
-from nodemanager.model.demand import Job, JobComponent, RunningJob, Shape
+from nodemanager.model.capacity import NodeCapacity
+from nodemanager.model.demand import Job, JobComponent, Shape
 from nodemanager.model.fleet import Node
-from nodemanager.model.wishlist import NodeCapacity
 from nodemanager.policy.plan import fit
-from nodemanager.policy.plan.existing import Rooms
+from nodemanager.policy.plan.existing import CapacityIndex
+from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.settings.schema import Policy
 
-DEARER = 3.0
-"""A node is too dear for a job if it costs over this many times the cheapest VM that could run that job."""
+MAX_PRICE_RATIO = 3.0
+"""A node is too expensive for a job if it costs over this many times the cheapest VM that could run it."""
 
 
-def close_after(node: Node, policy: Policy, market: OfferIndex) -> float | None:
-    """None if the node is never closed. A scheduler that can move work needs no such help."""
-    dear = node.record.price > DEARER * market.lowest_price
-    return (
-        policy.close_after
-        if policy.close_after and dear and node.report and not node.report.evictable
-        else None
-    )
+def cordon_after_s(node: Node, policy: Policy, offers: OfferIndex) -> float | None:
+    """Return how long after its last new job the node is cordoned, or None if it never is.
+
+    A scheduler that can evict jobs needs no such help.
+    """
+    expensive = node.record.price > MAX_PRICE_RATIO * offers.lowest_price
+    if policy.close_after and expensive and node.report and not node.report.evictable:
+        return policy.close_after
+    return None
 
 
-def busy_until(running: Iterable[RunningJob]) -> dict[str, float]:
-    """For each node, the Unix time at which the last time limit of its jobs runs out."""
-    ends: dict[str, float] = {}
-    for job in running:
-        for node in job.nodes if job.time_limit else ():
-            ends[node] = max(ends.get(node, 0.0), job.started_at + (job.time_limit or 0))
-    return ends
+class CordonedNodes:
+    """The cordoned nodes during one plan. A node that is uncordoned for one job is then free for any."""
 
+    def __init__(self, inputs: PlanInput) -> None:
+        cordoned = (node for node in inputs.ours if node.cordoned_until is not None)
+        self._nodes = sorted(cordoned, key=lambda node: (node.weight, node.name))
+        self._offers, self._unix_time = inputs.offers, inputs.unix_time
+        self._found_nothing: set[tuple[Shape, float | None, bool]] = set()
 
-class ClosedRooms:
-    """The closed nodes, within one plan. One that is opened for a job is then room for any."""
-
-    def __init__(self, capacities: Iterable[NodeCapacity], market: OfferIndex, unix_time: float) -> None:
-        closed = (berth for berth in capacities if berth.closed_until is not None)
-        self._berths = sorted(closed, key=lambda berth: (berth.weight, berth.name))
-        self._market, self._wall = market, unix_time
-        self._in_vain: set[tuple[Shape, float | None, bool]] = set()
-
-    def open_one(self, job: Job, rooms: Rooms, *, at_any_price: bool = False) -> bool:
-        """Add to `rooms` the first that is of use to the job, if there is one."""
-        if not self._berths or (demand := (job.shape, job.time_limit, at_any_price)) in self._in_vain:
+    def uncordon_one(self, job: Job, capacity: CapacityIndex, *, at_any_price: bool = False) -> bool:
+        """Add to `capacity` the first cordoned node that suits the job. Return False if there is none."""
+        if not self._nodes:
             return False
-        ends_by = self._wall + (job.time_limit or math.inf)
+        search = job.shape, job.time_limit, at_any_price
+        if search in self._found_nothing:
+            return False
+        job_ends_at = self._unix_time + (job.time_limit or math.inf)
         for component in job.shape:
-            offers = self._market.fitting(component)
-            dearest = DEARER * offers[0].price if offers and not at_any_price else math.inf
+            offers = self._offers.fitting(component)
+            max_price = MAX_PRICE_RATIO * offers[0].price if offers and not at_any_price else math.inf
             cpus, memory, _, _ = fit.least(component)
-            for index, berth in enumerate(self._berths):
-                if berth.free.memory_mib < memory or berth.free.cpus < cpus:
+            for index, node in enumerate(self._nodes):
+                if node.free.memory_mib < memory or node.free.cpus < cpus:
                     continue
-                if (berth.price <= dearest or ends_by <= (berth.closed_until or 0)) and _fits(
-                    component, berth
-                ):
-                    rooms.add(self._berths.pop(index))
+                worth_it = node.price <= max_price or job_ends_at <= (node.cordoned_until or 0)
+                if worth_it and _fits(component, node):
+                    capacity.add(self._nodes.pop(index))
                     return True
-        self._in_vain.add(demand)
+        self._found_nothing.add(search)
         return False
 
 
-def _fits(component: JobComponent, berth: NodeCapacity) -> bool:
-    if berth.name in component.excluded:
+def _fits(component: JobComponent, node: NodeCapacity) -> bool:
+    if not fit.allows_node(component, node.name) or fit.mismatch(component, node.machine):
         return False
-    allowed = (component.only is None or berth.name in component.only) and not fit.mismatch(
-        component, berth.machine
-    )
-    return allowed and fit.times(fit.need(component, berth.machine), berth.free) > 0
+    return fit.times(fit.need(component, node.machine), node.free) > 0

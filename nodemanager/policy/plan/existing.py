@@ -1,33 +1,38 @@
-"""The free room on nodes, used up job by job in the order in which the scheduler would fill it."""
+"""The free capacity of nodes, used up job by job in the order in which the scheduler would fill them."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 
+from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.demand import Job, JobComponent, Shape
 from nodemanager.model.machines import Resources
-from nodemanager.model.wishlist import Availability, JobVerdict, NodeCapacity
+from nodemanager.model.wishlist import JobVerdict
 from nodemanager.policy.plan import fit
 
 _BLOCK = 32
+"""The number of nodes that a search can pass over in one test."""
 
 
-def single(shape: Shape) -> JobComponent | None:
-    """The part, if that is all there is to the job and it needs just one node."""
+def one_node_component(shape: Shape) -> JobComponent | None:
+    """Return the job's component, if it has only one and that needs just one node."""
     return shape[0] if len(shape) == 1 and shape[0].max_nodes == 1 and not shape[0].task_groups else None
 
 
-class Room:
-    """What is free is kept in fields of its own, since a large plan tests them millions of times."""
+class FreeCapacity:
+    """What is still free on one node during a plan, and the jobs that the plan has put there.
 
-    __slots__ = ("berth", "cpus", "detail", "device_count", "devices", "load", "memory", "verdict")
+    The amounts are plain fields, not a Resources, because a large plan tests them millions of times.
+    """
 
-    def __init__(self, berth: NodeCapacity, free: Resources) -> None:
-        self.berth = berth
+    __slots__ = ("cpus", "detail", "device_count", "devices", "jobs", "memory", "node", "verdict")
+
+    def __init__(self, node: NodeCapacity, free: Resources) -> None:
+        self.node = node
         self.cpus, self.memory, self.devices, self.detail = free
         self.device_count = fit.device_count(self.devices)
-        self.load: list[tuple[Job, int]] = []
+        self.jobs: list[tuple[Job, int]] = []
         self.verdict: JobVerdict | None = None
-        """On a job that runs here alone; shared by all such jobs."""
+        """The verdict that all one-node jobs on this node share."""
 
     @property
     def free(self) -> Resources:
@@ -40,127 +45,143 @@ class Room:
             self.device_count = fit.device_count(self.devices)
         self.cpus -= copies * cpus
         self.memory -= copies * memory
-        self.load.append((job, copies))
+        self.jobs.append((job, copies))
 
-    def close(self) -> None:
+    def withdraw(self) -> None:
+        """Leave nothing free, because the node is to be shut down."""
         self.cpus, self.memory, self.devices, self.detail = Resources()
 
 
-class Search:
-    """One part's way through the rooms. Room only shrinks, so one that was passed over stays so."""
+class FirstFit:
+    """One component's search through the nodes. Capacity only shrinks, so it never looks back."""
 
-    def __init__(self, component: JobComponent, rooms: "Rooms") -> None:
+    def __init__(self, component: JobComponent, index: "CapacityIndex") -> None:
         self.component = component
-        self._rooms = rooms.all
-        self._at = 0
-        self._found: list[Room] = []
-        self._least = fit.least(component)
-        self._floor = cpus, _, devices = (
-            self._least.cpus,
-            self._least.memory_mib,
-            fit.device_count(self._least.devices),
-        )
-        self._most_memory = rooms.most_memory[cpus, devices]
-        self._mismatches = rooms.mismatches[fit.conditions(component)]
-        self._simple = fit.is_uniform(component) and not (devices or self._least.detail or component.excluded)
-        self._simple &= component.only is None
+        self._nodes = index.all
+        self._position = 0
+        self._found: list[FreeCapacity] = []
+        self._least = least = fit.least(component)
+        devices = fit.device_count(least.devices)
+        self._least_amounts = least.cpus, least.memory_mib, devices
+        self._most_memory = index.most_memory[least.cpus, devices]
+        self._mismatches = index.mismatches[fit.conditions(component)]
+        names_nodes = bool(component.excluded) or component.only is not None
+        self._needs_only_amounts = fit.is_uniform(component) and not (devices or least.detail or names_nodes)
 
-    def claim(self, job: Job, copies: int) -> tuple[Room, int] | None:
-        """Put as many copies of a one-node job as it will hold in the first room that holds any."""
-        cpus, memory, devices = self._floor
-        rooms, index, count = self._rooms, self._at, len(self._rooms)
-        while index < count:
-            end = index - index % _BLOCK + _BLOCK
-            if self._most_memory.get(end, memory) >= memory:
-                for at in range(index, end if end < count else count):
-                    room = rooms[at]
-                    if room.cpus < cpus or room.memory < memory or room.device_count < devices:
+    def claim(self, job: Job, copies: int) -> tuple[FreeCapacity, int] | None:
+        """Put up to `copies` of a one-node job on the first node that holds any. Return it, and how many."""
+        cpus, memory, devices = self._least_amounts
+        nodes, start, count = self._nodes, self._position, len(self._nodes)
+        while start < count:
+            block_end = start - start % _BLOCK + _BLOCK
+            if self._most_memory.get(block_end, memory) >= memory:
+                for position in range(start, block_end if block_end < count else count):
+                    node = nodes[position]
+                    if node.cpus < cpus or node.memory < memory or node.device_count < devices:
                         continue
-                    if needed := self._need_in(room):
-                        self._at = at
+                    if needed := self._need_on(node):
+                        self._position = position
                         if copies > 1:
-                            copies = min(copies, fit.times(needed, room.free))
-                        room.take(needed, job, copies)
-                        return room, copies
-                if end <= count:
-                    block = rooms[end - _BLOCK : end]
+                            copies = min(copies, fit.times(needed, node.free))
+                        node.take(needed, job, copies)
+                        return node, copies
+                if block_end <= count:
+                    block = nodes[block_end - _BLOCK : block_end]
                     able = [
-                        room.memory for room in block if room.cpus >= cpus and room.device_count >= devices
+                        node.memory for node in block if node.cpus >= cpus and node.device_count >= devices
                     ]
-                    self._most_memory[end] = max(able, default=-1)
-            index = end
-        self._at = count
+                    self._most_memory[block_end] = max(able, default=-1)
+            start = block_end
+        self._position = count
         return None
 
-    def every(self) -> list[Room]:
-        cpus, memory, _ = self._floor
-        candidates, self._at = self._found + self._rooms[self._at :], len(self._rooms)
-        self._found = [r for r in candidates if r.memory >= memory and r.cpus >= cpus and self._need_in(r)]
+    def every(self) -> list[FreeCapacity]:
+        """Return all nodes that could be one of the component's."""
+        cpus, memory, _ = self._least_amounts
+        candidates = self._found + self._nodes[self._position :]
+        self._position = len(self._nodes)
+        self._found = [n for n in candidates if n.memory >= memory and n.cpus >= cpus and self._need_on(n)]
         return self._found
 
-    def _need_in(self, room: Room) -> Resources | None:
-        """The least that the part would take of a room that has its least CPUs and memory, if it fits."""
-        component, machine = self.component, room.berth.machine
-        if (mismatch := self._mismatches.get(id(machine))) is None:
+    def _need_on(self, free: FreeCapacity) -> Resources | None:
+        """Return what the component would take of a node that has its least amounts, or None if unfit."""
+        component, machine = self.component, free.node.machine
+        mismatch = self._mismatches.get(id(machine))
+        if mismatch is None:
             mismatch = self._mismatches[id(machine)] = bool(fit.mismatch(component, machine))
         if mismatch:
             return None
-        if self._simple and machine.threads_per_core == 1:
+        if self._needs_only_amounts and machine.threads_per_core == 1:
             return self._least
-        if (name := room.berth.name) in component.excluded or (
-            component.only is not None and name not in component.only
-        ):
+        if not fit.allows_node(component, free.node.name):
             return None
         needed = fit.need(component, machine)
-        return needed if fit.times(needed, room.free) else None
+        return needed if fit.times(needed, free.free) else None
 
 
-class Rooms:
-    def __init__(self, rooms: list[Room]) -> None:
-        self.all = rooms
+class CapacityIndex:
+    """The nodes that can take jobs, in the order in which they are filled, with the searches' caches."""
+
+    def __init__(self, nodes: list[FreeCapacity]) -> None:
+        self.all = nodes
         self.most_memory: dict[tuple[float, int], dict[int, int]] = defaultdict(dict)
-        """By a number of CPUs and of devices, and by where a block of rooms ends: the most memory in a room
-        there that had so many. One part's search thus lets others pass over the block."""
+        """For a number of CPUs and of devices, and for the end of a block of nodes: the most free memory on a
+        node there that had so many. One component's search thus lets others pass over the block."""
         self.mismatches: dict[Hashable, dict[int, bool]] = defaultdict(dict)
-        """By conditions, and by the identity of a machine, which is far quicker to hash than its value."""
-        self._first_fit: dict[JobComponent, Search] = {}
-        self._every_fit: dict[JobComponent, Search] = {}
-        self._by_identity: dict[int, Search | None] = {}
+        """Results of `fit.mismatch`, by conditions and by the machine's identity, which is quick to hash."""
+        self._first_fits: dict[JobComponent, FirstFit] = {}
+        self._every_fits: dict[JobComponent, FirstFit] = {}
+        self._by_shape_identity: dict[int, FirstFit | None] = {}
         """Like jobs mostly share one shape object, and every job outlives the plan."""
 
     @classmethod
-    def of(cls, capacities: Iterable[NodeCapacity]) -> "Rooms":
+    def of(cls, nodes: Iterable[NodeCapacity]) -> "CapacityIndex":
+        """Index the nodes that are ready, draining or booting: in that order, and then by Weight."""
         usable = [
-            berth
-            for berth in capacities
-            if berth.free.cpus > 0
-            and berth.availability <= Availability.BOOTING
-            and berth.closed_until is None
+            node
+            for node in nodes
+            if node.free.cpus > 0
+            and node.availability <= Availability.BOOTING
+            and node.cordoned_until is None
         ]
-        usable.sort(key=lambda berth: (berth.availability, berth.weight, berth.name))
-        return cls([Room(berth, berth.free) for berth in usable])
+        usable.sort(key=lambda node: (node.availability, node.weight, node.name))
+        return cls([FreeCapacity(node, node.free) for node in usable])
 
-    def copy(self) -> "Rooms":
-        return Rooms([Room(room.berth, room.free) for room in self.all if room.cpus > 0])
+    def copy(self) -> "CapacityIndex":
+        return CapacityIndex([FreeCapacity(each.node, each.free) for each in self.all if each.cpus > 0])
 
-    def add(self, berth: NodeCapacity) -> Room:
-        self.all.append(Room(berth, berth.free))
+    def add(self, node: NodeCapacity) -> FreeCapacity:
+        self.all.append(FreeCapacity(node, node.free))
         return self.all[-1]
 
-    def search(self, shape: Shape) -> Search | None:
-        """None unless the shape is of one node."""
+    def first_fit(self, shape: Shape) -> FirstFit | None:
+        """Return the search for a one-node job of this shape, or None for any other shape."""
         try:
-            return self._by_identity[id(shape)]
+            return self._by_shape_identity[id(shape)]
         except KeyError:
-            component = single(shape)
-            search = self._by_identity[id(shape)] = (
-                self._begin(self._first_fit, component) if component else None
-            )
+            component = one_node_component(shape)
+            search = self._search(self._first_fits, component) if component else None
+            self._by_shape_identity[id(shape)] = search
             return search
 
-    def every(self, component: JobComponent) -> list[Room]:
-        """All rooms that could be one of the part's nodes."""
-        return self._begin(self._every_fit, component).every()
+    def every(self, component: JobComponent) -> list[FreeCapacity]:
+        """Return all nodes that could be one of the component's."""
+        return self._search(self._every_fits, component).every()
 
-    def _begin(self, searches: dict[JobComponent, Search], component: JobComponent) -> Search:
-        return searches.get(component) or searches.setdefault(component, Search(component, self))
+    def _search(self, searches: dict[JobComponent, FirstFit], component: JobComponent) -> FirstFit:
+        return searches.get(component) or searches.setdefault(component, FirstFit(component, self))
+
+
+def could_run(component: JobComponent, nodes: Collection[NodeCapacity]) -> bool:
+    """Return whether these nodes, once empty, could run the component."""
+    cpus, memory, _, _ = fit.least(component)
+    empty = []
+    for node in nodes:
+        has = node.machine.capacity
+        if has.cpus >= cpus and has.memory_mib >= memory:
+            empty.append(FreeCapacity(node, has))
+    spread = fit.Spread(component)
+    largest_first = sorted(
+        CapacityIndex(empty).every(component), key=lambda each: each.free[:3], reverse=True
+    )
+    return any(spread.add(each.node.machine, each.free) and spread.complete for each in largest_first)

@@ -3,14 +3,13 @@
 from collections.abc import Hashable, Sequence
 
 from nodemanager.model.demand import JobComponent
-from nodemanager.model.machines import SPOT_FEATURE, Devices, Machine, Resources
-from nodemanager.policy.offers import ANY_PARTITION
+from nodemanager.model.machines import ANY_PARTITION, SPOT_FEATURE, Devices, Machine, Resources
 
 _BARE = Machine(Resources())
 
 
 def mismatch(component: JobComponent, machine: Machine) -> str | None:
-    """Why no amount of free room on this machine would do, as a clause about the machine."""
+    """Return why the machine is unsuitable however much is free on it, as a clause about the machine."""
     if (
         component.partitions
         and machine.partitions != ANY_PARTITION
@@ -26,8 +25,13 @@ def mismatch(component: JobComponent, machine: Machine) -> str | None:
     return component.rule(machine) if component.rule else None
 
 
+def allows_node(component: JobComponent, name: str) -> bool:
+    """Return whether the job's lists of required and of excluded nodes allow this one."""
+    return name not in component.excluded and (component.only is None or name in component.only)
+
+
 def conditions(component: JobComponent) -> Hashable:
-    """All that `mismatch` reads of it."""
+    """Return all that `mismatch` reads of the component, as a key for caching its result."""
     return (
         component.partitions,
         component.features,
@@ -38,7 +42,7 @@ def conditions(component: JobComponent) -> Hashable:
 
 
 def need(component: JobComponent, machine: Machine, tasks: Sequence[int] | None = None) -> Resources:
-    """What the part takes of this machine with so many units of each portion; by default, one of each."""
+    """Return what the component takes of this machine, with so many tasks of each group (by default one)."""
     cpus, memory, devices, detail = component.per_node
     if component.task_groups:
         counts = dict(devices)
@@ -61,22 +65,22 @@ def need(component: JobComponent, machine: Machine, tasks: Sequence[int] | None 
 
 
 def is_uniform(component: JobComponent) -> bool:
-    """Whether it takes the same of every machine that hands out single threads."""
+    """Return whether the component takes the same of every machine that hands out single threads."""
     return not (component.all_cpus or component.all_memory)
 
 
 def least(component: JobComponent) -> Resources:
-    """What it takes at least, of any machine."""
+    """Return the least that the component takes of any machine."""
     return need(component, _BARE)
 
 
 def device_count(devices: Devices) -> int:
-    """Of all kinds together, for a quick first test."""
+    """Return the number of devices of all kinds together, for a quick first test."""
     return sum([count for _, count in devices if count > 0]) if devices else 0
 
 
 def shortfall(needed: Resources, free: Resources) -> str | None:
-    """The first thing of which there is too little, as a clause about the machine."""
+    """Return the first resource of which there is too little, as a clause about the machine."""
     if needed.cpus > free.cpus:
         return f"has {round(free.cpus, 3):g} CPUs, not {round(needed.cpus, 3):g}"
     if needed.memory_mib > free.memory_mib:
@@ -89,12 +93,12 @@ def shortfall(needed: Resources, free: Resources) -> str | None:
 
 
 def misfit(component: JobComponent, machine: Machine) -> str | None:
-    """Why this machine, when empty, could not be one of the part's nodes."""
+    """Return why this machine, even when empty, could not be one of the component's nodes."""
     return mismatch(component, machine) or shortfall(need(component, machine), machine.capacity)
 
 
 def times(needed: Resources, free: Resources) -> int:
-    """How many times `needed` fits into `free`."""
+    """Return how many times `needed` fits into `free`."""
     cpus, memory, devices, detail = needed
     count = free.cpus // cpus
     if memory and free.memory_mib < count * memory:
@@ -119,8 +123,13 @@ def minus(free: Resources, needed: Resources, count: int = 1) -> Resources:
     return Resources(cpus - count * needed.cpus, memory - count * needed.memory_mib, devices, detail)
 
 
+def vms_needed(component: JobComponent, machine: Machine) -> int | None:
+    """Return how many empty machines of this kind the component needs, or None if that is too many."""
+    return Spread(component).more_needed(machine)
+
+
 class Spread:
-    """Lays one part over nodes, one node at a time, each taking as many units as it can."""
+    """Lays one component over nodes, one node at a time. Each node takes as many tasks as it can."""
 
     def __init__(self, component: JobComponent) -> None:
         self.component = component
@@ -128,16 +137,16 @@ class Spread:
         self._left = [task_group.tasks for task_group in component.task_groups]
 
     def copy(self) -> "Spread":
-        twin = Spread(self.component)
-        twin.nodes, twin._left = self.nodes, list(self._left)
-        return twin
+        other = Spread(self.component)
+        other.nodes, other._left = self.nodes, list(self._left)
+        return other
 
     @property
     def complete(self) -> bool:
         return self.nodes >= self.component.min_nodes and all(left <= 0 for left in self._left)
 
-    def units_on(self, machine: Machine, free: Resources) -> list[int] | None:
-        """The most of each portion that the next node could take; None if it cannot take the least."""
+    def tasks_on(self, machine: Machine, free: Resources) -> list[int] | None:
+        """Return the most tasks of each group that the next node could take, or None if not even one each."""
         tasks = [1] * len(self._left)
         if not times(need(self.component, machine, tasks), free):
             return None
@@ -154,17 +163,17 @@ class Spread:
         return tasks
 
     def add(self, machine: Machine, free: Resources) -> Resources | None:
-        """Use this node too, if it can be used, and say what is taken there."""
-        if self.nodes >= self.component.max_nodes or (tasks := self.units_on(machine, free)) is None:
+        """Use this node too and return what is taken there, or return None if it cannot be used."""
+        if self.nodes >= self.component.max_nodes or (tasks := self.tasks_on(machine, free)) is None:
             return None
         self.nodes += 1
         self._left = [left - count for left, count in zip(self._left, tasks, strict=True)]
         return need(self.component, machine, tasks)
 
     def more_needed(self, machine: Machine) -> int | None:
-        """How many empty machines of this kind would complete it; None if no allowed number would."""
-        if (tasks := self.units_on(machine, machine.capacity)) is None:
+        """Return how many more empty machines of this kind complete it, or None if no allowed number does."""
+        if (tasks := self.tasks_on(machine, machine.capacity)) is None:
             return None
-        by_portion = (-(-left // count) for left, count in zip(self._left, tasks, strict=True))
-        count = max([self.component.min_nodes - self.nodes, *by_portion])
+        by_group = (-(-left // count) for left, count in zip(self._left, tasks, strict=True))
+        count = max([self.component.min_nodes - self.nodes, *by_group])
         return count if self.nodes + count <= self.component.max_nodes else None

@@ -1,92 +1,89 @@
-"""Holds a launch back for a moment while jobs are flowing. A job on a quiet cluster is never held.
+"""`policy.launch_window`: delays a launch briefly while jobs of the same shape are ending or arriving.
 
-Where jobs are ending, one may free its room well before a VM could boot. Where like jobs are arriving, a few
-more may fill a size that is better value.
+Where jobs are ending, one may free a node well before a VM could boot. Where like jobs are arriving, a few
+more may fill a size that is better value. A job on a quiet cluster is never delayed.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
-from nodemanager.model.demand import EndedJob, JobComponent, Shape
-from nodemanager.model.wishlist import (
-    Availability,
-    JobResult,
-    JobVerdict,
-    Launch,
-    NodeCapacity,
-    Verdict,
-    Wishlist,
-)
+from nodemanager.model.capacity import Availability
+from nodemanager.model.demand import JobComponent, Shape
+from nodemanager.model.machines import Machine
+from nodemanager.model.times import TIMER_SLACK_S
+from nodemanager.model.wishlist import JobResult, JobVerdict, Launch, Verdict, Wishlist
 from nodemanager.policy.plan import fit
-from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.offer_index import cost_when_full
 from nodemanager.policy.plan.packing import BULK_MARGIN
 
-_HELD = JobVerdict(
+_DELAYED = JobVerdict(
     Verdict.BLOCKED,
     "jobs like it are coming or going, so its VM waits for policy.launch_window",
     setting="policy.launch_window",
 )
 
 
-@dataclass
-class Flow:
-    """What the plan's own launches are judged by. They keep their place under every limit while they wait."""
+def apply_launch_window(wishlist: Wishlist, inputs: PlanInput) -> Wishlist:
+    """Return the wishlist without the launches that are to wait. They keep their place under every limit."""
+    window = _Window(wishlist, inputs)
+    launches, delayed_jobs, review_in_s = [], set[str](), wishlist.review_in_s
+    for launch in wishlist.launches:
+        if delay_s := window.delay_s(launch):
+            delayed_jobs.update(job.id for load in launch.loads for job, _ in load)
+            review_in_s = min(review_in_s, delay_s)
+        else:
+            launches.append(launch)
+    if not delayed_jobs:
+        return wishlist
+    results = [_delayed(result) if result.job.id in delayed_jobs else result for result in wishlist.results]
+    return replace(wishlist, launches=launches, results=results, review_in_s=review_in_s)
 
-    market: OfferIndex
-    wishlist: Wishlist
-    ours: Collection[NodeCapacity]
-    ended: Sequence[EndedJob]
-    unix_time: float
-    boot_time: float
 
-    def pace(self) -> Wishlist:
-        wishlist = self.wishlist
-        waits = [(launch, self._wait(launch)) for launch in wishlist.launches]
-        held = {job.id for launch, wait in waits if wait for load in launch.loads for job, _ in load}
-        if not held:
-            return wishlist
-        return replace(
-            wishlist,
-            launches=[launch for launch, wait in waits if not wait],
-            results=[_held(result) if result.job.id in held else result for result in wishlist.results],
-            review_in=min(wishlist.review_in, *(wait for _, wait in waits if wait)),
-        )
+class _Window:
+    """Works out each launch's delay, and looks through the queue and the ended jobs at most once."""
 
-    def _wait(self, launch: Launch) -> float:
-        """The VMs of a size go together, once the oldest of their jobs has waited out the window."""
-        window = self.market.settings.pools[launch.offer.key.pool].policy.launch_window
+    def __init__(self, wishlist: Wishlist, inputs: PlanInput) -> None:
+        self._wishlist, self._inputs = wishlist, inputs
+
+    def delay_s(self, launch: Launch) -> float:
+        """Return the delay. A size's VMs go together, once their oldest job has waited out the window."""
+        window_s = self._inputs.offers.settings.pools[launch.offer.key.pool].policy.launch_window
         jobs = [job for load in launch.loads for job, _ in load]
         if not all(launch.loads) or any(len(job.shape) > 1 or job.shape[0].min_nodes > 1 for job in jobs):
             return 0.0
         oldest = min(jobs, key=lambda job: job.submitted_at)
-        left, component = oldest.submitted_at + window - self.unix_time, oldest.shape[0]
-        if not 1e-3 < left <= window + 1e-3:
+        left_s, component = oldest.submitted_at + window_s - self._inputs.unix_time, oldest.shape[0]
+        if not TIMER_SLACK_S < left_s <= window_s + TIMER_SLACK_S:
             return 0.0
-        arriving = oldest.shape in self._awaiting_boots and self._cheaper_in_bulk(component)
-        return left if arriving or self._turning_over(component) else 0.0
+        if oldest.shape in self._shapes_awaiting_boots and self._is_cheaper_in_bulk(component):
+            return left_s
+        if any(not fit.misfit(component, machine) for machine in self._machines_with_ended_jobs):
+            return left_s
+        return 0.0
+
+    def _is_cheaper_in_bulk(self, component: JobComponent) -> bool:
+        offers = self._inputs.offers
+        fitting = offers.fitting(component)
+        if not fitting:
+            return False
+        return cost_when_full(component, fitting[0]) > BULK_MARGIN * offers.least_cost(component)
 
     @cached_property
-    def _awaiting_boots(self) -> set[Shape]:
-        results = self.wishlist.results
+    def _shapes_awaiting_boots(self) -> set[Shape]:
+        results = self._wishlist.results
         return {job.shape for job, _, verdict in results if verdict.kind is Verdict.BOOTING and verdict.nodes}
 
-    def _cheaper_in_bulk(self, component: JobComponent) -> bool:
-        offers = self.market.fitting(component)
-        return bool(offers) and self.market.share(component, offers[0]) > BULK_MARGIN * self.market.worth(
-            component
-        )
-
-    def _turning_over(self, component: JobComponent) -> bool:
-        """A job has ended, within a boot time, on a node that could run this one."""
-        names = {
-            name for job in self.ended if job.ended_at > self.unix_time - self.boot_time for name in job.nodes
-        }
-        machines = {b.machine for b in self.ours if b.name in names and b.availability is Availability.READY}
-        return any(not fit.misfit(component, machine) for machine in machines)
+    @cached_property
+    def _machines_with_ended_jobs(self) -> set[Machine]:
+        """The machines of our ready nodes on which a job has ended within the last boot time."""
+        since = self._inputs.unix_time - self._inputs.boot_time_s
+        names = {name for job in self._inputs.ended if job.ended_at > since for name in job.nodes}
+        ready = (node for node in self._inputs.ours if node.availability is Availability.READY)
+        return {node.machine for node in ready if node.name in names}
 
 
-def _held(result: JobResult) -> JobResult:
-    """Other tasks of the same array may have room on a node."""
-    is_new = result.verdict.kind is Verdict.BOOTING and not result.verdict.nodes
-    return result._replace(verdict=_HELD) if is_new else result
+def _delayed(result: JobResult) -> JobResult:
+    """Change only a verdict that rests on a new VM. Other tasks of the same array may have a node."""
+    on_new_vm = result.verdict.kind is Verdict.BOOTING and not result.verdict.nodes
+    return result._replace(verdict=_DELAYED) if on_new_vm else result

@@ -1,62 +1,114 @@
-"""The ways to give a part all its nodes in one pool and zone: from room there is, and from new VMs."""
+"""Finds all the nodes of a job at once: each component in one pool and zone, on free capacity and new VMs."""
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from nodemanager.model.demand import JobComponent
+from nodemanager.model.caps import Cap
+from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Resources
 from nodemanager.policy.limits.ledger import LaunchOption
 from nodemanager.policy.plan import fit
-from nodemanager.policy.plan.existing import Room, Rooms
+from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity, one_node_component
 from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.purchase import Purchaser, Rank, rank
+
+_PoolAndZone = tuple[str, str]
 
 
 class Layout(NamedTuple):
-    shares: list[tuple[Room, Resources]]
+    """One way to run a component: its shares of nodes that are there, and the VMs that complete it."""
+
+    shares: list[tuple[FreeCapacity, Resources]]
     spread: fit.Spread
-    """As it stands after the shares."""
-    order: LaunchOption | None = None
+    """What the shares leave for the new VMs to run."""
+    launch: LaunchOption | None = None
 
-    @property
-    def width(self) -> int:
-        return len(self.shares) + (self.order.vms if self.order else 0)
+    def pool_blocker(self, purchaser: Purchaser, too_soon: frozenset[str]) -> Cap | None:
+        """Return the setting of the pool that forbids this layout's launch, if one does."""
+        if self.launch is None:
+            return None
+        return purchaser.pool_blocker(self.launch.offer, len(self.shares) + self.launch.vms, too_soon)
 
 
-def layouts(
+def launches_of(layouts: Sequence[Layout]) -> list[LaunchOption]:
+    return [layout.launch for layout in layouts if layout.launch]
+
+
+def nodes_of(layouts: Sequence[Layout]) -> set[FreeCapacity]:
+    return {node for layout in layouts for node, _ in layout.shares}
+
+
+def choose_affordable(
+    job: Job, capacity: CapacityIndex, purchaser: Purchaser, too_soon: frozenset[str]
+) -> list[Layout] | None:
+    """Return the best layout for each component, such that the caps allow all their launches now."""
+
+    def caps_allow(layouts: list[Layout]) -> bool:
+        return not purchaser.ledger.blocker(launches_of(layouts))
+
+    return choose(job, capacity, purchaser, too_soon, purchaser.max_prices(), caps_allow)
+
+
+def choose(
+    job: Job,
+    capacity: CapacityIndex,
+    purchaser: Purchaser,
+    too_soon: frozenset[str],
+    max_prices: Mapping[str, float],
+    is_acceptable: Callable[[list[Layout]], bool],
+) -> list[Layout] | None:
+    """Return, for each component in turn, the best layout that is acceptable with those chosen before it."""
+    chosen: list[Layout] = []
+    for component in job.shape:
+        for layout in ranked_layouts(job, component, capacity, purchaser.offers, chosen, max_prices):
+            if not layout.pool_blocker(purchaser, too_soon) and is_acceptable([*chosen, layout]):
+                chosen.append(layout)
+                break
+        else:
+            return None
+    return chosen
+
+
+def ranked_layouts(
+    job: Job,
     component: JobComponent,
-    rooms: Rooms,
-    market: OfferIndex,
-    taken: Collection[Room],
-    dearest: Mapping[str, float],
-) -> list[Layout]:
-    """Best first: those that buy nothing, then by the pool's priority, the price and the fewest VMs.
+    capacity: CapacityIndex,
+    offers: OfferIndex,
+    chosen: Sequence[Layout],
+    max_prices: Mapping[str, float],
+) -> Iterable[Layout]:
+    """Return the component's layouts that avoid the nodes of `chosen`, best first.
 
-    `dearest` gives, for each pool, a price above which no size is worth looking at.
+    Layouts that buy nothing come first, and then those that buy, by `purchase.rank`. `max_prices` gives, for
+    each pool, a price above which no size is worth looking at.
     """
-    free: list[Layout] = []
-    bought: list[tuple[Layout, LaunchOption]] = []
-    for narrow in _alternatives(component):
-        begun = {site: _gather(narrow, group) for site, group in _by_site(rooms.every(narrow), taken).items()}
-        free += [layout for layout in begun.values() if layout.spread.complete]
-        if not free:
-            bought += _completions(narrow, begun, market, dearest)
-    if free:
-        return sorted(free, key=lambda layout: max(room.berth.availability for room, _ in layout.shares))
-    bought.sort(key=lambda pair: _preference(pair[1], market))
-    return [start._replace(order=order) for start, order in bought]
+    if one_node_component(job.shape):
+        # Such a job has found no free capacity. Its launches are worked out only as far as they are read.
+        each = (_completions(alternative, {}, offers, max_prices) for alternative in _alternatives(component))
+        return (start._replace(launch=launch) for start, launch in heapq.merge(*each, key=_rank))
+    taken = nodes_of(chosen)
+    complete: list[Layout] = []
+    buying: list[tuple[Layout, LaunchOption]] = []
+    for alternative in _alternatives(component):
+        groups = _by_pool_and_zone(capacity.every(alternative), taken)
+        started = {where: _gather(alternative, nodes) for where, nodes in groups.items()}
+        complete += [layout for layout in started.values() if layout.spread.complete]
+        if not complete:
+            buying += _completions(alternative, started, offers, max_prices)
+    if complete:
+        return sorted(complete, key=lambda layout: max(each.node.availability for each, _ in layout.shares))
+    return [start._replace(launch=launch) for start, launch in sorted(buying, key=_rank)]
 
 
-def purchases(component: JobComponent, market: OfferIndex, dearest: Mapping[str, float]) -> Iterator[Layout]:
-    """The same for a one-node part that fits no room, found only as far as they are asked for."""
-    each = (_completions(narrow, {}, market, dearest) for narrow in _alternatives(component))
-    for start, order in heapq.merge(*each, key=lambda pair: _preference(pair[1], market)):
-        yield start._replace(order=order)
+def _rank(completion: tuple[Layout, LaunchOption]) -> Rank:
+    _, launch = completion
+    return rank(launch.offer, launch.vms)
 
 
 def _alternatives(component: JobComponent) -> Iterator[JobComponent]:
-    """All of a job's nodes are in one partition, and here they also meet its constraint in one way."""
+    """Yield the component once for each partition and set of features, since all its nodes share those."""
     if len(component.partitions) < 2 and len(component.features) < 2:
         yield component
         return
@@ -65,48 +117,48 @@ def _alternatives(component: JobComponent) -> Iterator[JobComponent]:
             yield component._replace(partitions=partition, features=(features,))
 
 
-def _by_site(rooms: list[Room], taken: Collection[Room]) -> dict[tuple[str, str], list[Room]]:
-    sites = defaultdict(list)
-    for room in rooms:
-        if room not in taken:
-            sites[room.berth.place.pool, room.berth.place.zone].append(room)
-    return sites
+def _by_pool_and_zone(
+    nodes: list[FreeCapacity], taken: Collection[FreeCapacity]
+) -> dict[_PoolAndZone, list[FreeCapacity]]:
+    groups = defaultdict(list)
+    for each in nodes:
+        if each not in taken:
+            groups[each.node.place.pool, each.node.place.zone].append(each)
+    return groups
 
 
-def _gather(component: JobComponent, rooms: list[Room]) -> Layout:
-    in_order = _fill(component, rooms)
+def _gather(component: JobComponent, nodes: list[FreeCapacity]) -> Layout:
+    """Spread as much of the component as fits over these nodes."""
+    in_order = _fill(component, nodes)
     if in_order.spread.complete or not component.task_groups:
         return in_order
-    # Small rooms may have used up the number of nodes that the job allows.
-    units_on = fit.Spread(component).units_on
+    # Nodes with little free may have used up the number of nodes that the job allows. Try the largest first.
+    tasks_on = fit.Spread(component).tasks_on
     return _fill(
-        component, sorted(rooms, key=lambda room: -sum(units_on(room.berth.machine, room.free) or ()))
+        component, sorted(nodes, key=lambda each: -sum(tasks_on(each.node.machine, each.free) or ()))
     )
 
 
-def _fill(component: JobComponent, rooms: list[Room]) -> Layout:
+def _fill(component: JobComponent, nodes: list[FreeCapacity]) -> Layout:
     spread, shares = fit.Spread(component), []
-    for room in rooms:
+    for each in nodes:
         if spread.complete:
             break
-        if needed := spread.add(room.berth.machine, room.free):
-            shares.append((room, needed))
+        if needed := spread.add(each.node.machine, each.free):
+            shares.append((each, needed))
     return Layout(shares, spread)
 
 
 def _completions(
     component: JobComponent,
-    begun: dict[tuple[str, str], Layout],
-    market: OfferIndex,
-    dearest: Mapping[str, float],
+    started: Mapping[_PoolAndZone, Layout],
+    offers: OfferIndex,
+    max_prices: Mapping[str, float],
 ) -> Iterator[tuple[Layout, LaunchOption]]:
+    """Yield each launch that would complete a started layout in its pool and zone, or an empty one."""
     nothing = Layout([], fit.Spread(component))
-    for offer in market.within(component, dearest):
-        for order in market.orders(offer, component):
-            for start in filter(None, (begun.get((offer.key.pool, order.zone)), nothing)):
-                if vms := start.spread.more_needed(offer.machine):
-                    yield start, order._replace(vms=vms)
-
-
-def _preference(order: LaunchOption, market: OfferIndex) -> tuple[int, float, int]:
-    return -market.priority(order.offer), round(order.offer.price * order.vms, 9), order.vms
+    for offer in offers.within(component, max_prices):
+        for option in offers.options(offer, component):
+            for start in (started.get((offer.key.pool, option.zone)), nothing):
+                if start and (vms := start.spread.more_needed(offer.machine)):
+                    yield start, option._replace(vms=vms)

@@ -1,216 +1,135 @@
-"""The plan: jobs claim room in the scheduler's order, and each is deducted before the next is tested."""
+"""The planner: walks the queue in the scheduler's order, and finds capacity for each job by a list of steps.
 
-import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+What a job takes is deducted before the next job is looked at. docs/architecture.md describes the same steps.
+"""
 
-from nodemanager.model.demand import EndedJob, Job, JobComponent, Shape
-from nodemanager.model.wishlist import Availability, JobResult, JobVerdict, NodeCapacity, Verdict, Wishlist
-from nodemanager.policy.limits.ledger import Cap
-from nodemanager.policy.plan.cordoned import ClosedRooms
-from nodemanager.policy.plan.existing import Search
-from nodemanager.policy.plan.launch_window import Flow
-from nodemanager.policy.plan.min_nodes import keep_floor
-from nodemanager.policy.plan.offer_index import OfferIndex
-from nodemanager.policy.plan.packing import Packer
-from nodemanager.policy.plan.purchase import Buyer, could_run, ruling_for
+from collections.abc import Callable, Mapping
 
-_NO_POOLS: frozenset[str] = frozenset()
-_DEFERRED = JobVerdict(Verdict.NOT_READY, "its begin time is more than one boot away")
+from nodemanager.model.demand import Job
+from nodemanager.model.wishlist import JobResult, JobVerdict, Wishlist
+from nodemanager.policy.plan import explain, multinode
+from nodemanager.policy.plan.draft import Draft, Unplaced
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.launch_window import apply_launch_window
+from nodemanager.policy.plan.min_nodes import keep_min_nodes
 
 
-@dataclass(frozen=True, slots=True)
-class PlanInput:
-    market: OfferIndex
-    waiting: Sequence[Job]
-    caps: Sequence[Cap] = ()
-    ours: Collection[NodeCapacity] = ()
-    """One for every VM that is or may be billed."""
-    others: Collection[NodeCapacity] = ()
-    headroom: Mapping[str, float] = field(default_factory=dict)
-    floors: Mapping[str, int] = field(default_factory=dict)
-    """`min_nodes`, by pool."""
-    unix_time: float = 0.0
-    boot_time: float = 0.0
-    caveats: Mapping[str, str] = field(default_factory=dict)
-    """By job, a clause to add to its verdict."""
-    ended: Sequence[EndedJob] = ()
+def use_free_capacity(draft: Draft, todo: Unplaced) -> bool:
+    """Put a one-node job on the first node that has capacity: ready, draining, booting, or planned."""
+    found = todo.first_fit and todo.first_fit.claim(todo.job, todo.copies)
+    if not found:
+        return False
+    node, copies = found
+    node.verdict = node.verdict or explain.has_capacity([node])
+    draft.settle(todo, copies, node.verdict)
+    return True
 
 
-def plan(situation: PlanInput, barred: Mapping[str, JobVerdict] | None = None) -> Wishlist:
-    """Jobs that are `barred`, by id, get that ruling and no room."""
-    wishlist = _Planner(situation, barred or {}).run()
-    if not wishlist.launches:
-        return wishlist
-    s = situation
-    return Flow(s.market, wishlist, s.ours, s.ended, s.unix_time, s.boot_time).pace()
+def uncordon_if_worth_it(draft: Draft, todo: Unplaced) -> bool:
+    """Uncordon an expensive node, if the job is large enough for it or ends before its present jobs."""
+    return draft.cordoned.uncordon_one(todo.job, draft.capacity)
 
 
-def _with_caveat(result: JobResult, caveat: str | None) -> JobResult:
-    if not caveat:
-        return result
-    return result._replace(verdict=result.verdict._replace(reason=f"{result.verdict.reason}; {caveat}"))
+def repeat_refusal(draft: Draft, todo: Unplaced) -> bool:
+    """Refuse a job if one of the same shape, further up the queue, has been refused."""
+    verdict = draft.refusals.find(todo.job, draft.readiness.too_soon(todo.job))
+    if verdict:
+        draft.refuse(todo, verdict)
+    return verdict is not None
 
 
-class _Headroom:
-    """What is left under the scheduler's own limits."""
-
-    def __init__(self, left: Mapping[str, float]) -> None:
-        self.left = dict(left)
-
-    def allows(self, job: Job) -> tuple[int, str]:
-        """How many copies of the job could run, and the limit that stops the others."""
-        copies, tightest = job.copies, ""
-        for name, each in job.quotas:
-            if each > 0 and self.left.get(name, math.inf) < each * copies:
-                copies, tightest = max(int(self.left[name] // each), 0), name
-        return copies, tightest
-
-    def take(self, job: Job, copies: int) -> None:
-        for name, each in job.quotas:
-            if name in self.left:
-                self.left[name] -= each * copies
+def launch_one_vm(draft: Draft, todo: Unplaced) -> bool:
+    """Add a VM for a one-node job, of the size that purchase.py chooses."""
+    if not todo.first_fit:
+        return False
+    option = draft.purchaser.buy_one(todo.job, draft.readiness.too_soon(todo.job), draft.packer)
+    if option:
+        draft.add_vm(option)
+    return option is not None
 
 
-class _Planner:
-    def __init__(self, situation: PlanInput, barred: Mapping[str, JobVerdict]) -> None:
-        self._situation = situation
-        self._barred = barred
-        self._buyer = Buyer(situation.market, situation.ours, situation.others, situation.caps)
-        self._headroom = _Headroom(situation.headroom)
-        pools = situation.market.settings.pools
-        self._burst_after = {name: p.policy.burst_after for name, p in pools.items() if p.policy.burst_after}
-        self._static_could_run: dict[Shape, bool] = {}
-        self._refused: dict[tuple[Shape, frozenset[str]], JobVerdict] = {}
-        self._hopeless: dict[int, tuple[JobVerdict, int]] = {}
-        """By the identity of a shape: its refusal, which stands for as long as there are so many rooms."""
-        self._outcomes: list[JobResult] = []
-        self._position = 0
-        self._backlog: list[tuple[int, JobComponent, int]] | None = None
-        self._packer: Packer | None = None
-        self._review_in = math.inf
+def uncordon_instead_of_launch(draft: Draft, todo: Unplaced) -> bool:
+    """Uncordon a node of any price for a one-node job, since no VM can be launched for it now."""
+    return todo.first_fit is not None and uncordon_at_any_price(draft, todo)
 
-    @cached_property
-    def _closed(self) -> ClosedRooms:
-        return ClosedRooms(self._situation.ours, self._situation.market, self._situation.unix_time)
 
-    def run(self) -> Wishlist:
-        if self._situation.waiting:
-            self._serve_all()
-        if caveats := self._situation.caveats:
-            self._outcomes = [_with_caveat(o, caveats.get(o.job.id)) for o in self._outcomes]
-        claimed = {}
-        if self._situation.waiting:
-            for room in self._buyer.rooms.all:
-                if room.load and room.berth.name:
-                    claimed[room.berth.name] = f"job {room.load[0][0].id} is waiting for it"
-        for pool, floor in self._situation.floors.items():
-            for name in keep_floor(self._buyer, self._situation.ours, pool, floor, claimed):
-                claimed.setdefault(name, f"pools.{pool}.min_nodes is {floor}")
-        return Wishlist(
-            self._buyer.launches(), claimed, self._buyer.to_reclaim, self._outcomes, self._review_in
-        )
+def place_whole_job(draft: Draft, todo: Unplaced) -> bool:
+    """Find all the nodes of one copy of a job, from free capacity and new VMs, or none of them."""
+    draft.look_ahead_if_reclaiming()
+    too_soon = draft.readiness.too_soon(todo.job)
+    layouts = multinode.choose_affordable(todo.job, draft.capacity, draft.purchaser, too_soon)
+    if layouts:
+        draft.launch_for(todo, layouts)
+    return layouts is not None
 
-    def _serve_all(self) -> None:
-        results, hopeless, rooms = self._outcomes, self._hopeless, self._buyer.rooms.all
-        for position, job in enumerate(self._situation.waiting):
-            self._position = position
-            if (job.not_ready or job.begin_at or self._barred) and (verdict := self._not_now(job)):
-                results.append(JobResult(job, job.copies, verdict))
-            elif job.quotas:
-                self._serve_within_quotas(job)
-            elif (known := hopeless.get(id(job.shape))) and known[1] == len(rooms):
-                results.append(JobResult(job, job.copies, known[0]))
-            else:
-                self._serve(job, job.copies)
 
-    def _not_now(self, job: Job) -> JobVerdict | None:
-        if job.not_ready:
-            return JobVerdict(Verdict.NOT_READY, job.not_ready)
-        if (early := job.begin_at - self._situation.boot_time - self._situation.unix_time) > 0:
-            self._review_in = min(self._review_in, early)
-            return _DEFERRED
-        return self._barred.get(job.id)
+def make_room(draft: Draft, todo: Unplaced) -> bool:
+    """At a limit, shut down the fewest idle nodes that admit the job, and keep their place for it."""
+    layouts = draft.room_maker.choose(todo.job, draft.readiness.too_soon(todo.job))
+    if layouts:
+        draft.make_room_for(todo, layouts)
+    return layouts is not None
 
-    def _serve_within_quotas(self, job: Job) -> None:
-        copies, tightest = self._headroom.allows(job)
-        self._headroom.take(job, self._serve(job, copies))
-        if copies < job.copies:
-            verdict = JobVerdict(Verdict.NOT_READY, f"it waits for room under {tightest}")
-            self._outcomes.append(JobResult(job, job.copies - copies, verdict))
 
-    def _serve(self, job: Job, copies: int) -> int:
-        """Find room for so many copies, and say for how many it was found."""
-        rooms = self._buyer.rooms
-        search, left = rooms.search(job.shape), copies
-        component = search and search.component
-        while left:
-            if search and (found := search.claim(job, left)):
-                room, count = found
-                room.verdict = room.verdict or ruling_for([room])
-                self._outcomes.append(JobResult(job, count, room.verdict))
-                left -= count
-                continue
-            if self._closed.open_one(job, self._buyer.rooms):
-                continue
-            too_soon = self._too_soon(job) if self._burst_after else _NO_POOLS
-            if self._refused and (refusal := self._refused.get((job.shape, too_soon))):
-                self._outcomes.append(JobResult(job, left, refusal))
-                if not self._burst_after:
-                    self._hopeless[id(job.shape)] = refusal, len(rooms.all)
+def uncordon_at_any_price(draft: Draft, todo: Unplaced) -> bool:
+    """Uncordon a node of any price, as a last resort."""
+    return draft.cordoned.uncordon_one(todo.job, draft.capacity, at_any_price=True)
+
+
+def refuse(draft: Draft, todo: Unplaced) -> bool:
+    """Say why the job gets nothing: it is blocked, it waits for nodes that are there, or it is impossible."""
+    too_soon = draft.readiness.too_soon(todo.job)
+    verdict = explain.why_refused(todo.job, draft.inputs, draft.capacity, draft.purchaser, too_soon)
+    draft.refusals.add(todo.job, too_soon, verdict)
+    draft.refuse(todo, verdict)
+    return True
+
+
+STEPS: tuple[Callable[[Draft, Unplaced], bool], ...] = (
+    use_free_capacity,
+    uncordon_if_worth_it,
+    repeat_refusal,
+    launch_one_vm,
+    uncordon_instead_of_launch,
+    place_whole_job,
+    make_room,
+    uncordon_at_any_price,
+    refuse,
+)
+"""For each job, the first step that makes progress wins, and the list starts again until every copy of the
+job has a verdict. A step that only adds capacity leaves the claiming of it to the next round."""
+
+
+def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) -> Wishlist:
+    """Return the wishlist for a queue and a fleet. The jobs in `backed_off` get that verdict and no node."""
+    draft = Draft(inputs, backed_off or {})
+    for position, job in enumerate(inputs.waiting):
+        draft.position = position
+        if verdict := draft.verdict_without_steps(job):
+            draft.results.append(JobResult(job, job.copies, verdict))
+        elif job.quotas:
+            _place_within_quotas(draft, job)
+        else:
+            _place(draft, job, job.copies)
+    claimed = draft.claimed_by_jobs()
+    for pool, count in inputs.min_nodes.items():
+        keep_min_nodes(draft, pool, count, claimed)
+    return apply_launch_window(draft.wishlist(claimed), inputs)
+
+
+def _place(draft: Draft, job: Job, copies: int) -> int:
+    """Run the steps for so many copies of the job, and return how many of them got nodes."""
+    todo = Unplaced(job, copies, draft.capacity.first_fit(job.shape))
+    while todo.copies:
+        for step in STEPS:
+            if step(draft, todo):
                 break
-            if component and self._buyer.buy_one(component, too_soon, self._packer_here):
-                continue
-            if component and self._closed.open_one(job, self._buyer.rooms, at_any_price=True):
-                continue
-            if self._buyer.has_spare():
-                self._look_ahead()
-            if verdict := self._buyer.place_whole(job, too_soon):
-                self._outcomes.append(JobResult(job, 1, verdict))
-                left -= 1
-            elif not self._closed.open_one(job, self._buyer.rooms, at_any_price=True):
-                self._refused[job.shape, too_soon] = self._buyer.refusal(job, too_soon)
-        return copies - left
+    return copies - todo.refused
 
-    def _too_soon(self, job: Job) -> frozenset[str]:
-        """The pools whose `burst_after` still has this job wait for a static node."""
-        waited = self._situation.unix_time - max(job.submitted_at, job.begin_at)
-        left = {pool: delay - waited for pool, delay in self._burst_after.items() if delay > waited}
-        if not left:
-            return _NO_POOLS
-        if job.shape not in self._static_could_run:
-            static = [berth for berth in self._situation.others if berth.availability == Availability.READY]
-            self._static_could_run[job.shape] = all(could_run(component, static) for component in job.shape)
-        if not self._static_could_run[job.shape]:
-            return _NO_POOLS
-        self._review_in = min(self._review_in, *left.values())
-        return frozenset(left)
 
-    def _packer_here(self) -> Packer:
-        self._packer = self._packer or Packer(self._situation.market, self._look_ahead())
-        self._packer.reach(self._position)
-        return self._packer
-
-    def _look_ahead(self) -> list[tuple[int, JobComponent, int]]:
-        """Find, once, which of the one-node jobs from here on will have no room unless some is bought."""
-        if self._backlog is None:
-            rooms, headroom = self._buyer.rooms.copy(), _Headroom(self._headroom.left)
-            backlog = self._backlog = []
-            spent: set[Search] = set()
-            for place, job in enumerate(self._situation.waiting[self._position :], self._position):
-                if (job.not_ready or job.begin_at or self._barred) and self._not_now(job):
-                    continue
-                if not (search := rooms.search(job.shape)) or (self._burst_after and self._too_soon(job)):
-                    continue
-                left = job.copies
-                if job.quotas:
-                    left, _ = headroom.allows(job)
-                    headroom.take(job, left)
-                while left and search not in spent and (found := search.claim(job, left)):
-                    left -= found[1]
-                if left:
-                    spent.add(search)
-                    backlog.append((place, search.component, left))
-            self._buyer.wanted_later = {room.berth.name for room in rooms.all if room.load}
-        return self._backlog
+def _place_within_quotas(draft: Draft, job: Job) -> None:
+    """Place only the copies that the scheduler's own limits, such as a QOS or a licence, would let run."""
+    copies, tightest = draft.headroom.allows(job)
+    draft.headroom.take(job, _place(draft, job, copies))
+    if copies < job.copies:
+        draft.results.append(JobResult(job, job.copies - copies, explain.over_quota(tightest)))

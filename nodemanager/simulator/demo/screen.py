@@ -9,7 +9,7 @@ from rich.text import Text
 
 from nodemanager.core.view import NodeView
 from nodemanager.model.records import Kind
-from nodemanager.policy.node.capacity import NodeState
+from nodemanager.policy.node.states import NodeState
 from nodemanager.simulator.demo.story import Demo, Line
 
 _FRAME = 0.1

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from nodemanager.actors.runtime.loop import Timer, VirtualLoop
+from nodemanager.actors.runtime.loop import ScheduledCall, VirtualLoop
 from nodemanager.files.units import format_duration
 from nodemanager.model.machines import Offer, Resources
 from nodemanager.policy.limits.ledger import LaunchOption, limit_caps
@@ -23,7 +23,7 @@ class Vm:
     ready: float
     free: Resources
     jobs: int = 0
-    expiry: Timer | None = None
+    expiry: ScheduledCall | None = None
 
     @property
     def name(self) -> str:

@@ -1,0 +1,151 @@
+"""The core's entry points: build the state, and turn each event into actions.
+
+An event only updates the state and queues a Reconcile. `reconcile` then decides for all of them at once.
+"""
+
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+from nodemanager.core import (
+    commands,
+    events,
+    freshness,
+    launches,
+    nodes,
+    observe,
+    offers,
+    scale_down,
+    scale_up,
+)
+from nodemanager.core.actions import Action, ReconcileSoon, SetReviewTimer
+from nodemanager.core.events import SCHEDULER, Event
+from nodemanager.core.state import ClusterState
+from nodemanager.model.ports import Joiner
+from nodemanager.model.records import RecoveredState
+from nodemanager.model.times import Now
+from nodemanager.policy.learned_sizes import LearnedSizes
+from nodemanager.policy.limits.backoff import Backoffs
+from nodemanager.policy.limits.budget import MonthlyCost
+from nodemanager.policy.node.liveness import node_from_journal
+from nodemanager.policy.offers import make_offers
+from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.settings.schema import Settings
+
+
+def initial_state(
+    settings: Settings,
+    recovered: RecoveredState,
+    joiner: Joiner,
+    random: Random,
+    now: Now,
+    dry_run: bool = False,
+) -> ClusterState:
+    """Return the state of a daemon that has read its journal and nothing else. Send it Started first."""
+    sources = [SCHEDULER, *settings.clouds]
+    learned = LearnedSizes(settings, recovered.facts)
+    ended = [record for record in recovered.nodes if record.ended_at is not None]
+    state = ClusterState(
+        settings=settings,
+        dry_run=dry_run,
+        joiner=joiner,
+        random=random,
+        journal_was_intact=bool(recovered.facts),
+        now=now,
+        stale=dict.fromkeys(sources, False),
+        unheard=set(sources),
+        offers=OfferIndex(settings, make_offers(settings, learned.capacities)),
+        learned=learned,
+        backoffs=Backoffs(random),
+        monthly_cost=MonthlyCost(settings.timezone, ended, now.unix),
+    )
+    for record in recovered.nodes:
+        if record.ended_at is None:
+            state.index_node(node_from_journal(record, settings, now))
+    for record in sorted(ended, key=lambda record: record.ended_at or 0):
+        state.remember_ended(record)
+    commands.recover(state, recovered.facts)
+    return state
+
+
+def handle(state: ClusterState, event: Event, now: Now) -> list[Action]:
+    """Apply one event to the state, and return what must then be done, in order."""
+    state.now = now
+    if isinstance(event, events.Reconcile):
+        state.reconcile_queued = False
+        reconcile(state)
+    else:
+        _reconcile_soon(state)
+        if isinstance(event, events.Command):
+            commands.handle_command(state, event)
+        else:
+            _HANDLERS[type(event)](state, event)
+    actions, state.outbox = state.outbox, []
+    return actions
+
+
+def reconcile(state: ClusterState) -> None:
+    """Act on all that has changed. This is the one place that fixes the order of the daemon's decisions."""
+    if state.unheard:
+        return
+    nodes.review_dirty(state)
+    commands.store_pending(state)
+    if SCHEDULER in state.stale:
+        return
+    scale_up.refresh_plan(state)
+    if not state.plan_is_current:
+        return  # Planned will come, and queue another Reconcile.
+    nodes.apply_claims(state)
+    # Cancelling comes before committing, so that a drained node which is wanted again is never terminated.
+    scale_down.cancel_wanted(state)
+    scale_down.make_room(state)
+    scale_down.begin_assessed(state)
+    scale_down.commit_drained(state)
+    commands.roll_out(state)
+    deadlines = state.review_at_mono, scale_down.next_deadline_mono(state), offers.next_cap_end_mono(state)
+    state.emit(SetReviewTimer(min(deadlines)))
+    if state.dirty:
+        _reconcile_soon(state)
+
+
+def _reconcile_soon(state: ClusterState) -> None:
+    if not state.reconcile_queued:
+        state.reconcile_queued = True
+        state.emit(ReconcileSoon())
+
+
+def _on_started(state: ClusterState, event: events.Started) -> None:
+    launches.resume(state, event.records)
+    commands.resume_pending(state)
+    commands.expire_pauses(state)
+
+
+def _on_scheduler_read(state: ClusterState, event: events.SchedulerRead) -> None:
+    observe.on_scheduler_read(state, event)
+    commands.confirm_holds(state)
+    # Promise 1: VMs are terminated here and nowhere else, on a read that has just arrived.
+    scale_down.terminate_due(state)
+
+
+def _on_review_due(state: ClusterState, _: events.ReviewDue) -> None:
+    commands.expire_pauses(state)
+    state.invalidate_plan()
+
+
+_HANDLERS: dict[type[Event], Callable[[ClusterState, Any], None]] = {
+    events.Started: _on_started,
+    events.ReviewDue: _on_review_due,
+    events.SchedulerRead: _on_scheduler_read,
+    events.CloudListed: observe.on_cloud_listed,
+    events.Probed: observe.on_probed,
+    events.WentStale: freshness.on_went_stale,
+    events.CallEnded: freshness.on_call_ended,
+    events.NodeAssessed: nodes.on_assessed,
+    events.Planned: scale_up.on_planned,
+    events.LaunchDue: launches.on_due,
+    events.LaunchAnswered: launches.on_answered,
+    events.NodeDrained: scale_down.on_drained,
+    events.TerminationDue: scale_down.on_termination_due,
+    events.TerminationAccepted: scale_down.on_termination_accepted,
+    events.NodeGone: scale_down.on_gone,
+}

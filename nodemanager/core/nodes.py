@@ -1,0 +1,194 @@
+"""Reviews each changed node: notifies its monitor, requests scheduler changes, and updates its capacity."""
+
+from nodemanager.core import offers, scale_down
+from nodemanager.core.actions import (
+    Observe,
+    Probe,
+    SetDesiredChange,
+    StartMonitor,
+    StartShutdown,
+    StopShutdown,
+    SyncTemplates,
+)
+from nodemanager.core.events import NodeAssessed
+from nodemanager.core.state import ClusterState, NodeEntry
+from nodemanager.model.capacity import NodeCapacity
+from nodemanager.model.demand import busy_until
+from nodemanager.model.fleet import CONFIRMATIONS
+from nodemanager.model.records import Kind
+from nodemanager.model.snapshot import DrainState
+from nodemanager.policy.node import repair
+from nodemanager.policy.node.capacity import capacity_of
+from nodemanager.policy.node.protection import is_drained_by_others, protected_reason
+from nodemanager.policy.node.timeouts import NodePolicy
+from nodemanager.policy.plan.cordoned import cordon_after_s
+
+
+def review_dirty(state: ClusterState) -> None:
+    """Review every node that has changed, including those that change during this review."""
+    _learn_sizes(state)
+    to_probe = []
+    while state.dirty:
+        names, state.dirty = state.dirty, {}
+        for name in names:
+            entry = state.nodes[name]
+            node = entry.node
+            if not entry.has_monitor:
+                _start_monitor(state, entry)
+            _react_to_report(state, entry)
+            if entry.node is not node:
+                continue  # That changed the node, so it is dirty again.
+            _notify_actors(state, entry)
+            _update_capacity(state, entry)
+            # An agent that has answered once can later show, by its silence, that its VM is gone.
+            if node.report and not node.has_answered and not entry.probing and node.probes < CONFIRMATIONS:
+                entry.probing = True
+                to_probe.append(node.report)
+    if to_probe:
+        state.emit(Probe(to_probe))
+
+
+def on_assessed(state: ClusterState, event: NodeAssessed) -> None:
+    if state.is_current(event.node):
+        entry = state.nodes[event.node.name]
+        entry.assessed = event
+        scale_down.note_assessment(state, event)
+        _request_change(state, entry)
+        _update_capacity(state, entry)
+
+
+def apply_claims(state: ClusterState) -> None:
+    """Uncordon the nodes that the plan has come to claim, and cordon those that it no longer claims."""
+    before, claims = state.applied_claims, state.wishlist.claimed
+    if claims is before:
+        return
+    state.applied_claims = claims
+    for name in sorted(before.keys() ^ claims.keys()):
+        entry = state.nodes.get(name)
+        if (
+            entry
+            and entry.assessed
+            and entry.assessed.assessment.may_cordon
+            and entry.assessed.node is entry.node
+        ):
+            _request_change(state, entry)
+
+
+def current_capacity(state: ClusterState, entry: NodeEntry) -> NodeCapacity:
+    node, jobs_end_at = entry.node, 0.0
+    if node.report and node.report.drain_state is DrainState.CORDONED:
+        if state.job_ends is None:
+            state.job_ends = busy_until(state.snapshot.running)
+        jobs_end_at = state.job_ends.get(node.name, 0.0)
+    return capacity_of(
+        node,
+        state.offer_for(node),
+        stalled=entry.assessed is not None and entry.assessed.assessment.stalled,
+        fresh=state.is_fresh(node.record.cloud),
+        paused=state.is_paused(node.record.pool),
+        protected=protected_reason(node, state.policy_for(node)) is not None,
+        busy_until=jobs_end_at,
+    )
+
+
+def _learn_sizes(state: ClusterState) -> None:
+    """Learn each size's real CPUs and memory from newly joined nodes.
+
+    The offers are rebuilt once per batch, because a restart can report hundreds of sizes.
+    """
+    learned = False
+    for name in state.dirty:
+        entry = state.nodes[name]
+        if entry.node.report and entry.node.record.cloud and not entry.reviewed_report:
+            learned |= offers.learn_capacity(state, entry.node)
+    if learned:
+        offers.rebuild(state)
+        state.emit(SyncTemplates(state.offers.offers))
+
+
+def _start_monitor(state: ClusterState, entry: NodeEntry) -> None:
+    entry.has_monitor, entry.seen_booting = True, entry.node.report is None
+    state.emit(StartMonitor(entry.node))
+    state.idle_history.wanted(entry.node.place.offer, state.now.mono)
+
+
+def _react_to_report(state: ClusterState, entry: NodeEntry) -> None:
+    """Act on what is new in the scheduler's report: someone else's drain, or the end of the boot."""
+    node, before = entry.node, entry.reviewed_report
+    # Until a listing has said in which cloud the node is, its report is not taken in.
+    report = node.report if node.record.cloud else None
+    if report or not node.report:
+        entry.reviewed_report = report
+    was_external = before is not None and before.drain_state is DrainState.EXTERNAL
+    if report and not was_external and is_drained_by_others(report, state.policy_for(node)):
+        reason = f"someone else drained it, so it is kept, and billed: {report.reason}"
+        state.log(Kind.PROBLEM, reason, [node.name])
+    if report and report.drain_state is DrainState.OPEN and node.record.ready_at is None:
+        offers.note_boot(state, node, timed=entry.seen_booting)
+        state.put_node(node._replace(record=node.record._replace(ready_at=state.now.unix)))
+    else:
+        scale_down.follow_report(state, node, is_first=report is not None and before is None)
+
+
+def _notify_actors(state: ClusterState, entry: NodeEntry) -> None:
+    node, policy = entry.node, state.policy_for(entry.node)
+    if (node.shutdown is not None) != entry.has_shutdown_actor:
+        entry.has_shutdown_actor = node.shutdown is not None
+        state.emit(StartShutdown(node.name) if node.shutdown else StopShutdown(node.name))
+        # Changes are requested either here or by the shutdown actor, so the other's last request is void.
+        entry.desired_change = None
+        state.emit(SetDesiredChange(node.name, None))
+    on_offer = state.offer_for(node) is not None
+    rules = NodePolicy(
+        policy, _idle_grace_s(state, entry), on_offer, cordon_after_s(node, policy, state.offers)
+    )
+    fresh, paused = state.is_fresh(node.record.cloud), state.is_paused(node.record.pool)
+    state.emit(Observe(node, rules, state.poll, fresh, paused))
+
+
+def _idle_grace_s(state: ClusterState, entry: NodeEntry) -> float:
+    """Choose the node's grace when it falls idle, and tell the idle history when that begins and ends."""
+    node, report, now_mono = entry.node, entry.node.report, state.now.mono
+    if report is None:
+        return entry.idle_grace_s or 0.0
+    if (
+        entry.idle_grace_s is None
+        and report.empty
+        and report.drain_state in (DrainState.OPEN, DrainState.IDLE)
+    ):
+        policy, boot_time_s = state.policy_for(node), state.learned.boot_time_s(node.record.pool)
+        entry.idle_grace_s = state.idle_history.grace_s(policy, node.place.offer, boot_time_s, now_mono)
+        state.idle_history.fell_idle(node.place.offer, now_mono)
+    elif entry.idle_grace_s is not None and not report.empty:
+        entry.idle_grace_s = None
+        state.idle_history.wanted(node.place.offer, now_mono)
+    return entry.idle_grace_s or 0.0
+
+
+def _request_change(state: ClusterState, entry: NodeEntry) -> None:
+    """Ask the scheduler for the change that a staying node needs, if that differs from the last request."""
+    node = entry.node
+    if node.shutdown:
+        return
+    if not node.report and node.held_until is not None and state.now.has_reached(node.held_until):
+        # The scheduler does not have the node yet, so the hold exists only here.
+        state.log(Kind.COMMAND, "its hold has ended", [node.name])
+        state.put_node(node._replace(hold_request=None))
+    paused = state.is_paused(node.record.pool)
+    desired = repair.desired_change(node, state.offer_for(node), paused, state.now)
+    if desired is None and entry.assessed:
+        may_cordon = entry.assessed.assessment.may_cordon and not paused
+        desired = repair.cordon_change(node, may_cordon, state.applied_claims.get(node.name))
+    change = desired.change if desired else None
+    if change != entry.desired_change:
+        entry.desired_change = change
+        state.emit(SetDesiredChange(node.name, change))
+        if desired and desired.kind:
+            state.log(desired.kind, desired.reason, [node.name])
+
+
+def _update_capacity(state: ClusterState, entry: NodeEntry) -> None:
+    capacity = current_capacity(state, entry)
+    if capacity != entry.capacity:
+        entry.capacity = capacity
+        state.invalidate_plan()

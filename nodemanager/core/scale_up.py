@@ -1,0 +1,80 @@
+"""Asks for a new plan when the state has changed, and admits the plan's launches if it is still current."""
+
+import math
+
+from nodemanager.core import launches, offers
+from nodemanager.core.actions import Annotate, RequestPlan
+from nodemanager.core.events import Planned
+from nodemanager.core.state import ClusterState
+from nodemanager.model.wishlist import Wishlist
+from nodemanager.policy.limits.ledger import LaunchOption, Ledger
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.min_nodes import min_nodes_at
+
+_SOONEST_REVIEW_S = 0.01
+
+
+def refresh_plan(state: ClusterState) -> None:
+    """Request a plan, unless the wishlist is current or one has been requested already."""
+    if state.requested is not None:
+        return
+    if state.nothing_to_plan and not state.snapshot.waiting:
+        state.wishlist_revision, state.caps_read_at_mono = state.revision, state.now.mono
+    elif not state.plan_is_current:
+        state.requested, state.caps_read_at_mono = _plan_input(state), state.now.mono
+        state.emit(RequestPlan(state.revision, state.requested))
+
+
+def on_planned(state: ClusterState, event: Planned) -> None:
+    """Accept the plan and begin its launches, or drop it whole if the state has changed meanwhile."""
+    inputs, state.requested = state.requested, None
+    assert inputs is not None
+    if event.revision != state.revision or state.dirty:
+        return
+    wishlist = event.wishlist
+    _check_limits(wishlist, inputs)
+    state.wishlist, state.wishlist_revision = wishlist, event.revision
+    review_in_s = min(wishlist.review_in_s, state.calendar_review_in_s)
+    state.review_at_mono = state.now.mono + max(review_in_s, _SOONEST_REVIEW_S)
+    state.nothing_to_plan = not inputs.waiting and not inputs.min_nodes and review_in_s == math.inf
+    if state.settings.scheduler.explain_to_users:
+        state.emit(Annotate(_notes_for_users(wishlist)))
+    launches.begin(state, wishlist.launches)
+
+
+def _plan_input(state: ClusterState) -> PlanInput:
+    snapshot, unix_time = state.snapshot, state.now.unix
+    min_nodes, state.calendar_review_in_s = min_nodes_at(state.settings, unix_time)
+    if state.settings.limits.budget:
+        state.calendar_review_in_s = min(state.calendar_review_in_s, state.monthly_cost.month.end - unix_time)
+    return PlanInput(
+        offers=state.offers,
+        waiting=snapshot.waiting,
+        caps=offers.caps(state),
+        ours=[entry.capacity for entry in state.nodes.values() if entry.capacity],
+        others=tuple(state.others.values()),
+        headroom=snapshot.headroom,
+        min_nodes=min_nodes,
+        unix_time=unix_time,
+        boot_time_s=state.learned.longest_boot_time_s(),
+        caveats=snapshot.caveats,
+        ended=snapshot.ended,
+    )
+
+
+def _check_limits(wishlist: Wishlist, inputs: PlanInput) -> None:
+    """Promise 3, checked once more: a planner bug must end the daemon before it spends money."""
+    options = [LaunchOption(launch.offer, launch.zone, launch.count) for launch in wishlist.launches]
+    if options and (cap := Ledger(inputs.caps, inputs.ours).blocker(options)):
+        raise AssertionError(f"the plan would break a limit: {cap.reason}")
+
+
+def _notes_for_users(wishlist: Wishlist) -> dict[str, str]:
+    """Return a note for each job. Few are written at each poll, so the jobs that get no node come first."""
+    without_nodes: dict[str, str] = {}
+    with_nodes: dict[str, str] = {}
+    for job, _, verdict in wishlist.results:
+        if job.id not in with_nodes and job.id not in without_nodes:
+            notes = with_nodes if verdict.kind.has_nodes else without_nodes
+            notes[job.id] = f"{verdict.kind}: {verdict.reason}"
+    return without_nodes | with_nodes

@@ -1,0 +1,318 @@
+"""All that the daemon knows, in one object. Only functions called by `machine.handle` change it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, NamedTuple
+
+from nodemanager.core.actions import Action, Log, SetDesiredChange, StopMonitor, StopShutdown, Store
+from nodemanager.core.events import SCHEDULER, NodeAssessed, Source
+from nodemanager.model.capacity import NodeCapacity, Placement
+from nodemanager.model.fleet import Node
+from nodemanager.model.machines import Offer
+from nodemanager.model.ports import Joiner
+from nodemanager.model.records import Decision, Entry, Kind, NodeRecord, Pause
+from nodemanager.model.snapshot import Change, NodeReport, Snapshot
+from nodemanager.model.times import Now
+from nodemanager.model.vms import LaunchRequest, Vm
+from nodemanager.model.wishlist import Claim, Wishlist
+from nodemanager.policy.learned_sizes import LearnedSizes
+from nodemanager.policy.limits.backoff import Backoffs
+from nodemanager.policy.limits.breaker import Breaker
+from nodemanager.policy.limits.budget import MonthlyCost
+from nodemanager.policy.node.health import JobHistory
+from nodemanager.policy.node.idle_grace import IdleHistory
+from nodemanager.policy.node.liveness import every_listing_counts
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.settings.schema import Policy, Settings
+
+_ENDED_KEPT = 10_000
+
+Names = dict[str, None]
+"""A set of node names that keeps its order, so that a seed replays a run exactly."""
+
+
+@dataclass(slots=True)
+class NodeEntry:
+    """One of our nodes, and what the daemon has worked out about it."""
+
+    node: Node
+    """The node's present value. Change it only with `ClusterState.put_node`."""
+    has_monitor: bool = False
+    """Whether the node has been reviewed once, which starts its monitor actor."""
+    has_shutdown_actor: bool = False
+    """Whether its shutdown actor runs. That follows `node.shutdown` at the next review."""
+    reviewed_report: NodeReport | None = None
+    """The scheduler's report as of the last review, against which a change is noticed."""
+    seen_booting: bool = False
+    """Whether this daemon saw the node before it joined, so that its boot time is worth learning."""
+    probing: bool = False
+    """Whether the first probe of its agent is under way."""
+    desired_change: Change | None = None
+    """The change last asked of the scheduler for this node, while it is not being shut down."""
+    assessed: NodeAssessed | None = None
+    """Its monitor's latest word."""
+    idle_grace_s: float | None = None
+    """Its idle grace, which is fixed for as long as it stays idle."""
+    capacity: NodeCapacity | None = None
+    """What the planner is told about it. None until the first review."""
+
+
+@dataclass(slots=True)
+class LaunchAttempt:
+    """One launch request, from its stored intent until we stop calling the cloud for it."""
+
+    request: LaunchRequest
+    """The request, which every retry repeats unchanged."""
+    place: Placement
+    """Where its VMs are launched."""
+    last_try_mono: float
+    """The time of the last retry: half of `boot_timeout` after the first call. The other half lets a late
+    VM appear in a listing."""
+    may_have_started: bool = False
+    """Whether some call may have started VMs. A later refusal does not prove that it did not."""
+    tries: int = 0
+    """The calls made so far."""
+
+
+class Problem(NamedTuple):
+    """A kind of call that is failing. The times are Unix seconds."""
+
+    topic: str
+    message: str
+    since: float
+    last_seen: float
+
+
+@dataclass(slots=True, kw_only=True)
+class ClusterState:
+    """The daemon's state. `machine.initial_state` builds it, and `validate.validate` checks its indexes."""
+
+    # Fixed for the daemon's life. A reload starts a new daemon.
+    settings: Settings
+    """The configuration file."""
+    dry_run: bool
+    """Whether launches are only logged."""
+    joiner: Joiner
+    """Says how a VM joins the scheduler, for launch requests."""
+    random: Random
+    """The source of launch tokens and of jitter. It is seeded in simulations."""
+    journal_was_intact: bool
+    """Whether the journal survived, so that it says what is billed in a cloud that cannot be listed."""
+
+    # The event that is being handled.
+    now: Now
+    """The time of the event."""
+    outbox: list[Action] = field(default_factory=list)
+    """The actions that the event has led to so far. It is empty between events."""
+    reconcile_queued: bool = False
+    """Whether a Reconcile is on its way."""
+
+    # What the scheduler and the clouds last said.
+    snapshot: Snapshot = field(default_factory=Snapshot)
+    """The latest read of the scheduler."""
+    poll: int = 0
+    """The number of that read's poll."""
+    job_ends: dict[str, float] | None = None
+    """A cache of `busy_until` for the snapshot's running jobs."""
+    listings: dict[str, Sequence[Vm]] = field(default_factory=dict)
+    """Each cloud's latest listing, by which an unchanged one is recognised."""
+    stale: dict[Source, bool]
+    """The sources whose data is too old to act on, each with whether that has been logged."""
+    unheard: set[Source]
+    """The sources that have neither been read yet nor been given up on. Nothing is decided while any is."""
+    problems: dict[str, Problem] = field(default_factory=dict)
+    """The calls that are failing, by topic."""
+
+    # The nodes.
+    nodes: dict[str, NodeEntry] = field(default_factory=dict)
+    """Our nodes, by name: every VM that is or may be billed, and every scheduler node with our feature."""
+    others: dict[str, NodeCapacity] = field(default_factory=dict)
+    """The scheduler's nodes that we did not boot. Their free capacity counts too."""
+    ended: dict[str, NodeRecord] = field(default_factory=dict)
+    """The latest records to have ended, so that a VM which shows up again is known for what it is."""
+
+    # Indexes of `nodes`, which `put_node` and `drop_node` keep.
+    dirty: Names = field(default_factory=dict)
+    """The nodes that have changed since they were last reviewed."""
+    unsettled: Names = field(default_factory=dict)
+    """The nodes whose VM is unconfirmed, missing, stopped or terminating. Every listing counts for them."""
+    cancellable: Names = field(default_factory=dict)
+    """The nodes whose shutdown demand could still cancel."""
+
+    # Shutdowns that wait for a current plan, or for a fresh read.
+    may_go: Names = field(default_factory=dict)
+    """The nodes whose latest assessment gives a cause to shut them down."""
+    repairs_paused_until_mono: dict[str, float] = field(default_factory=dict)
+    """The unhealthy nodes that `max_unhealthy` keeps, and until when at most."""
+    drained: dict[str, Node] = field(default_factory=dict)
+    """The nodes that were reported drained and empty, as they were then."""
+    termination_due: Names = field(default_factory=dict)
+    """The nodes to terminate if the next read of the scheduler allows it."""
+
+    # What can be bought, and what stands in the way.
+    offers: OfferIndex
+    """The sizes that can be bought, as the file, real nodes and the scheduler's templates describe them."""
+    learned: LearnedSizes
+    """The capacities and boot times that real nodes have shown."""
+    backoffs: Backoffs
+    """The caps that follow from the clouds' refusals."""
+    boot_breaker: Breaker = field(default_factory=lambda: Breaker("failed to boot"))
+    """Pauses sizes whose VMs fail to join."""
+    health_breaker: Breaker = field(default_factory=lambda: Breaker("fell sick soon after booting"))
+    """Pauses sizes whose VMs join and then fail."""
+    monthly_cost: MonthlyCost
+    """What the ended VMs have cost this month."""
+
+    # The plan.
+    revision: int = 0
+    """Counts the changes to anything that the planner reads. Raise it with `invalidate_plan`."""
+    wishlist: Wishlist = field(default_factory=Wishlist)
+    """The latest accepted plan."""
+    wishlist_revision: int = -1
+    """The revision for which `wishlist` holds. It is acted on only while that is the present one."""
+    requested: PlanInput | None = None
+    """The input of the plan that is being made, if one is."""
+    caps_read_at_mono: float = 0.0
+    """The time at which the caps were read for the wishlist. A cap that ends later calls for a new plan."""
+    review_at_mono: float = math.inf
+    """The time at which the wishlist runs out although nothing has changed."""
+    calendar_review_in_s: float = math.inf
+    """The time from the last request for a plan until a schedule or the budget's month changes."""
+    nothing_to_plan: bool = False
+    """Whether the wishlist is empty, and stays so for any fleet until a job comes."""
+    applied_claims: Mapping[str, Claim] = field(default_factory=dict)
+    """The claims by which nodes are being cordoned and uncordoned."""
+
+    # Launches.
+    launches: dict[str, LaunchAttempt] = field(default_factory=dict)
+    """The launches that are still being tried, by token."""
+    next_rank: int = 2**32
+    """The first `Node.rank` of the next launch. It starts above every Weight, by which the booting VMs of an
+    earlier daemon are ordered."""
+    dry_run_launches: set[str] = field(default_factory=set)
+    """The log lines of the launches that a dry run last planned, so that each is logged once."""
+
+    # Operators' commands. The journal keeps all three.
+    pauses: list[Pause] = field(default_factory=list)
+    """The pauses in force."""
+    rollout: int | None = None
+    """How many outdated nodes may be unavailable at once, while `retire --outdated` is under way."""
+    pending_commands: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The holds and retirements that the scheduler does not show yet, by node, as the journal has them."""
+
+    # History.
+    job_history: JobHistory = field(default_factory=JobHistory)
+    """The jobs that ended lately, by which unhealthy nodes are found."""
+    idle_history: IdleHistory = field(default_factory=IdleHistory)
+    """How soon idle nodes have been wanted again, for `idle_grace: auto`."""
+    counts: Counter[str] = field(default_factory=Counter)
+    """The events since the start, for the metrics."""
+
+    def emit(self, action: Action) -> None:
+        self.outbox.append(action)
+
+    def log(
+        self, kind: Kind, reason: str, nodes: Sequence[str] = (), jobs: Sequence[str] = (), by: str = ""
+    ) -> None:
+        self.outbox.append(Log(Decision(self.now.unix, kind, reason, tuple(nodes), tuple(jobs), by)))
+
+    def store(self, *entries: Entry) -> None:
+        self.outbox.append(Store(entries))
+
+    def invalidate_plan(self) -> None:
+        self.revision += 1
+
+    @property
+    def plan_is_current(self) -> bool:
+        return self.wishlist_revision == self.revision
+
+    def node(self, name: str) -> Node | None:
+        entry = self.nodes.get(name)
+        return entry.node if entry else None
+
+    def all_nodes(self) -> Iterator[Node]:
+        return (entry.node for entry in self.nodes.values())
+
+    def is_current(self, node: Node) -> bool:
+        """Return whether the node has not changed since this value of it was handed out."""
+        return self.node(node.name) is node
+
+    def put_node(self, node: Node) -> None:
+        """Add or replace a node, and store its record if that has changed."""
+        before = self.node(node.name)
+        if node == before:
+            return
+        if before is None:
+            node = node._replace(report=self.snapshot.nodes.get(node.name))
+            if self.others.pop(node.name, None):
+                self.invalidate_plan()
+        if node.record.cloud and (before is None or node.record != before.record):
+            self.store(node.record)
+        self.index_node(node)
+
+    def index_node(self, node: Node) -> None:
+        """Add or replace a node whose record the journal has already."""
+        name = node.name
+        if entry := self.nodes.get(name):
+            entry.node = node
+        else:
+            self.nodes[name] = NodeEntry(node)
+        self.dirty[name] = None
+        set_member(self.unsettled, name, every_listing_counts(node))
+        set_member(self.cancellable, name, node.shutdown is not None and not node.leaving_for_good)
+
+    def drop_node(self, name: str) -> NodeRecord:
+        """Forget a node, end its record, and stop its actors. Return the ended record."""
+        entry = self.nodes.pop(name)
+        record = entry.node.record._replace(ended_at=self.now.unix)
+        if record.cloud:
+            self.store(record)
+        self.remember_ended(record)
+        for index in (self.dirty, self.unsettled, self.cancellable, self.may_go):
+            index.pop(name, None)
+        if entry.has_shutdown_actor:
+            self.emit(StopShutdown(name))
+        if entry.has_monitor:
+            self.emit(StopMonitor(name))
+            self.emit(SetDesiredChange(name, None))
+            self.invalidate_plan()
+        return record
+
+    def remember_ended(self, record: NodeRecord) -> None:
+        self.ended[record.name] = record
+        if len(self.ended) > _ENDED_KEPT:
+            del self.ended[next(iter(self.ended))]
+
+    def review_all_nodes(self) -> None:
+        """Have every node reviewed again, because something that applies to all of them has changed."""
+        self.dirty.update(dict.fromkeys(self.nodes))
+
+    def policy_for(self, node: Node) -> Policy:
+        return self.settings.policy_of(node.record.pool)
+
+    def offer_for(self, node: Node) -> Offer | None:
+        return self.offers.by_key.get(node.place.offer)
+
+    def is_outdated(self, node: Node) -> bool:
+        """Return whether the pool's launch settings have changed since the node was launched."""
+        return node.record.revision not in ("", self.learned.revision(node.record.pool))
+
+    def is_paused(self, pool: str) -> bool:
+        return bool(self.pauses) and any(pause.covers(pool) for pause in self.pauses)
+
+    def is_fresh(self, cloud: str) -> bool:
+        """Return whether the scheduler and this cloud have been read lately. An unknown cloud needs all."""
+        if not self.stale:
+            return True
+        return bool(cloud) and SCHEDULER not in self.stale and cloud not in self.stale
+
+
+def set_member(names: Names, name: str, is_member: bool) -> None:
+    if is_member:
+        names[name] = None
+    else:
+        names.pop(name, None)

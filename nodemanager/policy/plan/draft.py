@@ -1,0 +1,195 @@
+"""A plan while it is being made: the capacity that is left, the VMs added so far, and the verdicts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from nodemanager.model.capacity import Availability, NodeCapacity
+from nodemanager.model.demand import Job
+from nodemanager.model.machines import OfferKey
+from nodemanager.model.wishlist import Claim, JobResult, JobVerdict, Launch, Wishlist
+from nodemanager.policy.limits.ledger import LaunchOption, Ledger
+from nodemanager.policy.plan import explain
+from nodemanager.policy.plan.backlog import Backlog, find_backlog
+from nodemanager.policy.plan.cordoned import CordonedNodes
+from nodemanager.policy.plan.existing import CapacityIndex, FirstFit, FreeCapacity
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.make_room import RoomMaker
+from nodemanager.policy.plan.multinode import Layout, launches_of
+from nodemanager.policy.plan.packing import Packer
+from nodemanager.policy.plan.purchase import Purchaser
+from nodemanager.policy.plan.readiness import Headroom, Readiness
+
+
+@dataclass(slots=True)
+class Unplaced:
+    """The copies of one job that have no verdict yet."""
+
+    job: Job
+    copies: int
+    first_fit: FirstFit | None
+    """The search for free capacity, if the job needs just one node."""
+    refused: int = 0
+
+
+@dataclass(slots=True)
+class _NewVms:
+    """The new VMs of one offer in one zone. They share `empty` and `verdict`, which saves making each."""
+
+    option: LaunchOption
+    empty: NodeCapacity
+    verdict: JobVerdict
+    nodes: list[FreeCapacity] = field(default_factory=list)
+    ranks: list[int] = field(default_factory=list)
+
+
+class Draft:
+    """What the planner's steps read and change. Its parts are built on first use: most plans need few."""
+
+    def __init__(self, inputs: PlanInput, backed_off: Mapping[str, JobVerdict]) -> None:
+        self.inputs = inputs
+        self.readiness = Readiness(inputs, backed_off)
+        self.headroom = Headroom(inputs.headroom)
+        self.results: list[JobResult] = []
+        self.to_reclaim: dict[str, str] = {}
+        self.position = 0
+        """The index in the queue of the job that is being placed."""
+        self._new_vms: dict[tuple[OfferKey, str], _NewVms] = {}
+
+    @cached_property
+    def capacity(self) -> CapacityIndex:
+        return CapacityIndex.of([*self.inputs.ours, *self.inputs.others])
+
+    @cached_property
+    def cordoned(self) -> CordonedNodes:
+        return CordonedNodes(self.inputs)
+
+    @cached_property
+    def purchaser(self) -> Purchaser:
+        return Purchaser(self.inputs.offers, Ledger(self.inputs.caps, self.inputs.ours))
+
+    @cached_property
+    def room_maker(self) -> RoomMaker:
+        return RoomMaker(self.capacity, self.purchaser, self.to_reclaim)
+
+    @cached_property
+    def refusals(self) -> explain.Refusals:
+        return explain.Refusals(self.capacity, by_shape_alone=not self.readiness.burst_after_s)
+
+    @cached_property
+    def _backlog(self) -> Backlog:
+        return find_backlog(self.inputs.waiting, self.position, self.capacity, self.headroom, self.readiness)
+
+    @cached_property
+    def _packer(self) -> Packer:
+        return Packer(self.inputs.offers, self._backlog.without_capacity)
+
+    def packer(self) -> Packer:
+        """Return the packer, which knows the jobs from the present one on that have no capacity."""
+        self._packer.skip_to(self.position)
+        return self._packer
+
+    def look_ahead_if_reclaiming(self) -> None:
+        """Find which idle nodes the rest of the queue wants, before the present job takes any."""
+        if self.room_maker.has_candidates:
+            self.room_maker.wanted_later = self._backlog.wanted_nodes
+
+    def verdict_without_steps(self, job: Job) -> JobVerdict | None:
+        """Return the verdict on a job that may not claim anything now, or that is sure to be refused."""
+        if job.not_ready or job.begin_at or self.readiness.backed_off:
+            verdict = self.readiness.not_now(job)
+            if verdict:
+                return verdict
+        return None if job.quotas else self.refusals.still_certain(job)
+
+    def settle(self, todo: Unplaced, copies: int, verdict: JobVerdict) -> None:
+        """Record the verdict on some copies of the job."""
+        self.results.append(JobResult(todo.job, copies, verdict))
+        todo.copies -= copies
+
+    def refuse(self, todo: Unplaced, verdict: JobVerdict) -> None:
+        """Record that the rest of the job's copies get no node."""
+        todo.refused = todo.copies
+        self.settle(todo, todo.copies, verdict)
+
+    def add_vm(self, option: LaunchOption) -> FreeCapacity:
+        """Add one VM to the launches, and to the free capacity. The ledger must have admitted it."""
+        key = option.offer.key, option.zone
+        if key not in self._new_vms:
+            empty = _empty_node(option, Availability.PLANNED)
+            self._new_vms[key] = _NewVms(
+                option, empty, explain.has_capacity([FreeCapacity(empty, empty.free)])
+            )
+        vms = self._new_vms[key]
+        vms.ranks.append(len(self.capacity.all))
+        node = self.capacity.add(vms.empty)
+        node.verdict = vms.verdict
+        vms.nodes.append(node)
+        return node
+
+    def launch_for(self, todo: Unplaced, layouts: list[Layout]) -> None:
+        """Give one copy of the job these nodes, launching the new ones now."""
+        self.purchaser.buy_all(todo.job, [each.launch for each in layouts], self.readiness.too_soon(todo.job))
+        self.settle(todo, 1, explain.has_capacity(self._occupy(todo.job, layouts, deferred=None)))
+
+    def make_room_for(self, todo: Unplaced, layouts: list[Layout]) -> None:
+        """Give one copy of the job these nodes, launching the new ones once other nodes have gone."""
+        cap = self.purchaser.ledger.blocker(launches_of(layouts))
+        if cap is None:
+            self.launch_for(todo, layouts)
+            return
+        self.room_maker.reclaim_for(todo.job, layouts)
+        verdict = explain.waits_for_room(cap)
+        self._occupy(todo.job, layouts, deferred=verdict)
+        self.settle(todo, 1, verdict)
+
+    def new_vms_in(self, pool: str) -> int:
+        return sum(len(vms.nodes) for vms in self._new_vms.values() if vms.option.offer.key.pool == pool)
+
+    def claimed_by_jobs(self) -> dict[str, Claim]:
+        if not self.inputs.waiting:
+            return {}
+        claimed = {}
+        for free in self.capacity.all:
+            if free.jobs and free.node.name:
+                job, _ = free.jobs[0]
+                claimed[free.node.name] = Claim(f"job {job.id} is waiting for it", job.id)
+        return claimed
+
+    def wishlist(self, claimed: Mapping[str, Claim]) -> Wishlist:
+        launches = []
+        for key, vms in self._new_vms.items():
+            loads, why = [node.jobs for node in vms.nodes], self.purchaser.reasons.get(key, "")
+            launches.append(Launch(vms.option.offer, vms.option.zone, loads, vms.ranks, why))
+        results = explain.with_caveats(self.results, self.inputs.caveats)
+        return Wishlist(launches, claimed, self.to_reclaim, results, self.readiness.review_in_s)
+
+    def _occupy(self, job: Job, layouts: list[Layout], deferred: JobVerdict | None) -> list[FreeCapacity]:
+        """Deduct the job from each of its nodes, and return them.
+
+        With `deferred`, the new VMs are not launched by this plan, and other jobs on them get that verdict.
+        """
+        used = []
+        for shares, spread, option in layouts:
+            for node, needed in shares:
+                node.take(needed, job)
+                used.append(node)
+            if option is None:
+                continue
+            machine, rest = option.offer.machine, spread.copy()
+            for _ in range(option.vms):
+                if deferred:
+                    node = self.capacity.add(_empty_node(option, Availability.DEFERRED))
+                else:
+                    node = self.add_vm(option)
+                node.take(rest.add(machine, machine.capacity) or machine.capacity, job)
+                used.append(node)
+        for node in used:
+            if deferred and node.node.availability is Availability.DEFERRED:
+                node.verdict = deferred
+        return used
+
+
+def _empty_node(option: LaunchOption, availability: Availability) -> NodeCapacity:
+    machine = option.offer.machine_in(option.zone)
+    return NodeCapacity("", availability, machine, machine.capacity, option.place)

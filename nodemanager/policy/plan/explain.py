@@ -1,0 +1,121 @@
+"""The planner's verdicts: where a job has capacity, or why it gets none."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import chain
+
+from nodemanager.model.capacity import Availability
+from nodemanager.model.caps import Cap
+from nodemanager.model.demand import Job, JobComponent, Shape
+from nodemanager.model.machines import Offer
+from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict
+from nodemanager.policy.plan import fit, multinode
+from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity, could_run
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.purchase import Purchaser
+
+
+def has_capacity(nodes: Sequence[FreeCapacity]) -> JobVerdict:
+    """Return the verdict on a job that the plan has put on these nodes. The slowest of them decides it."""
+    slowest = nodes[0] if len(nodes) == 1 else max(nodes, key=lambda each: each.node.availability)
+    if slowest.node.availability is Availability.DEFERRED and slowest.verdict:
+        return slowest.verdict
+    names = tuple(each.node.name for each in nodes if each.node.name)
+    where = slowest.node.name or f"a new {slowest.node.place.size}"
+    if len(nodes) > 1:
+        where += f" and {len(nodes) - 1} more"
+    if slowest.node.availability <= Availability.DRAINING:
+        return JobVerdict(Verdict.STARTING, f"it has room on {where}", names)
+    return JobVerdict(Verdict.BOOTING, f"it has room on {where}, still booting", names)
+
+
+def waits_for_room(cap: Cap) -> JobVerdict:
+    return JobVerdict.blocked_by(cap)._replace(reason=f"{cap.reason}, so it waits for other nodes to go")
+
+
+def over_quota(quota: str) -> JobVerdict:
+    return JobVerdict(Verdict.NOT_READY, f"it waits for room under {quota}")
+
+
+def why_refused(
+    job: Job, inputs: PlanInput, capacity: CapacityIndex, purchaser: Purchaser, too_soon: frozenset[str]
+) -> JobVerdict:
+    """Return why no step found nodes for the job: the cap on its best layout, or that it has no layout."""
+    any_price = dict.fromkeys(inputs.offers.settings.pools, math.inf)
+    best: list[multinode.Layout] = []
+    for component in job.shape:
+        layouts = iter(multinode.ranked_layouts(job, component, capacity, inputs.offers, best, any_price))
+        first = next(layouts, None)
+        if first is None:
+            return _why_no_layout(component, inputs)
+        allowed = (each for each in chain([first], layouts) if not each.pool_blocker(purchaser, too_soon))
+        best.append(next(allowed, first))
+    caps = [layout.pool_blocker(purchaser, too_soon) for layout in best]
+    caps.append(purchaser.ledger.blocker(multinode.launches_of(best)))
+    return JobVerdict.blocked_by(next(cap for cap in caps if cap))
+
+
+def with_caveats(results: list[JobResult], caveats: Mapping[str, str]) -> list[JobResult]:
+    """Add to each job's reason what its shape leaves out, if the scheduler's adapter has said so."""
+    if not caveats:
+        return results
+    noted = []
+    for job, copies, verdict in results:
+        if caveat := caveats.get(job.id):
+            verdict = verdict._replace(reason=f"{verdict.reason}; {caveat}")
+        noted.append(JobResult(job, copies, verdict))
+    return noted
+
+
+class Refusals:
+    """The refusals of one plan. Caps only tighten during it, so like jobs further down are refused too."""
+
+    def __init__(self, capacity: CapacityIndex, by_shape_alone: bool) -> None:
+        """`by_shape_alone` says that no pool has `burst_after`, under which a job's age matters too."""
+        self._nodes, self._by_shape_alone = capacity.all, by_shape_alone
+        self._verdicts: dict[tuple[Shape, frozenset[str]], JobVerdict] = {}
+        self._by_shape_identity: dict[int, tuple[JobVerdict, int]] = {}
+        """A cache of each refusal, with the number of nodes that had been searched in vain before it."""
+
+    def add(self, job: Job, too_soon: frozenset[str], verdict: JobVerdict) -> None:
+        self._verdicts[job.shape, too_soon] = verdict
+
+    def find(self, job: Job, too_soon: frozenset[str]) -> JobVerdict | None:
+        """Return the refusal of a like job. Call this once the job has found no free capacity."""
+        verdict = self._verdicts.get((job.shape, too_soon)) if self._verdicts else None
+        if verdict and self._by_shape_alone:
+            self._by_shape_identity[id(job.shape)] = verdict, len(self._nodes)
+        return verdict
+
+    def still_certain(self, job: Job) -> JobVerdict | None:
+        """Return the refusal of a like job if no node has been added since, so that no step need run."""
+        known = self._by_shape_identity.get(id(job.shape))
+        return known[0] if known and known[1] == len(self._nodes) else None
+
+
+def _why_no_layout(component: JobComponent, inputs: PlanInput) -> JobVerdict:
+    if component.only is not None:
+        names = ", ".join(sorted(component.only))
+        return JobVerdict(Verdict.NOT_READY, f"it asks for node {names}, which has no room for it")
+    if could_run(component, [*inputs.others, *inputs.ours]):
+        return JobVerdict(Verdict.NOT_READY, "no size can run it, so it waits for nodes that are there")
+    return JobVerdict(Verdict.IMPOSSIBLE, _why_no_size_fits(component, inputs.offers.offers))
+
+
+def _why_no_size_fits(component: JobComponent, offers: Sequence[Offer]) -> str:
+    if not offers:
+        return "no pool has a size"
+    matching = [offer for offer in offers if not fit.mismatch(component, offer.machine)]
+    nearest = max(matching or offers, key=lambda offer: _nearness(component, offer))
+    why = (
+        fit.misfit(component, nearest.machine) or f"is too small for it to run on {component.max_nodes} nodes"
+    )
+    return f"no size can run it: the nearest, {nearest.key.size}, {why}"
+
+
+def _nearness(component: JobComponent, offer: Offer) -> tuple[bool, float]:
+    """Return whether the offer is in the job's partition, and the least share of a need that it meets."""
+    needed, has = fit.need(component, offer.machine), offer.machine.capacity
+    shares = [has.cpus / needed.cpus, has.memory_mib / max(needed.memory_mib, 1)]
+    shares += [dict(has.devices).get(name, 0) / max(count, 1) for name, count in needed.devices]
+    return not component.partitions.isdisjoint(offer.machine.partitions), min(shares)

@@ -1,0 +1,32 @@
+"""Everything that the planner is told."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from nodemanager.model.capacity import NodeCapacity
+from nodemanager.model.caps import Cap
+from nodemanager.model.demand import EndedJob, Job
+from nodemanager.policy.plan.offer_index import OfferIndex
+
+
+@dataclass(frozen=True, slots=True)
+class PlanInput:
+    """The queue, the fleet, what can be bought, and what stands in the way."""
+
+    offers: OfferIndex
+    waiting: Sequence[Job]
+    caps: Sequence[Cap] = ()
+    ours: Collection[NodeCapacity] = ()
+    """Our nodes: one for every VM that is or may be billed."""
+    others: Collection[NodeCapacity] = ()
+    """The scheduler's nodes that we did not boot."""
+    headroom: Mapping[str, float] = field(default_factory=dict)
+    """What running jobs leave of the scheduler's own limits, as in the Snapshot."""
+    min_nodes: Mapping[str, int] = field(default_factory=dict)
+    """Each pool's `min_nodes` at this time of the week."""
+    unix_time: float = 0.0
+    boot_time_s: float = 0.0
+    caveats: Mapping[str, str] = field(default_factory=dict)
+    """For some jobs, a clause to add to the verdict."""
+    ended: Sequence[EndedJob] = ()
+    """The jobs that ended lately, which the launch window looks at."""

@@ -1,0 +1,72 @@
+"""Which waiting jobs may claim nodes now: going by holds, begin times, quotas and `burst_after`."""
+
+import math
+from collections.abc import Mapping
+
+from nodemanager.model.capacity import Availability
+from nodemanager.model.demand import Job, Shape
+from nodemanager.model.wishlist import JobVerdict, Verdict
+from nodemanager.policy.plan.existing import could_run
+from nodemanager.policy.plan.inputs import PlanInput
+
+_NO_POOLS: frozenset[str] = frozenset()
+_BEGINS_LATER = JobVerdict(Verdict.NOT_READY, "its begin time is more than one boot away")
+
+
+class Readiness:
+    """Answers whether a job must still wait, and remembers when the first such wait ends."""
+
+    def __init__(self, inputs: PlanInput, backed_off: Mapping[str, JobVerdict]) -> None:
+        self._inputs = inputs
+        self.backed_off = backed_off
+        pools = inputs.offers.settings.pools
+        self.burst_after_s = {name: p.policy.burst_after for name, p in pools.items() if p.policy.burst_after}
+        self.review_in_s = math.inf
+        self._fits_static_nodes: dict[Shape, bool] = {}
+
+    def not_now(self, job: Job) -> JobVerdict | None:
+        """Return the verdict on a job that may neither keep nor buy a node at this time."""
+        if job.not_ready:
+            return JobVerdict(Verdict.NOT_READY, job.not_ready)
+        early_s = job.begin_at - self._inputs.boot_time_s - self._inputs.unix_time
+        if early_s > 0:
+            self.review_in_s = min(self.review_in_s, early_s)
+            return _BEGINS_LATER
+        return self.backed_off.get(job.id)
+
+    def too_soon(self, job: Job) -> frozenset[str]:
+        """Return the pools whose `burst_after` still has this job wait for a static node."""
+        if not self.burst_after_s:
+            return _NO_POOLS
+        waited_s = self._inputs.unix_time - max(job.submitted_at, job.begin_at)
+        left_s = {pool: delay - waited_s for pool, delay in self.burst_after_s.items() if delay > waited_s}
+        if not left_s or not self._could_run_on_static_nodes(job.shape):
+            return _NO_POOLS
+        self.review_in_s = min(self.review_in_s, *left_s.values())
+        return frozenset(left_s)
+
+    def _could_run_on_static_nodes(self, shape: Shape) -> bool:
+        if shape not in self._fits_static_nodes:
+            static = [node for node in self._inputs.others if node.availability is Availability.READY]
+            self._fits_static_nodes[shape] = all(could_run(component, static) for component in shape)
+        return self._fits_static_nodes[shape]
+
+
+class Headroom:
+    """What is left under the scheduler's own limits, such as a QOS or a licence, as jobs are placed."""
+
+    def __init__(self, left: Mapping[str, float]) -> None:
+        self.left = dict(left)
+
+    def allows(self, job: Job) -> tuple[int, str]:
+        """Return how many copies of the job could run, and the name of the limit that stops the others."""
+        copies, tightest = job.copies, ""
+        for name, each in job.quotas:
+            if each > 0 and self.left.get(name, math.inf) < each * copies:
+                copies, tightest = max(int(self.left[name] // each), 0), name
+        return copies, tightest
+
+    def take(self, job: Job, copies: int) -> None:
+        for name, each in job.quotas:
+            if name in self.left:
+                self.left[name] -= each * copies
