@@ -20,7 +20,7 @@ from nodemanager.model.wishlist import Verdict
 from nodemanager.simulator.replay.baselines import BASELINES, usual_and_best
 from nodemanager.simulator.replay.lower_bound import Bound
 from nodemanager.simulator.replay.runner import POLICY, replay
-from nodemanager.simulator.replay.runs import market_of
+from nodemanager.simulator.replay.runs import offer_index_of
 from nodemanager.simulator.replay.study import Workload
 from nodemanager.simulator.traces.plain import read_queue
 from nodemanager.tools import preview
@@ -43,7 +43,7 @@ def measure(options, trace):
     jobs = Workload.read(trace, settings).jobs
     begin, end = (int(float(share) * len(jobs)) for share in options.slice.split(":"))
     jobs = jobs[begin:end]
-    bound = Bound(market_of(settings).offers).cost(jobs)
+    bound = Bound(offer_index_of(settings).offers).cost(jobs)
     began = time.process_time()
     runs = {POLICY: replay(jobs, settings, options.boot_time)}
     seconds, megabytes = (
@@ -85,7 +85,7 @@ def print_traces(options):
 
 def print_queues(options):
     settings = defaults(options.data / "catalog" / f"{options.catalog}.csv")
-    market = market_of(settings)
+    market = offer_index_of(settings)
     bound = Bound(market.offers)
     print_row("Queue", "Our plan / bound", "A VM per job / bound", "Seconds")
     print_row(*["---"] * 4)

@@ -14,42 +14,47 @@ from nodemanager.logs import printable
 from nodemanager.model.errors import InputError, NodeManagerError
 
 
-class Command(NamedTuple):
+class CommandEntry(NamedTuple):
+    """One entry in the table of commands."""
+
     target: str
-    """`module:function` in this package. The function's docstring is the command's own help."""
+    """The function that runs it, as `module:function` in this package.
+
+    Its docstring is the command's help.
+    """
     summary: str
 
 
 COMMANDS = {
-    "run": Command("run:run", "Run the daemon in the foreground."),
-    "status": Command("status:status", "Show what is wrong, the nodes and the queue."),
-    "explain": Command("explain:explain", "Say why a job waits, or why a node is up."),
-    "history": Command("history:history", "Retell a node, a job or a span of time."),
-    "cost": Command("cost:cost", "Show the spend by pool, size, account or user."),
-    "hold": Command("steer:hold", "Keep a node up."),
-    "release": Command("steer:release", "End a hold."),
-    "retire": Command("steer:retire", "Remove a node, or all outdated ones, as their jobs end."),
-    "pause": Command("steer:pause", "Stop launches, drains and terminations."),
-    "resume": Command("steer:resume", "End a pause."),
-    "reload": Command("steer:reload", "Apply a changed configuration file."),
-    "demo": Command("demo:demo", "Watch the real daemon on a modelled cluster, with no set-up."),
-    "init": Command("init:init", "Print a configuration file to start from."),
-    "import-config": Command("import_config:import_config", "Convert an Arvados Node Manager file."),
-    "sizes": Command("sizes:sizes", "Print a cloud's sizes as a catalog."),
-    "check": Command("check:check", "Validate the configuration file, offline."),
-    "doctor": Command("doctor:doctor", "Check the live scheduler and clouds, or try one VM."),
-    "slurm-conf": Command("slurm_conf:slurm_conf", "Print the lines that slurm.conf needs."),
-    "boot-script": Command("boot_script:boot_script", "Print what a pool's VMs run at boot."),
-    "plan": Command("plan:plan", "Show what would be launched now, or for a queue file."),
-    "simulate": Command("simulate:simulate", "Replay a job history, and show its cost and waits."),
-    "tune": Command("tune:tune", "Search for the cheapest policy on a job history."),
-    "decommission": Command("decommission:decommission", "Remove every VM, node and template."),
-    "schema": Command("schema:schema", "Print the configuration file's JSON Schema, for editors."),
+    "run": CommandEntry("run:run", "Run the daemon in the foreground."),
+    "status": CommandEntry("status:status", "Show what is wrong, the nodes and the queue."),
+    "explain": CommandEntry("explain:explain", "Say why a job waits, or why a node is up."),
+    "history": CommandEntry("history:history", "Show past decisions about a node, a job or a period."),
+    "cost": CommandEntry("cost:cost", "Show the spend by pool, size, account or user."),
+    "hold": CommandEntry("operator_commands:hold", "Keep a node up."),
+    "release": CommandEntry("operator_commands:release", "End a hold."),
+    "retire": CommandEntry("operator_commands:retire", "Drain and terminate a node, or all outdated nodes."),
+    "pause": CommandEntry("operator_commands:pause", "Stop launches, drains and terminations."),
+    "resume": CommandEntry("operator_commands:resume", "End a pause."),
+    "reload": CommandEntry("operator_commands:reload", "Apply a changed configuration file."),
+    "demo": CommandEntry("demo:demo", "Watch the real daemon on a modelled cluster, with no set-up."),
+    "init": CommandEntry("init:init", "Print a configuration file to start from."),
+    "import-config": CommandEntry("import_config:import_config", "Convert an Arvados Node Manager file."),
+    "sizes": CommandEntry("sizes:sizes", "Print a cloud's sizes as a catalog."),
+    "check": CommandEntry("check:check", "Validate the configuration file, offline."),
+    "doctor": CommandEntry("doctor:doctor", "Check the live scheduler and clouds, or try one VM."),
+    "slurm-conf": CommandEntry("slurm_conf:slurm_conf", "Print the lines that slurm.conf needs."),
+    "boot-script": CommandEntry("boot_script:boot_script", "Print what a pool's VMs run at boot."),
+    "plan": CommandEntry("plan:plan", "Show what would be launched now, or for a queue file."),
+    "simulate": CommandEntry("simulate:simulate", "Replay a job history, and show its cost and waits."),
+    "tune": CommandEntry("tune:tune", "Search for the cheapest policy on a job history."),
+    "decommission": CommandEntry("decommission:decommission", "Remove every VM, node and template."),
+    "schema": CommandEntry("schema:schema", "Print the configuration file's JSON Schema, for editors."),
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Always ends in SystemExit: 0 when done, 1 on failure, 2 for bad usage or input."""
+    """Run a command, and always raise SystemExit: 0 on success, 1 on failure, 2 for bad usage or input."""
     collect_garbage_seldom()
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
@@ -70,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def collect_garbage_seldom() -> None:
-    """At Python's own rate, the collector takes a third of the time that a large queue costs."""
+    """Run the garbage collector less often. At its default rate it takes a third of a large queue's time."""
     gc.set_threshold(50_000)
 
 
@@ -104,14 +109,14 @@ def _top(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Boots the cloud VMs that a batch queue needs, and shuts them down when nothing wants them.
+    """nodemanager boots the cloud VMs that a batch queue needs, and shuts them down when no job needs them.
 
     Options such as --config follow the command. See `nodemanager COMMAND --help`.
     """
 
 
 def _discard_unwritable_output() -> None:
-    """Python would otherwise try it once more as it exits, and complain."""
+    """Drop buffered output that cannot be written, or Python would try again as it exits, and complain."""
     try:
         sys.stdout.flush()
     except OSError:

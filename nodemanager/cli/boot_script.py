@@ -1,4 +1,4 @@
-"""`nodemanager boot-script`"""
+"""`nodemanager boot-script`: prints the script that a pool's VMs run at boot."""
 
 from typing import Annotated
 
@@ -11,12 +11,20 @@ from nodemanager.policy.offers import launch_request
 
 
 def boot_script(
-    pool: Annotated[str, typer.Argument(metavar="POOL", help="A name under `pools`.")],
+    pool: Annotated[str, typer.Argument(metavar="POOL", help="A pool's name, as under `pools`.")],
     size: SizeOption = None,
-    spot: Annotated[bool, typer.Option("--spot", help="For a spot VM, which watches for notice.")] = False,
+    spot: Annotated[
+        bool,
+        typer.Option(
+            "--spot", help="Print a spot VM's script, which also watches for an interruption notice."
+        ),
+    ] = False,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Print the script that a VM of this pool runs as root at its first boot. Calls nothing."""
+    """Print the script that a VM of this pool runs as root at its first boot.
+
+    This command calls neither the scheduler nor a cloud.
+    """
     settings = configuration.load(config)
     offer = cheapest_offer(settings, pool, size, spot=spot)
     zone = settings.pools[pool].launch.zone_names()[0]

@@ -1,4 +1,4 @@
-"""`nodemanager check`"""
+"""`nodemanager check`: validates the configuration file."""
 
 from nodemanager import configuration
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table

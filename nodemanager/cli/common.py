@@ -26,7 +26,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned plain text, a line for each row and nothing cut, so that grep and awk can read it."""
+    """Print aligned plain text, one line for each row and nothing cut, so that grep and awk can read it."""
     lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -34,7 +34,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def choose(what: str, asked: str | None, names: Collection[str]) -> str:
-    """The name that was asked for, which may be left out where there is only one."""
+    """Return `asked` if it is one of `names`, or raise InputError.
+
+    It may be None if there is only one name.
+    """
     if asked is None and len(names) == 1:
         return next(iter(names))
     if asked is None or asked not in names:

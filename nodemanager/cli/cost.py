@@ -1,12 +1,12 @@
-"""`nodemanager cost`"""
+"""`nodemanager cost`: shows what VMs have cost."""
 
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from nodemanager.cli.asking import ask
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table
+from nodemanager.cli.daemon_requests import ask
 from nodemanager.model.errors import InputError
 from nodemanager.reports import Report
 from nodemanager.reports.cost_table import COLUMNS, cost_csv, rounded
@@ -14,6 +14,8 @@ from nodemanager.reports.formatting import local
 
 
 class By(StrEnum):
+    """The ways to group the rows of the cost report."""
+
     POOL = "pool"
     SIZE = "size"
     ACCOUNT = "account"
@@ -22,27 +24,36 @@ class By(StrEnum):
 
 def cost(
     config: ConfigOption = DEFAULT_CONFIG,
-    by: Annotated[By, typer.Option(help="What each row is for.")] = By.POOL,
-    day: Annotated[str | None, typer.Option(metavar="DATE", help="2026-03-01, today or yesterday.")] = None,
-    month: Annotated[str | None, typer.Option(metavar="YYYY-MM", help="By default, this one.")] = None,
+    by: Annotated[By, typer.Option(help="Group the costs by this.")] = By.POOL,
+    day: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Show one day: 2026-03-01, today or yesterday.")
+    ] = None,
+    month: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM", help="Show one month. The default is the current month.")
+    ] = None,
     since: Annotated[
-        str | None, typer.Option("--since", "--from", metavar="DATE", help="A range's first day.")
+        str | None, typer.Option("--since", "--from", metavar="DATE", help="The first day of a range.")
     ] = None,
     until: Annotated[
-        str | None, typer.Option("--until", "--to", metavar="DATE", help="Its last; by default today.")
+        str | None,
+        typer.Option("--until", "--to", metavar="DATE", help="The last day of the range; by default today."),
     ] = None,
     as_json: JsonOption = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """Show what VMs have cost, split into work, boot and idle, at the configured prices.
 
-    Work is the time that a node had a job, shared by CPUs. A boot is charged to the job that it was for.
+    Work is the time for which a node had a job; its jobs share that cost by their CPUs. A boot is charged to
+    the job that the VM was launched for.
     """
-    if sum(map(bool, (day, month, since or until))) > 1 or (until and not since):
+    periods = [period for period in (day, month, since) if period]
+    if len(periods) > 1 or (until and not since):
         raise InputError("give --day, or --month, or --since with or without --until")
     if as_json and as_csv:
         raise InputError("give --json or --csv, not both")
-    report = ask(config, "cost", by=by, since=day or month or since, until=until or (since and "today"))
+    if since and not until:
+        until = "today"
+    report = ask(config, "cost", by=by, since=day or month or since, until=until or None)
     if as_json:
         print_json(report)
     elif as_csv:

@@ -1,4 +1,4 @@
-"""`nodemanager decommission`"""
+"""`nodemanager decommission`: removes everything that nodemanager created for a cluster."""
 
 import getpass
 import logging
@@ -15,15 +15,16 @@ from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import DrainState
 from nodemanager.process import Process
 
-YesOption = Annotated[bool, typer.Option("--yes", help="Confirm.")]
+YesOption = Annotated[bool, typer.Option("--yes", help="Confirm that everything is to be removed.")]
 
 _LOOK_EVERY = 0.5
 
 
 def decommission(config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) -> None:
-    """With no daemon running: let running jobs end, then remove every VM, node and template of this cluster.
+    """Let running jobs end, then remove every VM, node and template of this cluster.
 
-    Held and drained nodes go too. It can be interrupted, and run again.
+    Stop the daemon first. Held and drained nodes are removed too. You can interrupt this command and run it
+    again.
     """
     settings = configuration.load(config)
     if not yes:
@@ -47,12 +48,14 @@ def decommission(config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) 
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Our own orders, and jobs that wait for a limit which the operator never set, are not."""
+    """Hide this command's own orders, and jobs that wait for the limit of zero nodes that it set."""
     decision = getattr(record, "decision", None)
     return decision is None or decision.kind not in (Kind.COMMAND, Kind.WAIT)
 
 
 class _Clearance:
+    """Lifts every pause and hold, retires every node, and stops the process when no node is left."""
+
     def __init__(self, process: Process) -> None:
         self._process = process
         self._by = f"decommission by {getpass.getuser()}"
@@ -77,6 +80,7 @@ class _Clearance:
 
 
 def _stays(each: NodeView) -> bool:
+    """Return whether the node still needs a `Retire` command in order to go."""
     shutdown, report = each.node.shutdown, each.node.report
     if shutdown is None or shutdown.cancellable:
         return True

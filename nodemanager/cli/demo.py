@@ -1,4 +1,4 @@
-"""`nodemanager demo`"""
+"""`nodemanager demo`: shows the daemon at work on a modelled cluster."""
 
 from typing import Annotated
 
@@ -19,19 +19,19 @@ SpeedOption = Annotated[
     typer.Option(
         min=1,
         metavar="N",
-        help=f"Modelled seconds a second: {WATCHABLE_SPEED:g} on a terminal, else as fast as it runs.",
+        help=f"Modelled seconds per second; by default {WATCHABLE_SPEED:g} on a terminal, else full speed.",
     ),
 ]
 WebOption = Annotated[
     bool, typer.Option("--web", help=f"Serve the status page, at speed {WEB_SPEED:g}, until Ctrl-C.")
 ]
-ListenOption = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where --web listens.")]
+ListenOption = Annotated[str, typer.Option(metavar="HOST:PORT", help="The address on which --web listens.")]
 
 
 def demo(speed: SpeedOption = None, web: WebOption = False, listen: ListenOption = "127.0.0.1:8989") -> None:
     """Watch the real daemon serve a burst of jobs, on a modelled Slurm and a modelled cloud.
 
-    It needs no set-up, calls no cloud, leaves no file, and ends by itself.
+    The demo needs no set-up, calls no cloud, leaves no file, and ends by itself.
     """
     console = Console(highlight=False)
     if web:

@@ -1,4 +1,4 @@
-"""`nodemanager doctor`"""
+"""`nodemanager doctor`: checks the live scheduler and clouds."""
 
 import os
 import signal
@@ -29,16 +29,16 @@ _INDENT = " " * 9
 
 
 def doctor(
-    boot: Annotated[bool, typer.Option("--boot", help="Also try one real VM, which is billed.")] = False,
-    pool: Annotated[str | None, typer.Option(metavar="NAME", help="The pool of that VM.")] = None,
+    boot: Annotated[bool, typer.Option("--boot", help="Also boot and test one real, billed VM.")] = False,
+    pool: Annotated[str | None, typer.Option(metavar="NAME", help="The pool of the VM for --boot.")] = None,
     size: SizeOption = None,
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Check the live scheduler and clouds, and say how to mend each finding. Exits with 1 on any error.
+    """Check the live scheduler and clouds, and say how to fix each problem. Exit with 1 on any error.
 
-    Nothing is changed without --boot, which launches the cheapest VM, runs a test job on it and terminates
-    it, timing each step. That is safe beside a running daemon.
+    Without --boot, nothing is changed. With --boot, doctor launches the cheapest VM, runs a test job on it
+    and terminates it, timing each step. That is safe while the daemon is running.
     """
     if not boot and (pool or size):
         raise InputError("--pool and --size choose the VM for --boot; add that")
@@ -63,6 +63,8 @@ def doctor(
 
 
 class _Report:
+    """Collects the findings, and prints them as they come or as JSON at the end."""
+
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
         self._findings: list[Finding] = []
@@ -98,7 +100,7 @@ def _state_dir(path: Path) -> Finding:
 def _obstacle(
     report: _Report, settings: Settings, drivers: Mapping[str, Cloud], offer: Offer
 ) -> Finding | None:
-    """Why no VM may be launched now."""
+    """Return a finding that says why no VM may be launched now, or None if one may."""
     if report.count(Level.ERROR):
         return Finding(Level.WARNING, "launch", "not tried", "mend the errors above first")
     prices = {each.key: each.price for each in make_offers(settings)}
@@ -120,7 +122,7 @@ def _obstacle(
 
 @contextmanager
 def _signals_interrupt() -> Iterator[None]:
-    """`kill` and a closed terminal then clean up as Ctrl-C does."""
+    """Treat SIGTERM and SIGHUP like Ctrl-C, so that `kill` and a closed terminal also clean up the VM."""
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     earlier = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
     try:

@@ -1,11 +1,11 @@
-"""`nodemanager explain`"""
+"""`nodemanager explain`: says why a job waits or why a node is up."""
 
 from typing import Annotated
 
 import typer
 
-from nodemanager.cli.asking import ask
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table
+from nodemanager.cli.daemon_requests import ask
 from nodemanager.logs import printable
 from nodemanager.reports import Report, counted
 from nodemanager.reports.explanation import fields, headline
@@ -13,7 +13,7 @@ from nodemanager.reports.explanation import fields, headline
 _SIZES_SHOWN = 12
 
 SubjectArgument = Annotated[
-    str, typer.Argument(metavar="JOB_OR_NODE", help="A job, an array or one of its tasks; or a node.")
+    str, typer.Argument(metavar="JOB_OR_NODE", help="The id of a job, array or array task, or a node's name.")
 ]
 AllOption = Annotated[
     bool, typer.Option("--all", help=f"List every size, not only the first {_SIZES_SHOWN}.")
@@ -26,7 +26,7 @@ def explain(
     as_json: JsonOption = False,
     everything: AllOption = False,
 ) -> None:
-    """Say why a job waits and when it should start, or what keeps a node and when it may go."""
+    """Say why a job waits and when it should start, or why a node is up and when it may shut down."""
     report = ask(config, "explain", subject=subject)
     if as_json:
         print_json(report)
@@ -38,19 +38,19 @@ def explain(
 
 
 def _print_sizes(sizes: list[Report], most: int | None) -> None:
-    for part in sorted({size["part"] for size in sizes}):
+    for component in sorted({size["part"] for size in sizes}):
         rows = [
             (
-                f"{size['size']}{' (spot)' * size['spot']}",
+                f"{size['size']} (spot)" if size["spot"] else size["size"],
                 size["pool"],
                 f"{size['price']:g}",
                 size["outcome"],
                 size["why"],
             )
             for size in sizes
-            if size["part"] == part
+            if size["part"] == component
         ]
-        print(f"\nFor part {part + 1}:" if sizes[-1]["part"] else "")
+        print(f"\nFor job component {component + 1}:" if sizes[-1]["part"] else "")
         print_table(("SIZE", "POOL", "PER HOUR", "OUTCOME", "WHY"), rows[:most])
         if more := len(rows) - len(rows[:most]):
             print(f"... and {counted(more, 'more size')}; add --all")

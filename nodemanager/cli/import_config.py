@@ -1,4 +1,4 @@
-"""`nodemanager import-config`"""
+"""`nodemanager import-config`: converts an Arvados Node Manager file."""
 
 import sys
 from pathlib import Path
@@ -17,9 +17,11 @@ from nodemanager.tools.arvados_import.ini import OldFile
 def import_config(
     old: Annotated[Path, typer.Argument(metavar="OLD.cfg", help="An Arvados Node Manager INI file.")],
 ) -> None:
-    """Print an Arvados Node Manager file as ours. Comments at its end list each key that was left out.
+    """Convert an Arvados Node Manager file, and print it. Comments at the end list each key that was left
+    out.
 
-    Credentials and tokens are never copied. What the old file does not tell is null, and `check` names it.
+    Credentials and tokens are never copied. A value that the old file does not give is null, and `nodemanager
+    check` names it.
     """
     conversion = convert(OldFile(old))
     try:
@@ -30,14 +32,13 @@ def import_config(
     lists = {
         "Not carried over": conversion.left_out,
         "Note": conversion.notes,
-        "To mend before use": problems,
+        "To fix before use": problems,
     }
-    remarks = [
-        line
-        for title, items in lists.items()
-        if items
-        for line in (f"{title}:", *(f"  {printable(item)}" for item in items))
-    ]
+    remarks = []
+    for title, items in lists.items():
+        if items:
+            remarks.append(f"{title}:")
+            remarks.extend(f"  {printable(item)}" for item in items)
     print(yaml.safe_dump(conversion.settings, sort_keys=False, default_flow_style=None, allow_unicode=True))
     print(*(f"# {line}" for line in remarks), sep="\n")
     if not sys.stdout.isatty():

@@ -1,4 +1,4 @@
-"""`nodemanager init`"""
+"""`nodemanager init`: prints an example configuration file."""
 
 from typing import Annotated
 
@@ -9,7 +9,10 @@ from nodemanager import clouds
 
 def init(
     provider: Annotated[
-        str, typer.Option(metavar="NAME", help=f"One of {', '.join(clouds.provider_names())}.")
+        str,
+        typer.Option(
+            metavar="NAME", help=f"The cloud provider: one of {', '.join(clouds.provider_names())}."
+        ),
     ] = "ec2",
 ) -> None:
     """Print a commented configuration file to start from. The lines to edit are marked CHANGE."""

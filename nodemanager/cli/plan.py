@@ -1,4 +1,4 @@
-"""`nodemanager plan`"""
+"""`nodemanager plan`: shows what the daemon would launch."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -30,9 +30,9 @@ QueueOption = Annotated[
 def plan(
     config: ConfigOption = DEFAULT_CONFIG, queue: QueueOption = None, as_json: JsonOption = False
 ) -> None:
-    """Show what the daemon would launch now. Changes nothing, and calls no cloud.
+    """Show what the daemon would launch now. This command changes nothing, and calls no cloud.
 
-    VMs that are still booting are known only if the daemon's journal can be read.
+    It knows of VMs that are still booting only if it can read the daemon's journal.
     """
     settings = configuration.load(config)
     found = preview.for_queue(settings, read_queue(queue)) if queue else preview.for_cluster(settings)
@@ -66,7 +66,7 @@ def _report(found: preview.Preview) -> dict[str, Any]:
 
 
 def _entries(launch: Launch) -> Iterator[dict[str, Any]]:
-    """One for each set of VMs that are meant for the same shapes of job."""
+    """Yield a report entry for each set of the launch's VMs that are meant for the same job shapes."""
     offer = launch.offer
     patterns: Counter[tuple[tuple[Resources, int], ...]] = Counter()
     for load in launch.loads:
@@ -99,7 +99,7 @@ def _print(report: dict[str, Any]) -> None:
         rows = [
             (
                 each["pool"],
-                each["size"] + " (spot)" * each["spot"],
+                f"{each['size']} (spot)" if each["spot"] else each["size"],
                 each["count"],
                 f"{each['price']:g}",
                 _jobs(each),
@@ -119,9 +119,8 @@ def _print(report: dict[str, Any]) -> None:
 
 
 def _jobs(launch: dict[str, Any]) -> str:
-    shapes = (
-        f"{job['count']} x ({job['cpus']} CPU, {job['memory_mib']} MiB{f', {gpus} GPU' if gpus else ''})"
-        for job in launch["jobs"]
-        for gpus in [job["gpus"]]
-    )
+    shapes = []
+    for job in launch["jobs"]:
+        gpus = f", {job['gpus']} GPU" if job["gpus"] else ""
+        shapes.append(f"{job['count']} x ({job['cpus']} CPU, {job['memory_mib']} MiB{gpus})")
     return " + ".join(shapes) or "none: it is for min_nodes"

@@ -1,4 +1,4 @@
-"""`nodemanager run`"""
+"""`nodemanager run`: runs the daemon."""
 
 from typing import Annotated
 
@@ -9,14 +9,15 @@ from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption
 from nodemanager.process import Process
 
 DryRunOption = Annotated[
-    bool, typer.Option("--dry-run", help="Log what would be done. Lock, write and change nothing.")
+    bool,
+    typer.Option("--dry-run", help="Only log what would be done: take no lock, and write or change nothing."),
 ]
 
 
 def run(config: ConfigOption = DEFAULT_CONFIG, dry_run: DryRunOption = False) -> None:
-    """Run the daemon in the foreground. SIGHUP reloads the file.
+    """Run the daemon in the foreground. SIGHUP reloads the configuration file.
 
-    SIGTERM ends it promptly and leaves every node as it is; the next start adopts them.
+    SIGTERM stops the daemon promptly and leaves every node as it is. The next start adopts the nodes.
     """
     settings = configuration.load(config)
     logs.configure(settings.log)

@@ -1,4 +1,4 @@
-"""`nodemanager schema`"""
+"""`nodemanager schema`: prints the schema of the configuration file."""
 
 from typing import Annotated
 
@@ -11,7 +11,9 @@ from nodemanager.settings.reference import reference
 
 
 def schema(
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print the manual's page instead.")] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print the configuration reference, in Markdown, instead.")
+    ] = False,
 ) -> None:
     """Print the JSON Schema of the configuration file, with the keys of every installed provider."""
     providers = {name: clouds.provider(name) for name in clouds.provider_names()}

@@ -1,4 +1,4 @@
-"""`nodemanager simulate`"""
+"""`nodemanager simulate`: replays a job history and reports its cost and waits."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from nodemanager import configuration
-from nodemanager.cli import replaying
+from nodemanager.cli import replay_common
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, choose, print_json, print_table
 from nodemanager.files.units import format_duration
 from nodemanager.simulator.replay.baselines import BASELINES, usual_and_best
@@ -31,33 +31,33 @@ BaselineOption = Annotated[
 
 
 def simulate(
-    trace: replaying.TraceArgument,
+    trace: replay_common.TraceArgument,
     config: ConfigOption = DEFAULT_CONFIG,
-    boot_time: replaying.BootTimeOption = "90s",
+    boot_time: replay_common.BootTimeOption = "90s",
     out: OutOption = None,
     baseline: BaselineOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Replay a job history through the daemon's own decisions, on a modelled Slurm and cloud.
 
-    Calls no scheduler and no cloud, and costs nothing.
+    This command calls no scheduler and no cloud, and costs nothing.
     """
     settings = configuration.load(config)
-    boot = replaying.boot_seconds(boot_time, settings)
+    boot_s = replay_common.boot_seconds(boot_time, settings)
     names = [choose("baseline", name, BASELINES) for name in dict.fromkeys(baseline or ())]
-    workload = replaying.read_workload(trace, settings)
+    workload = replay_common.read_workload(trace, settings)
     if out:
-        replaying.make_folder(out)
-    with replaying.progress("Replaying jobs", len(workload.jobs)) as advance:
-        run = replay(workload.jobs, settings, boot, progress=advance)
+        replay_common.make_folder(out)
+    with replay_common.progress("Replaying jobs", len(workload.jobs)) as advance:
+        run = replay(workload.jobs, settings, boot_s, progress=advance)
     others = {
-        each.policy: each for name in names for each in usual_and_best(name, workload.jobs, settings, boot)
+        each.policy: each for name in names for each in usual_and_best(name, workload.jobs, settings, boot_s)
     }
-    study = Study(workload, boot, run, list(others.values()))
+    study = Study(workload, boot_s, run, list(others.values()))
     if out:
         study.write(out)
         write_report(study, out / "report.html")
-        replaying.say(f"The report is {out / 'report.html'}")
+        replay_common.say(f"The report is {out / 'report.html'}")
     if as_json:
         print_json(study.summary)
     else:
@@ -79,5 +79,6 @@ def _print(summary: dict[str, Any]) -> None:
         for run in (summary, *summary["baselines"])
     ]
     print_table(("POLICY", "COST", "X BOUND", "MEAN WAIT", "95% WAIT", "BOOTS", "NEVER RAN"), rows)
-    parts = ", ".join(f"{part.replace('_', ' ')} {cost:,.2f}" for part, cost in summary["bill"].items())
+    labels = {"unused_room": "unused capacity"}
+    parts = ", ".join(f"{labels.get(key, key)} {cost:,.2f}" for key, cost in summary["bill"].items())
     print(f"\nThe lower bound is {bound:,.2f}. Our bill is {parts}.")

@@ -1,4 +1,4 @@
-"""Choosing and describing one VM, for the commands that show or try a pool's boot."""
+"""Chooses the offer for `boot-script` and `doctor --boot`, which each deal with a single VM."""
 
 from typing import Annotated
 
@@ -10,11 +10,13 @@ from nodemanager.model.machines import Offer
 from nodemanager.policy.offers import make_offers
 from nodemanager.settings.schema import Settings
 
-SizeOption = Annotated[str | None, typer.Option(metavar="NAME", help="Which size, if not the cheapest.")]
+SizeOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The VM's size; by default the cheapest.")
+]
 
 
 def cheapest_offer(settings: Settings, pool: str | None, size: str | None, *, spot: bool = False) -> Offer:
-    """On demand where there is a choice, unless `spot` is set."""
+    """Return the cheapest offer of the given pool and size. Prefer on-demand, or with `spot` require spot."""
     offers = make_offers(settings)
     if pool is not None:
         choose("pool", pool, settings.pools)
@@ -24,5 +26,5 @@ def cheapest_offer(settings: Settings, pool: str | None, size: str | None, *, sp
         offers = [offer for offer in offers if offer.key.size == size]
     offer = min(offers, key=lambda offer: (offer.key.spot != spot, offer.price))
     if spot and not offer.key.spot:
-        raise InputError("that is not bought as spot; it needs `markets` with spot, and a `spot_price`")
+        raise InputError("no such size is bought as spot; that needs `markets` with spot, and a `spot_price`")
     return offer

@@ -1,4 +1,4 @@
-"""`nodemanager sizes`"""
+"""`nodemanager sizes`: prints a cloud's sizes as a catalog."""
 
 import csv
 import math
@@ -20,16 +20,23 @@ from nodemanager.settings.names import is_name
 
 def sizes(
     patterns: Annotated[
-        list[str] | None, typer.Argument(metavar="[PATTERN]...", help="Names to keep, such as 'c7i.*'.")
+        list[str] | None,
+        typer.Argument(metavar="[PATTERN]...", help="List only names that match, such as 'c7i.*'."),
     ] = None,
-    cloud: Annotated[str | None, typer.Option(metavar="NAME", help="If the file has several.")] = None,
-    min_cpus: Annotated[int, typer.Option(metavar="N", show_default=False)] = 0,
-    max_cpus: Annotated[int | None, typer.Option(metavar="N")] = None,
+    cloud: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The cloud to ask, if the file has several.")
+    ] = None,
+    min_cpus: Annotated[int, typer.Option(metavar="N", show_default=False, help="The fewest CPUs.")] = 0,
+    max_cpus: Annotated[int | None, typer.Option(metavar="N", help="The most CPUs.")] = None,
     min_memory: Annotated[
-        int | None, typer.Option(metavar="AMOUNT", parser=parse_mib, help="Such as 16GiB.")
+        int | None, typer.Option(metavar="AMOUNT", parser=parse_mib, help="The least memory, such as 16GiB.")
     ] = None,
-    gpus: Annotated[bool | None, typer.Option(help="Only sizes with GPUs, or only those without.")] = None,
-    max_price: Annotated[float | None, typer.Option(metavar="PRICE", help="Per hour.")] = None,
+    gpus: Annotated[
+        bool | None, typer.Option(help="List only sizes with GPUs, or only those without.")
+    ] = None,
+    max_price: Annotated[
+        float | None, typer.Option(metavar="PRICE", help="The highest price per hour.")
+    ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""`nodemanager slurm-conf`"""
+"""`nodemanager slurm-conf`: prints the lines that slurm.conf needs."""
 
 from nodemanager import configuration
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption
@@ -8,7 +8,7 @@ from nodemanager.schedulers.slurm.conf import conf_lines
 
 
 def slurm_conf(config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Print the lines that slurm.conf needs for this configuration. Calls nothing."""
+    """Print the lines that slurm.conf needs for this configuration, without calling Slurm or a cloud."""
     settings = configuration.load(config)
     if settings.scheduler.type != "slurm":
         raise InputError(f"{config} is for {settings.scheduler.type}, which has no slurm.conf")

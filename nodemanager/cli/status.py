@@ -1,4 +1,4 @@
-"""`nodemanager status`"""
+"""`nodemanager status`: shows problems, pools, nodes and the queue."""
 
 import io
 import json
@@ -11,27 +11,28 @@ from typing import Annotated
 
 import typer
 
-from nodemanager.cli.asking import ask
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_table
+from nodemanager.cli.daemon_requests import ask
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.reports import Report, counted, some_of
 from nodemanager.reports.formatting import budget_line, local, money, pool_states, problem_line, span
 
 _NODES_SHOWN = 30
-_WATCH_EVERY = 2.0
+_WATCH_EVERY_S = 2.0
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 SearchArgument = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[WORD]...", help="List only nodes with these in name, pool, size, state or reason."
+        metavar="[WORD]...",
+        help="List only nodes with these words in their name, pool, size, state or reason.",
     ),
 ]
 AllOption = Annotated[
     bool, typer.Option("--all", help=f"List every node, not only the first {_NODES_SHOWN}.")
 ]
-WatchOption = Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date until Ctrl-C.")]
+WatchOption = Annotated[bool, typer.Option("--watch", "-w", help="Refresh the output until Ctrl-C.")]
 
 
 def status(
@@ -41,9 +42,9 @@ def status(
     everything: AllOption = False,
     watch: WatchOption = False,
 ) -> None:
-    """Show what is wrong or blocking, then the pools, the nodes and the queue.
+    """Show any problems and blocked launches, then the pools, the nodes and the queue.
 
-    With the daemon down, show what its journal last recorded, and how old that is.
+    If the daemon is not running, show what its journal last recorded, and how old that is.
     """
 
     def show(most: int) -> None:
@@ -68,8 +69,9 @@ def status(
                 if not frame or isinstance(error, InputError):
                     raise
                 print(json.dumps({"error": str(error)}) if as_json else printable(str(error)))
-        print(_CLEAR_SCREEN * on_screen + text.getvalue(), end="" if as_json else "\n", flush=True)
-        time.sleep(_WATCH_EVERY)
+        clear = _CLEAR_SCREEN if on_screen else ""
+        print(clear + text.getvalue(), end="" if as_json else "\n", flush=True)
+        time.sleep(_WATCH_EVERY_S)
 
 
 def _print_status(report: Report) -> None:

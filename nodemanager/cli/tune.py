@@ -1,4 +1,4 @@
-"""`nodemanager tune`"""
+"""`nodemanager tune`: searches for the cheapest policy on a job history."""
 
 import math
 import os
@@ -11,18 +11,18 @@ import typer
 import yaml
 
 from nodemanager import configuration
-from nodemanager.cli import replaying
+from nodemanager.cli import replay_common
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
 from nodemanager.files.units import format_duration
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.settings.schema import Settings
-from nodemanager.simulator.replay import tuning
+from nodemanager.simulator.replay import policy_search
 from nodemanager.simulator.replay.charts import Axis, Chart
+from nodemanager.simulator.replay.policy_search import PolicyChoice, TuningResult
 from nodemanager.simulator.replay.report import render
-from nodemanager.simulator.replay.tuning import Choice, Trial
 
 MaxWaitOption = Annotated[
-    str | None, typer.Option("--max-wait", metavar="DURATION", help="The longest mean wait that will do.")
+    str | None, typer.Option("--max-wait", metavar="DURATION", help="The longest acceptable mean wait.")
 ]
 OutOption = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Write tune.html here.")]
 FirstOption = Annotated[
@@ -31,16 +31,18 @@ FirstOption = Annotated[
 ]
 ProcessesOption = Annotated[
     int | None,
-    typer.Option("--processes", metavar="N", min=1, help="Replays at once; by default one a core."),
+    typer.Option(
+        "--processes", metavar="N", min=1, help="Run N replays at once; by default one for each core."
+    ),
 ]
 _COLUMNS, _ROWS = 64, 12
 
 
 def tune(
-    trace: replaying.TraceArgument,
+    trace: replay_common.TraceArgument,
     config: ConfigOption = DEFAULT_CONFIG,
     max_wait: MaxWaitOption = None,
-    boot_time: replaying.BootTimeOption = "90s",
+    boot_time: replay_common.BootTimeOption = "90s",
     out: OutOption = None,
     first: FirstOption = None,
     processes: ProcessesOption = None,
@@ -48,32 +50,36 @@ def tune(
 ) -> None:
     """Replay a job history under about twenty policies, and print the cheapest that meets --max-wait.
 
-    All that it prints is YAML, with the plot of cost against wait in comments. If no policy meets the wait,
-    it prints the quickest and exits with status 1.
+    The output is valid YAML, with a plot of cost against wait in its comments. If no policy meets the wait,
+    tune prints the quickest and exits with status 1.
     """
     settings = configuration.load(config)
-    boot = replaying.boot_seconds(boot_time, settings)
-    longest = math.inf if max_wait is None else replaying.duration("--max-wait", max_wait)
-    workload = replaying.read_workload(trace, settings)
+    boot_s = replay_common.boot_seconds(boot_time, settings)
+    max_wait_s = math.inf if max_wait is None else replay_common.duration("--max-wait", max_wait)
+    workload = replay_common.read_workload(trace, settings)
     if not workload.jobs:
         raise InputError(f"{trace}: no job fits a size in {config}; add larger sizes")
     if out:
-        replaying.make_folder(out)
-    with replaying.progress("Replays", tuning.MOST_REPLAYS) as advance:
-        trials = tuning.search(workload.jobs[:first], settings, boot, longest, processes or _cores(), advance)
-    own, chosen = trials[0], tuning.best(trials, longest)
-    trials.sort(key=lambda trial: trial.mean_wait)
-    rows = [_row(trial, chosen, own) for trial in trials]
-    chart = _chart(trials)
+        replay_common.make_folder(out)
+    with replay_common.progress("Replays", policy_search.MOST_REPLAYS) as advance:
+        results = policy_search.search(
+            workload.jobs[:first], settings, boot_s, max_wait_s, processes or _cores(), advance
+        )
+    own, chosen = results[0], policy_search.best(results, max_wait_s)
+    results.sort(key=lambda result: result.mean_wait)
+    rows = [_row(result, chosen, own) for result in results]
+    chart = _chart(results)
     if out:
-        render("tune.html", out / "tune.html", trace=workload.name, rows=rows, chart=chart, max_wait=longest)
+        render(
+            "tune.html", out / "tune.html", trace=workload.name, rows=rows, chart=chart, max_wait=max_wait_s
+        )
     change = _change(chosen.choice, settings)
     if as_json:
-        print_json({"settings": change, "meets_max_wait": chosen.mean_wait <= longest, "trials": rows})
+        print_json({"settings": change, "meets_max_wait": chosen.mean_wait <= max_wait_s, "trials": rows})
     else:
         print(*(f"# {line}".rstrip() for line in (*_plot(rows, chart), "", *_table(rows))), sep="\n")
         print(yaml.safe_dump(change, sort_keys=False), end="")
-    if chosen.mean_wait > longest:
+    if chosen.mean_wait > max_wait_s:
         raise NodeManagerError(
             f"no policy tried has a mean wait within {max_wait}, so this is the quickest, at "
             f"{format_duration(chosen.mean_wait)}; try `min_nodes`, higher limits or a quicker boot"
@@ -84,24 +90,33 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _spelled(choice: Choice) -> dict[str, str]:
+def _formatted(choice: PolicyChoice) -> dict[str, str]:
     return {key: value if value == "auto" else f"{value:g}s" for key, value in choice._asdict().items()}
 
 
-def _row(trial: Trial, chosen: Trial, own: Trial) -> dict[str, Any]:
-    figures = {key: value for key, value in trial._asdict().items() if key != "choice"}
-    return {"policy": _spelled(trial.choice), **figures, "chosen": trial is chosen, "present": trial is own}
+def _row(result: TuningResult, chosen: TuningResult, own: TuningResult) -> dict[str, Any]:
+    figures = {key: value for key, value in result._asdict().items() if key != "choice"}
+    return {
+        "policy": _formatted(result.choice),
+        **figures,
+        "chosen": result is chosen,
+        "present": result is own,
+    }
 
 
-def _change(choice: Choice, settings: Settings) -> dict[str, Any]:
-    """A pool that sets one of these keys itself would not follow the top-level policy."""
-    top = Choice.of(settings.policy)
-    pools = {n: {"policy": _spelled(choice)} for n, p in settings.pools.items() if Choice.of(p.policy) != top}
-    return {"policy": _spelled(choice), **({"pools": pools} if pools else {})}
+def _change(choice: PolicyChoice, settings: Settings) -> dict[str, Any]:
+    """Return the settings to print. A pool that overrides one of the keys gets the new values too."""
+    top = PolicyChoice.of(settings.policy)
+    pools = {
+        name: {"policy": _formatted(choice)}
+        for name, pool in settings.pools.items()
+        if PolicyChoice.of(pool.policy) != top
+    }
+    return {"policy": _formatted(choice), **({"pools": pools} if pools else {})}
 
 
-def _chart(trials: Sequence[Trial]) -> Chart:
-    waits, costs = [trial.mean_wait for trial in trials], [trial.cost for trial in trials]
+def _chart(results: Sequence[TuningResult]) -> Chart:
+    waits, costs = [result.mean_wait for result in results], [result.cost for result in results]
     return Chart(Axis.over(waits, from_zero=False), Axis.over(costs, from_zero=False), height=360)
 
 
@@ -119,9 +134,10 @@ def _plot(rows: Sequence[dict[str, Any]], chart: Chart) -> Iterator[str]:
 
 def _table(rows: Sequence[dict[str, Any]]) -> Iterator[str]:
     columns = "{:1} {:>11} {:>12} {:>14} {:>12} {:>10} {:>7}  {}".format
-    yield columns("", *Choice._fields, "cost", "mean wait", "boots", "")
+    yield columns("", *PolicyChoice._fields, "cost", "mean wait", "boots", "")
     for letter, row in zip(ascii_lowercase, rows, strict=False):
         notes = [note for note in ("chosen", "present") if row[note]]
-        notes += [f"{row['never_ran']} jobs never ran"] * bool(row["never_ran"])
+        if row["never_ran"]:
+            notes.append(f"{row['never_ran']} jobs never ran")
         figures = f"{row['cost']:,.2f}", format_duration(row["mean_wait"]), row["boots"]
         yield columns(letter, *row["policy"].values(), *figures, ", ".join(notes))

@@ -28,6 +28,14 @@ _NUMBER_AND_UNIT = re.compile(r"(.*\d)\s*([a-zA-Z]{1,3})")
 T = TypeVar("T")
 
 
+class MissingColumns(InputError):
+    """No line of the file is a header with all the required columns."""
+
+
+class WrongCellCount(InputError):
+    """A row has more or fewer cells than the header."""
+
+
 class Row:
     """Each reader of a cell takes a `default` for an empty or absent one, which is otherwise an error."""
 
@@ -97,7 +105,7 @@ class Table:
         for line, cells in self._rest:
             if len(cells) < width or "".join(cells[width:]).strip():
                 cure = "add the missing ones" if len(cells) < width else "quote any cell that holds it"
-                raise InputError(
+                raise WrongCellCount(
                     f"{self.path}:{line}: has {len(cells)} cells separated by {self.delimiter!r} "
                     f"where the header has {width}; {cure}"
                 )
@@ -199,4 +207,4 @@ def _find_header(
                 if (found := len(layout) - len(missing)) > most:
                     most, nearest = found, f"{path}:{number}: the header lacks {', '.join(missing)}"
     wanted = ",".join(layouts[0])
-    raise InputError(f"{nearest or f'{path}: has no header line'}; it needs the columns {wanted}")
+    raise MissingColumns(f"{nearest or f'{path}: has no header line'}; it needs the columns {wanted}")

@@ -1,1 +1,1 @@
-"""The real daemon on a virtual clock, against a modelled scheduler and cloud."""
+"""Runs the real daemon on a virtual clock, against a modelled scheduler and cloud."""

@@ -26,7 +26,10 @@ _JOB_FIELDS = ("copies", "user", "account", "time_limit", "begin_at", "not_ready
 
 
 class World:
-    """The same seed and the same calls give the same run. Faults are set on `scheduler` and `cloud`."""
+    """A modelled site in which a test or a replay starts the daemon, submits jobs and lets time pass.
+
+    The same seed and the same calls give the same run. Faults are set on `scheduler` and `cloud`.
+    """
 
     def __init__(
         self,
@@ -40,7 +43,10 @@ class World:
         memory_scaling: float | None = None,
         epoch: float = EPOCH,
     ) -> None:
-        """`memory_scaling` makes nodes report another share of their memory than the settings expect."""
+        """Build the site, with no daemon running yet.
+
+        `memory_scaling` makes nodes report a different share of their memory than the settings expect.
+        """
         self.settings = settings
         self.loop = VirtualLoop(epoch)
         self.scheduler = ModelScheduler(self.loop, settings.cluster, delays, partitions)
@@ -54,12 +60,13 @@ class World:
         self.journal = MemoryJournal()
         self.service: app.Service | None = None
         self.latencies: dict[str, tuple[float, float]] = {}
-        """By lane ("launch:aws") or kind ("launch"): seconds before and after a call takes effect."""
+        """The seconds before and after a call takes effect, by worker pool ("launch:aws") or kind ("launch").
+        """
         self._hangs: dict[str, tuple[float, float]] = {}
         self._memory_scaling = memory_scaling
         self._daemon_seeds = Random(f"{seed} daemon")
         self._job_ids = itertools.count(1)
-        self._stock()
+        self._fill_catalogs()
 
     @property
     def now(self) -> float:
@@ -67,7 +74,7 @@ class World:
 
     @property
     def instances(self) -> list[Instance]:
-        """Every VM of ours that there has been."""
+        """Every VM of ours that has ever existed."""
         return [each for cloud in self.clouds.values() for each in cloud.instances if each.ours]
 
     @property
@@ -78,17 +85,20 @@ class World:
         return sum(cloud.bill() for cloud in self.clouds.values())
 
     def settled(self) -> bool:
-        """Every job has ended and every VM of ours is gone."""
+        """Return whether every job has ended and every VM of ours is gone."""
         return not self.scheduler.unfinished and not self.alive
 
     def ports(self) -> app.Ports:
-        """What the daemon is handed. Override it to watch or to spoil the calls."""
+        """Return the ports that the daemon is given.
+
+        Override this to watch its calls, or to make them fail.
+        """
         return app.Ports(self.scheduler, self.clouds, self.journal)
 
     def start(self, settings: Settings | None = None, *, dry_run: bool = False) -> app.Service:
         if settings:
             self.settings = settings
-            self._stock()
+            self._fill_catalogs()
         seed = self._daemon_seeds.getrandbits(64)
         self.service = app.start(
             self.settings, self.ports(), self.loop, seed=seed, latency=self.latency, dry_run=dry_run
@@ -96,7 +106,7 @@ class World:
         return self.service
 
     def kill(self) -> None:
-        """As `kill -9` does: calls that are on their way may still take effect."""
+        """Stop the daemon as `kill -9` does. Calls that it has already sent may still take effect."""
         if self.service:
             self.service.halt()
             self.service = None
@@ -111,7 +121,7 @@ class World:
         self.loop.run_for(seconds)
 
     def run_until(self, condition: Callable[[], object], timeout: float = 86400.0) -> None:
-        """Stop at the first instant at which the condition holds, or raise TimeoutError."""
+        """Run until the condition first holds, or raise TimeoutError after `timeout` modelled seconds."""
         deadline = self.now + timeout
         self.loop.run_for(0)
         while not condition():
@@ -119,16 +129,17 @@ class World:
                 raise TimeoutError(f"it has not happened within {timeout:g} modelled seconds")
             self.loop.run_until(min(self.loop.next_due(), deadline))
 
-    def latency(self, lane: str) -> tuple[float, float]:
-        kind = lane.partition(":")[0]
-        if self._hangs and (hang := self._hangs.pop(lane, None) or self._hangs.pop(kind, None)):
+    def latency(self, worker_pool: str) -> tuple[float, float]:
+        kind = worker_pool.partition(":")[0]
+        hang = self._hangs.pop(worker_pool, None) or self._hangs.pop(kind, None)
+        if hang:
             self.cloud.fired[f"hung call: {kind}"] += 1
             return hang
-        return self.latencies.get(lane) or self.latencies.get(kind) or (0.0, 0.0)
+        return self.latencies.get(worker_pool) or self.latencies.get(kind) or (0.0, 0.0)
 
-    def hang(self, lane: str, before: float = 0.0, after: float = 0.0) -> None:
-        """Delay the next call on that lane, or on any lane of that kind."""
-        self._hangs[lane] = before, after
+    def hang(self, worker_pool: str, before: float = 0.0, after: float = 0.0) -> None:
+        """Delay the next call by that worker pool ("launch:aws"), or by any pool of that kind ("launch")."""
+        self._hangs[worker_pool] = before, after
 
     def submit(
         self,
@@ -144,7 +155,10 @@ class World:
         name: str | None = None,
         **options: Any,
     ) -> list[Task]:
-        """Resources are per node. `options` are fields of Job, or keywords of the scheduler's `submit`."""
+        """Submit a job and return its tasks.
+
+        Resources are per node. `options` are fields of Job, or keywords of the scheduler's `submit`.
+        """
         component = JobComponent(
             Resources(cpus, memory_mib, gpu_devices(gpus)),
             min_nodes=nodes,
@@ -163,14 +177,14 @@ class World:
         self.scheduler.join(name, Agent(machine, weight=1, dynamic=False), DrainState.OPEN)
 
     def add_foreign_vm(self, name: str, cpus: int = 2, memory_mib: int = 4096) -> Instance:
-        """Another daemon's VM, which has joined the same scheduler and waits at its gate."""
+        """Add another daemon's VM, which has joined the same scheduler and is still in its startup drain."""
         machine = Machine(Resources(cpus, memory_mib), features=frozenset([cluster_feature("another")]))
         self.scheduler.join(name, Agent(machine, weight=1))
         instance = self.cloud.add_vm(Vm("", name, VmState.RUNNING, 0.0), ours=False)
         instance.ready = self.now
         return instance
 
-    def _stock(self) -> None:
+    def _fill_catalogs(self) -> None:
         for pool_name, pool in self.settings.pools.items():
             scaling = self._memory_scaling or pool.policy.memory_scaling
             for size_name, size in pool.sizes.items():

@@ -19,7 +19,7 @@ from nodemanager.policy.plan.min_nodes import floors
 from nodemanager.policy.plan.planner import PlanInput, plan
 from nodemanager.process import journal_copy
 from nodemanager.settings.schema import Settings
-from nodemanager.simulator.replay.runs import market_of
+from nodemanager.simulator.replay.runs import offer_index_of
 
 
 class Preview(NamedTuple):
@@ -33,7 +33,7 @@ def for_queue(settings: Settings, queue: Sequence[Job]) -> Preview:
     """With an empty fleet."""
     began = time.perf_counter()
     minimums, _ = floors(settings, time.time())
-    wishlist = plan(PlanInput(market_of(settings), queue, limit_caps(settings), floors=minimums))
+    wishlist = plan(PlanInput(offer_index_of(settings), queue, limit_caps(settings), floors=minimums))
     return Preview(wishlist, time.perf_counter() - began)
 
 

@@ -12,8 +12,8 @@ from nodemanager.model.records import Kind
 from nodemanager.policy.node.capacity import NodeState
 from nodemanager.simulator.demo.story import Demo, Line
 
-_FRAME = 0.1
-_BAR = 8
+_FRAME_S = 0.1
+_BAR_WIDTH = 8
 _STATE_STYLES = {
     NodeState.BUSY: "green",
     NodeState.IDLE: "cyan",
@@ -24,48 +24,51 @@ _KIND_STYLES = {None: "bold", Kind.CANCEL: "bold green", Kind.DRAIN: "yellow", K
 
 
 def play(demo: Demo, console: Console, speed: float | None) -> None:
-    """At `speed` modelled seconds a second, or with None as fast as it runs."""
-    began, next_frame = time.monotonic(), 0.0
+    """Run the demo to its end at `speed` modelled seconds a second, or at full speed if that is None."""
+    began_mono, next_frame_mono = time.monotonic(), 0.0
     with Live(console=console, auto_refresh=False, transient=True) as live:
         while not demo.over:
             for line in demo.advance():
                 console.print(log_line(line), soft_wrap=not console.is_terminal)
             if speed:
-                time.sleep(max(began + demo.world.now / speed - time.monotonic(), 0))
-            if console.is_interactive and time.monotonic() >= next_frame:
-                next_frame = time.monotonic() + _FRAME
+                time.sleep(max(began_mono + demo.world.now / speed - time.monotonic(), 0))
+            if console.is_interactive and time.monotonic() >= next_frame_mono:
+                next_frame_mono = time.monotonic() + _FRAME_S
                 live.update(_frame(demo), refresh=True)
 
 
-def _clock(seconds: float) -> str:
+def _minutes_and_seconds(seconds: float) -> str:
     return f"{int(seconds // 60):02}:{int(seconds % 60):02}"
 
 
 def log_line(line: Line) -> Text:
     text = line.text if line.kind else f">> {line.text}"
-    return Text.assemble((_clock(line.at), "dim"), " ", (text, _KIND_STYLES.get(line.kind, "")))
+    return Text.assemble(
+        (_minutes_and_seconds(line.elapsed_s), "dim"), " ", (text, _KIND_STYLES.get(line.kind, ""))
+    )
 
 
 def _frame(demo: Demo) -> Group:
     view = demo.view()
     table = Table(box=None, pad_edge=False, header_style="underline", expand=True)
-    for column, width in (("NODE", 17), ("SIZE", 6), ("STATE", 11), ("CPUS", _BAR)):
+    for column, width in (("NODE", 17), ("SIZE", 6), ("STATE", 11), ("CPUS", _BAR_WIDTH)):
         table.add_column(column, width=width, no_wrap=True)
     table.add_column("WHY", ratio=1, no_wrap=True, overflow="ellipsis")
     for each in view.nodes:
         state = Text(each.state, _STATE_STYLES.get(each.state, "blue"))
-        table.add_row(each.node.name, each.node.record.size, state, _load(each), Text(each.reason))
+        table.add_row(each.node.name, each.node.record.size, state, _cpu_bar(each), Text(each.reason))
     waiting = sum(job.copies for job in view.snapshot.waiting)
     price = sum(each.node.record.price for each in view.nodes)
     figures = (
-        f" {_clock(demo.world.now)}   jobs: {waiting} waiting, {len(view.snapshot.running)} running   "
+        f" {_minutes_and_seconds(demo.world.now)}   "
+        f"jobs: {waiting} waiting, {len(view.snapshot.running)} running   "
         f"nodes: {len(view.nodes)} at ${price:.2f}/h   bill: ${demo.world.bill():.2f} "
     )
     return Group(Text(), Text(figures, "reverse", no_wrap=True), table)
 
 
-def _load(each: NodeView) -> str:
+def _cpu_bar(each: NodeView) -> str:
     if (report := each.node.report) is None:
         return ""
-    used = round(_BAR * (1 - report.free.cpus / report.machine.capacity.cpus))
-    return "#" * used + "." * (_BAR - used)
+    used = round(_BAR_WIDTH * (1 - report.free.cpus / report.machine.capacity.cpus))
+    return "#" * used + "." * (_BAR_WIDTH - used)

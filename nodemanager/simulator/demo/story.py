@@ -1,4 +1,4 @@
-"""The demo's story. Only the jobs are scripted: every decision is the real daemon's."""
+"""The demo's cluster and its script. Only the jobs are scripted: the real daemon makes every decision."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -12,7 +12,7 @@ from nodemanager.model.snapshot import DrainState
 from nodemanager.settings.schema import CloudSettings, Limits, Policy, Pool, Settings, Size
 from nodemanager.simulator.world import World
 
-_LONGEST = 1800.0
+_LONGEST_ROUND_S = 1800.0
 _POLICY = Policy(idle_grace=60, drain_grace=30)
 _SIZES = {
     "cpu": {
@@ -36,13 +36,17 @@ SETTINGS = Settings(
 
 
 class Line(NamedTuple):
-    at: float
+    """One line of the demo's log."""
+
+    elapsed_s: float
     text: str
     kind: Kind | None = None
-    """None for what users do, as against what the daemon decides."""
+    """The kind of the daemon's decision, or None if the line tells what a user did."""
 
 
 class Demo:
+    """A modelled cluster that runs the daemon and plays the script, one second at a time."""
+
     def __init__(self, journal: MemoryJournal | None = None) -> None:
         self.world = World(
             SETTINGS,
@@ -53,19 +57,19 @@ class Demo:
         self.world.journal = journal or self.world.journal
         self.service = self.world.start()
         self._lines: list[Line] = []
-        self._decisions_told = 0
-        self._story = self._tell()
-        self._round, self._began, self._vms_before = 1, 0.0, 0
+        self._decisions_shown = 0
+        self._script = self._submit_jobs()
+        self._round, self._began_mono, self._vms_before = 1, 0.0, 0
 
     def begin_again(self) -> None:
-        self._round, self._began = self._round + 1, self.world.now
-        self._vms_before, self._story = len(self.world.instances), self._tell()
+        self._round, self._began_mono = self._round + 1, self.world.now
+        self._vms_before, self._script = len(self.world.instances), self._submit_jobs()
 
     @property
     def over(self) -> bool:
         world = self.world
-        told = len(world.instances) > self._vms_before and not self.view().nodes and world.settled()
-        return told or world.now >= self._began + _LONGEST
+        finished = len(world.instances) > self._vms_before and not self.view().nodes and world.settled()
+        return finished or world.now >= self._began_mono + _LONGEST_ROUND_S
 
     def view(self) -> View:
         return self.service.view()
@@ -73,10 +77,10 @@ class Demo:
     def advance(self) -> list[Line]:
         """Let one modelled second pass, and return what happened in it."""
         self.world.run_for(1)
-        decisions = self.world.journal.decisions[self._decisions_told :]
-        self._decisions_told += len(decisions)
+        decisions = self.world.journal.decisions[self._decisions_shown :]
+        self._decisions_shown += len(decisions)
         self._lines = [Line(self.world.now, decision.line, decision.kind) for decision in decisions]
-        next(self._story, None)
+        next(self._script, None)
         return self._lines
 
     def summary(self) -> list[str]:
@@ -92,26 +96,26 @@ class Demo:
             f"left on, the same VMs would cost ${24 * sum(vm.price for vm in vms):.2f} a day",
         ]
 
-    def _tell(self) -> Iterator[None]:
-        """Runs up to its next `yield` in each modelled second."""
-        world, again = self.world, f"-{self._round}" if self._round > 1 else ""
+    def _submit_jobs(self) -> Iterator[None]:
+        """Submit the scripted jobs. `advance` resumes this generator once in each modelled second."""
+        world, suffix = self.world, f"-{self._round}" if self._round > 1 else ""
         yield from self._wait(10)
         self._say("a burst: an array of 20 two-CPU tasks, a job on 2 nodes, and a GPU job")
         world.submit(
-            150, name=f"align{again}", cpus=2, memory_mib=3000, copies=20, partition="cpu", user="genomics"
+            150, name=f"align{suffix}", cpus=2, memory_mib=3000, copies=20, partition="cpu", user="genomics"
         )
         world.submit(
-            230, name=f"solve{again}", cpus=8, memory_mib=24000, nodes=2, partition="cpu", user="physics"
+            230, name=f"solve{suffix}", cpus=8, memory_mib=24000, nodes=2, partition="cpu", user="physics"
         )
         world.submit(
-            100, name=f"train{again}", cpus=4, memory_mib=12000, gpus=1, partition="gpu", user="vision"
+            100, name=f"train{suffix}", cpus=4, memory_mib=12000, gpus=1, partition="gpu", user="vision"
         )
         while not self._gpu_node_is_drained():
             yield
         yield from self._wait(15)
-        self._say("another GPU job arrives, just as the only GPU node is on its way out")
+        self._say("another GPU job arrives, just as the only GPU node is about to shut down")
         world.submit(
-            120, name=f"retrain{again}", cpus=4, memory_mib=12000, gpus=1, partition="gpu", user="vision"
+            120, name=f"retrain{suffix}", cpus=4, memory_mib=12000, gpus=1, partition="gpu", user="vision"
         )
 
     def _gpu_node_is_drained(self) -> bool:

@@ -1,4 +1,4 @@
-"""The demo behind the real status page, with its story told over and over."""
+"""Serves the real status page for the demo, and repeats the demo's script for as long as it runs."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -14,14 +14,14 @@ from nodemanager.simulator.demo.story import Demo, Line
 from nodemanager.simulator.world import EPOCH
 from nodemanager.web.server import WebServer
 
-_SAMPLE_EVERY = 4.0
-_HEAD_START = 150
-"""Modelled seconds, so that there is something to see at once."""
-_SHORTEST_NAP = 0.02
+_SAMPLE_EVERY_S = 4.0
+_HEAD_START_S = 150
+"""The modelled time that passes at full speed first, so that the page has something to show at once."""
+_SLEEP_S = 0.02
 
 
 class _CopiedJournal(MemoryJournal):
-    """The story reads the journal in memory, and the page reads it on disk."""
+    """A journal in memory, which the demo reads, with a copy on disk, which the status page reads."""
 
     def __init__(self, copy: SqliteJournal) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class _CopiedJournal(MemoryJournal):
 
 
 def serve(http: Http, speed: float, announce: Callable[[str], None], show: Callable[[Line], None]) -> None:
-    """Until Ctrl-C."""
+    """Serve the status page until Ctrl-C. `announce` gets its URL, and `show` gets each line of the log."""
     with (
         TemporaryDirectory() as folder,
         closing(SqliteJournal(Path(folder), 86400, lambda: EPOCH)) as journal,
@@ -41,17 +41,17 @@ def serve(http: Http, speed: float, announce: Callable[[str], None], show: Calla
     ):
         demo = Demo(_CopiedJournal(journal))
         world = demo.world
-        desk = ApiHandlers(
-            world.loop, lambda: demo.service, JournalReader(Path(folder)), sample_every=_SAMPLE_EVERY
+        handlers = ApiHandlers(
+            world.loop, lambda: demo.service, JournalReader(Path(folder)), sample_every=_SAMPLE_EVERY_S
         )
-        with closing(WebServer(http, desk)) as server:
+        with closing(WebServer(http, handlers)) as server:
             announce(server.url)
-            began = time.monotonic()
+            began_mono = time.monotonic()
             while True:
                 for line in demo.advance():
                     show(line)
                 if demo.over:
                     demo.begin_again()
-                while time.monotonic() < began + (world.now - _HEAD_START) / speed:
-                    time.sleep(_SHORTEST_NAP)
-                    world.run_for(0)  # Answers the page.
+                while time.monotonic() < began_mono + (world.now - _HEAD_START_S) / speed:
+                    time.sleep(_SLEEP_S)
+                    world.run_for(0)  # The loop must run for the page's requests to be answered.

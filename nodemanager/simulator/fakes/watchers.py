@@ -1,4 +1,4 @@
-"""Those who wait for a modelled scheduler or cloud to change."""
+"""Lets a poller sleep until a modelled scheduler or cloud changes, so that the virtual clock can jump."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,8 @@ from nodemanager.model.ports import Clock
 
 
 class Watchers:
+    """The callbacks to run, once each, at the next change."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._waiting: list[Callable[[], None]] = []
@@ -14,6 +16,6 @@ class Watchers:
         self._waiting.append(wake)
 
     def wake(self) -> None:
-        # Through the clock, so that nobody reads in the middle of a change.
+        # The callbacks go through the clock, so that none reads in the middle of a change.
         while self._waiting:
             self._clock.call_later(0.0, self._waiting.pop(0))

@@ -1,4 +1,4 @@
-"""Charts as inline SVG, so that a report needs no script and no other file."""
+"""The geometry of the reports' charts. They are inline SVG, so a report needs no script or other file."""
 
 import math
 from collections.abc import Sequence
@@ -12,13 +12,18 @@ Point = tuple[float, float]
 
 
 class Axis(NamedTuple):
+    """The range of one axis, and the step between its ticks."""
+
     low: float
     high: float
     step: float
 
     @classmethod
     def over(cls, values: Sequence[float], *, from_zero: bool = True, snug: bool = False) -> "Axis":
-        """It ends on round figures, unless it is `snug`."""
+        """Return an axis that covers the values.
+
+        It ends on a round figure or, if `snug`, on the largest value.
+        """
         low, high = 0 if from_zero else min(values), max(values)
         spread = high - low or abs(high) or 1
         unit = 10 ** math.floor(math.log10(spread / _TICKS))
@@ -36,7 +41,7 @@ class Axis(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """The geometry that the template draws."""
+    """Two axes and a size in pixels. It converts values to the coordinates that the template draws."""
 
     x: Axis
     y: Axis

@@ -1,4 +1,4 @@
-"""A run in numbers: the bill and what it paid for, waits, churn, and how they went over time."""
+"""Sums up a run: the bill and what it paid for, waits, churn, and their course over time."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ from nodemanager.simulator.replay.runs import Run, VmRun
 from nodemanager.simulator.traces import TraceJob
 
 Span = tuple[float, float, float]
-"""From, until, and an amount that counts meanwhile."""
+"""A start time, an end time, and an amount that counts between them."""
 
 
 def figures(run: Run) -> dict[str, Any]:
@@ -32,12 +32,15 @@ def figures(run: Run) -> dict[str, Any]:
 
 
 def bill(run: Run) -> dict[str, float]:
-    """A VM is at work by the largest share of its CPUs, memory or GPUs that jobs hold."""
+    """Split a run's cost into work, unused capacity on busy VMs, booting and idling.
+
+    The share of a VM that counts as work is the largest share of its CPUs, memory or GPUs that jobs hold.
+    """
     steps: dict[str, list[tuple[float, int, TraceJob]]] = defaultdict(list)
     for job, start, nodes in run.jobs:
-        for name in nodes if start is not None else ():
-            assert start is not None
-            steps[name] += [(start, 1, job), (start + job.runtime, -1, job)]
+        if start is not None:
+            for name in nodes:
+                steps[name] += [(start, 1, job), (start + job.runtime, -1, job)]
     parts = dict.fromkeys(("work", "unused_room", "boot", "idle"), 0.0)
     for vm in run.vms:
         busy, work = _use(vm, steps[vm.name])
@@ -51,7 +54,7 @@ def bill(run: Run) -> dict[str, float]:
 
 
 def _use(vm: VmRun, steps: list[tuple[float, int, TraceJob]]) -> tuple[float, float]:
-    """The seconds for which it was busy, and the same weighed by how full it was."""
+    """Return the seconds for which a VM was busy, and the same seconds weighted by how full it was."""
     has = vm.offer.machine.capacity
     all_gpus = max(has.gpus, 1)
     busy = work = since = 0.0
@@ -60,17 +63,15 @@ def _use(vm: VmRun, steps: list[tuple[float, int, TraceJob]]) -> tuple[float, fl
         if cpus:
             busy += at - since
             work += (at - since) * min(max(cpus / has.cpus, memory / has.memory_mib, gpus / all_gpus), 1)
-        since, cpus, memory, gpus = (
-            at,
-            cpus + sign * job.cpus,
-            memory + sign * job.memory_mib,
-            gpus + sign * job.gpus,
-        )
+        since = at
+        cpus += sign * job.cpus
+        memory += sign * job.memory_mib
+        gpus += sign * job.gpus
     return busy, work
 
 
 def quick_reboots(vms: Sequence[VmRun]) -> int:
-    """Churn: VMs launched within a boot time of the end of another of their size, each end counted once."""
+    """Count the VMs launched within a boot time after another of their size ended. Each end counts once."""
     events = [(vm.terminated, False, vm) for vm in vms] + [(vm.launched, True, vm) for vm in vms]
     ends: dict[str, list[float]] = defaultdict(list)
     count = 0
@@ -84,7 +85,7 @@ def quick_reboots(vms: Sequence[VmRun]) -> int:
 
 
 def by_size(run: Run) -> list[dict[str, Any]]:
-    """Dearest first."""
+    """Return the boots and the cost of each size, the most expensive first."""
     boots = Counter(vm.offer.key[:2] for vm in run.vms)
     costs: dict[tuple[str, str], float] = defaultdict(float)
     for vm in run.vms:
@@ -99,7 +100,7 @@ def _peak(vms: Sequence[VmRun]) -> int:
 
 
 def means(spans: Iterable[Span], begin: float, end: float, slots: int) -> list[float]:
-    """The mean of the sum of the amounts, in each of so many equal slots of time."""
+    """Divide the time into equal slots, and return for each the mean of the sum of the amounts."""
     width = (end - begin) / slots
     partial, whole = [0.0] * (slots + 1), [0.0] * (slots + 2)
     for since, until, amount in spans:

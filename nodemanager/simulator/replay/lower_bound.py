@@ -1,7 +1,8 @@
-"""The lower bound: at each instant, the cheapest fractions of VMs that cover the resources in use.
+"""A lower bound on cost: at each instant, the cheapest fractions of VMs that cover the resources in use.
 
-That is a linear programme in three constraints. Its dual asks for the dearest prices per CPU, MiB and GPU
-at which no size is worth more than it costs, and the best of those lie at a few corners, found once.
+That is a linear programme with three constraints. Its dual asks for the highest prices per CPU, GiB and GPU
+at which no size is worth more than it costs. The optimum is always one of a few corners of that region, so
+the corners are computed once.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,11 +13,13 @@ from nodemanager.simulator.traces import TraceJob
 
 Vector = tuple[float, float, float]
 _Limit = tuple[Vector, float]
-"""Unit prices `y` must meet `vector · y <= bound`."""
+"""A constraint `(vector, bound)`: unit prices `y` must meet `vector · y <= bound`."""
 _TOLERANCE = 1e-9
 
 
 class Bound:
+    """The lower bound for one set of offers."""
+
     def __init__(self, offers: Sequence[Offer]) -> None:
         self._corners = _corners([(_vector(offer.machine.capacity), offer.price) for offer in offers])
 
@@ -25,7 +28,7 @@ class Bound:
         return self._price((cpus, memory, gpus))
 
     def cost(self, jobs: Iterable[TraceJob]) -> float:
-        """If each job ran from the moment of its submission."""
+        """Return the least that the jobs could cost, if each ran from the moment of its submission."""
         steps = sorted(
             (at, sign * job.nodes, job.cpus, job.memory_mib, job.gpus)
             for job in jobs
@@ -47,10 +50,13 @@ def _vector(resources: Resources) -> Vector:
 
 
 def _corners(sizes: list[_Limit]) -> list[Vector]:
-    """Few sizes matter, so each is taken in only once it is seen to cut a corner off."""
-    dearest = max(price for _, price in sizes)
+    """Return the corners of the region of unit prices.
+
+    Few sizes shape it, so a size is added as a constraint only when it cuts a corner off.
+    """
+    max_price = max(price for _, price in sizes)
     axes: list[Vector] = [(1, 0, 0), (0, 1, 0), (0, 0, 1)]
-    limits = [((-a, -b, -c), 0.0) for a, b, c in axes] + [(axis, 1024 * dearest) for axis in axes]
+    limits = [((-a, -b, -c), 0.0) for a, b, c in axes] + [(axis, 1024 * max_price) for axis in axes]
     while True:
         corners = [point for point in _crossings(limits) if all(_excess(each, point) <= 0 for each in limits)]
         excess, worst = max((_excess(size, point) / size[1], size) for size in sizes for point in corners)

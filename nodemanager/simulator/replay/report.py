@@ -1,5 +1,6 @@
-"""The pages that `simulate` and `tune` write. Each stands alone."""
+"""Writes the HTML reports of `simulate` and `tune`. Each is one self-contained file."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,14 +15,16 @@ from nodemanager.simulator.replay.study import Study
 
 _SLOTS = 400
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60))
-_WAIT_STEPS = (5, 15, 30, 60, 120, 300, 900, 3600)
+_WAIT_STEPS_S = (5, 15, 30, 60, 120, 300, 900, 3600)
 
 
 class Timeline(NamedTuple):
+    """A chart of one quantity over time."""
+
     title: str
     chart: Chart
     lines: list[list[Point]]
-    """One for each run."""
+    """The points of each run."""
 
 
 def write_report(study: Study, path: Path) -> None:
@@ -51,10 +54,10 @@ def write_report(study: Study, path: Path) -> None:
 
 
 def _wait_counts(run: Run) -> dict[str, int]:
-    labels = [*(f"up to {format_duration(step)}" for step in _WAIT_STEPS), "longer"]
+    labels = [*(f"up to {format_duration(step)}" for step in _WAIT_STEPS_S), "longer"]
     counts = dict.fromkeys(labels, 0)
     for wait in run.waits:
-        counts[labels[sum(wait > step for step in _WAIT_STEPS)]] += 1
+        counts[labels[bisect_left(_WAIT_STEPS_S, wait)]] += 1
     return counts
 
 

@@ -15,18 +15,21 @@ from nodemanager.simulator.traces import TraceJob
 from nodemanager.simulator.world import EPOCH, World
 
 POLICY = "nodemanager"
-_WARM_UP = 10.5
-"""The daemon is up before the first job comes. Whole seconds then fall between its polls, not on them."""
+_WARM_UP_S = 10.5
+"""The daemon's head start on the first job. The half second puts whole seconds between polls, not on them."""
 _UNIX_SINCE = 6e8
-"""A trace whose clock starts later than this counts Unix seconds, so schedules and budgets follow it."""
-_DAY = 86400.0
+"""The start time above which a trace is taken to count Unix seconds. Schedules and budgets then follow it."""
+_DAY_S = 86400.0
 
 Progress = Callable[[int], None]
-"""Told now and then how many jobs have been submitted."""
+"""A callback that is told, now and then, how many jobs have been submitted."""
 
 
 class _NoJournal(MemoryJournal):
-    """Nothing restarts during a replay, and the history would be most of its memory."""
+    """A journal that stores nothing.
+
+    A replay never restarts, and the history would fill most of its memory.
+    """
 
     def write(self, entries: Sequence[Entry]) -> None: ...
 
@@ -34,16 +37,19 @@ class _NoJournal(MemoryJournal):
 def replay(
     jobs: Sequence[TraceJob],
     settings: Settings,
-    boot_time: float,
+    boot_time_s: float,
     *,
     progress: Progress | None = None,
     delays: Delays | None = None,
 ) -> Run:
-    """`jobs` are in order of submission. The daemon learns of each only from the modelled scheduler."""
-    origin = jobs[0].submit - _WARM_UP if jobs else 0.0
+    """Run the jobs, which are in order of submission, and return what happened.
+
+    The daemon learns of each job only from the modelled scheduler.
+    """
+    origin = jobs[0].submit - _WARM_UP_S if jobs else 0.0
     world = World(
         settings,
-        boot_time=boot_time,
+        boot_time=boot_time_s,
         termination_time=0,
         delays=delays,
         epoch=origin if origin > _UNIX_SINCE else EPOCH,
@@ -61,7 +67,7 @@ def replay(
         if progress and index % 100 == 0:
             progress(index)
     last_submit = world.now
-    _run_out(world)
+    _run_to_end(world)
     world.kill()
     ends = [*(task.end for task in tasks), *(vm.terminated for vm in world.instances)]
     end = max(filter(None, [last_submit, *ends]), default=0.0)
@@ -72,16 +78,19 @@ def replay(
     return Run(POLICY, runs, _vms(world, origin, end))
 
 
-def _run_out(world: World) -> None:
-    """Until the jobs have ended, or are stopped for good by a limit, and idle nodes have had time to go."""
+def _run_to_end(world: World) -> None:
+    """Run until every job has ended or is stopped for good by a limit, and idle nodes have had time to go."""
     scheduler, settings = world.scheduler, world.settings
     policies = [pool.policy for pool in settings.pools.values()]
-    patience = max(policy.boot_timeout for policy in policies) + (32 if settings.limits.budget else 1) * _DAY
-    progressed_at, unfinished = world.now, scheduler.unfinished
-    while scheduler.unfinished and (due := world.loop.next_due()) < math.inf:
+    timeout_s = (
+        max(policy.boot_timeout for policy in policies) + (32 if settings.limits.budget else 1) * _DAY_S
+    )
+    progressed_mono, unfinished = world.now, scheduler.unfinished
+    while scheduler.unfinished and world.loop.next_due() < math.inf:
+        due = world.loop.next_due()
         if scheduler.unfinished != unfinished or scheduler.snapshot().running:
-            progressed_at, unfinished = due, scheduler.unfinished
-        elif due > progressed_at + patience:
+            progressed_mono, unfinished = due, scheduler.unfinished
+        elif due > progressed_mono + timeout_s:
             break
         world.loop.run_until(due)
     graces = (0 if policy.idle_grace == "auto" else policy.idle_grace for policy in policies)
@@ -91,7 +100,7 @@ def _run_out(world: World) -> None:
 
 
 def _vms(world: World, origin: float, end: float) -> list[VmRun]:
-    """Those that `min_nodes` keeps are billed until the replay's end."""
+    """Return the life of each VM. One that `min_nodes` keeps is billed until the replay's end."""
     offers = {offer.key: offer for offer in make_offers(world.settings)}
     return [
         VmRun(

@@ -1,4 +1,4 @@
-"""What a replay gives, under any policy: when each job ran and where, and each VM's life."""
+"""The result of a replay under any policy: when and where each job ran, and the life of each VM."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,19 +8,23 @@ from nodemanager.model.machines import Offer
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.settings.schema import Settings
-from nodemanager.simulator.fakes.cloud.state import MINIMUM_BILLED
+from nodemanager.simulator.fakes.cloud.state import MINIMUM_BILLED_S
 from nodemanager.simulator.traces import TraceJob
 
 FITS_NO_SIZE = "fits no size"
 
 
 class JobRun(NamedTuple):
+    """One job's start time and nodes. `start` is None if the job never ran."""
+
     job: TraceJob
     start: float | None = None
     nodes: tuple[str, ...] = ()
 
 
 class VmRun(NamedTuple):
+    """One VM's life. `ready` is None if it never joined the scheduler."""
+
     name: str
     offer: Offer
     launched: float
@@ -29,12 +33,12 @@ class VmRun(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return self.offer.price * max(self.terminated - self.launched, MINIMUM_BILLED) / 3600
+        return self.offer.price * max(self.terminated - self.launched, MINIMUM_BILLED_S) / 3600
 
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """Times are on the trace's own clock."""
+    """The jobs and VMs of one replay. Times are on the trace's own clock."""
 
     policy: str
     jobs: Sequence[JobRun]
@@ -46,7 +50,7 @@ class Run:
 
     @property
     def waits(self) -> list[float]:
-        """Of the jobs that ran."""
+        """The wait of each job that ran, in seconds."""
         return [start - job.submit for job, start, _ in self.jobs if start is not None]
 
     @property
@@ -59,7 +63,7 @@ class Run:
         return sum(run.start is None for run in self.jobs)
 
 
-def market_of(settings: Settings) -> OfferIndex:
+def offer_index_of(settings: Settings) -> OfferIndex:
     return OfferIndex(settings, make_offers(settings))
 
 
@@ -67,8 +71,8 @@ def widest_node(settings: Settings) -> int:
     return max(size.cpus for pool in settings.pools.values() for size in pool.sizes.values())
 
 
-def sift(jobs: Sequence[TraceJob], settings: Settings) -> tuple[list[TraceJob], list[TraceJob]]:
-    """The jobs that some size can run, and the others."""
-    market = market_of(settings)
-    fits = {component: bool(market.fitting(component)) for component in {job.part for job in jobs}}
+def split_by_fit(jobs: Sequence[TraceJob], settings: Settings) -> tuple[list[TraceJob], list[TraceJob]]:
+    """Return the jobs that some size can run, and those that none can."""
+    offer_index = offer_index_of(settings)
+    fits = {component: bool(offer_index.fitting(component)) for component in {job.part for job in jobs}}
     return [job for job in jobs if fits[job.part]], [job for job in jobs if not fits[job.part]]

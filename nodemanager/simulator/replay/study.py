@@ -1,4 +1,4 @@
-"""All that `simulate` finds out about one trace, and the files in which it says so."""
+"""Gathers what `simulate` finds out about one trace, and writes it as CSV and JSON files."""
 
 import csv
 import json
@@ -11,24 +11,33 @@ from typing import Any
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.replay import figures
 from nodemanager.simulator.replay.lower_bound import Bound
-from nodemanager.simulator.replay.runs import FITS_NO_SIZE, JobRun, Run, market_of, sift, widest_node
+from nodemanager.simulator.replay.runs import (
+    FITS_NO_SIZE,
+    JobRun,
+    Run,
+    offer_index_of,
+    split_by_fit,
+    widest_node,
+)
 from nodemanager.simulator.traces import Trace, TraceJob, read_trace
 
 
 @dataclass(frozen=True)
 class Workload:
+    """A trace, with its jobs sorted into those that the configured sizes can run and those they cannot."""
+
     name: str
     trace: Trace
     jobs: Sequence[TraceJob]
-    """Those that some size can run."""
+    """The jobs that some size can run."""
     misfits: Sequence[TraceJob]
     lower_bound: float
 
     @classmethod
     def read(cls, path: Path, settings: Settings) -> "Workload":
         trace = read_trace(path, widest_node(settings))
-        jobs, misfits = sift(trace.jobs, settings)
-        return cls(path.name, trace, jobs, misfits, Bound(market_of(settings).offers).cost(jobs))
+        jobs, misfits = split_by_fit(trace.jobs, settings)
+        return cls(path.name, trace, jobs, misfits, Bound(offer_index_of(settings).offers).cost(jobs))
 
     @property
     def skipped(self) -> dict[str, int]:
@@ -38,8 +47,10 @@ class Workload:
 
 @dataclass(frozen=True)
 class Study:
+    """The replay of one workload under our policy, and under any baselines."""
+
     workload: Workload
-    boot_time: float
+    boot_time_s: float
     run: Run
     baselines: Sequence[Run] = ()
 
@@ -54,7 +65,7 @@ class Study:
             "trace": workload.name,
             "format": workload.trace.format,
             "skipped": workload.skipped,
-            "boot_time": self.boot_time,
+            "boot_time": self.boot_time_s,
             "baselines": [figures.figures(run) for run in self.baselines],
         }
 
@@ -62,7 +73,12 @@ class Study:
         jobs = sorted([*self.run.jobs, *map(JobRun, self.workload.misfits)], key=lambda run: run.job.submit)
         _write_csv(folder / "jobs.csv", "id,submit,start,end,nodes", map(_job_row, jobs))
         vms = (
-            (vm.name, vm.offer.key.size, vm.offer.price, *map(_time, (vm.launched, vm.ready, vm.terminated)))
+            (
+                vm.name,
+                vm.offer.key.size,
+                vm.offer.price,
+                *map(_format_seconds, (vm.launched, vm.ready, vm.terminated)),
+            )
             for vm in self.run.vms
         )
         _write_csv(folder / "nodes.csv", "name,size,price,launched,ready,terminated", vms)
@@ -74,10 +90,10 @@ def _job_row(run: JobRun) -> tuple[str, ...]:
     # A spreadsheet would run such an id as a formula.
     name = f"'{job.id}" if job.id.startswith(("=", "+", "-", "@")) else job.id
     end = None if start is None else start + job.runtime
-    return name, _time(job.submit), _time(start), _time(end), " ".join(nodes)
+    return name, _format_seconds(job.submit), _format_seconds(start), _format_seconds(end), " ".join(nodes)
 
 
-def _time(seconds: float | None) -> str:
+def _format_seconds(seconds: float | None) -> str:
     return "" if seconds is None else f"{seconds:.6f}".rstrip("0").rstrip(".")
 
 

@@ -1,4 +1,4 @@
-"""Job histories. The format is found from the content, never from the file's name."""
+"""Reads job histories. The format is recognised from the content, never from the file's name."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -6,11 +6,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
-from nodemanager.files.tables import MAX_TITLE_LINES, Row, Table
+from nodemanager.files.tables import MAX_TITLE_LINES, MissingColumns, Row, Table, WrongCellCount
 from nodemanager.files.text import read_lines
 from nodemanager.model.errors import InputError
 from nodemanager.simulator.traces import alibaba, nextflow, plain, sacct, swf
-from nodemanager.simulator.traces.jobs import LATEST, Skip, Trace, TraceJob
+from nodemanager.simulator.traces.jobs import MAX_TIME_S, Skip, Trace, TraceJob
 
 __all__ = ["Trace", "TraceJob", "read_trace"]
 
@@ -22,7 +22,10 @@ T = TypeVar("T")
 
 
 def read_trace(path: Path, node_cpus: int = swf.NODE_CPUS) -> Trace:
-    """`node_cpus` is the most that one node gives a job whose trace does not say how it was spread."""
+    """Read a job history in any known format, or raise InputError.
+
+    `node_cpus` is the most CPUs that a job gets on one node, if the trace does not say how it was spread.
+    """
     lines = read_lines(path)
     head = list(islice(lines, 10 * MAX_TITLE_LINES))
     lines = chain(head, lines)
@@ -44,9 +47,7 @@ def _read_table(path: Path, lines: Iterator[str]) -> Trace:
     names = {layout: name for name, module in _TABLES.items() for layout in module.LAYOUTS}
     try:
         table = Table(path, *names, lines=lines)
-    except InputError as error:
-        if "it needs the columns" not in str(error):
-            raise
+    except MissingColumns as error:
         raise InputError(f"{error}. Also read are {_FORMATS}") from error
     trace = Trace(names[tuple(table.layout)])
     _collect(trace, _rows(trace, table), _TABLES[trace.format].reader(table))
@@ -54,13 +55,16 @@ def _read_table(path: Path, lines: Iterator[str]) -> Trace:
 
 
 def _rows(trace: Trace, table: Table) -> Iterator[Row]:
-    """sacct quotes nothing, so a bar in one job's name spoils that row, and no other."""
+    """Yield the table's rows, skipping those of sacct that have the wrong number of cells.
+
+    sacct quotes nothing, so a `|` in a job's name spoils that one row.
+    """
     while True:
         try:
             yield from table
             return
-        except InputError as error:
-            if trace.format != sacct.NAME or "cells separated by" not in str(error):
+        except WrongCellCount as error:
+            if trace.format != sacct.NAME:
                 raise
             _unreadable(trace, error)
 
@@ -69,7 +73,7 @@ def _collect(trace: Trace, rows: Iterable[T], read: Callable[[T], TraceJob]) -> 
     for row in rows:
         try:
             job = read(row)
-            if max(job.submit, job.runtime) > LATEST:
+            if max(job.submit, job.runtime) > MAX_TIME_S:
                 raise Skip("has a time that is centuries away")
             if job.id.lower().rstrip(":") in ("total", "totals", "sum"):
                 raise Skip("is a row of totals")
@@ -77,7 +81,7 @@ def _collect(trace: Trace, rows: Iterable[T], read: Callable[[T], TraceJob]) -> 
         except Skip as skip:
             trace.skipped[str(skip)] += 1
         except InputError as error:
-            # People write the plain format and can mend it. The others are a program's, warts and all.
+            # People write the plain format and can fix it. Programs write the others, flaws included.
             if trace.format == plain.NAME:
                 raise
             _unreadable(trace, error)

@@ -1,4 +1,4 @@
-"""The pod list of Alibaba's GPU cluster trace. A share of a CPU or of a GPU counts as a whole one."""
+"""Reads the pod list of Alibaba's GPU cluster trace. A fraction of a CPU or GPU counts as a whole one."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,8 @@ def reader(table: Table) -> Callable[[Row], TraceJob]:
 
 def _read(row: Row) -> TraceJob:
     ended = row.number("deletion_time", 0.0)
-    if (runtime := ended - row.number("scheduled_time", ended)) <= 0:
+    runtime = ended - row.number("scheduled_time", ended)
+    if runtime <= 0:
         raise Skip(NEVER_RAN)
     return TraceJob(
         id=row.parse("name", str),

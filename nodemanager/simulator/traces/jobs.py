@@ -1,4 +1,4 @@
-"""What every reader of a job history gives."""
+"""The types that every reader of a job history returns."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,17 +8,19 @@ from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import Resources, gpus
 
 NEVER_RAN = "never ran, or ran for no time"
-LATEST = 1e10
-"""No time or duration is longer, in seconds. Beyond it a float is too coarse for the daemon's timers."""
+MAX_TIME_S = 1e10
+"""The largest time or duration accepted. Beyond it a float is too coarse for the daemon's timers."""
 
 
 class TraceJob(NamedTuple):
+    """One job of a history."""
+
     id: str
     submit: float
-    """Seconds, on the trace's own clock."""
+    """The time of submission, in seconds on the trace's own clock."""
     runtime: float
     cpus: int
-    """On each node, as are the memory and the GPUs."""
+    """The CPUs on each node. The memory and the GPUs are per node too."""
     memory_mib: int
     gpus: int = 0
     nodes: int = 1
@@ -27,24 +29,27 @@ class TraceJob(NamedTuple):
 
     @property
     def part(self) -> JobComponent:
+        """The job's request, as the single component of its shape."""
         return JobComponent(Resources(self.cpus, self.memory_mib, gpus(self.gpus)), self.nodes, self.nodes)
 
 
 @dataclass(slots=True)
 class Trace:
+    """A job history as it was read: its format, its jobs, and the rows that were left out."""
+
     format: str
     jobs: list[TraceJob] = field(default_factory=list)
-    """In order of submission."""
+    """The jobs, in order of submission."""
     skipped: Counter[str] = field(default_factory=Counter)
-    """How many rows were left out, by cause."""
+    """The number of rows that were left out, by cause."""
     first_unreadable: str = ""
-    """The place and the fault of the first row that made no sense."""
+    """The error message, with its place, for the first row that could not be read."""
 
 
 class Skip(Exception):
-    """The row is sound, but holds no job to replay. The message is the cause."""
+    """Raised for a valid row that holds no job to replay. The message is the cause."""
 
 
 def share(total: float, nodes: int) -> int:
-    """Of each node, rounded up."""
+    """Return each node's share of the total, rounded up."""
     return int(-(-total // nodes))

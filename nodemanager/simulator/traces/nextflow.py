@@ -1,4 +1,4 @@
-"""Nextflow's trace file, with raw figures or with those meant for people, such as `1m 5s` and `6 GB`."""
+"""Reads Nextflow's trace file, with raw figures or with readable ones such as `1m 5s` and `6 GB`."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from nodemanager.simulator.traces.times import parse_date
 NAME = "Nextflow"
 LAYOUTS = [("submit", "realtime")]
 
-_SHORTEST = 1.0
+_SHORTEST_RUNTIME_S = 1.0
 _DEFAULT_MIB_PER_CPU = 1024
 _AMOUNT = re.compile(r"(.*\d)\s*([kmgt]?)b", re.IGNORECASE)
 
@@ -25,7 +25,8 @@ def reader(table: Table) -> Callable[[Row], TraceJob]:
         return parse_duration(text) if text[-1].isalpha() else table.read_number(text) / 1000
 
     def mib(text: str) -> float:
-        figure, unit = match.groups() if (match := _AMOUNT.fullmatch(text)) else (text, "")
+        match = _AMOUNT.fullmatch(text)
+        figure, unit = match.groups() if match else (text, "")
         return table.read_number(figure) * 1024.0 ** (" kmgt".index(unit.lower() or " ") - 2)
 
     def cores(text: str) -> float:
@@ -45,7 +46,7 @@ def reader(table: Table) -> Callable[[Row], TraceJob]:
         return TraceJob(
             id=row.text("task_id") or str(row.line),
             submit=value("submit", moment),
-            runtime=max(value("realtime", span), _SHORTEST),
+            runtime=max(value("realtime", span), _SHORTEST_RUNTIME_S),
             cpus=cpus,
             memory_mib=math.ceil(memory),
             time_limit=value("time", span) or None,

@@ -1,4 +1,4 @@
-"""Our own CSV: a trace, and the queue file of `plan --queue`."""
+"""Reads nodemanager's own CSV files: a job history, and the queue file of `plan --queue`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from nodemanager.files.tables import Row, Table
 from nodemanager.model.demand import Job, JobComponent, Shape
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.simulator.traces.jobs import LATEST, TraceJob
+from nodemanager.simulator.traces.jobs import MAX_TIME_S, TraceJob
 
 NAME = "plain CSV"
 LAYOUTS = [("id", "submit", "runtime", "cpus", "memory_mib")]
@@ -17,7 +17,7 @@ def reader(table: Table) -> Callable[[Row], TraceJob]:
 
 
 def read_queue(path: Path) -> list[Job]:
-    """One job of one node for each row, named by its line."""
+    """Return a one-node job for each row of the file. A job's id is its line number."""
     jobs, shapes = [], dict[Shape, Shape]()
     for row in Table(path, ("cpus", "memory_mib")):
         shape = (JobComponent(Resources(_cpus(row), row.mib("memory_mib"), gpus(row.integer("gpus", 0)))),)
@@ -48,6 +48,6 @@ def _cpus(row: Row) -> int:
 
 
 def _seconds(row: Row, column: str) -> float:
-    if (seconds := row.number(column)) > LATEST:
+    if (seconds := row.number(column)) > MAX_TIME_S:
         raise row.error(f"{column} is centuries away; write seconds, not milliseconds")
     return seconds

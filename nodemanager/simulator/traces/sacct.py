@@ -1,4 +1,4 @@
-"""The output of `sacct -P` or `-p`, with any fields in any order, with or without job steps."""
+"""Reads the output of `sacct -P` or `-p`, with any fields in any order, with or without job steps."""
 
 import re
 from collections.abc import Callable
@@ -21,7 +21,7 @@ _SPAN = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d{1,6}):(\d\d)(?:\.\d+)?")
 _MEMORY = re.compile(r"(\d{1,18}(?:\.\d+)?)([kmgtp]?)([cn?]?)")
 _MIB = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2, "p": 1024**3}
 _PER_CPU_FLAG = 2**31
-"""Some versions print memory per CPU as memory per node, with this bit of their own left on."""
+"""Slurm's internal flag for memory per CPU. Some versions leave it set, and print the sum as per node."""
 _DEFAULT_MIB_PER_CPU = 1024
 
 
@@ -45,12 +45,14 @@ def _read(row: Row) -> TraceJob:
     runtime, arrival = _runtime(row), _first_set(row, _ARRIVALS)
     if runtime <= 0 or not arrival:
         raise Skip(NEVER_RAN)
-    # What was asked for, and for the rest what was given.
+    # Prefer what the job requested, and fill the gaps from what it was allocated.
     tres = row.parse("alloctres", _tres, _NO_TRES) | row.parse("reqtres", _tres, _NO_TRES)
     nodes = max(int(tres.get("node", 0)) or row.parse("nnodes", _count, 1), 1)
     cpus = int(tres.get("cpu", 0)) or row.parse(_first_set(row, _CPUS) or "reqcpus", _count)
     cpus = max(share(cpus, nodes), 1)
-    memory = share(tres.get("mem", 0), nodes) or row.parse("reqmem", lambda t: _asked(t, cpus, nodes), 0)
+    memory = share(tres.get("mem", 0), nodes) or row.parse(
+        "reqmem", lambda t: _requested_mib(t, cpus, nodes), 0
+    )
     gpus = tres.get("gres/gpu") or sum(n for kind, n in tres.items() if kind.startswith("gres/gpu:"))
     return TraceJob(
         id=name,
@@ -106,7 +108,7 @@ def _amount(text: str) -> tuple[float, str, str]:
 
 
 def _count(text: str) -> int:
-    """sacct shortens 2048 to 2K, and shows the range of a job that may take more nodes."""
+    """Parse a count. sacct shortens 2048 to 2K, and shows a range, whose minimum is taken, for some jobs."""
     figure, unit, _ = _amount(text.partition("-")[0])
     return int(figure * (1024 if unit == "k" else 1))
 
@@ -122,8 +124,11 @@ def _tres(text: str) -> dict[str, float]:
     return amounts
 
 
-def _asked(text: str, cpus: int, nodes: int) -> int:
-    """On each node. With no `c` or `n` after it, as from Slurm 21.08, the figure is the whole job's."""
+def _requested_mib(text: str, cpus: int, nodes: int) -> int:
+    """Parse ReqMem, and return the MiB on each node.
+
+    A figure with no `c` or `n` after it, as from Slurm 21.08, is for the whole job.
+    """
     figure, unit, per = _amount(text)
     mib = figure * _MIB[unit]
     if mib >= _PER_CPU_FLAG:

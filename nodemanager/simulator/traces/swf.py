@@ -1,4 +1,4 @@
-"""The Standard Workload Format of the Parallel Workloads Archive: 18 numbers a job, -1 for unknown."""
+"""Reads the Parallel Workloads Archive's Standard Workload Format: 18 numbers a job, -1 for unknown."""
 
 import math
 import re
@@ -44,5 +44,5 @@ def read(path: Path, node_cpus: int, record: tuple[int, list[str]]) -> TraceJob:
 
 
 def _numeric(fields: list[str]) -> bool:
-    """Some archives have names in the later fields."""
+    """Return whether the first ten fields are numbers. Some archives have names in the later ones."""
     return all(map(_NUMBER.fullmatch, fields[:10]))

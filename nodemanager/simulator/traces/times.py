@@ -1,10 +1,13 @@
-"""Times as accounting tools print them."""
+"""Parses times as accounting tools print them."""
 
 from datetime import UTC, datetime
 
 
 def parse_date(text: str) -> float:
-    """Unix seconds. A time without a zone is taken as UTC, which keeps the distances between jobs."""
+    """Parse an ISO date into Unix time.
+
+    One without a zone is read as UTC, which keeps the gaps between jobs.
+    """
     try:
         moment = datetime.fromisoformat(text)
         return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 0.0)

@@ -1,1 +1,1 @@
-"""Reading the INI file of Arvados Node Manager, for `import-config`."""
+"""Converts the INI file of Arvados Node Manager, for `import-config`."""

@@ -1,4 +1,4 @@
-"""The old file as our settings, and why each of its other keys has no place in them."""
+"""Converts an Arvados file to our settings, and says why each remaining key was left out."""
 
 import re
 from fnmatch import fnmatchcase
@@ -9,7 +9,7 @@ from nodemanager.tools.arvados_import.ini import OldFile, number, words
 from nodemanager.tools.arvados_import.providers import CREATE, CREDENTIALS, LIST, PROVIDERS, present
 from nodemanager.tools.arvados_import.sizes import read_sizes
 
-_OLD_MARK = "it marks VMs as Node Manager's, which would shut ours down; ours are tagged by `cluster`"
+_OLD_TAG_REASON = "it marks VMs as Node Manager's, which would shut ours down; ours are tagged by `cluster`"
 _REASONS = {
     "arvados/*": "demand comes from Slurm alone",
     "daemon/max_poll_time": "polls back off by themselves",
@@ -21,9 +21,9 @@ _REASONS = {
     "logging/*": "there is one log, on standard error",
     "cloud/driver_class": "use the `command` provider, or a plug-in",
     f"{CREDENTIALS}/*": "credentials come from where the cloud's own tools find them",
-    f"{LIST}/tags": f"{_OLD_MARK}. Give firewall rules other `launch.network_tags`",
-    f"{LIST}/*": _OLD_MARK,
-    f"{CREATE}/tag_arvados-class": _OLD_MARK,
+    f"{LIST}/tags": f"{_OLD_TAG_REASON}. Give firewall rules other `launch.network_tags`",
+    f"{LIST}/*": _OLD_TAG_REASON,
+    f"{CREATE}/tag_arvados-class": _OLD_TAG_REASON,
     f"{CREATE}/ping_host": "nodes register with Slurm themselves",
     f"{CREATE}/ssh_key": "use `launch.key_name` on EC2, `launch.ssh_key` on Azure, or the image",
     f"{CREATE}/network": "name one of its subnetworks in `launch.subnetwork`",
@@ -35,6 +35,8 @@ _LEVELS = {"debug": "debug", "info": "info", "warn": "warning", "warning": "warn
 
 
 class Conversion(NamedTuple):
+    """The converted settings, a line for each key that was left out, and notes for the operator."""
+
     settings: dict[str, Any]
     left_out: list[str]
     notes: list[str]
@@ -44,7 +46,7 @@ def convert(old: OldFile) -> Conversion:
     provider = old.take("cloud", "provider", str.lower)
     if provider not in PROVIDERS:
         raise old.error("cloud", "provider", f"must be one of {', '.join(PROVIDERS)}")
-    notes = ["the image must keep the contract in the manual's page on getting started"]
+    notes = ["the image must meet the requirements in the manual's page on getting started"]
     cluster = _cluster(old)
     cloud, launch = PROVIDERS[provider](old)
     scheduler_poll, cloud_poll = _polls(old)
@@ -54,9 +56,9 @@ def convert(old: OldFile) -> Conversion:
     scaling = policy.get("memory_scaling") or Policy().memory_scaling
     by_pool = read_sizes(old, provider, cloud.get("region"), max(scaling, 0.01), notes)
     pools: dict[str, dict[str, Any]] = {name: {"cloud": provider} for name in by_pool}
-    if floor := old.take("daemon", "min_nodes", number):
+    if min_nodes := old.take("daemon", "min_nodes", number):
         cheapest = min(by_pool, key=lambda pool: min(size["price"] or 0 for size in by_pool[pool].values()))
-        pools[cheapest]["min_nodes"] = floor
+        pools[cheapest]["min_nodes"] = min_nodes
     for name, pool in pools.items():
         pool.update(present(markets=["spot"] if name == "spot" else None), launch=launch, sizes=by_pool[name])
     old.text("daemon", "dispatcher")
@@ -83,7 +85,10 @@ def convert(old: OldFile) -> Conversion:
 
 
 def _cluster(old: OldFile) -> str:
-    """Arvados names a cluster by five characters, which start its API host's name too."""
+    """Choose a cluster name.
+
+    Arvados names a cluster by five characters, which also start its API host's name.
+    """
     named = old.peek(LIST, "tag_cluster") or old.peek(CREATE, "tag_cluster") or old.peek("arvados", "host")
     match = re.match(r"[a-z0-9][a-z0-9-]{0,30}", named.lower())
     if not match:
@@ -92,6 +97,7 @@ def _cluster(old: OldFile) -> str:
 
 
 def _polls(old: OldFile) -> tuple[float | None, float | None]:
+    """Return the poll intervals of the scheduler and of the cloud."""
     common, nodes, queue, cloud = (
         old.take("daemon", f"{prefix}poll_time", number)
         for prefix in ("", "nodelist_", "wishlist_", "cloudlist_")

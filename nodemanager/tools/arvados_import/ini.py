@@ -1,4 +1,4 @@
-"""The old file, which keeps track of the keys that nothing has taken from it."""
+"""Parses the Arvados INI file, and tracks which of its keys have been used."""
 
 import configparser
 import math
@@ -13,7 +13,11 @@ T = TypeVar("T")
 
 
 class OldFile:
-    """Sections and keys are named in lower case. No message quotes a value that was not asked for."""
+    """An Arvados file whose keys are removed as they are taken, so that the rest can be listed.
+
+    Callers name sections and keys in lower case. An error quotes only a value that was asked for, since the
+    others may be secrets.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -34,7 +38,10 @@ class OldFile:
         return self._left.get(section, {}).get(key, "").strip().strip("\"'")
 
     def take(self, section: str, key: str, parse: Callable[[str], T]) -> T | None:
-        """None if it is absent or empty. `parse` raises ValueError, with the cure."""
+        """Remove a key and return its parsed value, or None if it is absent or empty.
+
+        `parse` raises ValueError with a message that says how to fix the value.
+        """
         text = self.peek(section, key)
         self._left.get(section, {}).pop(key, None)
         # An indented line continues the value above it, and might be a secret.

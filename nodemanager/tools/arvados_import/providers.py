@@ -1,4 +1,4 @@
-"""The old file's cloud sections as a cloud's and a pool's settings. None is a value still to be filled in."""
+"""Converts the cloud sections of an Arvados file, with one function for each provider."""
 
 import re
 from collections.abc import Callable
@@ -10,11 +10,14 @@ CREDENTIALS, LIST, CREATE = "cloud credentials", "cloud list", "cloud create"
 
 
 class Converted(NamedTuple):
+    """A cloud's settings and a pool's `launch` settings. The operator must fill in any value that is None."""
+
     cloud: dict[str, Any]
     launch: dict[str, Any]
 
 
 def present(**values: object) -> dict[str, Any]:
+    """Return the keyword arguments that are neither None nor an empty list or mapping."""
     return {key: value for key, value in values.items() if value not in (None, [], {})}
 
 
@@ -34,8 +37,8 @@ def _ec2(old: OldFile) -> Converted:
 def _gce(old: OldFile) -> Converted:
     zone = old.take(CREDENTIALS, "datacenter", str.lower)
     return Converted(
-        {"project": old.text(CREDENTIALS, "project"), "region": zone and zone.rpartition("-")[0]},
-        {"zones": zone and [zone], "image": old.text(CREATE, "image")},
+        {"project": old.text(CREDENTIALS, "project"), "region": zone.rpartition("-")[0] if zone else None},
+        {"zones": [zone] if zone else None, "image": old.text(CREATE, "image")},
     )
 
 
@@ -44,12 +47,13 @@ def _azure(old: OldFile) -> Converted:
     created_in, listed_in = old.text(CREATE, "ex_resource_group"), old.text(LIST, "ex_resource_group")
     group = created_in or listed_in
     subnet = None
-    if subscription and group and (network := old.text(CREATE, "ex_network")):
+    network = old.text(CREATE, "ex_network") if subscription and group else None
+    if network:
         subnet = (
             f"/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Network"
             f"/virtualNetworks/{network}/subnets/{old.text(CREATE, 'ex_subnet') or 'default'}"
         )
-    # A blob's address cannot be launched from any more, and may carry a signature.
+    # Azure no longer launches from a blob's URL, and the URL may carry a secret signature.
     is_blob = re.match(r"https?:", old.peek(CREATE, "image"), re.IGNORECASE)
     tag_keys = [key for key in old.keys(CREATE) if key.startswith("tag_") and key != "tag_arvados-class"]
     tags = {key.removeprefix("tag_"): old.text(CREATE, key) or "" for key in tag_keys}

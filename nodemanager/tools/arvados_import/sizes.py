@@ -1,4 +1,4 @@
-"""The old file's sizes as pools. It could leave memory and price to libcloud; ours states them."""
+"""Converts the sizes of an Arvados file. Arvados could leave memory and price to libcloud; we state them."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from nodemanager.tools.arvados_import.providers import present
 
 _GCE_TYPE = re.compile(r"(n1|n2|n2d|e2)-(standard|highmem|highcpu)-([0-9]{1,3})")
 _GCE_GIB_PER_CPU = {"standard": (3.75, 4), "highmem": (6.5, 8), "highcpu": (0.9, 1)}
-"""In the N1 series, and in the others."""
+"""The GiB per CPU of each kind of machine: in the N1 series, and in the other series."""
 
 Sizes = dict[str, dict[str, Any]]
 
@@ -20,7 +20,7 @@ Sizes = dict[str, dict[str, Any]]
 def read_sizes(
     old: OldFile, provider: str, region: str | None, scaling: float, notes: list[str]
 ) -> dict[str, Sizes]:
-    """By pool: `nodes`, and `spot` for the preemptible ones."""
+    """Return the sizes by pool: `spot` for the preemptible ones, and `nodes` for the rest."""
     pools: dict[str, Sizes] = {}
     for section in [section for section in old.titles if section.startswith("size ")]:
         title = old.titles[section].split(None, 1)[1]
@@ -33,18 +33,19 @@ def read_sizes(
         if name != title:
             notes.append(f"jobs that asked for instancetype={title} must ask for instancetype={name}")
         price = old.take(section, "price", number)
-        if not price and provider == "ec2" and (listed := _ec2_price(name, region)):
+        listed = _ec2_price(name, region) if provider == "ec2" and not price else None
+        if listed:
             price = listed[0]
             notes.append(f"the price of {name} was filled in. {listed[1]}")
-        # An explicit `ram` was what jobs could use. Ours is what is advertised, and is scaled down.
+        # Arvados's `ram` is what jobs can use. Our `memory` is the advertised figure, before scaling.
         usable = old.take(section, "ram", parse_mib)
         memory = math.ceil(usable / scaling) if usable else _advertised_memory(provider, name)
         scratch = old.take(section, "scratch", parse_mib)
         sizes[name] = {
             "cpus": old.take(section, "cores", number),
-            "memory": memory and _spell(memory),
+            "memory": _format_mib(memory) if memory else memory,
             "price": price,
-            **present(spot_price=price if spot else None, scratch=_spell(scratch) if scratch else None),
+            **present(spot_price=price if spot else None, scratch=_format_mib(scratch) if scratch else None),
         }
     if not pools:
         raise InputError(f"{old.path}: has no [Size NAME] section, so there is nothing to buy; add one")
@@ -53,7 +54,7 @@ def read_sizes(
     return pools
 
 
-def _spell(mib: int) -> str:
+def _format_mib(mib: int) -> str:
     return f"{mib}MiB" if mib % 1024 else f"{mib // 1024}GiB"
 
 
@@ -70,5 +71,7 @@ def _advertised_memory(provider: str, name: str) -> int | None:
         known: dict[str, Any] = INSTANCE_TYPES
         return int(known[name]["ram"]) if name in known else None
     if provider == "gce" and (match := _GCE_TYPE.fullmatch(name)):
-        return int(_GCE_GIB_PER_CPU[match[2]][match[1] != "n1"] * int(match[3]) * 1024)
+        in_n1, in_others = _GCE_GIB_PER_CPU[match[2]]
+        gib_per_cpu = in_n1 if match[1] == "n1" else in_others
+        return int(gib_per_cpu * int(match[3]) * 1024)
     return None

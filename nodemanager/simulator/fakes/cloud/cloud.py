@@ -10,26 +10,30 @@ from nodemanager.model.errors import CloudError, Denied, QuotaReached, Refused, 
 from nodemanager.model.machines import Machine, OfferKey
 from nodemanager.model.ports import Clock
 from nodemanager.model.vms import LaunchRequest, Vm, VmState
-from nodemanager.simulator.fakes.cloud.instances import Fleet
+from nodemanager.simulator.fakes.cloud.instances import ModelInstances
 from nodemanager.simulator.fakes.cloud.state import Instance
-from nodemanager.simulator.fakes.slurm.cluster import Site
+from nodemanager.simulator.fakes.slurm.cluster import ModelCluster
 from nodemanager.simulator.fakes.slurm.state import Agent
 
 
 class Product(NamedTuple):
+    """One entry in the modelled cloud's catalog."""
+
     price: float
     memory_mib: int
-    """What a node of this kind reports."""
+    """The memory that a node of this kind reports to the scheduler."""
 
 
-class ModelCloud(Fleet):
-    def __init__(self, name: str, clock: Clock, scheduler: Site, random: Random) -> None:
+class ModelCloud(ModelInstances):
+    """The calls that the daemon makes to a cloud. A launch is idempotent for each token."""
+
+    def __init__(self, name: str, clock: Clock, scheduler: ModelCluster, random: Random) -> None:
         super().__init__(name, clock, scheduler, random)
         self.catalog: dict[OfferKey, Product] = {}
         self._launches: dict[str, tuple[LaunchRequest, list[Instance]]] = {}
 
     def list_vms(self) -> Sequence[Vm]:
-        self._admit()
+        self._check_access()
         if self._happens("listing_fails"):
             raise CloudError("the listing broke off")
         if self._listed and self._happens("listing_empty"):
@@ -42,6 +46,7 @@ class ModelCloud(Fleet):
         return self._listing
 
     def watch(self, seen: object, wake: Callable[[], None]) -> bool:
+        """Call `wake` when the listing `seen` changes. Return False if the caller must poll instead."""
         faults = self.faults
         erratic = faults.throttled or faults.listing_fails or faults.listing_empty
         if erratic or self._listing is None or seen is not self._listing:
@@ -50,11 +55,11 @@ class ModelCloud(Fleet):
         return True
 
     def launch(self, request: LaunchRequest) -> Sequence[Vm]:
-        self._admit()
+        self._check_access()
         if self._happens("lost_request"):
             raise CloudError("the connection was reset")
         if self._happens("late_launch"):
-            self._clock.call_later(self.faults.late_by, partial(self._launch_unheard, request))
+            self._clock.call_later(self.faults.late_by, partial(self._launch_after_timeout, request))
             raise CloudError("the call timed out")
         instances = self._launch(request)
         if self._happens("lost_reply"):
@@ -62,7 +67,7 @@ class ModelCloud(Fleet):
         return [instance.vm for instance in instances]
 
     def terminate(self, vms: Sequence[Vm]) -> None:
-        self._admit()
+        self._check_access()
         if self._happens("lost_request"):
             raise CloudError("the connection was reset")
         for vm in vms:
@@ -73,16 +78,16 @@ class ModelCloud(Fleet):
             raise CloudError("the connection was reset")
 
     def console(self, vm: Vm) -> str:
-        self._admit()
+        self._check_access()
         return self.alive[vm.id].console if vm.id in self.alive else ""
 
-    def _admit(self) -> None:
+    def _check_access(self) -> None:
         if self._happens("expired_credentials"):
             raise Denied("the credentials have expired")
         if self._happens("throttled"):
             raise Throttled("too many requests")
 
-    def _launch_unheard(self, request: LaunchRequest) -> None:
+    def _launch_after_timeout(self, request: LaunchRequest) -> None:
         with suppress(Refused):
             self._launch(request)
 
@@ -106,12 +111,15 @@ class ModelCloud(Fleet):
     def _is_sold_out(self, request: LaunchRequest) -> bool:
         size, faults = request.offer.size, self.faults
         sold_out = size in faults.sold_out or (size, request.zone) in faults.sold_out
-        if sold_out := sold_out or (request.offer.spot and faults.spot_sold_out):
+        if sold_out or (request.offer.spot and faults.spot_sold_out):
             self.fired["sold out"] += 1
-        return sold_out
+            return True
+        return False
 
     def _granted(self, count: int) -> int:
-        if (quota := self.faults.quota) is not None and len(self.alive) + count > quota:
+        """Return how many of `count` VMs the cloud starts, or raise QuotaReached if it starts none."""
+        quota = self.faults.quota
+        if quota is not None and len(self.alive) + count > quota:
             self.fired["quota"] += 1
             count = quota - len(self.alive)
             if count <= 0:

@@ -1,4 +1,4 @@
-"""The lives of the modelled cloud's VMs, and the listing that trails them."""
+"""The life cycle of the modelled cloud's VMs, and the listing, which may lag behind them."""
 
 import itertools
 from collections import Counter
@@ -11,29 +11,31 @@ from typing import Any
 from nodemanager.model.ports import Clock
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.simulator.fakes.cloud.state import Faults, Instance
-from nodemanager.simulator.fakes.slurm.cluster import Site
+from nodemanager.simulator.fakes.slurm.cluster import ModelCluster
 from nodemanager.simulator.fakes.slurm.state import Agent
 from nodemanager.simulator.fakes.watchers import Watchers
 
 BootTime = float | Callable[[Random], float]
-"""From launch until the node joins: fixed, or drawn for each VM."""
+"""The seconds from a launch until the node joins: a constant, or a function that draws them for each VM."""
 PENDING_SHARE = 0.2
-"""Of the boot, during which a VM is listed as pending."""
+"""The share of the boot time during which a VM is listed as pending."""
 _LISTING_DIALS = ("listing_fails", "listing_empty", "unlisted", "expired_credentials", "throttled")
 
 
-class Fleet:
-    def __init__(self, name: str, clock: Clock, scheduler: Site, random: Random) -> None:
+class ModelInstances:
+    """The VMs of one modelled cloud, and the faults that a test can inflict on them."""
+
+    def __init__(self, name: str, clock: Clock, scheduler: ModelCluster, random: Random) -> None:
         self.name = name
         self.boot_time: BootTime = 0.0
         self.termination_time = 0.0
         self.faults = Faults()
         self.fired: Counter[str] = Counter()
-        """How often each fault took effect."""
+        """The number of times that each fault took effect."""
         self.instances: list[Instance] = []
-        """Every VM that there has been."""
+        """Every VM that has ever existed."""
         self.alive: dict[str, Instance] = {}
-        """Those that are not yet gone, by id."""
+        """The VMs that are not yet gone, by id."""
         self._clock = clock
         self._scheduler = scheduler
         self._random = random
@@ -43,7 +45,7 @@ class Fleet:
         self._watchers = Watchers(clock)
 
     def set_faults(self, **dials: Any) -> None:
-        """Turn the named dials of `Faults`, and leave the rest."""
+        """Set the named dials of `Faults`, and leave the others as they are."""
         old, self.faults = self.faults, replace(self.faults, **dials)
         if any(getattr(old, dial) != getattr(self.faults, dial) for dial in _LISTING_DIALS):
             self._listing_changed()
@@ -60,7 +62,10 @@ class Fleet:
         return next(instance for instance in reversed(self.instances) if instance.name == name)
 
     def add_vm(self, vm: Vm, price: float = 0.0, *, ours: bool = True) -> Instance:
-        """A VM that joins nothing. One that is not ours lacks our tag, and so is never listed."""
+        """Add a VM that never joins the scheduler.
+
+        Unless it is `ours`, it lacks our tag and is not listed.
+        """
         vm = vm._replace(id=f"{self.name}-{next(self._ids):06}", launched_at=self._clock.unix_time())
         instance = self.alive[vm.id] = Instance(vm, price, self._clock.monotonic(), ours)
         self.instances.append(instance)
@@ -68,20 +73,22 @@ class Fleet:
         return instance
 
     def vanish(self, name: str) -> None:
-        """The VM is deleted behind the daemon's back."""
+        """Delete the VM at once, without telling the daemon."""
         self._take_away(self.find(name), "vanished")
 
     def stop(self, name: str) -> None:
-        """The VM halts, and stays listed and billed."""
+        """Halt the VM. It stays listed and billed."""
         self._stop(self.find(name), "stopped")
 
     def reclaim(self, name: str, notice: float = 120.0) -> None:
+        """Take a VM back, as a spot market does, after `notice` seconds."""
         instance = self.find(name)
         if name in self._scheduler.agents:
             self._scheduler.give_notice(name)
         self._clock.call_later(notice, partial(self._take_away, instance, "reclaimed"))
 
     def _happens(self, fault: str) -> bool:
+        """Draw whether the fault strikes now, and count it if so."""
         chance = getattr(self.faults, fault)
         happens = bool(chance) and self._random.random() < chance
         if happens:
@@ -152,6 +159,7 @@ class Fleet:
         self._publish(instance)
 
     def _publish(self, instance: Instance) -> None:
+        """Show the VM's present state in listings, now or after `listing_lag`."""
         if not instance.ours:
             return
         instance.changes += 1

@@ -6,63 +6,66 @@ from dataclasses import dataclass
 from nodemanager.model.ports import Timer
 from nodemanager.model.vms import Vm
 
-MINIMUM_BILLED = 60.0
+MINIMUM_BILLED_S = 60.0
 
 
 @dataclass(frozen=True, slots=True)
 class Faults:
-    """A float is a chance for each call or VM, unless it says otherwise. True is a chance of one."""
+    """The dials of a modelled cloud: one for each way in which it can misbehave.
+
+    A float is the probability for each call or VM, unless its note says otherwise. True means always.
+    """
 
     lost_request: float = 0.0
-    """A launch or termination fails with an unknown outcome, and did nothing."""
+    """The chance that a launch or termination fails with an unknown outcome, and does nothing."""
     lost_reply: float = 0.0
-    """It fails with an unknown outcome, and took effect."""
+    """The chance that a launch or termination fails with an unknown outcome, but takes effect."""
     late_launch: float = 0.0
-    """A launch fails with an unknown outcome, and takes effect `late_by` seconds afterwards."""
+    """The chance that a launch fails with an unknown outcome, but takes effect `late_by` seconds later."""
     late_by: float = 45.0
     partial_launch: float = 0.0
     ignored_termination: float = 0.0
-    """The call succeeds and the VM runs on."""
+    """The chance that a termination succeeds, but the VM keeps running."""
     throttled: float = 0.0
     expired_credentials: bool = False
     quota: int | None = None
     """The most VMs that the account may have."""
     sold_out: Collection[str | tuple[str, str]] = ()
-    """Sizes, or pairs of size and zone."""
+    """The sizes that are sold out, or pairs of a size and a zone."""
     spot_sold_out: bool = False
     sold_out_late: bool = False
-    """A sold-out launch is accepted, and its VMs then show the error."""
+    """Whether a sold-out launch is accepted, so that only its VMs show the error."""
     listing_fails: bool = False
     listing_empty: bool = False
     listing_lag: float = 0.0
-    """Seconds until a change to a VM shows in listings."""
+    """The seconds until a change to a VM shows in listings."""
     unlisted: Collection[str] = ()
-    """Names that listings leave out."""
+    """The names of VMs that listings leave out."""
     broken_image: float = 0.0
-    """The VM runs and never joins."""
+    """The chance that a VM runs but never joins the scheduler."""
     broken_sizes: Collection[str] = ()
     error_state: float = 0.0
-    """The VM stops while it boots."""
+    """The chance that a VM stops while it boots."""
     invalid_node: float = 0.0
-    """It joins with less than it declares."""
+    """The chance that a node registers with less than it declares, and is drained for it."""
     sick_node: float = 0.0
-    """It joins, and fails every job."""
+    """The chance that a node joins, and then fails every job."""
     firewalled: float = 0.0
-    """It joins, and probes do not reach it."""
+    """The chance that a node joins, but probes cannot reach it."""
 
 
 @dataclass(slots=True, eq=False)
 class Instance:
-    """The truth about a VM. Times are the clock's `now`."""
+    """The true state of one VM, whatever listings say. Times are on the monotonic virtual clock."""
 
     vm: Vm
     price: float
     launched: float
     ours: bool = True
     ready: float | None = None
-    """When it joined the scheduler."""
+    """The time at which it joined the scheduler."""
     terminated: float | None = None
-    """When it began to shut down, which ends its bill."""
+    """The time at which it began to shut down. Billing ends then."""
     gone: float | None = None
     console: str = ""
     boot: Timer | None = None
@@ -75,4 +78,4 @@ class Instance:
 
     def cost(self, now: float) -> float:
         end = now if self.terminated is None else self.terminated
-        return self.price * max(end - self.launched, MINIMUM_BILLED) / 3600
+        return self.price * max(end - self.launched, MINIMUM_BILLED_S) / 3600

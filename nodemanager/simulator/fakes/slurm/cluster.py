@@ -6,10 +6,12 @@ from nodemanager.model.demand import Job
 from nodemanager.model.snapshot import DrainState
 from nodemanager.simulator.fakes.slurm.controller import Controller
 from nodemanager.simulator.fakes.slurm.placement import main_pass
-from nodemanager.simulator.fakes.slurm.state import Agent, JobState, Node, Submission, Task
+from nodemanager.simulator.fakes.slurm.state import Agent, JobState, ModelNode, Submission, Task
 
 
-class Site(Controller):
+class ModelCluster(Controller):
+    """The modelled controller, with the actions by which tests play users, administrators and machines."""
+
     def submit(
         self,
         job: Job,
@@ -21,7 +23,10 @@ class Site(Controller):
         requeue: bool = True,
         stalled: bool = False,
     ) -> list[Task]:
-        """Queue a job or, with `job.copies`, an array. It runs for `runtime`, whatever its time limit."""
+        """Queue a job, or an array if `job.copies` is over 1.
+
+        It runs for `runtime` seconds, whatever its time limit.
+        """
         job = job._replace(submitted_at=self._clock.unix_time())
         rank = (-priority, next(self._serial), 0)
         if throttle and throttle < job.copies:
@@ -42,61 +47,64 @@ class Site(Controller):
             return
         if not task.running:
             task.array.waiting.remove(task)
-            self._refile_job(task.array)
+            self._job_changed(task.array)
         self._finish(task, JobState.CANCELLED)
 
     def release(self, task: Task) -> None:
-        """Let a job start that was submitted as not ready, or as stalled."""
+        """Allow a job to start that was submitted as not ready, or as stalled."""
         task.array.job, task.array.stalled = task.array.job._replace(not_ready=None), False
-        self._refile_job(task.array)
+        self._job_changed(task.array)
 
     def schedule_now(self) -> None:
-        """A main pass at this very instant, such as between a daemon's last look and its drain."""
-        main_pass(self._queue, self._room, self._headroom, self._start)
+        """Run the main scheduling pass at once, for example between the daemon's last read and its drain."""
+        main_pass(self._queue, self._node_index, self._headroom, self._start)
 
     def set_headroom(self, name: str, amount: float) -> None:
         """Set what is left of a limit, such as a licence, that jobs name in their `quotas`."""
         self._headroom[name] = amount
-        self._changed("headroom")
-        self._stir()
+        self._invalidate("headroom")
+        self._request_pass()
 
     def join(self, name: str, agent: Agent, drain_state: DrainState = DrainState.STARTUP) -> None:
+        """Register a node. By default it registers drained, as the daemon's nodes do."""
         self.agents[name] = agent
         machine = self.in_partitions(agent.machine)
-        node = Node(name, next(self._serial), agent, machine, machine.capacity, agent.weight, drain_state)
+        node = ModelNode(
+            name, next(self._serial), agent, machine, machine.capacity, agent.weight, drain_state
+        )
         node.last_busy = self._clock.unix_time()
         if agent.invalid:
             node.drain_state, node.reason = DrainState.EXTERNAL, "Low RealMemory"
         self.nodes[name] = node
-        self._refile(node)
+        self._node_changed(node)
 
     def register_again(self, name: str) -> None:
-        """A removed node comes back, as on SIGHUP, if its agent still runs."""
+        """Register a removed node again if its agent still runs, as slurmd does on SIGHUP."""
         if name in self.agents and name not in self.nodes:
             self.fired["registered again"] += 1
             self.join(name, self.agents[name])
 
     def kill_agent(self, name: str, cause: str = "crashed") -> None:
-        """The machine stops. The scheduler goes on sending it jobs until it notices."""
+        """Stop the node's machine. The scheduler goes on sending it jobs until it notices."""
         if agent := self.agents.pop(name, None):
             agent.death = cause
             if node := self.nodes.get(name):
                 self._kill_work(node, cause)
-                self._clock.call_later(self.delays.not_responding, partial(self._fell_silent, node))
-                self._clock.call_later(self.delays.down, partial(self._gave_up, node))
+                self._clock.call_later(self.delays.not_responding, partial(self._stopped_responding, node))
+                self._clock.call_later(self.delays.down, partial(self._time_out_node, node))
 
     def give_notice(self, name: str) -> None:
-        """The node drains itself, because its cloud is about to take it back."""
+        """Have the node drain itself, as it does when its cloud is about to reclaim the VM."""
         node = self.nodes.get(name)
         if node and self.up and node.drain_state not in (DrainState.TERMINATING, DrainState.EXTERNAL):
             node.drain_state, node.reason = DrainState.INTERRUPTED, f"nodemanager:{DrainState.INTERRUPTED}"
-            self._refile(node)
+            self._node_changed(node)
 
     def drain(self, name: str, reason: str) -> None:
-        """As an administrator, or Slurm itself, does it: any earlier reason is overwritten."""
+        """Drain a node as an administrator or Slurm itself does. Any earlier reason is overwritten."""
         node = self.nodes[name]
         node.drain_state, node.reason = DrainState.EXTERNAL, reason
-        self._refile(node)
+        self._node_changed(node)
 
     def set_down(self, name: str, reason: str) -> None:
         self.drain(name, reason)
@@ -105,26 +113,30 @@ class Site(Controller):
     def resume(self, name: str) -> None:
         node = self.nodes[name]
         if node.drain_state is not DrainState.OPEN and not node.agent.invalid:
-            self._open(node, ping=True)
+            self._undrain(node, ping=True)
 
     def wipe_features(self, name: str, keep: frozenset[str] = frozenset()) -> None:
         node = self.nodes[name]
         node.machine = self.in_partitions(node.machine._replace(features=node.machine.features & keep))
-        self._refile(node)
+        self._node_changed(node)
 
     def wipe_templates(self) -> None:
         self._templates = {}
-        self._changed("templates")
+        self._invalidate("templates")
 
     def stop_controller(self) -> None:
-        """Every call fails and no job starts. Jobs that run go on."""
+        """Make every call fail, and start no more jobs. Running jobs continue."""
         self.up = False
         self._watchers.wake()
 
     def restart_controller(self) -> None:
-        """Drains, templates and jobs survive. Idle times are reset, and weights as from Slurm 23.11."""
+        """Start the controller again.
+
+        Drains, templates and jobs survive. Idle times are reset, and so are weights, as in Slurm 23.11 and
+        later.
+        """
         self.up = True
         for node in self.nodes.values():
             node.last_busy, node.weight = self._clock.unix_time(), node.agent.weight
-            self._refile(node)
-        self._stir()
+            self._node_changed(node)
+        self._request_pass()

@@ -1,4 +1,4 @@
-"""The modelled controller: how jobs start and end and how nodes die. It sets no timer while at rest."""
+"""The core of the modelled scheduler: how jobs start and end, and how nodes fail."""
 
 import itertools
 import math
@@ -11,18 +11,24 @@ from nodemanager.model.machines import Machine, OfferKey, cluster_feature
 from nodemanager.model.ports import Clock
 from nodemanager.model.snapshot import DrainState, NodeReport, Snapshot
 from nodemanager.simulator.fakes.slurm.fit import Allocation, add
-from nodemanager.simulator.fakes.slurm.node_index import Room
+from nodemanager.simulator.fakes.slurm.node_index import NodeIndex
 from nodemanager.simulator.fakes.slurm.placement import backfill_pass, main_pass
-from nodemanager.simulator.fakes.slurm.queue import Queue
-from nodemanager.simulator.fakes.slurm.state import Agent, Delays, JobState, Kill, Node, Submission, Task
+from nodemanager.simulator.fakes.slurm.queue import ModelQueue
+from nodemanager.simulator.fakes.slurm.state import Agent, Delays, JobState, Kill, ModelNode, Submission, Task
 from nodemanager.simulator.fakes.watchers import Watchers
 
-ENDED_JOB_AGE = 300.0
+ENDED_JOB_AGE_S = 300.0
 """Slurm's `MinJobAge`."""
-SICK_RUNTIME = 1.0
+SICK_RUNTIME_S = 1.0
+"""The time after which a job fails on a sick node."""
 
 
 class Controller:
+    """The state of a modelled slurmctld.
+
+    It sets no timer while nothing changes, so the clock can jump ahead.
+    """
+
     def __init__(
         self,
         clock: Clock,
@@ -30,10 +36,10 @@ class Controller:
         delays: Delays | None = None,
         partitions: Mapping[str, str | None] | None = None,
     ) -> None:
-        """`partitions` gives the feature that selects each one's nodes, or None for all nodes."""
+        """Start with no nodes. `partitions` maps each name to the feature of its nodes, or None for all."""
         self.delays = delays or Delays()
         self.up = True
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, ModelNode] = {}
         self.agents: dict[str, Agent] = {}
         self.tasks: dict[str, Task] = {}
         self.unfinished = 0
@@ -41,13 +47,13 @@ class Controller:
         self.annotations: dict[str, str] = {}
         """The latest reason shown to each job's owner."""
         self.fired: Counter[str] = Counter()
-        """How often each fault took effect."""
+        """The number of times that each fault took effect."""
         self._clock = clock
         self._our_feature = cluster_feature(cluster)
         self._partitions = partitions or {"main": None}
         self._serial = itertools.count()
-        self._queue = Queue()
-        self._room = Room()
+        self._queue = ModelQueue()
+        self._node_index = NodeIndex()
         self._main_due = self._backfill_due = False
         self._reports: dict[str, NodeReport] = {}
         self._running: dict[Task, RunningJob] = {}
@@ -59,7 +65,10 @@ class Controller:
         self._watchers = Watchers(clock)
 
     def snapshot(self) -> Snapshot:
-        """The present state, even while the controller is down. What has not changed is the same object."""
+        """Return the present state, even while the controller is down.
+
+        Unchanged fields keep their identity.
+        """
         if stale := self._stale:
             old, self._stale = self._snapshot, set()
             self._snapshot = Snapshot(
@@ -73,12 +82,13 @@ class Controller:
         return self._snapshot
 
     def watch(self, seen: object, wake: Callable[[], None]) -> bool:
+        """Call `wake` when the snapshot `seen` changes. Return False if the caller must poll instead."""
         if not self.up or self._stale or seen is not self._snapshot:
             return False
         self._watchers.add(wake)
         return True
 
-    def _changed(self, what: str) -> None:
+    def _invalidate(self, what: str) -> None:
         self._stale.add(what)
         self._watchers.wake()
 
@@ -86,51 +96,54 @@ class Controller:
         names = (name for name, key in self._partitions.items() if key is None or key in machine.features)
         return machine._replace(partitions=frozenset(names))
 
-    def _refile(self, node: Node) -> None:
-        """Every change to a node ends here."""
+    def _node_changed(self, node: ModelNode) -> None:
+        """Update the node's report and its place in the index. Call this after every change to a node."""
         if self.nodes.get(node.name) is not node:
             return
         report = node.report(self._our_feature)
         if report != self._reports.get(node.name):
             self._reports[node.name] = report
-            self._room.file(node)
-            self._changed("nodes")
-            self._stir()
+            self._node_index.file(node)
+            self._invalidate("nodes")
+            self._request_pass()
 
-    def _refile_job(self, submission: Submission) -> None:
+    def _job_changed(self, submission: Submission) -> None:
         self._queue.file(submission)
-        self._changed("waiting")
-        self._stir()
+        self._invalidate("waiting")
+        self._request_pass()
 
     def _enqueue(self, submission: Submission) -> None:
-        if (wait := submission.job.begin_at - self._clock.unix_time()) > 0 and submission.job.begin_at:
+        wait_s = submission.job.begin_at - self._clock.unix_time()
+        if submission.job.begin_at and wait_s > 0:
             submission.deferred = True
-            self._clock.call_later(wait, partial(self._begin, submission))
-        self._refile_job(submission)
+            self._clock.call_later(wait_s, partial(self._begin, submission))
+        self._job_changed(submission)
 
     def _begin(self, submission: Submission) -> None:
         submission.deferred = False
         self._queue.file(submission)
-        self._stir()
+        self._request_pass()
 
-    def _stir(self) -> None:
-        if not self._main_due and self._queue.groups and self._room:
+    def _request_pass(self) -> None:
+        """Set the timer for a main scheduling pass, if any job could start."""
+        if not self._main_due and self._queue.groups and self._node_index:
             self._main_due = True
             self._clock.call_later(self.delays.schedule, self._main_pass)
 
     def _main_pass(self) -> None:
-        blocked = self.up and main_pass(self._queue, self._room, self._headroom, self._start)
+        blocked = self.up and main_pass(self._queue, self._node_index, self._headroom, self._start)
         self._main_due = False
-        if blocked and (interval := self.delays.backfill) and not self._backfill_due:
+        interval_s = self.delays.backfill
+        if blocked and interval_s and not self._backfill_due:
             self._backfill_due = True
             self._clock.call_later(
-                interval - math.fmod(self._clock.monotonic(), interval), self._backfill_pass
+                interval_s - math.fmod(self._clock.monotonic(), interval_s), self._backfill_pass
             )
 
     def _backfill_pass(self) -> None:
         self._backfill_due = False
         if self.up:
-            backfill_pass(self._queue, self._room, self._headroom, self._start, self._clock.monotonic())
+            backfill_pass(self._queue, self._node_index, self._headroom, self._start, self._clock.monotonic())
 
     def _start(self, submission: Submission, allocation: Allocation) -> None:
         task, job = submission.waiting.popleft(), submission.job
@@ -139,13 +152,13 @@ class Controller:
         for node, share in allocation.items():
             node.tasks[task] = share
             node.free = add(node.free, share, -1)
-            self._refile(node)
+            self._node_changed(node)
         cpus = sum(share.cpus for share in allocation.values())
         self._running[task] = RunningJob(
             task.id, task.nodes, job.user, job.account, cpus, self._clock.unix_time(), job.time_limit
         )
         self._count_running(task, 1)
-        self._refile_job(submission)
+        self._job_changed(submission)
         self._run(task, allocation)
 
     def _run(self, task: Task, allocation: Allocation) -> None:
@@ -156,30 +169,30 @@ class Controller:
                 return
             if node.agent.sick:
                 self.fired["job failed by a sick node"] += 1
-                runtime, outcome = SICK_RUNTIME, JobState.FAILED
+                runtime, outcome = SICK_RUNTIME_S, JobState.FAILED
         task.timer = self._clock.call_later(runtime, partial(self._finish, task, outcome))
 
     def _count_running(self, task: Task, step: int) -> None:
-        self._changed("running")
+        self._invalidate("running")
         for name, amount in task.array.job.quotas:
             if name in self._headroom:
                 self._headroom[name] -= step * amount
-                self._changed("headroom")
-                self._stir()
+                self._invalidate("headroom")
+                self._request_pass()
 
     def _finish(self, task: Task, outcome: JobState) -> None:
         if run := self._running.get(task):
-            self._vacate(task)
+            self._free_nodes(task)
             if outcome in (JobState.COMPLETED, JobState.FAILED):
                 unix_time, failed = self._clock.unix_time(), outcome is JobState.FAILED
-                while self._ended and self._ended[0].ended_at < unix_time - ENDED_JOB_AGE:
+                while self._ended and self._ended[0].ended_at < unix_time - ENDED_JOB_AGE_S:
                     self._ended.popleft()
                 self._ended.append(EndedJob(task.id, task.nodes, run.user, failed, run.started_at, unix_time))
-                self._changed("ended")
+                self._invalidate("ended")
         task.end, task.outcome = self._clock.monotonic(), outcome
         self.unfinished -= 1
 
-    def _vacate(self, task: Task) -> None:
+    def _free_nodes(self, task: Task) -> None:
         self._halt(task)
         del self._running[task]
         self._count_running(task, -1)
@@ -188,73 +201,70 @@ class Controller:
             node.free = add(node.free, node.tasks.pop(task))
             node.last_busy = self._clock.unix_time()
             if node.agent.death or node.agent.stuck:
-                self.fired["stuck completing"] += node.agent.stuck
+                if node.agent.stuck:
+                    self.fired["stuck completing"] += 1
                 node.completing += 1
             elif self.delays.completing:
                 node.completing += 1
                 self._clock.call_later(self.delays.completing, partial(self._cleaned_up, node))
-            self._refile(node)
+            self._node_changed(node)
 
-    def _cleaned_up(self, node: Node) -> None:
+    def _cleaned_up(self, node: ModelNode) -> None:
         node.completing = max(node.completing - 1, 0)
-        self._refile(node)
+        self._node_changed(node)
 
     def _halt(self, task: Task) -> None:
         if task.timer:
             task.timer.cancel()
             task.timer = None
 
-    def _kill_work(self, node: Node, cause: str) -> None:
+    def _kill_work(self, node: ModelNode, cause: str) -> None:
         for task in node.tasks:
             if task.timer:
                 self._halt(task)
                 self.killed.append(Kill(task.id, node.name, self._clock.monotonic(), cause))
 
-    def _set_down(self, node: Node, cause: str, requeue_delay: float) -> None:
+    def _set_down(self, node: ModelNode, cause: str, requeue_delay_s: float) -> None:
         self._kill_work(node, cause)
         node.down = True
         for task in list(node.tasks):
             if task.array.requeue:
-                self._put_back(task, requeue_delay)
+                self._requeue(task, requeue_delay_s)
             else:
                 self._finish(task, JobState.NODE_FAIL)
         node.completing = 0
-        self._refile(node)
+        self._node_changed(node)
 
-    def _put_back(self, task: Task, delay: float) -> None:
-        self._vacate(task)
+    def _requeue(self, task: Task, delay_s: float) -> None:
+        self._free_nodes(task)
         task.start, task.nodes = None, ()
-        begin_at = self._clock.unix_time() + delay if delay else 0.0
+        begin_at = self._clock.unix_time() + delay_s if delay_s else 0.0
         job = task.array.job._replace(id=task.id, copies=1, begin_at=begin_at)
         rank = (*task.array.rank[:2], next(self._serial))
         task.array = Submission(job, rank, deque([task]))
         self._enqueue(task.array)
 
-    def _fell_silent(self, node: Node) -> None:
+    def _stopped_responding(self, node: ModelNode) -> None:
         node.responding = False
-        self._refile(node)
+        self._node_changed(node)
 
-    def _gave_up(self, node: Node) -> None:
+    def _time_out_node(self, node: ModelNode) -> None:
         if self.nodes.get(node.name) is node and not node.down:
             if node.drain_state in (DrainState.OPEN, DrainState.STARTUP):
                 node.drain_state, node.reason = DrainState.EXTERNAL, "Not responding"
             self._set_down(node, "not responding", self.delays.requeue)
 
-    def _open(self, node: Node, ping: bool) -> None:
-        """With `ping`, it takes no job until it has answered one."""
+    def _undrain(self, node: ModelNode, ping: bool) -> None:
+        """Undrain a node. With `ping`, it takes no job until it has answered a ping."""
         if node.down and node.agent.death:
-            self._clock.call_later(self.delays.down, partial(self._gave_up, node))
-        node.drain_state, node.reason, node.down, node.last_busy = (
-            DrainState.OPEN,
-            "",
-            False,
-            self._clock.unix_time(),
-        )
+            self._clock.call_later(self.delays.down, partial(self._time_out_node, node))
+        node.drain_state, node.reason = DrainState.OPEN, ""
+        node.down, node.last_busy = False, self._clock.unix_time()
         if ping:
             node.responding = False
             self._clock.call_later(self.delays.ping, partial(self._pinged, node))
-        self._refile(node)
+        self._node_changed(node)
 
-    def _pinged(self, node: Node) -> None:
+    def _pinged(self, node: ModelNode) -> None:
         node.responding = node.agent.death is None
-        self._refile(node)
+        self._node_changed(node)

@@ -1,12 +1,12 @@
-"""What a job takes from a node. Written apart from the policy, so that each is a check on the other."""
+"""Works out what a job takes from a node. It shares no code with the planner, so each checks the other."""
 
 from collections.abc import Iterable, Sequence
 
 from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import Machine, Resources
-from nodemanager.simulator.fakes.slurm.state import Node
+from nodemanager.simulator.fakes.slurm.state import ModelNode
 
-Allocation = dict[Node, Resources]
+Allocation = dict[ModelNode, Resources]
 
 
 def add(base: Resources, more: Resources, times: int = 1) -> Resources:
@@ -22,7 +22,10 @@ def add(base: Resources, more: Resources, times: int = 1) -> Resources:
 def grant(
     component: JobComponent, machine: Machine, free: Resources, tasks: Sequence[int] = ()
 ) -> Resources | None:
-    """What the node gives for `tasks` of each portion (by default one), or None if it cannot."""
+    """Return the resources that the component takes on this node, or None if it does not fit.
+
+    `tasks` is the number of tasks of each task group on the node, by default one of each.
+    """
     need = component.per_node
     if need.cpus > free.cpus or need.memory_mib > free.memory_mib or not _suits(component, machine):
         return None
@@ -32,9 +35,9 @@ def grant(
     cpus = -(-max(need.cpus, component.min_cpus, 1) // threads) * threads
     if component.all_cpus:
         cpus = max(cpus, whole.cpus)
-    memory = max(
-        need.memory_mib + cpus * component.memory_per_cpu_mib, whole.memory_mib * component.all_memory
-    )
+    memory = need.memory_mib + cpus * component.memory_per_cpu_mib
+    if component.all_memory:
+        memory = max(memory, whole.memory_mib)
     if cpus > free.cpus or memory > free.memory_mib:
         return None
     if need.devices:
@@ -52,16 +55,19 @@ def _suits(component: JobComponent, machine: Machine) -> bool:
     )
 
 
-def may_use(component: JobComponent, node: Node) -> bool:
+def may_use(component: JobComponent, node: ModelNode) -> bool:
     return node.name not in component.excluded and (component.only is None or node.name in component.only)
 
 
-def spread(component: JobComponent, nodes: Iterable[Node]) -> Allocation | None:
-    """Fill nodes, each of which has room for the least share, in the order given until the part is whole."""
+def spread(component: JobComponent, nodes: Iterable[ModelNode]) -> Allocation | None:
+    """Fill the nodes in the given order until the whole component is placed, or return None.
+
+    Each of the nodes must have enough free resources for the component's smallest share.
+    """
     taken: Allocation = {}
     left = [task_group.tasks for task_group in component.task_groups]
     for node in nodes:
-        tasks = _most_units(component, node, left, keep=max(component.min_nodes - len(taken) - 1, 0))
+        tasks = _most_tasks(component, node, left, keep=max(component.min_nodes - len(taken) - 1, 0))
         share = grant(component, node.machine, node.free, tasks)
         assert share is not None
         taken[node] = share
@@ -75,8 +81,8 @@ def spread(component: JobComponent, nodes: Iterable[Node]) -> Allocation | None:
     return taken if len(taken) >= component.min_nodes and not any(left) else None
 
 
-def _most_units(component: JobComponent, node: Node, left: Sequence[int], keep: int) -> list[int]:
-    """As many of each portion as fit, with `keep` left over for the nodes that must follow."""
+def _most_tasks(component: JobComponent, node: ModelNode, left: Sequence[int], keep: int) -> list[int]:
+    """Return how many tasks of each group fit on the node, leaving `keep` for the nodes that must follow."""
     tasks = [1] * len(left)
     for index, task_group in enumerate(component.task_groups):
         most = min(left[index] - keep, task_group.most_per_node or left[index])

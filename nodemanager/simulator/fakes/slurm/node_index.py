@@ -1,4 +1,4 @@
-"""The nodes that take jobs, indexed so that a search costs little in a fleet of thousands."""
+"""An index of the nodes that take jobs, so that a search is quick in a fleet of thousands."""
 
 import heapq
 from bisect import bisect_left, insort
@@ -10,35 +10,38 @@ from itertools import islice
 from nodemanager.model.demand import JobComponent, Shape
 from nodemanager.model.machines import Machine, Resources
 from nodemanager.simulator.fakes.slurm.fit import Allocation, grant, may_use, spread
-from nodemanager.simulator.fakes.slurm.state import Node
+from nodemanager.simulator.fakes.slurm.state import ModelNode
 
 _Key = tuple[Machine, Resources]
-_Slot = tuple[int, int, Node]
+_Slot = tuple[int, int, ModelNode]
 
 
 @dataclass(slots=True)
 class _Bucket:
-    """Nodes with the same room, in the order in which they are filled."""
+    """Identical nodes with the same free resources, in the order in which the scheduler fills them."""
 
     machine: Machine
     free: Resources
     slots: list[_Slot] = field(default_factory=list)
-    grown_at: int = 0
+    grown_version: int = 0
 
 
-class Room:
+class NodeIndex:
+    """The nodes in service, grouped by their free resources. It is false when no node has a free CPU."""
+
     def __init__(self) -> None:
         self.version = 0
-        """Rises whenever a node's room is filed anew."""
+        """A counter that rises whenever a node with free resources is filed."""
         self._buckets: dict[_Key, _Bucket] = {}
-        self._filed: dict[Node, tuple[_Key, _Slot]] = {}
-        self._serving: dict[Machine, dict[Node, None]] = {}
-        self._machines: dict[Node, Machine] = {}
+        self._filed: dict[ModelNode, tuple[_Key, _Slot]] = {}
+        self._serving: dict[Machine, dict[ModelNode, None]] = {}
+        self._machines: dict[ModelNode, Machine] = {}
 
     def __bool__(self) -> bool:
         return bool(self._buckets)
 
-    def file(self, node: Node) -> None:
+    def file(self, node: ModelNode) -> None:
+        """Add a node to the index, or bring its entry up to date."""
         self.drop(node)
         node.outlook.clear()
         if not node.in_service:
@@ -47,14 +50,14 @@ class Room:
         self._serving.setdefault(node.machine, {})[node] = None
         if node.free.cpus and not node.completing:
             key, slot = (node.machine, node.free), (node.weight, node.index, node)
-            # Taken out and put back, so that the buckets stay in the order in which they last grew.
-            bucket = self._buckets.pop(key) if key in self._buckets else _Bucket(*key)
+            # Reinsert the bucket: `gained` needs the buckets in the order in which they last grew.
+            bucket = self._buckets.pop(key) if key in self._buckets else _Bucket(node.machine, node.free)
             self._buckets[key] = bucket
-            self.version = bucket.grown_at = self.version + 1
+            self.version = bucket.grown_version = self.version + 1
             insort(bucket.slots, slot)
             self._filed[node] = key, slot
 
-    def drop(self, node: Node) -> None:
+    def drop(self, node: ModelNode) -> None:
         if machine := self._machines.pop(node, None):
             peers = self._serving[machine]
             del peers[node]
@@ -67,17 +70,17 @@ class Room:
                 del self._buckets[filed[0]]
 
     def gained(self, shape: Shape, since: int) -> bool:
-        """Whether any room that has appeared since that version is of use to the shape."""
+        """Return whether the shape can use any resources that have become free since version `since`."""
         for bucket in reversed(self._buckets.values()):
-            if bucket.grown_at <= since:
+            if bucket.grown_version <= since:
                 break
             for component in shape:
                 if grant(component, bucket.machine, bucket.free):
                     return True
         return False
 
-    def suited(self, component: JobComponent) -> Iterator[Node]:
-        """The nodes in service that could take the part if they were empty."""
+    def suited(self, component: JobComponent) -> Iterator[ModelNode]:
+        """Yield the nodes in service that could take the component if they were empty."""
         for machine, nodes in self._serving.items():
             if grant(component, machine, machine.capacity):
                 yield from (node for node in nodes if may_use(component, node))
@@ -92,27 +95,27 @@ class Room:
             if not component.partitions or not component.partitions.isdisjoint(machine.partitions)
         )
 
-    def offers(self, node: Node) -> bool:
+    def has_free_cpus(self, node: ModelNode) -> bool:
         return node in self._filed
 
-    def in_partitions(self, partitions: frozenset[str]) -> set[Node]:
+    def in_partitions(self, partitions: frozenset[str]) -> set[ModelNode]:
         return {node for node in self._filed if not partitions.isdisjoint(node.machine.partitions)}
 
-    def census(self) -> Counter[tuple[float, int]]:
-        """How many nodes have each amount of free CPUs and memory."""
+    def count_by_free_resources(self) -> Counter[tuple[float, int]]:
+        """Count the nodes that have each amount of free CPUs and memory."""
         counts: Counter[tuple[float, int]] = Counter()
         for bucket in self._buckets.values():
             counts[bucket.free[:2]] += len(bucket.slots)
         return counts
 
-    def place(self, shape: Shape, barred: Set[Node] = frozenset()) -> Allocation | None:
-        """Lowest weight first; among equals, the node that joined first."""
+    def place(self, shape: Shape, barred: Set[ModelNode] = frozenset()) -> Allocation | None:
+        """Choose nodes for a job, or return None. The lowest weight goes first, then the earliest to join."""
         taken: Allocation = {}
         for component in shape:
             avoid = barred | taken.keys() if taken else barred
             found = spread(component, self._candidates(component, avoid))
             if found is None and component.task_groups:
-                # The lightest nodes may be too small to hold the tasks on as few nodes as the job allows.
+                # The nodes of lowest weight may be too small to hold the tasks within `max_nodes`.
                 found = spread(
                     component, sorted(self._candidates(component, avoid), key=lambda node: -node.free.cpus)
                 )
@@ -121,7 +124,7 @@ class Room:
             taken |= found
         return taken
 
-    def _candidates(self, component: JobComponent, avoid: Set[Node]) -> Iterator[Node]:
+    def _candidates(self, component: JobComponent, avoid: Set[ModelNode]) -> Iterator[ModelNode]:
         cpus, memory, _, _ = component.per_node
         fitting = [
             bucket.slots

@@ -1,4 +1,4 @@
-"""The waiting jobs: in order for those who read the queue, and in groups of like jobs for the passes."""
+"""The modelled scheduler's waiting jobs."""
 
 import heapq
 from bisect import bisect_left, insort
@@ -11,14 +11,14 @@ from nodemanager.simulator.fakes.slurm.state import Submission
 
 @dataclass(slots=True, eq=False)
 class Group:
-    """Jobs that may start and are alike: if the first finds no room, neither do the rest."""
+    """Identical jobs that are ready to start. If the first does not fit, neither do the others."""
 
     members: list[Submission] = field(default_factory=list)
-    failed_at: int = -1
-    """The last version of the room in which they did not fit."""
+    failed_version: int = -1
+    """The last version of the node index in which these jobs did not fit."""
 
 
-def _likeness(job: Job) -> Hashable:
+def _group_key(job: Job) -> Hashable:
     return job.shape, job.time_limit, job.quotas
 
 
@@ -26,7 +26,9 @@ def _rank(submission: Submission) -> tuple[int, int, int]:
     return submission.rank
 
 
-class Queue:
+class ModelQueue:
+    """The waiting jobs, kept twice: in priority order for reads, and in groups for the scheduling passes."""
+
     def __init__(self) -> None:
         self.groups: dict[Hashable, Group] = {}
         self._ranks: list[tuple[int, int, int]] = []
@@ -40,25 +42,27 @@ class Queue:
         return self._jobs
 
     def file(self, submission: Submission) -> None:
-        """Enter it, bring it up to date, or take it out if none of its tasks waits."""
+        """Add a submission, bring it up to date, or remove it if none of its tasks waits."""
         view = submission.view() if submission.waiting else None
         at = bisect_left(self._ranks, submission.rank)
-        old = slice(at, at + (self._ranks[at : at + 1] == [submission.rank]))
-        if self._views[old] != (new := [view] if view else []):
-            self._ranks[old], self._views[old] = [submission.rank] * len(new), new
+        is_filed = self._ranks[at : at + 1] == [submission.rank]
+        old = slice(at, at + 1 if is_filed else at)
+        ranks, views = ([submission.rank], [view]) if view else ([], [])
+        if self._views[old] != views:
+            self._ranks[old], self._views[old] = ranks, views
             self._jobs = None
         ready = view is not None and not (view.not_ready or submission.deferred or submission.stalled)
         if ready and submission not in self._grouped:
-            group = self._grouped[submission] = self.groups.setdefault(_likeness(submission.job), Group())
+            group = self._grouped[submission] = self.groups.setdefault(_group_key(submission.job), Group())
             insort(group.members, submission, key=_rank)
         elif not ready and submission in self._grouped:
             members = self._grouped.pop(submission).members
             del members[bisect_left(members, submission.rank, key=_rank)]
             if not members:
-                del self.groups[_likeness(submission.job)]
+                del self.groups[_group_key(submission.job)]
 
     def in_turn(self) -> Iterator[tuple[Group, Submission]]:
-        """By priority. A group comes up again only if its first job was started in its turn."""
+        """Yield each group's first job, by priority. A group comes up again only if that job was started."""
         heap = [(group.members[0].rank, group) for group in self.groups.values()]
         heapq.heapify(heap)
         while heap:

@@ -16,33 +16,35 @@ from nodemanager.model.snapshot import (
     Snapshot,
 )
 from nodemanager.model.vms import Joining
-from nodemanager.simulator.fakes.slurm.cluster import Site
-from nodemanager.simulator.fakes.slurm.state import Node
+from nodemanager.simulator.fakes.slurm.cluster import ModelCluster
+from nodemanager.simulator.fakes.slurm.state import ModelNode
 
 
-class ModelScheduler(Site):
+class ModelScheduler(ModelCluster):
+    """The calls that the daemon makes to a scheduler."""
+
     def read(self) -> Snapshot:
-        self._answer()
+        self._require_up()
         return self.snapshot()
 
     def read_nodes(self) -> Mapping[str, NodeReport]:
         return self.read().nodes
 
     def apply(self, changes: Sequence[Change]) -> None:
-        self._answer()
+        self._require_up()
         present = (change for change in changes if change.node in self.nodes)
         if refused := [change.node for change in present if not self._apply(change, self.nodes[change.node])]:
             raise SchedulerError(f"the scheduler refused to change {', '.join(refused)}")
 
     def advertise(self, offers: Sequence[Offer]) -> None:
-        self._answer()
+        self._require_up()
         templates = {offer.key: self.in_partitions(offer.machine).partitions for offer in offers}
         if templates != self._templates:
             self._templates = templates
-            self._changed("templates")
+            self._invalidate("templates")
 
     def annotate(self, reasons: Mapping[str, str]) -> None:
-        self._answer()
+        self._require_up()
         self.annotations.update(reasons)
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
@@ -51,21 +53,22 @@ class ModelScheduler(Site):
     def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
         return Joining(script="", on_notice="", details={"machine": offer.machine, "weight": offer.weight})
 
-    def _answer(self) -> None:
+    def _require_up(self) -> None:
         if not self.up:
             self.fired["call to a stopped controller"] += 1
             raise SchedulerError("the controller does not answer")
 
-    def _apply(self, change: Change, node: Node) -> bool:
+    def _apply(self, change: Change, node: ModelNode) -> bool:
+        """Make one change, and return False if the scheduler refuses it."""
         if not node.agent.dynamic:
             return False
         match change:
             case SetDrainState():
-                return self._mark(change, node)
+                return self._set_drain_state(change, node)
             case SetDown():
                 if not node.reason:
                     node.drain_state, node.reason = DrainState.LOST, f"nodemanager:{DrainState.LOST}"
-                self._set_down(node, "set down", requeue_delay=0.0)
+                self._set_down(node, "set down", requeue_delay_s=0.0)
             case Remove():
                 return self._remove(node)
             case SetFeatures(features=features, weight=weight):
@@ -73,10 +76,10 @@ class ModelScheduler(Site):
                 node.weight = weight
             case SetHold(until=until):
                 node.held_until = until
-        self._refile(node)
+        self._node_changed(node)
         return True
 
-    def _mark(self, change: SetDrainState, node: Node) -> bool:
+    def _set_drain_state(self, change: SetDrainState, node: ModelNode) -> bool:
         other_reason = node.drain_state is DrainState.EXTERNAL and node.reason != change.seen_reason
         if (
             node.drain_state is not change.seen_state
@@ -86,18 +89,18 @@ class ModelScheduler(Site):
             return True
         if change.drain_state is not DrainState.OPEN:
             node.drain_state, node.reason = change.drain_state, f"nodemanager:{change.drain_state}"
-            self._refile(node)
+            self._node_changed(node)
         elif node.agent.invalid:
             return False
         else:
-            self._open(node, ping=bool(node.tasks or node.completing or node.down or not node.responding))
+            self._undrain(node, ping=bool(node.tasks or node.completing or node.down or not node.responding))
         return True
 
-    def _remove(self, node: Node) -> bool:
+    def _remove(self, node: ModelNode) -> bool:
         if node.tasks or node.completing:
             return False
         del self.nodes[node.name], self._reports[node.name]
-        self._room.drop(node)
-        self._changed("nodes")
-        self._stir()
+        self._node_index.drop(node)
+        self._invalidate("nodes")
+        self._request_pass()
         return True

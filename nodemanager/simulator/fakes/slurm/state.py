@@ -15,24 +15,26 @@ from nodemanager.model.snapshot import DrainState, NodeReport
 
 @dataclass(slots=True)
 class Delays:
-    """In seconds. The defaults are those of a Slurm with `bf_interval=5`."""
+    """The modelled scheduler's delays, in seconds. The defaults are those of a Slurm with `bf_interval=5`."""
 
     schedule: float = 1.0
-    """From a change to the main pass that acts on it."""
+    """The time from a change to the main pass that acts on it."""
     backfill: float | None = 5.0
-    """Between backfill passes; None is `sched/builtin`."""
+    """The time between backfill passes. None models `sched/builtin`, which has none."""
     ping: float = 2.5
-    """How long a node counts as not responding if it is opened while in use, or by `scontrol`'s RESUME."""
+    """The time for which a node does not respond after an undrain while in use, or `scontrol`'s RESUME."""
     completing: float = 0.0
     not_responding: float = 100.0
-    """From a node's death until the scheduler notices."""
+    """The time from a node's death until the scheduler notices."""
     down: float = 400.0
-    """From a node's death until the scheduler sets it down."""
+    """The time from a node's death until the scheduler sets it down."""
     requeue: float = 120.0
-    """How long a job waits after the scheduler itself requeued it."""
+    """The time that a job waits after the scheduler itself has requeued it."""
 
 
 class JobState(StrEnum):
+    """The way in which a job ended."""
+
     COMPLETED = "completed"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -40,17 +42,20 @@ class JobState(StrEnum):
 
 
 class Kill(NamedTuple):
-    """A job lost its work, because of what happened to one of its nodes."""
+    """A record that a job lost its work because of what happened to one of its nodes."""
 
     job: str
     node: str
-    at: float
+    at_mono: float
     cause: str
 
 
 @dataclass(slots=True, eq=False)
 class Task:
-    """A job, or one task of an array. Times are the clock's `now`, and describe the latest run."""
+    """A job, or one task of an array.
+
+    Times are on the monotonic virtual clock, and describe the latest run.
+    """
 
     id: str
     runtime: float
@@ -63,7 +68,7 @@ class Task:
     outcome: JobState | None = None
     runs: int = 0
     timer: Timer | None = None
-    """Ends the run. A run without one is stranded on a dead node."""
+    """The timer that ends the run. A running task without one is stranded on a dead node."""
 
     @property
     def running(self) -> bool:
@@ -72,43 +77,48 @@ class Task:
 
 @dataclass(slots=True, eq=False)
 class Submission:
-    """One place in the queue: a job, or the waiting tasks of an array."""
+    """One entry in the queue: a job, or the waiting tasks of an array."""
 
     job: Job
     rank: tuple[int, int, int]
     waiting: deque[Task] = field(default_factory=deque)
     requeue: bool = True
     deferred: bool = False
-    """Its begin time has not come."""
+    """Whether the job's begin time is still to come."""
     stalled: bool = False
-    """It looks ready and yet never starts, as under a limit that the daemon cannot see."""
+    """Whether the job looks ready but never starts, as under a limit that the daemon cannot see."""
 
     def view(self) -> Job:
-        """The job as a reader of the queue sees it."""
+        """Return the job as a reader of the queue sees it."""
         copies = len(self.waiting)
         return self.job if copies == self.job.copies else self.job._replace(copies=copies)
 
 
 @dataclass(slots=True, eq=False)
 class Agent:
-    """The process on a machine that registers it and runs its jobs. It outlives its node's removal."""
+    """The process, such as slurmd, that registers a machine and runs its jobs.
+
+    It outlives its node's removal.
+    """
 
     machine: Machine
     weight: int
     dynamic: bool = True
     invalid: bool = False
     death: str | None = None
-    """What ended it."""
+    """The cause of its death, or None while it runs."""
     reachable: bool = True
-    """False when a firewall hides it from probes, though not from the scheduler."""
+    """Whether probes reach it. A firewall can hide it from them, though not from the scheduler."""
     sick: bool = False
-    """It looks healthy and fails every job."""
+    """Whether it fails every job while it looks healthy."""
     stuck: bool = False
-    """Jobs that end on it stay COMPLETING."""
+    """Whether jobs that end on it stay COMPLETING."""
 
 
 @dataclass(slots=True, eq=False)
-class Node:
+class ModelNode:
+    """The modelled scheduler's record of one node."""
+
     name: str
     index: int
     agent: Agent
@@ -124,7 +134,7 @@ class Node:
     held_until: float | None = None
     tasks: dict[Task, Resources] = field(default_factory=dict)
     outlook: list[tuple[float, Resources]] = field(default_factory=list)
-    """Backfill's note of what is free from when, going by time limits; cleared at each change."""
+    """Backfill's cache of what is free from which time, going by time limits. Every change clears it."""
 
     @property
     def in_service(self) -> bool:

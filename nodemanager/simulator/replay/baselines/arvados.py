@@ -1,4 +1,4 @@
-"""Arvados Node Manager: each job has VMs to itself, new or idle, of the cheapest size that fits it."""
+"""The baseline that models Arvados Node Manager."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -8,26 +8,30 @@ from functools import partial
 from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import Offer, OfferKey
 from nodemanager.settings.schema import Settings
-from nodemanager.simulator.replay.baselines.frame import Baseline, Vm
+from nodemanager.simulator.replay.baselines.base import Baseline, BaselineVm
 
 
 @dataclass(slots=True)
 class _Size:
+    """The jobs and VMs of one size."""
+
     offer: Offer
     waiting: deque[int] = field(default_factory=deque)
     wanted: int = 0
-    """VMs, by the waiting jobs."""
+    """The number of VMs that the waiting jobs need."""
     booting: int = 0
-    idle: dict[Vm, None] = field(default_factory=dict)
+    idle: dict[BaselineVm, None] = field(default_factory=dict)
 
 
 class Arvados(Baseline):
-    usual_idle = 150
-    """Three idle reports, a minute apart, as in its sample files."""
+    """Gives each job VMs to itself, new or idle, of the cheapest size that fits it."""
 
-    def __init__(self, settings: Settings, boot_time: float, idle_time: float) -> None:
-        super().__init__(settings, boot_time, idle_time)
-        self._sizes: dict[OfferKey, _Size] = {offer.key: _Size(offer) for offer in self.market.offers}
+    usual_idle_s = 150
+    """The time of three idle reports, a minute apart, as in Arvados's sample files."""
+
+    def __init__(self, settings: Settings, boot_time_s: float, idle_time_s: float) -> None:
+        super().__init__(settings, boot_time_s, idle_time_s)
+        self._sizes: dict[OfferKey, _Size] = {offer.key: _Size(offer) for offer in self.offer_index.offers}
         self._chosen: dict[JobComponent, _Size | None] = {}
         self._held_back: dict[OfferKey, None] = {}
 
@@ -40,25 +44,30 @@ class Arvados(Baseline):
             size.wanted += job.nodes
             self._serve(size)
 
-    def ended(self, index: int, vms: Sequence[Vm]) -> None:
+    def ended(self, index: int, vms: Sequence[BaselineVm]) -> None:
         size = self._sizes[vms[0].offer.key]
         size.idle.update(dict.fromkeys(vms))
         self._serve(size)
 
-    def is_wanted(self, vm: Vm) -> bool:
-        """Unless a limit holds its job back too, or two wide jobs could wait for each other for ever."""
+    def is_wanted(self, vm: BaselineVm) -> bool:
+        """Keep an idle VM for a waiting job, unless a limit also holds that job back.
+
+        Without that exception, two multi-node jobs could wait for each other's VMs for ever.
+        """
         size = self._sizes[vm.offer.key]
         return size.wanted >= len(size.idle) + size.booting and vm.offer.key not in self._held_back
 
-    def removed(self, vm: Vm) -> None:
+    def removed(self, vm: BaselineVm) -> None:
         del self._sizes[vm.offer.key].idle[vm]
         held_back, self._held_back = self._held_back, {}
         for key in sorted(held_back, key=lambda key: self._sizes[key].waiting[0]):
             self._serve(self._sizes[key])
 
     def _serve(self, size: _Size) -> None:
-        while size.waiting and (count := self.jobs[size.waiting[0]].nodes) <= len(size.idle):
-            # The last to fall idle is taken, which lets the others go soonest.
+        """Start the size's waiting jobs on idle VMs, and launch VMs for the rest."""
+        while size.waiting and self.jobs[size.waiting[0]].nodes <= len(size.idle):
+            count = self.jobs[size.waiting[0]].nodes
+            # Take the VM that became idle last, so that the others can shut down soonest.
             vms = [size.idle.popitem()[0] for _ in range(count)]
             for vm in vms:
                 self.occupy(vm)
@@ -74,8 +83,8 @@ class Arvados(Baseline):
             size.booting += 1
             self.loop.call_at(vm.ready, partial(self._booted, size, vm))
 
-    def _booted(self, size: _Size, vm: Vm) -> None:
+    def _booted(self, size: _Size, vm: BaselineVm) -> None:
         size.booting -= 1
         size.idle[vm] = None
-        self.rest(vm)
+        self.start_idle_timer(vm)
         self._serve(size)

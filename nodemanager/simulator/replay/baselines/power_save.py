@@ -1,8 +1,4 @@
-"""Slurm's own power saving, with every size defined as CLOUD nodes and Weight by price.
-
-Jobs share nodes. Each is given its nodes as it is submitted: those that are up before those that boot, and
-those before any that is powered down, each by Weight. It then stays bound to them, whatever falls idle.
-"""
+"""The baseline that models Slurm's own power saving, with every size as CLOUD nodes and Weight by price."""
 
 import math
 from bisect import bisect_left, insort
@@ -13,44 +9,51 @@ from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import Offer
 from nodemanager.policy.plan import fit
 from nodemanager.settings.schema import Settings
-from nodemanager.simulator.replay.baselines.frame import Baseline, Vm
+from nodemanager.simulator.replay.baselines.base import Baseline, BaselineVm
 
-TICK = 30.0
-"""Slurm looks this often for jobs whose nodes have booted."""
+TICK_S = 30.0
+"""The interval at which Slurm looks for jobs whose nodes have booted."""
 
 
-def _rank(vm: Vm) -> tuple[float, int]:
+def _rank(vm: BaselineVm) -> tuple[float, int]:
     return vm.offer.price, vm.number
 
 
 class PowerSave(Baseline):
-    usual_idle = 300
+    """Lets jobs share nodes, and gives each job its nodes as soon as it is submitted.
 
-    def __init__(self, settings: Settings, boot_time: float, idle_time: float) -> None:
-        super().__init__(settings, boot_time, idle_time)
-        self._roomy: list[Vm] = []
-        """Those with a free CPU, by Weight."""
+    It prefers nodes that are up, then booting ones, then powered-down ones, each by Weight. The job then
+    stays bound to those nodes, even if others become idle.
+    """
+
+    usual_idle_s = 300
+
+    def __init__(self, settings: Settings, boot_time_s: float, idle_time_s: float) -> None:
+        super().__init__(settings, boot_time_s, idle_time_s)
+        self._with_free_cpus: list[BaselineVm] = []
+        """The VMs with a free CPU, by Weight."""
         self._offers: dict[JobComponent, list[Offer]] = {}
         self._waiting: dict[JobComponent, deque[int]] = {}
-        """For a limit."""
+        """The indexes of the jobs that a limit holds back."""
 
     def submitted(self, index: int) -> None:
         job = self.jobs[index]
-        if (component := job.part) not in self._offers:
+        component = job.part
+        if component not in self._offers:
             self._offers[component] = self.offers_for(job)
         if component in self._waiting or not self._place(index, component):
             self._waiting.setdefault(component, deque()).append(index)
 
-    def ended(self, index: int, vms: Sequence[Vm]) -> None:
+    def ended(self, index: int, vms: Sequence[BaselineVm]) -> None:
         component = self.jobs[index].part
         for vm in vms:
             if not vm.free.cpus:
-                insort(self._roomy, vm, key=_rank)
+                insort(self._with_free_cpus, vm, key=_rank)
             vm.free = fit.minus(vm.free, fit.need(component, vm.offer.machine), -1)
         self._retry()
 
-    def removed(self, vm: Vm) -> None:
-        del self._roomy[bisect_left(self._roomy, _rank(vm), key=_rank)]
+    def removed(self, vm: BaselineVm) -> None:
+        del self._with_free_cpus[bisect_left(self._with_free_cpus, _rank(vm), key=_rank)]
         self._retry()
 
     def _retry(self) -> None:
@@ -61,7 +64,7 @@ class PowerSave(Baseline):
                 del self._waiting[component]
 
     def _place(self, index: int, component: JobComponent) -> bool:
-        now, vms = self.loop.monotonic(), self._room_for(component)
+        now, vms = self.loop.monotonic(), self._vms_for(component)
         if missing := component.min_nodes - len(vms):
             offer = next(
                 (offer for offer in self._offers[component] if self.may_launch(offer, missing)), None
@@ -70,21 +73,21 @@ class PowerSave(Baseline):
                 return False
             for _ in range(missing):
                 vms.append(self.launch(offer))
-                insort(self._roomy, vms[-1], key=_rank)
+                insort(self._with_free_cpus, vms[-1], key=_rank)
         for vm in vms:
             self.occupy(vm)
             vm.free = fit.minus(vm.free, fit.need(component, vm.offer.machine))
             if not vm.free.cpus:
-                del self._roomy[bisect_left(self._roomy, _rank(vm), key=_rank)]
+                del self._with_free_cpus[bisect_left(self._with_free_cpus, _rank(vm), key=_rank)]
         ready = max(vm.ready for vm in vms)
-        self.start(index, vms, now if ready <= now else math.ceil(ready / TICK) * TICK)
+        self.start(index, vms, now if ready <= now else math.ceil(ready / TICK_S) * TICK_S)
         return True
 
-    def _room_for(self, component: JobComponent) -> list[Vm]:
-        up: list[Vm] = []
-        booting: list[Vm] = []
+    def _vms_for(self, component: JobComponent) -> list[BaselineVm]:
+        up: list[BaselineVm] = []
+        booting: list[BaselineVm] = []
         now, (cpus, memory, _, _) = self.loop.monotonic(), component.per_node
-        for vm in self._roomy:
+        for vm in self._with_free_cpus:
             free = vm.free
             if (
                 free.cpus >= cpus

@@ -1,4 +1,7 @@
-"""How commands reach the daemon, or its journal. Start-up time matters here, so imports are few and late."""
+"""Sends a command's request to the daemon, or answers it from the journal when the daemon is down.
+
+Start-up time matters here, so slow imports are made only when they are needed.
+"""
 
 import json
 import os
@@ -20,7 +23,10 @@ from nodemanager.settings.document import read_document
 
 
 def state_dir_of(config: Path) -> Path:
-    """Only that key is read, so that a mistake elsewhere in the file locks no operator out."""
+    """Return the file's `state_dir`.
+
+    No other key is checked, so a mistake elsewhere locks no operator out.
+    """
     try:
         data = read_document(config).data
     except InputError:
@@ -37,6 +43,7 @@ def state_dir_of(config: Path) -> Path:
 
 
 def ask(config: Path, question: str, **arguments: object) -> Report:
+    """Return the daemon's report or, if it is not running, the same report from its journal."""
     state_dir, given = state_dir_of(config), _given(arguments)
     try:
         return client.ask(state_dir, question, **given)
@@ -54,7 +61,8 @@ def ask(config: Path, question: str, **arguments: object) -> Report:
         return report
 
 
-def order(config: Path, command: str, as_json: bool, **arguments: object) -> None:
+def send_command(config: Path, command: str, as_json: bool, **arguments: object) -> None:
+    """Send an operator's command to the daemon, and print its answer."""
     answer = client.ask(state_dir_of(config), command, **_given(arguments))
     print(json.dumps(answer) if as_json else printable(answer["message"]))
 

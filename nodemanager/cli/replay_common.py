@@ -1,4 +1,4 @@
-"""What `simulate` and `tune` share."""
+"""The options, input checks and progress bar that `simulate` and `tune` share."""
 
 import logging
 import sys
@@ -27,9 +27,12 @@ TraceArgument = Annotated[
     ),
 ]
 BootTimeOption = Annotated[
-    str, typer.Option("--boot-time", metavar="DURATION", help="From a VM's launch until it joins.")
+    str,
+    typer.Option(
+        "--boot-time", metavar="DURATION", help="The time from a VM's launch until it joins the scheduler."
+    ),
 ]
-_LINE_EVERY = 10.0
+_LINE_EVERY_S = 10.0
 
 
 def duration(option: str, text: str) -> float:
@@ -44,10 +47,11 @@ def duration(option: str, text: str) -> float:
 
 def boot_seconds(text: str, settings: Settings) -> float:
     seconds = duration("--boot-time", text)
-    if seconds >= (timeout := min(pool.policy.boot_timeout for pool in settings.pools.values())):
+    timeout_s = min(pool.policy.boot_timeout for pool in settings.pools.values())
+    if seconds >= timeout_s:
         raise InputError(
             f"--boot-time is {text}, so no VM would join within policy.boot_timeout "
-            f"({format_duration(timeout)}); raise that, or lower this"
+            f"({format_duration(timeout_s)}); raise the timeout, or lower --boot-time"
         )
     return seconds
 
@@ -77,14 +81,16 @@ def say(line: str) -> None:
 
 @contextmanager
 def progress(what: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal, and elsewhere a line now and then. The modelled daemon's log stays out of it."""
-    said_at = time.monotonic()
+    """Show progress as a bar on a terminal, or else as an occasional line, and hide the modelled daemon's
+    log.
+    """
+    said_mono = time.monotonic()
 
     def advance(done: int) -> None:
-        nonlocal said_at
+        nonlocal said_mono
         bar.update(task, completed=done)
-        if bar.disable and time.monotonic() > said_at + _LINE_EVERY:
-            said_at = time.monotonic()
+        if bar.disable and time.monotonic() > said_mono + _LINE_EVERY_S:
+            said_mono = time.monotonic()
             say(f"{what}: {done:,} of {total:,}")
 
     logging.disable(logging.ERROR)

@@ -1,4 +1,4 @@
-"""The commands that steer a running daemon. Each is journalled with the user who ran it."""
+"""An operator's commands to the running daemon. The journal records each, with the user who ran it."""
 
 import sys
 from pathlib import Path
@@ -7,16 +7,19 @@ from typing import Annotated
 import typer
 
 from nodemanager.api import client
-from nodemanager.cli.asking import order, state_dir_of
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption
+from nodemanager.cli.daemon_requests import send_command, state_dir_of
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.reports import counted
 from nodemanager.reports.explanation import describe_job
 
 NodeArgument = Annotated[str, typer.Argument(metavar="NODE")]
-PoolOption = Annotated[str | None, typer.Option("--pool", metavar="POOL", help="This pool alone.")]
-ForOption = Annotated[str | None, typer.Option("--for", metavar="DURATION", help="Such as 30m or 2h.")]
+PoolOption = Annotated[str | None, typer.Option("--pool", metavar="POOL", help="Apply to this pool only.")]
+ForOption = Annotated[
+    str | None,
+    typer.Option("--for", metavar="DURATION", help="End the hold after this long, such as 30m or 2h."),
+]
 
 
 def hold(
@@ -25,33 +28,36 @@ def hold(
     duration: ForOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Keep a node up, for a time or until it is released. It still takes jobs, and is still billed."""
-    order(config, "hold", as_json, node=node, duration=duration)
+    """Keep a node up, for a time or until it is released. The node still takes jobs, and is still billed."""
+    send_command(config, "hold", as_json, node=node, duration=duration)
 
 
 def release(node: NodeArgument, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """End a hold, so that the node may go like any other."""
-    order(config, "release", as_json, node=node)
+    """End a hold, so that the node may shut down like any other."""
+    send_command(config, "release", as_json, node=node)
 
 
 def retire(
     node: Annotated[str | None, typer.Argument(metavar="[NODE]")] = None,
     config: ConfigOption = DEFAULT_CONFIG,
-    force: Annotated[bool, typer.Option("--force", help="Do not wait: kill its jobs. Asks first.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Kill the node's jobs instead of waiting. Asks for confirmation.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
     outdated: Annotated[
-        bool, typer.Option("--outdated", help="Every node whose pool's launch settings have changed.")
+        bool, typer.Option("--outdated", help="Retire every node whose pool's launch settings have changed.")
     ] = False,
     max_unavailable: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="With --outdated: so many at a time; by default 1.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="With --outdated, retire N nodes at a time; by default 1."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Close a node to new jobs, and terminate it once its jobs have ended."""
+    """Drain a node, so that it takes no new jobs, and terminate it once its jobs have ended."""
     if outdated == (node is not None) or (force and outdated) or (max_unavailable and not outdated):
         raise InputError("give NODE [--force], or --outdated [--max-unavailable N]")
     jobs = _agree_to_kill(config, node, yes) if node and force else None
-    order(
+    send_command(
         config,
         "retire",
         as_json,
@@ -68,29 +74,36 @@ def pause(
     pool: PoolOption = None,
     until: Annotated[
         str | None,
-        typer.Option("--until", "--for", metavar="TIME", help="Such as 2h, 08:00 or 2026-03-01T08:00."),
+        typer.Option(
+            "--until", "--for", metavar="TIME", help="When the pause ends: 2h, 08:00 or 2026-03-01T08:00."
+        ),
     ] = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown to whoever asks why.")] = "",
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="The reason, which is shown with the pause.")
+    ] = "",
     as_json: JsonOption = False,
 ) -> None:
     """Stop launches, drains and terminations. Jobs go on running, and the pause survives a restart."""
-    order(config, "pause", as_json, pool=pool, until=until, reason=reason)
+    send_command(config, "pause", as_json, pool=pool, until=until, reason=reason)
 
 
 def resume(
     config: ConfigOption = DEFAULT_CONFIG, pool: PoolOption = None, as_json: JsonOption = False
 ) -> None:
-    """End every pause, or one pool's."""
-    order(config, "resume", as_json, pool=pool)
+    """End every pause, or only the pause of one pool."""
+    send_command(config, "resume", as_json, pool=pool)
 
 
 def reload(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """Have the daemon read its file again. A bad file is refused, and the old settings stay in force."""
-    order(config, "reload", as_json)
+    """Have the daemon read its configuration file again. If the file is invalid, the old settings stay."""
+    send_command(config, "reload", as_json)
 
 
 def _agree_to_kill(config: Path, node: str, yes: bool) -> list[str] | None:
-    """The jobs that the operator has agreed to lose; None for whichever there are."""
+    """Ask the operator to confirm, and return the ids of the jobs that may be killed.
+
+    With `--yes` the result is None, which allows killing whichever jobs are running.
+    """
     jobs = client.ask(state_dir_of(config), "explain", subject=node).get("jobs", [])
     if jobs:
         names = ", ".join(map(describe_job, jobs))
