@@ -1,1 +1,1 @@
-"""The real daemon under random work, settings and faults. `python -m tests.chaos --help` runs it."""
+"""Runs the real daemon under random work, settings and faults. See `python -m tests.chaos --help`."""

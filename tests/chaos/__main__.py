@@ -1,4 +1,4 @@
-"""Run any number of seeds, or tell the story of one."""
+"""Run a range of chaos seeds, or print every fault and decision of one seed."""
 
 import argparse
 import hashlib
@@ -19,6 +19,8 @@ from tests.chaos.simulation import Simulation
 
 
 class Result(NamedTuple):
+    """The outcome of one seed. `failure` is empty if every promise held."""
+
     seed: int
     failure: str
     fired: Counter
@@ -27,7 +29,7 @@ class Result(NamedTuple):
 
 
 def history(world):
-    """Every job's last run and every VM's life."""
+    """Return every job's last run and every VM's life."""
     jobs = [
         (task.id, task.start, task.end, task.nodes, task.outcome) for task in world.scheduler.tasks.values()
     ]
@@ -35,12 +37,13 @@ def history(world):
 
 
 def digest_of(world):
-    """A hash of every job, VM and decision. JSON keeps values alone, so renaming a class changes nothing."""
+    """Hash every job, VM and decision. JSON keeps only values, so renaming a class changes nothing."""
     decisions = [astuple(decision) for decision in world.journal.decisions]
     return hashlib.sha256(json.dumps([history(world), decisions]).encode()).hexdigest()[:16]
 
 
 def finish(world):
+    """Run a simulation to its end and return its Result. A crash counts as a failure."""
     began = time.process_time()
     try:
         failure = "; ".join(map(str, world.run()[:1]))
@@ -48,7 +51,7 @@ def finish(world):
         place = traceback.extract_tb((error.__cause__ or error).__traceback__)[-1]
         failure = f"crashed at {world.now:.2f} s in {place.filename}:{place.lineno}: {error!r}"
     totals = Counter(jobs=len(world.scheduler.tasks), vms=len(world.instances), hours=world.now / 3600)
-    totals.update(seeds=1, failed=int(bool(failure)), cpu=time.process_time() - began)
+    totals.update(seeds=1, failed=1 if failure else 0, cpu=time.process_time() - began)
     return Result(world.seed, failure, world.all_fired(), totals, digest_of(world))
 
 
@@ -71,7 +74,10 @@ def replay(seed):
 
 
 def sweep(seeds, processes, quiet):
-    """Ctrl-C ends it early, with the figures so far."""
+    """Run the seeds, print totals, and return whether any failed or was left out.
+
+    Ctrl-C prints the totals so far.
+    """
     fired, runs_with, totals, digest = Counter(), Counter(), Counter(), hashlib.sha256()
     with Pool(processes, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool, suppress(KeyboardInterrupt):
         for result in pool.imap(run_seed, seeds, chunksize=5):
@@ -95,9 +101,11 @@ def sweep(seeds, processes, quiet):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("--seeds", type=int, default=100, help="how many to run")
-    parser.add_argument("--first", type=int, default=0, help="the first of them")
-    parser.add_argument("--processes", type=int, default=os.cpu_count(), help="by default, one a core")
+    parser.add_argument("--seeds", type=int, default=100, help="the number of seeds to run")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument(
+        "--processes", type=int, default=os.cpu_count(), help="worker processes; by default one per core"
+    )
     parser.add_argument("--replay", type=int, metavar="SEED", help="print one run's faults and decisions")
     parser.add_argument("--quiet", action="store_true", help="leave out the table of faults")
     options = parser.parse_args()

@@ -1,4 +1,4 @@
-"""Everything that goes wrong. Each fault starts something, and may return the action that ends it."""
+"""The faults of a chaos run. Each is a function that starts the fault, and may return one that ends it."""
 
 import math
 from contextlib import suppress
@@ -13,7 +13,7 @@ from nodemanager.simulator.fakes.cloud.state import Faults
 from tests.chaos import scenario
 
 ADMIN_REASON = "maintenance"
-LANES = ("scheduler", "probe", "journal", "list", "launch", "terminate", "console")
+CALL_KINDS = ("scheduler", "probe", "journal", "list", "launch", "terminate", "console")
 SOMETIMES = (0.3, 1.0)
 DIALS = {
     "lost_request": SOMETIMES,
@@ -75,7 +75,7 @@ def administrator_drains(world, name, random):
     def resume():
         node = world.scheduler.nodes.get(name)
         if node and node.drain_state is DrainState.EXTERNAL and node.reason == ADMIN_REASON:
-            world.resumed_at[name] = world.now
+            world.resumed_mono[name] = world.now
             world.scheduler.resume(name)
 
     random.choice([world.scheduler.drain] * 3 + [world.scheduler.set_down])(name, ADMIN_REASON)
@@ -102,7 +102,8 @@ def operator_retires(world, name, random):
 
 
 def operator_pauses(world, random):
-    world.fired["operator pauses"] += bool(world.steer(Pause(random.choice([None, "cpu"]), by="operator")))
+    if world.steer(Pause(random.choice([None, "cpu"]), by="operator")):
+        world.fired["operator pauses"] += 1
     return partial(world.steer, Resume(by="operator"))
 
 
@@ -150,7 +151,7 @@ def scheduler_slows(world, random):
 
 
 def call_hangs(world, random):
-    world.hang(random.choice(LANES), **{random.choice(["before", "after"]): random.uniform(5, 60)})
+    world.hang(random.choice(CALL_KINDS), **{random.choice(["before", "after"]): random.uniform(5, 60)})
 
 
 def job_cancelled(world, random):
@@ -183,7 +184,7 @@ def stray_vm(world, random):
     world.fired["stray VM with our tag"] += 1
     size = random.choice(["small", "unheard-of"])
     vm = Vm("", f"chaos-stray{random.getrandbits(32):x}-0", VmState.RUNNING, 0.0, "cpu", size)
-    world.cloud.add_vm(vm, scenario.SIZES["small"].price * (size == "small"))
+    world.cloud.add_vm(vm, scenario.SIZES["small"].price if size == "small" else 0.0)
 
 
 def wall_clock_steps(world, random):
@@ -198,7 +199,11 @@ def journal_fails(world, random):
 
 def daemon_restarts(world, random):
     lose, edit = random.random() < 0.25, random.random() < 0.2
-    world.fired.update(["daemon restarts", *["journal lost"] * lose, *["file edited"] * edit])
+    world.fired["daemon restarts"] += 1
+    if lose:
+        world.fired["journal lost"] += 1
+    if edit:
+        world.fired["file edited"] += 1
     world.restart(scenario.revise(world.settings, random) if edit else None, lose_journal=lose)
 
 
@@ -209,8 +214,8 @@ def daemon_stays_down(world, random):
 
 
 def daemon_killed_around_calls(world, random):
-    world.fragile = random.choice(["launch", "terminate", "journal", "apply"])
-    return partial(setattr, world, "fragile", None)
+    world.crashing_call = random.choice(["launch", "terminate", "journal", "apply"])
+    return partial(setattr, world, "crashing_call", None)
 
 
 FAULTS = {
@@ -258,19 +263,19 @@ FAULTS = {
 
 
 THEMES = {
-    "doubtful launches": "lost_reply late_launch listing_lag throttled expired_credentials quota sold_out",
+    "unsure launches": "lost_reply late_launch listing_lag throttled expired_credentials quota sold_out",
     "restarts": "daemon_killed_around_calls daemon_restarts lost_reply late_launch listing_lag journal_fails",
-    "lying listings": "listing_empty unlist firewalled vanish stop agent_crashes ignored_termination",
+    "false listings": "listing_empty unlist firewalled vanish stop agent_crashes ignored_termination",
     "outages": "controller_stops listing_fails call_hangs jobs_race_drains ignored_termination lost_request",
-    "other hands": "administrator_drains operator_holds operator_retires daemon_restarts jobs_race_drains",
+    "manual changes": "administrator_drains operator_holds operator_retires daemon_restarts jobs_race_drains",
     "leftovers": "partial_launch removed_nodes_register_again ignored_termination unlist listing_empty",
     "clocks": "wall_clock_steps daemon_restarts broken_image scheduler_slows",
 }
-"""Faults that are worst together, and that would seldom meet by chance."""
+"""Sets of faults that are worst together, and that would seldom meet by chance."""
 
 
 def draw_faults(random, arrivals, kinds=None):
-    """When each starts, for how long, and its name. A run has only a few kinds, so that those meet often."""
+    """Yield each fault's start time, duration and name. A run uses few kinds, so that they meet often."""
     counts = [12] if kinds else [0, 4, 8, 8, 16, 24]
     if not kinds:
         kinds = random.sample(sorted(FAULTS), random.choice([1, 3, 6, 12]))
@@ -280,6 +285,6 @@ def draw_faults(random, arrivals, kinds=None):
             kind for kind in ("daemon_restarts", "jobs_race_drains", "call_hangs") if random.random() < 0.4
         ]
     for _ in range(random.choice(counts)):
-        # Near an arrival, when there is something to spoil: the launch, or later the drain.
+        # Start near a job's arrival, when there is something to disturb: the launch, or later the drain.
         at = random.choice(arrivals) + random.uniform(*random.choice([(-40, 10), (0, 200), (100, 600)]))
         yield max(at, 0), random.choice([8, 40, 150, 500]) * random.uniform(0.7, 1.3), random.choice(kinds)

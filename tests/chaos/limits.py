@@ -1,4 +1,4 @@
-"""Checks of launches: promise 3, and what promises 6 and 7 say about them."""
+"""Checks launches against promise 3, and against what promises 6 and 7 say about them."""
 
 from typing import NamedTuple
 
@@ -6,21 +6,26 @@ from nodemanager.model.vms import VmState
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.fakes.slurm.fit import grant
 
-ABSENCE = 60.0
+ABSENCE_S = 60.0
+"""The time after which a VM that has left the listings, and that answers no probe, may count as gone."""
 
 
 class Admission(NamedTuple):
-    at: float
+    """What the daemon knew when it decided on a launch."""
+
+    at_mono: float
     settings: Settings
     counted: frozenset
     """The names that had to be counted against the limits, in case they were or became VMs."""
     joined: frozenset
-    """Nodes of ours in the scheduler. They count as nodes, though their pool and price may be unknown."""
+    """Our nodes in the scheduler. They count as nodes, though their pool and price may be unknown."""
     fresh_clouds: frozenset
-    witness: object
+    observer: object
 
 
-class Limits:
+class LaunchChecks:
+    """The checks of launches."""
+
     def __init__(self, checker):
         self._checker, self._world = checker, checker.world
         self._admissions = {}
@@ -37,19 +42,24 @@ class Limits:
         return any(name in listed for listed in self._listed.values())
 
     def admitted(self, names):
-        """Promise 6: a launch rests on a fresh read of the queue."""
-        witness = self._world.witness
-        known = witness.knowledge()
+        """Check promise 6, that a launch rests on a fresh read of the queue. Record what the daemon knew."""
+        observer = self._world.observer
+        known = observer.knowledge()
         if not known.scheduler_is_fresh:
             self._checker.broken(6, f"{names[0]} was launched for a stale queue")
-        self._check_not_twice(names, witness, known.snapshot)
+        self._check_not_twice(names, observer, known.snapshot)
         joined = frozenset(
             n for n, node in known.snapshot.nodes.items() if node.ours and self._counts(n, node)
         )
-        counted = {name for name in witness.known if self._counts(name, known.snapshot.nodes.get(name))}
-        witness.known.update(names)
+        counted = {name for name in observer.known if self._counts(name, known.snapshot.nodes.get(name))}
+        observer.known.update(names)
         admission = Admission(
-            known.at, witness.settings, frozenset(counted.union(names)), joined, known.fresh_clouds, witness
+            known.at_mono,
+            observer.settings,
+            frozenset(counted.union(names)),
+            joined,
+            known.fresh_clouds,
+            observer,
         )
         self._admissions.update(dict.fromkeys(names, admission))
 
@@ -62,10 +72,11 @@ class Limits:
                 self._checker.broken(6, f"{name} was launched into a cloud whose listing was stale")
 
     def step(self):
-        """Promise 3: whenever a VM appears, each launch is tested against the limits of its own time.
+        """Check promise 3: whenever a VM appears, test each launch against the limits of its own time.
 
-        Excused: VMs of which the daemon could not know then, because it had not launched them, its journal
-        lacked them, and neither a listing nor the scheduler had shown them; and those that `_counts` drops.
+        Excused: the VMs that `_counts` drops, and those of which the daemon could not know then, because it
+        had not launched them, its journal lacked them, and neither a listing nor the scheduler had shown
+        them.
         """
         created = sum(len(cloud.instances) for cloud in self._world.clouds.values())
         if created == self._vms_seen:
@@ -91,16 +102,19 @@ class Limits:
                         self._checker.broken(3, f"with {vm.name}, {key} of {limit:g} is exceeded: {used:g}")
 
     def _price(self, vms, admission):
-        """A size that has left the file has no known price, unless this run of the daemon launched it."""
+        """Return the hourly price of the VMs. Those of a size that has left the file have no known price."""
         sizes = {size for pool in admission.settings.pools.values() for size in pool.sizes}
         return sum(vm.price for vm in vms if vm.vm.size in sizes)
 
     def _counts(self, name, node):
-        """A cloud that leaves a VM out of its listings is in the end believed: at once if the VM was being
-        terminated or its agent has died too, and otherwise when it is `long_unlisted`."""
+        """Return whether the daemon must count this VM against the limits.
+
+        A cloud that leaves a VM out of its listings is believed in the end: at once if the VM was being
+        terminated or its agent has died too, and otherwise when it is `long_unlisted`.
+        """
         if self.is_listed(name):
             return True
-        if name in self._checker.released or name in self._world.taken_away():
+        if name in self._checker.termination_accepted or name in self._world.taken_away():
             return False
         agent = self._world.scheduler.agents.get(name)
         if not agent and any(vm.name == name and vm.ready for vm in self._world.instances):
@@ -108,49 +122,58 @@ class Limits:
         return not self.long_unlisted(name, answers=bool(node and agent and agent.reachable))
 
     def long_unlisted(self, name, answers):
-        """For `boot_timeout`; or for a minute, if it was listed before and no agent answers for it."""
+        """Return whether listings have lacked the VM for `boot_timeout`.
+
+        A minute is enough if it was listed before and no agent answers for it.
+        """
         world, admission = self._world, self._admissions.get(name)
         if name in self._missed_since:
             return world.now - self._missed_since[name] >= (
-                world.shortest_boot_timeout() if answers else ABSENCE
+                world.shortest_boot_timeout() if answers else ABSENCE_S
             )
         if admission is None:
             return True
         # After a restart an intent's age can only be told by the wall clock.
-        skew = world.wall_gained if admission.witness is not world.witness else 0
-        return world.now + skew - admission.at >= world.shortest_boot_timeout()
+        skew = world.wall_gained_s if admission.observer is not world.observer else 0
+        return world.now + skew - admission.at_mono >= world.shortest_boot_timeout()
 
-    def _check_not_twice(self, names, witness, snapshot):
-        """Promise 7: nothing is bought while the VMs that an earlier run launched, and that still boot,
-        would give every waiting job nodes of its own."""
-        if any(pool.min_nodes for pool in witness.settings.pools.values()):
+    def _check_not_twice(self, names, observer, snapshot):
+        """Check promise 7: a restarted daemon does not launch again for the same work.
+
+        Nothing may be launched while the booting VMs of an earlier run would give every waiting job nodes of
+        its own.
+        """
+        if any(pool.min_nodes for pool in observer.settings.pools.values()):
             return
         jobs = [job for job in snapshot.waiting if not job.not_ready]
         coming = [
             vm
             for vm in self._world.alive
-            if self._still_boots(vm, witness) and all(self._would_run(job, vm.name) for job in jobs)
+            if self._still_boots(vm, observer) and all(self._would_run(job, vm.name) for job in jobs)
         ]
         if coming and len(coming) >= sum(job.copies * job.shape[0].max_nodes for job in jobs):
             self._checker.broken(
                 7, f"{names[0]} was launched, though {coming[0].name} boots for the same work"
             )
 
-    def _still_boots(self, vm, witness):
+    def _still_boots(self, vm, observer):
         admission, policy = self._admissions.get(vm.name), self._world.policy_for(vm)
         return (
             admission is not None
-            and admission.witness is not witness
-            and vm.name in witness.known
+            and admission.observer is not observer
+            and vm.name in observer.known
             and vm.ready is None
             and vm.vm.state in (VmState.PENDING, VmState.RUNNING)
             and policy is not None
-            and self._world.now - admission.at < policy.boot_timeout
+            and self._world.now - admission.at_mono < policy.boot_timeout
             and self._counts(vm.name, None)
         )
 
     def _would_run(self, job, name):
-        """With memory to spare, since what the daemon expects of a size changes as it learns."""
+        """Return whether the VM would fit the job with memory to spare.
+
+        The margin is there because what the daemon expects of a size changes as it learns.
+        """
         machine = self._world.scheduler.in_partitions(self._machines[name])
-        room = machine.capacity._replace(memory_mib=int(machine.capacity.memory_mib * 0.9))
-        return grant(job.shape[0], machine, room) is not None
+        usable = machine.capacity._replace(memory_mib=int(machine.capacity.memory_mib * 0.9))
+        return grant(job.shape[0], machine, usable) is not None

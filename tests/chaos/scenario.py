@@ -1,12 +1,12 @@
-"""Random settings, sites and workloads."""
+"""Draws the random settings, site and workload of a chaos run."""
 
 from nodemanager.model.demand import JobComponent, TaskGroup
 from nodemanager.model.machines import Resources, size_feature
 from nodemanager.settings import schema
 from nodemanager.simulator.fakes.slurm.state import Delays
 
-STORM = 1500.0
-"""Jobs arrive for this long."""
+ARRIVALS_S = 1500.0
+"""The time during which jobs arrive."""
 PARTITIONS = {"all": None, "cpu": "pool_cpu", "extra": "pool_extra"}
 USERS = ("u1", "u2", "u3", "u4")
 SIZES = {
@@ -18,6 +18,8 @@ SIZES = {
 
 
 class Zones(schema.LaunchSettings):
+    """Launch settings that name zones, and nothing else."""
+
     zones: tuple[str, ...]
 
     def zone_names(self):
@@ -92,7 +94,7 @@ def _draw_pool(random, name, cloud, policy):
 
 
 def revise(settings, random):
-    """The file as an operator might edit it between two starts."""
+    """Return the settings as an operator might edit them between two starts."""
     pools, name = dict(settings.pools), random.choice(list(settings.pools))
     match random.randrange(3):
         case 0:
@@ -105,7 +107,7 @@ def revise(settings, random):
 
 
 def draw_site(random):
-    """Keywords of World."""
+    """Return keyword arguments for World."""
     return {
         "boot_time": random.choice([20.0, 90.0, lambda draws: draws.uniform(20, 170)]),
         "termination_time": random.choice([0.0, 10.0, 70.0]),
@@ -123,12 +125,15 @@ def draw_latencies(random):
 
 
 def draw_jobs(random, settings):
-    """When each job arrives, and the keywords of its `World.submit`. They come in bursts of a few kinds."""
+    """Yield each job's arrival time and its keywords for `World.submit`.
+
+    Jobs come in bursts of a few kinds.
+    """
     kinds = [_draw_kind(random, settings) for _ in range(random.randint(1, 4))]
     for _ in range(random.randint(2, 6)):
-        at = random.uniform(0, STORM - 100)
+        at = random.uniform(0, ARRIVALS_S - 100)
         for _ in range(random.randint(1, 4)):
-            at = min(at + random.expovariate(1 / 30), STORM)
+            at = min(at + random.expovariate(1 / 30), ARRIVALS_S)
             runtime = random.choice([2, 30, 120, 400, 900]) * random.uniform(0.5, 1.5)
             yield at, {"runtime": runtime, **random.choice(kinds), **_draw_options(random)}
 

@@ -1,4 +1,4 @@
-"""One seed's run: a storm of work and faults, then calm until all the work is done and the fleet is empty."""
+"""Runs one seed: first jobs and faults, then no faults until all jobs are done and the fleet is empty."""
 
 import logging
 import math
@@ -17,31 +17,33 @@ from nodemanager.simulator.world import World
 from tests.chaos import scenario
 from tests.chaos.checker import Checker
 from tests.chaos.faults import FAULTS, draw_faults
-from tests.chaos.witness import CloudTap, JournalTap, SchedulerTap, Witness
+from tests.chaos.observer import CloudTap, JournalTap, Observer, SchedulerTap
 
 PROGRESS = "of progress"
-"""Once the faults stop, every possible job runs and the fleet empties."""
-RESTART_WITHIN = 20.0
-PATIENCE = 48 * 3600.0
-"""Back-offs reach six hours, and two nodes may have to work off the whole queue."""
+"""The name of one more promise: once the faults stop, every possible job runs and the fleet empties."""
+RESTART_WITHIN_S = 20.0
+PROGRESS_TIMEOUT_S = 48 * 3600.0
+"""The time allowed for that. Back-offs reach six hours, and two nodes may have to run the whole queue."""
 
 
 class Simulation(World):
+    """A World whose settings, jobs and faults are drawn from a seed, and whose daemon the checker watches."""
+
     def __init__(self, seed, *, faults=None, jumps=True, instant_calls=False, narrate=None):
-        """`faults` names the only kinds to use. `narrate` is told of all that is done to the world."""
+        """Draw the run. `faults` names the only kinds to use, and `narrate` gets a line for each event."""
         random = Random(seed)
         super().__init__(scenario.draw_settings(random), seed, **scenario.draw_site(random))
         self.seed, self.jumps = seed, jumps
         self.narrate = narrate or (lambda line: None)
         self.checker = Checker(self)
-        self.witness = None
+        self.observer = None
         self.fired = Counter()
-        self.racing = self.fragile = None
+        self.racing = self.crashing_call = None
         self.journal_fails = False
-        self.resumed_at, self.reopened_too_late = {}, set()
+        self.resumed_mono, self.undrained_too_late = {}, set()
         self.retired = set()
         self.calls = 0
-        self.wall_gained = self.calm_since = 0.0
+        self.wall_gained_s = self.calm_since_mono = 0.0
         self._instant_calls = instant_calls
         self._dice = Random(f"{seed} dice")
         self._faults_on = 0
@@ -57,19 +59,22 @@ class Simulation(World):
         jobs = list(scenario.draw_jobs(random, self.settings))
         for at, job in jobs:
             self.loop.call_at(at, partial(self._arrive, job))
-        self._storm_ends = scenario.STORM
+        self._faults_end_mono = scenario.ARRIVALS_S
         for index, (at, seconds, name) in enumerate(draw_faults(random, [at for at, _ in jobs], faults)):
             self.loop.call_at(at, partial(self._begin, name, seconds, Random(f"{self.seed} fault {index}")))
-            self._storm_ends = max(self._storm_ends, at + seconds + 2 * RESTART_WITHIN)
+            self._faults_end_mono = max(self._faults_end_mono, at + seconds + 2 * RESTART_WITHIN_S)
 
     def run(self):
-        """The violations at the first instant that has any."""
-        with _hearing(self.checker.decided):
+        """Run the seed, and return the violations at the first instant that has any."""
+        with _decisions_to(self.checker.decided):
             self.start()
-            self._run_checked(self._storm_ends, lambda: False)
+            self._run_checked(self._faults_end_mono, lambda: False)
             if not self.checker.violations:
                 self._heal()
-            if not self._run_checked(self.now + PATIENCE, self._is_done) and not self.checker.violations:
+            if (
+                not self._run_checked(self.now + PROGRESS_TIMEOUT_S, self._is_done)
+                and not self.checker.violations
+            ):
                 left = [task.id for task in self._possible_tasks()], [vm.name for vm in self.alive]
                 self.checker.broken(
                     PROGRESS, "long after the faults, jobs {} and VMs {} remain".format(*left)
@@ -81,24 +86,24 @@ class Simulation(World):
         return sum((cloud.fired for cloud in self.clouds.values()), self.fired + self.scheduler.fired)
 
     def _run_checked(self, until, done):
-        look_at = self.now
+        look_mono = self.now
         while self.now < until and not self.checker.violations:
-            self.loop.run_until(min(self.loop.next_due(), until, look_at))
+            self.loop.run_until(min(self.loop.next_due(), until, look_mono))
             self.checker.step()
-            if self.now >= look_at:
-                look_at += 120
+            if self.now >= look_mono:
+                look_mono += 120
                 if done():
                     return True
         return False
 
-    # What is done to the world
+    # Jobs and faults
 
     def _arrive(self, job):
         self.narrate(f"job {self.submit(**job)[0].id} arrives: {job}")
 
     def _begin(self, name, seconds, random):
         self.narrate(f"fault {name} begins")
-        self._faults_on, self.calm_since = self._faults_on + 1, math.inf
+        self._faults_on, self.calm_since_mono = self._faults_on + 1, math.inf
         self.loop.call_later(seconds, partial(self._end, name, FAULTS[name](self, random)))
 
     def _end(self, name, undo):
@@ -107,7 +112,7 @@ class Simulation(World):
             undo()
         self._faults_on -= 1
         if not self._faults_on:
-            self.calm_since = self.now
+            self.calm_since_mono = self.now
 
     def _heal(self):
         self.narrate("the faults are over")
@@ -126,40 +131,44 @@ class Simulation(World):
 
     def step_wall(self, seconds):
         self.loop.epoch += seconds
-        self.wall_gained += max(seconds, 0)
+        self.wall_gained_s += max(seconds, 0)
 
     def race(self, moment, changes):
-        """A job that suits a node arrives at the worst instant: just before its drain, or just after."""
-        for change in changes if self.racing == moment and self.scheduler.up else ():
-            closes = isinstance(change, SetDrainState) and change.drain_state in (
+        """Submit and start a job at the worst `moment`: just "before" a node's drain, or just "after" it."""
+        if self.racing != moment or not self.scheduler.up:
+            return
+        for change in changes:
+            drains = isinstance(change, SetDrainState) and change.drain_state in (
                 DrainState.CORDONED,
                 DrainState.IDLE,
                 DrainState.RETIRING,
             )
-            if closes and self._dice.random() < 0.6:
+            if drains and self._dice.random() < 0.6:
                 self.fired[f"job arrives just {moment} a drain"] += 1
                 self._arrive({"runtime": self._dice.choice([0.5, 100]), "user": "racer"})
                 self.scheduler.schedule_now()
 
     def maybe_crash(self, call):
-        if self.fragile == call and self.service and self._dice.random() < 0.4:
+        if self.crashing_call == call and self.service and self._dice.random() < 0.4:
             self.fired[f"daemon killed in a call: {call}"] += 1
             self.narrate(f"the daemon is killed in a call: {call}")
             self.kill()
-            self.loop.call_later(self._dice.uniform(0, RESTART_WITHIN), lambda: self.service or self.start())
+            self.loop.call_later(
+                self._dice.uniform(0, RESTART_WITHIN_S), lambda: self.service or self.start()
+            )
 
     # The daemon
 
     def ports(self):
         self._settings_so_far.append(self.settings)
-        witness = self.witness = Witness(self, self.checker)
-        clouds = {name: CloudTap(witness, cloud) for name, cloud in self.clouds.items()}
-        return app.Ports(SchedulerTap(witness, self.scheduler), clouds, JournalTap(witness, self.journal))
+        observer = self.observer = Observer(self, self.checker)
+        clouds = {name: CloudTap(observer, cloud) for name, cloud in self.clouds.items()}
+        return app.Ports(SchedulerTap(observer, self.scheduler), clouds, JournalTap(observer, self.journal))
 
-    def latency(self, lane):
-        before, after = (0.0, 0.0) if self._instant_calls else super().latency(lane)
+    def latency(self, worker_pool):
+        before, after = (0.0, 0.0) if self._instant_calls else super().latency(worker_pool)
         self.calls += 1
-        self.witness.calling(lane, before, after)
+        self.observer.calling(worker_pool, before, after)
         return before, after
 
     # The truth, for the checker
@@ -181,7 +190,9 @@ class Simulation(World):
         return min(pool.policy.boot_timeout for pool in pools)
 
     def policy_for(self, vm):
-        """None if an operator has retired it, or its size has been missing from the file at any time."""
+        """Return the VM's policy, or None if an operator retired it or its size was ever missing from the
+        file.
+        """
         if vm.name in self.retired:
             return None
         pools = [settings.pools.get(vm.vm.pool) for settings in self._settings_so_far]
@@ -193,9 +204,9 @@ class Simulation(World):
         if any(self._possible_tasks()):
             return False
         alive = self.alive
-        floors = Counter({name: pool.min_nodes for name, pool in self.settings.pools.items()})
+        min_nodes = Counter({name: pool.min_nodes for name, pool in self.settings.pools.items()})
         nodes = self.names_of_ours().intersection(self.scheduler.nodes)
-        return Counter(vm.vm.pool for vm in alive) <= floors and nodes == {vm.name for vm in alive}
+        return Counter(vm.vm.pool for vm in alive) <= min_nodes and nodes == {vm.name for vm in alive}
 
     def _possible_tasks(self):
         for task in self.scheduler.tasks.values():
@@ -203,7 +214,7 @@ class Simulation(World):
                 yield task
 
     def _could_buy(self, task):
-        """Whether enough VMs of some one size would run it, within the limits.
+        """Return whether enough VMs of one size would run the task, within the limits.
 
         No GPUs are bought for it while a size without them fits, even if a limit forbids enough of those.
         """
@@ -214,7 +225,9 @@ class Simulation(World):
                 scaling = min(pool.policy.memory_scaling, self._memory_scaling or 1)
                 capacity = Resources(size.cpus, int(size.memory * scaling), gpus(size.gpus))
                 features = frozenset([size_feature(name), *pool.features])
-                machine = self.scheduler.in_partitions(Machine(capacity, 1 + pool.whole_cores, 0, features))
+                machine = self.scheduler.in_partitions(
+                    Machine(capacity, threads_per_core=2 if pool.whole_cores else 1, features=features)
+                )
                 nodes = max(
                     [
                         component.min_nodes,
@@ -232,6 +245,8 @@ class Simulation(World):
 
 
 class _Listener(logging.Handler):
+    """A log handler that passes each of the daemon's decisions to a callback."""
+
     def __init__(self, hear):
         super().__init__()
         self._hear = hear
@@ -242,7 +257,7 @@ class _Listener(logging.Handler):
 
 
 @contextmanager
-def _hearing(hear):
+def _decisions_to(hear):
     log, listener = logging.getLogger("nodemanager"), _Listener(hear)
     level, propagate = log.level, log.propagate
     log.setLevel(logging.INFO)

@@ -1,3 +1,5 @@
+"""A fixed range of chaos seeds keeps every promise, and a run depends on its seed alone."""
+
 import ast
 import os
 import subprocess
@@ -26,7 +28,7 @@ def test_the_promises_hold(first):
 
 @pytest.mark.parametrize("first", range(0, 30, 10))
 def test_jumping_over_polls_changes_no_outcome(first):
-    """Calls take no time here: a poll that does would hold up the write behind it."""
+    """Calls take no time in this test, because a slow poll would delay the write behind it."""
     for seed in range(first, first + 10):
         jumping, polling = (Simulation(seed, jumps=jumps, instant_calls=True) for jumps in (True, False))
         assert jumping.run() == polling.run() == []
@@ -59,7 +61,7 @@ def test_a_replay_tells_the_story():
     assert all(words in story for words in ("* job 1 arrives", " launch chaos-", "every promise held"))
 
 
-@pytest.mark.parametrize("module", ["checker", "limits", "wanted", "witness"])
+@pytest.mark.parametrize("module", ["checker", "limits", "demand", "observer"])
 def test_the_checker_shares_no_code_with_the_daemon(module):
     tree = ast.parse(Path(__file__).with_name(f"{module}.py").read_text())
     imported = [node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]

@@ -1,7 +1,7 @@
-"""The getting-started page, command by command, against real Slurm and moto.
+"""Follows the getting-started page, command by command, against real Slurm and moto.
 
-The system's directories move into the lab's. The test plays the editor and systemd, and this environment
-stands for the installation. Every other command runs as it is printed.
+System directories are mapped into the lab's directory. The test stands in for the editor and systemd, and the
+test environment stands in for the installation. Every other command runs as it is printed.
 """
 
 import configparser
@@ -27,7 +27,7 @@ PLAIN_SLURM = ("SelectTypeParameters=CR_CPU", "TreeWidth=50", "MaxNodeCount=5")
 
 
 class Reader:
-    """Someone who follows the page."""
+    """Carries out the page's commands as a reader would, and keeps the output of each."""
 
     def __init__(self, live):
         self.live, self.outputs = live, {}

@@ -1,3 +1,5 @@
+"""`import-config`, on sample Arvados files for EC2, GCE and Azure."""
+
 import configparser
 import re
 

@@ -1,3 +1,5 @@
+"""The log's text and JSON formats, and its levels."""
+
 import json
 import logging
 

@@ -113,7 +113,7 @@ def findings(config, monkeypatch):
 
 
 @pytest.mark.parametrize(("level", "status"), [(Level.WARNING, 0), (Level.ERROR, 1)])
-def test_doctor_shows_each_cure_and_fails_only_on_an_error(cli, findings, level, status):
+def test_doctor_shows_each_fix_and_fails_only_on_an_error(cli, findings, level, status):
     findings.append(Finding(level, "image", "[red]gone\x1b", "build one"))
     outcome = cli("doctor")
     assert outcome.status == status

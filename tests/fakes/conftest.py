@@ -1,3 +1,5 @@
+"""Fixtures that run a test against both the modelled Slurm and a real one."""
+
 import contextlib
 
 import pytest
@@ -7,7 +9,7 @@ from tests.fakes.sites import Model, Real, slurm_conf
 
 @pytest.fixture(params=["model", pytest.param("slurm", marks=pytest.mark.slurm)])
 def make_site(request, make_lab):
-    """Runs the test twice: against the model, and against real Slurm."""
+    """Run the test twice: against the model, and against real Slurm."""
     with contextlib.ExitStack() as stack:
 
         def make(backfill=True, slurmd_timeout=None):

@@ -1,4 +1,4 @@
-"""The modelled Slurm and a real one behind one face, so that one test can ask the same of both."""
+"""The modelled Slurm and a real one behind one interface, so that one test can check both."""
 
 import itertools
 import time
@@ -23,6 +23,8 @@ PARTITIONS = {"main": None, "tiny": "tiny", "accelerated": "accelerated"}
 
 
 class Site:
+    """The operations that are the same for both, because they use only the Scheduler port."""
+
     def __init__(self):
         self.settings = settings_for(SIZES, pool={"whole_cores": True})
         self.offers = {offer.key.size: offer for offer in make_offers(self.settings)}
@@ -30,12 +32,12 @@ class Site:
     def node(self, name):
         return self.port.read_nodes()[name]
 
-    def drain_state(self, name, drain_state):
+    def set_drain_state(self, name, drain_state):
         seen = self.node(name)
         self.port.apply([SetDrainState(name, drain_state, seen.drain_state, seen.reason)])
 
     def add(self, **sizes):
-        """Nodes by name, which join in this order and are then opened together."""
+        """Add nodes, given as name=size. They join in this order, and are then undrained together."""
         for name, size in sizes.items():
             self.join(name, size)
         self.port.apply([SetDrainState(name, DrainState.OPEN, DrainState.STARTUP) for name in sizes])
@@ -47,11 +49,13 @@ class Site:
         return {job.id: job for job in self.port.read().waiting}
 
     def started(self, job):
-        """The nodes of the job, once it runs."""
+        """Wait until the job runs, and return its nodes."""
         return self.wait(lambda: self.running().get(job))
 
 
 class Model(Site):
+    """The modelled Slurm, on the virtual clock."""
+
     def __init__(self, backfill, slurmd_timeout):
         super().__init__()
         delays = Delays(backfill=1.0 if backfill else None)
@@ -75,7 +79,7 @@ class Model(Site):
         if exclusive:
             options["shape"] = (JobComponent(Resources(1, 500), all_cpus=True),)
         name = str(next(self._ids))
-        limit, why = minutes and 60 * minutes, "it is held" if held else None
+        limit, why = 60 * minutes if minutes else None, "it is held" if held else None
         self.world.submit(runtime, name=name, time_limit=limit, priority=-nice, not_ready=why, **options)
         return name
 
@@ -109,6 +113,8 @@ def slurm_conf(backfill, slurmd_timeout):
 
 
 class Real(Site):
+    """A real Slurm in the lab."""
+
     def __init__(self, lab):
         super().__init__()
         self.lab, self.port = lab, schedulers.connect(self.settings)

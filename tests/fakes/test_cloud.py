@@ -1,4 +1,4 @@
-"""The modelled cloud does what each dial says, and counts it."""
+"""The modelled cloud does what each dial says, and counts each fault that fires."""
 
 import pytest
 
@@ -34,7 +34,7 @@ def start_a_job(world):
     return vm
 
 
-def test_a_vm_boots_joins_at_the_gate_and_is_billed_until_it_is_terminated(world):
+def test_a_vm_boots_joins_drained_and_is_billed_until_it_is_terminated(world):
     (vm,) = launch(world)
     assert states(world) == [VmState.PENDING]
     world.run_until(lambda: world.scheduler.nodes)

@@ -1,3 +1,5 @@
+"""`nodemanager demo`, as plain lines and on a terminal."""
+
 import io
 
 from rich.console import Console

@@ -10,7 +10,7 @@ def test_a_drained_node_finishes_its_job_and_only_then_can_be_removed(site):
     site.add(a="small", b="big")
     job = site.submit()
     site.started(job)
-    site.drain_state("a", DrainState.RETIRING)
+    site.set_drain_state("a", DrainState.RETIRING)
     assert site.started(site.submit()) == {"b"}
     with pytest.raises(SchedulerError):
         site.port.apply([Remove("a"), SetHold("b", 2e9)])
@@ -22,24 +22,24 @@ def test_a_drained_node_finishes_its_job_and_only_then_can_be_removed(site):
     assert set(site.port.read_nodes()) == {"b"}
 
 
-def test_a_node_opened_under_a_job_does_not_respond_for_a_moment(site):
+def test_a_node_undrained_while_busy_does_not_respond_for_a_moment(site):
     site.add(a="small")
     site.started(site.submit())
     # Slurm pings at its own times, so its flag may come and go between two reads.
-    assert any(_reopens_unresponsive(site, "a") for _ in range(20))
+    assert any(_undrains_unresponsive(site, "a") for _ in range(20))
     assert site.started(site.submit()) == {"a"}
     assert site.node("a").responding
 
 
-def _reopens_unresponsive(site, name):
-    site.drain_state(name, DrainState.IDLE)
-    site.drain_state(name, DrainState.OPEN)
+def _undrains_unresponsive(site, name):
+    site.set_drain_state(name, DrainState.IDLE)
+    site.set_drain_state(name, DrainState.OPEN)
     return not site.node(name).responding
 
 
 def test_an_administrators_drain_replaces_ours_and_is_not_overwritten_unseen(site):
     site.add(a="small")
-    site.drain_state("a", DrainState.IDLE)
+    site.set_drain_state("a", DrainState.IDLE)
     site.drain("a", "fans")
     site.port.apply([SetDrainState("a", DrainState.TERMINATING, DrainState.IDLE)])
     assert (site.node("a").drain_state, site.node("a").reason) == (DrainState.EXTERNAL, "fans")
@@ -91,20 +91,20 @@ def test_the_scheduler_gives_up_on_a_dead_node_and_requeues_with_a_delay(make_si
     assert site.unix_time() + 30 < site.waiting()[job].begin_at < site.unix_time() + 125
 
 
-def test_a_removed_node_whose_agent_runs_can_register_again_and_is_gated(site):
+def test_a_removed_node_whose_agent_runs_can_register_again_and_is_drained(site):
     site.add(a="small")
-    site.drain_state("a", DrainState.TERMINATING)
+    site.set_drain_state("a", DrainState.TERMINATING)
     site.port.apply([Remove("a")])
     assert not site.port.read_nodes()
     site.register_again("a")
     assert site.wait(site.port.read_nodes)["a"].drain_state is DrainState.STARTUP
 
 
-def test_a_controller_restart_keeps_marks_holds_templates_and_jobs(site):
+def test_a_controller_restart_keeps_drains_holds_templates_and_jobs(site):
     site.add(a="small", b="small")
     job = site.submit()
     site.started(job)
-    site.drain_state("b", DrainState.IDLE)
+    site.set_drain_state("b", DrainState.IDLE)
     site.port.apply([SetHold("a", 2e9)])
     before = site.port.read()
     site.wait(lambda: site.unix_time() > before.nodes["b"].last_busy + 2)

@@ -1,13 +1,14 @@
 """Where and when jobs start, in the model and in Slurm.
 
-That a job does not start is shown by a later one that does: the scheduler has then passed over the first.
+To show that a job does not start, a test waits for a later one that does: the scheduler has then passed over
+the first.
 """
 
 from nodemanager.model.machines import Resources, gpus
 from nodemanager.model.snapshot import DrainState, SetFeatures
 
 
-def test_a_gated_node_takes_no_job_until_it_is_opened(site):
+def test_a_new_node_takes_no_job_until_it_is_undrained(site):
     site.join("a", "big")
     site.add(b="small")
     wants_a = site.submit(cpus=8)
@@ -16,12 +17,12 @@ def test_a_gated_node_takes_no_job_until_it_is_opened(site):
     assert (node.drain_state, node.ours, node.weight) == (DrainState.STARTUP, True, offer.weight)
     assert node.machine == offer.machine._replace(partitions=frozenset({"main"}))
     assert wants_a in site.waiting()
-    site.drain_state("a", DrainState.OPEN)
+    site.set_drain_state("a", DrainState.OPEN)
     assert site.node("a").responding
     assert site.started(wants_a) == {"a"}
 
 
-def test_the_lightest_node_fills_first_and_a_new_weight_steers_the_next_job(site):
+def test_the_node_of_lowest_weight_fills_first_and_a_new_weight_steers_the_next_job(site):
     site.add(a="big", b="small")
     assert site.started(site.submit()) == {"b"}
     site.port.apply([SetFeatures("a", site.node("a").machine.features, 1)])

@@ -1,4 +1,4 @@
-"""Made-up job histories, and a check of a run that knows only its files."""
+"""Made-up job histories, and a check that a run's reported placements were possible."""
 
 import csv
 from collections import defaultdict
@@ -38,7 +38,9 @@ def write_trace(folder, jobs):
 
 
 def write_config(folder, pool=None, **top):
-    """Its cloud would leave a file named `called`, and its state_dir cannot be made."""
+    """Write a configuration that exposes side effects: its cloud creates `called`, and its state_dir cannot
+    exist.
+    """
     settings = {
         "cluster": "lab",
         "state_dir": "/dev/null/state",
@@ -52,7 +54,7 @@ def write_config(folder, pool=None, **top):
 
 
 def peak(spans):
-    """Of (from, until, amount)."""
+    """Return the highest sum at any instant of the amounts in `spans`, which are (start, end, amount)."""
     level = most = 0
     for _, change in sorted(step for a, b, n in spans for step in ((a, n), (b - ROUNDING, -n))):
         level += change
@@ -61,7 +63,10 @@ def peak(spans):
 
 
 def check(jobs, placed, vms):
-    """`placed` has (start, node names) for each job; `vms` has (size, ready, terminated) by name."""
+    """Assert that every job ran on live VMs, and that no VM was overfilled.
+
+    `placed` has (start, node names) for each job. `vms` has (size, ready, terminated) by name.
+    """
     loads = defaultdict(list)
     for each, (start, names) in zip(jobs, placed, strict=True):
         assert start >= each.submit and len(set(names)) == each.nodes

@@ -1,4 +1,4 @@
-"""The yardsticks: other autoscalers' policies, and the lower bound."""
+"""The figures that our policy is compared with: other autoscalers' policies, and the lower bound."""
 
 from random import Random
 
@@ -7,7 +7,7 @@ import pytest
 from nodemanager.model.machines import Resources, gpus
 from nodemanager.simulator.replay.baselines import BASELINES, usual_and_best
 from nodemanager.simulator.replay.lower_bound import Bound
-from nodemanager.simulator.replay.runs import market_of
+from nodemanager.simulator.replay.runs import offer_index_of
 from tests.simulator.histories import SIZES, check, job, mixed, peak
 from tests.support.worlds import make_settings
 
@@ -60,7 +60,7 @@ def test_the_best_idle_time_is_the_cheapest_for_the_jobs(name):
 
 
 def bound_of(sizes):
-    return Bound(market_of(make_settings(sizes=sizes, policy={"memory_scaling": 1})).offers)
+    return Bound(offer_index_of(make_settings(sizes=sizes, policy={"memory_scaling": 1})).offers)
 
 
 def test_the_bound_mixes_fractions_of_sizes():

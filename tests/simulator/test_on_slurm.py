@@ -1,4 +1,4 @@
-"""The levers, `plan` and the model's own figures, against real Slurm."""
+"""The policy's cost-saving features, `plan` and the model's figures, against real Slurm."""
 
 import shutil
 import time
@@ -12,11 +12,11 @@ from tests.support.agreement import compare
 pytestmark = pytest.mark.slurm
 
 
-def test_a_dear_node_is_closed_to_a_small_job_and_opened_for_one_that_ends_in_time(make_live):
+def test_an_expensive_node_refuses_a_small_job_and_is_undrained_for_one_that_ends_in_time(make_live):
     live = make_live(policy={"close_after": 2, "launch_window": 0}).start()
     wide = live.submit("-c5 --time=60")
     node = live.wait_running(wide)
-    live.wait(lambda: live.lab.nodes("Reason")[node] == "nodemanager:closed", "the node to be closed")
+    live.wait(lambda: live.lab.nodes("Reason")[node] == "nodemanager:closed", "the node to be drained")
 
     endless = live.submit("-c2")
     assert live.cloud.find(live.wait_running(endless)).size == "small"
@@ -28,9 +28,9 @@ def test_a_dear_node_is_closed_to_a_small_job_and_opened_for_one_that_ends_in_ti
     assert live.jobs(endless) == {endless: "RUNNING"} and len(live.cloud.launched) == 2
 
 
-def test_a_launch_waits_for_room_where_jobs_are_ending(make_live):
+def test_a_launch_waits_for_free_resources_where_jobs_are_ending(make_live):
     live = make_live(policy={"launch_window": 600})
-    live.cloud.boot_delay = 20  # Jobs count as flowing for one boot time.
+    live.cloud.boot_delay = 20  # A job's end makes launches wait for one boot time.
     first = live.start().submit("-c1")
     node = live.wait_running(first)
     second = live.submit("-c1")
@@ -60,11 +60,11 @@ def test_auto_grace_shrinks_once_idle_nodes_have_waited_in_vain(make_live):
 
 
 def records(live):
-    def opened():
+    def all_ready():
         nodes = JournalReader(live.state_dir).nodes(0)
         return all(node.ready_at for node in nodes) and nodes
 
-    return live.wait(opened, "the journal to show every node open")
+    return live.wait(all_ready, "the journal to show every node ready")
 
 
 def test_plan_counts_the_nodes_there_are_and_changes_nothing(make_live):
@@ -85,7 +85,7 @@ def test_plan_counts_the_nodes_there_are_and_changes_nothing(make_live):
 
 
 def test_the_model_agrees_with_real_slurm(make_live):
-    """benchmarks/agreement.py is the measure. This allows for a starved machine."""
+    """The tolerances allow for a starved machine. benchmarks/agreement.py makes the real measurement."""
     live = make_live(policy={"idle_grace": 15})
     live.cloud.boot_delay = 5
     jobs = [

@@ -1,4 +1,4 @@
-"""Each format of job history, found from its content and read to the right figures."""
+"""Each format of job history is recognised from its content, and read to the right figures."""
 
 import gzip
 import os
@@ -171,6 +171,7 @@ def test_a_spoiled_file_is_read_soundly_or_refused(tmp_path, text, reader, edits
     except InputError as error:
         assert "history" in str(error)
     else:
-        for job in result.jobs if reader is read_trace else ():
-            assert min(job.cpus, job.nodes) >= 1
-            assert min(job.submit, job.runtime, job.memory_mib, job.gpus) >= 0
+        if reader is read_trace:
+            for job in result.jobs:
+                assert min(job.cpus, job.nodes) >= 1
+                assert min(job.submit, job.runtime, job.memory_mib, job.gpus) >= 0

@@ -1,3 +1,5 @@
+"""What all commands share: help, exit statuses, finding the configuration file, and quick start-up."""
+
 import os
 import subprocess
 import sys

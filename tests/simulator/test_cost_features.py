@@ -1,4 +1,4 @@
-"""What makes the policy cheap, each shown with the lever and without it, on the real actors."""
+"""The features that make the policy cheap, each tested on and off, on the real actors."""
 
 import pytest
 
@@ -11,8 +11,8 @@ from tests.support.worlds import decisions, drain_state, make_settings, sizes_bo
 HOUR = 3600
 
 
-def closed_node(time_limit=None, **settings):
-    """A large node with a job of an hour, and room for more."""
+def cordoned_node(time_limit=None, **settings):
+    """Return a world and the name of its large node, which runs a job of an hour and has free CPUs."""
     world = started(**settings)
     [wide] = world.submit(HOUR, cpus=9, time_limit=time_limit)
     world.run_for(300)
@@ -25,10 +25,10 @@ def placed(world, runtime=10, **options):
     return task.nodes[0]
 
 
-def test_a_small_job_does_not_keep_a_dear_node_alive():
+def test_a_small_job_does_not_keep_an_expensive_node_alive():
     bills = {}
     for close_after in (90, 0):
-        world, node = closed_node(policy={"close_after": close_after})
+        world, node = cordoned_node(policy={"close_after": close_after})
         assert (placed(world, 10 * HOUR) == node) == (close_after == 0)
         world.run_until(world.settled)
         bills[close_after] = world.bill()
@@ -40,20 +40,20 @@ def test_a_small_job_does_not_keep_a_dear_node_alive():
     [({}, {"cpus": 4}), ({}, {"time_limit": HOUR / 2}), ({"max_nodes": 1}, {})],
     ids=["it would need such a node", "it ends before the others", "a limit allows no other"],
 )
-def test_a_closed_node_is_opened_for_a_job_if(settings, options):
-    world, node = closed_node(HOUR, **settings)
+def test_a_cordoned_node_is_undrained_for_a_job_if(settings, options):
+    world, node = cordoned_node(HOUR, **settings)
     assert drain_state(world, node) is DrainState.CORDONED
     submitted = world.now
     assert placed(world, **options) == node and world.now < submitted + 10
     assert sizes_bought(world) == ["large"]
 
 
-def test_a_job_that_may_outlast_the_others_stays_off_a_closed_node():
-    world, node = closed_node(HOUR)
+def test_a_job_that_may_outlast_the_others_stays_off_a_cordoned_node():
+    world, node = cordoned_node(HOUR)
     assert placed(world, time_limit=HOUR) != node
 
 
-def test_closed_nodes_are_opened_for_a_wide_job_at_a_limit():
+def test_cordoned_nodes_are_undrained_for_a_wide_job_at_a_limit():
     world = started(max_nodes=2)
     world.submit(HOUR, cpus=9, nodes=2)
     world.run_for(300)
@@ -61,14 +61,14 @@ def test_closed_nodes_are_opened_for_a_wide_job_at_a_limit():
     assert placed(world, nodes=2)
 
 
-def test_a_closed_node_that_empties_is_idle_like_any_other():
-    world, node = closed_node()
+def test_a_cordoned_node_that_empties_is_idle_like_any_other():
+    world, node = cordoned_node()
     world.run_until(lambda: not world.scheduler.unfinished)
     world.run_for(30)
     assert placed(world) == node and sizes_bought(world) == ["large"]
 
 
-def test_a_node_is_not_closed_while_jobs_come_to_it_or_if_it_is_cheap_or_full():
+def test_a_node_is_not_cordoned_while_jobs_come_to_it_or_if_it_is_cheap_or_full():
     world = started()
     world.submit(HOUR, cpus=9)
     for _ in range(10):
@@ -81,8 +81,8 @@ def test_a_node_is_not_closed_while_jobs_come_to_it_or_if_it_is_cheap_or_full():
     assert not any(decisions(each, "close") for each in (world, *others))
 
 
-def test_a_closed_node_stays_so_over_a_restart_and_is_opened_by_a_pause_or_by_the_setting():
-    world, node = closed_node()
+def test_a_cordoned_node_stays_so_over_a_restart_and_is_undrained_by_a_pause_or_by_the_setting():
+    world, node = cordoned_node()
     world.restart(lose_journal=True)
     world.run_for(10)
     assert drain_state(world, node) is DrainState.CORDONED and not decisions(world, "reopen")
@@ -90,14 +90,14 @@ def test_a_closed_node_stays_so_over_a_restart_and_is_opened_by_a_pause_or_by_th
     world.run_for(10)
     assert drain_state(world, node) is DrainState.OPEN
 
-    world, node = closed_node()
+    world, node = cordoned_node()
     world.service.steer(Pause(by="ann"))
     world.run_for(10)
     assert drain_state(world, node) is DrainState.OPEN
 
 
 def chain(idle_grace, gap):
-    """A workflow that submits each step so long after the last has ended."""
+    """Run a workflow that submits each step `gap` seconds after the previous one has ended."""
     world = started(policy={"idle_grace": idle_grace})
     for _ in range(12):
         [task] = world.submit(100, cpus=2)
@@ -116,14 +116,14 @@ def test_auto_grace_learns_not_to_wait_in_vain():
     assert idled[0] == pytest.approx(35, abs=4) and idled[-1] < 10
 
 
-def test_a_launch_waits_for_room_where_jobs_are_ending():
+def test_a_launch_waits_for_free_resources_where_jobs_are_ending():
     jobs = [job(0, 30), job(125, 30), job(145, 30)]
     runs = [replay(jobs, make_settings(policy={"launch_window": window}), 90) for window in (20, 0)]
     assert [len(run.vms) for run in runs] == [1, 2]
     assert runs[0].waits == pytest.approx(runs[1].waits, abs=1)
 
 
-def test_a_trickle_of_like_jobs_is_gathered_onto_a_size_of_better_value():
+def test_a_trickle_of_identical_jobs_is_gathered_onto_a_size_of_better_value():
     sizes = {
         "small": {"cpus": 4, "memory": 8192, "price": 0.1},
         "large": {"cpus": 12, "memory": 8192, "price": 0.3},

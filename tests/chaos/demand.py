@@ -1,4 +1,4 @@
-"""Promise 2, and the idle grace, judged by the reads that the daemon was given."""
+"""Checks promise 2 and the idle grace, using only the reads that the daemon was given."""
 
 from nodemanager.model.snapshot import DrainState, Snapshot
 from nodemanager.model.vms import VmState
@@ -8,46 +8,54 @@ SERVING = (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE, DrainState.LOS
 FAILURES_THAT_RAISE_SUSPICION = 3
 
 
-class Wanted:
+class DemandChecks:
+    """The checks that no node shuts down too early, or while a job waits for it."""
+
     def __init__(self, checker):
         self._checker, self._world = checker, checker.world
         self._snapshot = Snapshot()
         self._idle_since = {}
-        self._demand_seen_at = 0.0
-        self._room_since = {}
-        self._lapsed = set()
+        self._demand_seen_mono = 0.0
+        self._fits_since = {}
+        self._expired = set()
 
     def told(self, snapshot):
         if snapshot is self._snapshot:
             return
         now = self._world.now
-        self._note_lapses()
+        self._note_expired_claims()
         if self._snapshot.waiting or snapshot.waiting:
-            self._demand_seen_at = now
+            self._demand_seen_mono = now
         self._snapshot = snapshot
         idle = (name for name, node in snapshot.nodes.items() if not node.busy)
         self._idle_since = {name: self._idle_since.get(name, now) for name in idle}
-        has_room = {shape: self._has_room(shape[0]) for shape in {job.shape for job in snapshot.waiting}}
-        with_room = (job for job in snapshot.waiting if has_room[job.shape])
-        self._room_since = {job.id: self._room_since.get(job.id, now) for job in with_room}
+        fits = {shape: self._fits_somewhere(shape[0]) for shape in {job.shape for job in snapshot.waiting}}
+        fitting = (job for job in snapshot.waiting if fits[job.shape])
+        self._fits_since = {job.id: self._fits_since.get(job.id, now) for job in fitting}
 
     def drained(self, name):
-        """Promise 6: whatever the wall clock does, a node gets all of `idle_grace`. Excused: a job waited
-        meanwhile, which may have needed its place under a limit."""
+        """Check promise 6: whatever the wall clock does, a node gets all of `idle_grace`.
+
+        Excused: a job waited meanwhile, which may have needed the node's place under a limit.
+        """
         policy, since = self._world.policy_for(self._world.instance(name)), self._idle_since.get(name)
-        unwanted = since is not None and self._demand_seen_at < since and not self._snapshot.waiting
+        unwanted = since is not None and self._demand_seen_mono < since and not self._snapshot.waiting
         grace = 0 if policy is None or policy.idle_grace == "auto" else policy.idle_grace
-        if unwanted and (idle := self._world.now - since) < grace - 1e-3:
+        if unwanted and self._world.now - since < grace - 1e-3:
+            idle = self._world.now - since
             self._checker.broken(6, f"{name} was drained after only {idle:.0f} s idle")
 
-    def condemned(self, name):
-        """A fit, idle node is not given up while one-node jobs wait that it could run and that the other
-        nodes have no room for. Excused: jobs whose claim may have lapsed, and jobs behind one that may
-        need the node's place under a limit. Wider jobs are covered only by having to run in the end."""
+    def terminating(self, name):
+        """Check promise 2: a healthy, idle node is not terminated while one-node jobs wait that need it.
+
+        A job needs the node if it fits there and the other nodes lack the free resources for it. Excused:
+        jobs whose claim may have expired, and jobs behind one that may need the node's place under a limit.
+        For multi-node jobs, the only check is that they run in the end.
+        """
         node = self._snapshot.nodes.get(name)
         if node is None or node.drain_state is not DrainState.IDLE or not self._is_fit(node):
             return
-        self._note_lapses()
+        self._note_expired_claims()
         others = [
             each for each in self._snapshot.nodes.values() if each is not node and each.drain_state in SERVING
         ]
@@ -57,7 +65,7 @@ class Wanted:
             if job.not_ready:
                 continue
             if (
-                job.id in self._lapsed
+                job.id in self._expired
                 or component.max_nodes > 1
                 or not grant(component, node.machine, node.free)
             ):
@@ -69,28 +77,38 @@ class Wanted:
                     self._checker.broken(2, f"{name} was shut down while job {job.id} waited for it")
                     return
 
-    def _has_room(self, component):
-        """Features are left out, because those that a node has lost are expected back."""
+    def _fits_somewhere(self, component):
+        """Return whether a serving node has the free resources for the component.
+
+        Features are ignored, because the daemon restores those that a node has lost.
+        """
         component = component._replace(features=(), partitions=frozenset())
         nodes = self._snapshot.nodes.values()
         return any(
             node.drain_state in SERVING and grant(component, node.machine, node.free) for node in nodes
         )
 
-    def _note_lapses(self):
-        """A claim may lapse once its job, or a like job of the same user, has had room for the timeout."""
+    def _note_expired_claims(self):
+        """Note the jobs whose claim may have expired.
+
+        That is so once the job, or an identical one of the same user, has fitted on a node for
+        `claim_timeout` without starting.
+        """
         timeout = min(pool.policy.claim_timeout for pool in self._world.settings.pools.values())
         timeout = min(timeout, self._world.settings.policy.claim_timeout)
         overdue = {
-            job for job, since in self._room_since.items() if self._world.now - since >= timeout - 1e-3
+            job for job, since in self._fits_since.items() if self._world.now - since >= timeout - 1e-3
         }
         if overdue:
             waiting = self._snapshot.waiting
             kinds = {(job.shape, job.user) for job in waiting if job.id in overdue}
-            self._lapsed.update(job.id for job in waiting if (job.shape, job.user) in kinds)
+            self._expired.update(job.id for job in waiting if (job.shape, job.user) in kinds)
 
     def _is_fit(self, node):
-        """Age, ill health and a changed file are not cancelled by demand."""
+        """Return whether demand must keep this node.
+
+        It need not if the node is old, sick or no longer configured.
+        """
         world, vm = self._world, self._world.instance(node.name)
         policy = world.policy_for(vm)
         tasks = world.scheduler.tasks.values()
@@ -98,8 +116,8 @@ class Wanted:
         return (
             policy is not None
             and vm.vm.state is VmState.RUNNING
-            and node.name not in self._checker.slandered
-            and not (policy.max_age and world.now + world.wall_gained - vm.launched >= policy.max_age - 60)
+            and node.name not in self._checker.wrongly_unlisted
+            and not (policy.max_age and world.now + world.wall_gained_s - vm.launched >= policy.max_age - 60)
             and failures < FAILURES_THAT_RAISE_SUSPICION
             and node.empty
             and not node.down
@@ -109,7 +127,7 @@ class Wanted:
         world, settings = self._world, self._world.settings
         sections = [settings.limits, *settings.pools.values()]
         wanted = sum(job.copies * job.shape[0].max_nodes for job in self._snapshot.waiting)
-        billed = len(world.witness.known - world.long_gone())
+        billed = len(world.observer.known - world.long_gone())
         return any(cloud.fired["quota"] for cloud in world.clouds.values()) or any(
             section.max_price_per_hour or (section.max_nodes and billed + wanted > section.max_nodes)
             for section in sections
