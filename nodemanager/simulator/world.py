@@ -190,5 +190,5 @@ class World:
             for size_name, size in pool.sizes.items():
                 for spot, price in ((False, size.price), (True, size.spot_price)):
                     if price:
-                        product = Product(price, int(size.memory * scaling))
+                        product = Product(price, size.cpus, int(size.memory * scaling))
                         self.clouds[pool.cloud].catalog[OfferKey(pool_name, size_name, spot)] = product

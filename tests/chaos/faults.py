@@ -35,6 +35,9 @@ DIALS = {
     "invalid_node": SOMETIMES,
     "sick_node": SOMETIMES,
     "firewalled": SOMETIMES,
+    "more_cpus": SOMETIMES,
+    "missing_gpu": SOMETIMES,
+    "missing_feature": SOMETIMES,
 }
 
 

@@ -7,7 +7,7 @@ from random import Random
 from typing import NamedTuple, cast
 
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, Refused, SoldOut, Throttled
-from nodemanager.model.machines import Machine, OfferKey
+from nodemanager.model.machines import GPU, SPOT_FEATURE, Machine, OfferKey, cluster_feature, size_feature
 from nodemanager.model.ports import Clock
 from nodemanager.model.vms import LaunchRequest, Vm, VmState
 from nodemanager.simulator.fakes.cloud.instances import ModelInstances
@@ -20,6 +20,7 @@ class Product(NamedTuple):
     """One entry in the modelled cloud's catalog."""
 
     price: float
+    cpus: int
     memory_mib: int
     """The memory that a node of this kind reports to the scheduler."""
 
@@ -140,6 +141,22 @@ class ModelCloud(ModelInstances):
             return instance
         instance = self.add_vm(vm, product.price)
         declared = cast(Machine, request.joining.details["machine"])
-        machine = declared._replace(capacity=declared.capacity._replace(memory_mib=product.memory_mib))
-        self._boot(instance, Agent(machine, cast(int, request.joining.details["weight"])))
+        machine = self._real_machine(request, declared)
+        self._boot(instance, Agent(machine, cast(int, request.joining.details["weight"]), declared=declared))
         return instance
+
+    def _real_machine(self, request: LaunchRequest, declared: Machine) -> Machine:
+        """Return what the node will report. Its CPUs and memory never come from what the daemon expects."""
+        product, threads = self.catalog[request.offer], declared.threads_per_core
+        cpus, devices, features = product.cpus, declared.capacity.devices, declared.features
+        if cpus >= 2 * threads and self._happens("fewer_cpus"):
+            cpus = cpus // threads // 2 * threads
+        elif self._happens("more_cpus"):
+            cpus *= 2
+        if declared.capacity.gpus and self._happens("missing_gpu"):
+            devices = tuple(device for device in devices if device[0].partition(":")[0] != GPU)
+        built_in = {cluster_feature(request.cluster), size_feature(request.offer.size), SPOT_FEATURE}
+        if features - built_in and self._happens("missing_feature"):
+            features -= {self._random.choice(sorted(features - built_in))}
+        capacity = declared.capacity._replace(cpus=cpus, memory_mib=product.memory_mib, devices=devices)
+        return declared._replace(capacity=capacity, features=features)

@@ -52,6 +52,14 @@ class Faults:
     """The chance that a node joins, and then fails every job."""
     firewalled: float = 0.0
     """The chance that a node joins, but probes cannot reach it."""
+    fewer_cpus: float = 0.0
+    """The chance that a node joins, and is accepted, with half the CPUs that the file gives its size."""
+    more_cpus: float = 0.0
+    """The chance that a node joins with twice the CPUs that the file gives its size."""
+    missing_gpu: float = 0.0
+    """The chance that a node of a size with GPUs joins, and is accepted, without them."""
+    missing_feature: float = 0.0
+    """The chance that a node joins without one of the features that the file gives its pool or size."""
 
 
 @dataclass(slots=True, eq=False)

@@ -33,7 +33,8 @@ class ModelScheduler(ModelCluster):
     def apply(self, changes: Sequence[Change]) -> None:
         self._require_up()
         present = (change for change in changes if change.node in self.nodes)
-        if refused := [change.node for change in present if not self._apply(change, self.nodes[change.node])]:
+        refused = [change.node for change in present if not self._apply(change, self.nodes[change.node])]
+        if refused:
             raise SchedulerError(f"the scheduler refused to change {', '.join(refused)}")
 
     def advertise(self, offers: Sequence[Offer]) -> None:
@@ -48,7 +49,7 @@ class ModelScheduler(ModelCluster):
         self.annotations.update(reasons)
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
-        return {node.name for node in nodes if (agent := self.agents.get(node.name)) and agent.reachable}
+        return {node.name for node in nodes if node.name in self.agents and self.agents[node.name].reachable}
 
     def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
         return Joining(script="", on_notice="", details={"machine": offer.machine, "weight": offer.weight})

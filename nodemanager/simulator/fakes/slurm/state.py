@@ -113,6 +113,8 @@ class Agent:
     """Whether it fails every job while it looks healthy."""
     stuck: bool = False
     """Whether jobs that end on it stay COMPLETING."""
+    declared: Machine | None = None
+    """The machine that the daemon meant to launch, which `machine` may fall short of."""
 
 
 @dataclass(slots=True, eq=False)
