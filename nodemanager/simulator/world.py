@@ -17,6 +17,7 @@ from nodemanager.settings.schema import Settings
 from nodemanager.simulator.fakes.cloud.cloud import ModelCloud, Product
 from nodemanager.simulator.fakes.cloud.instances import BootTime
 from nodemanager.simulator.fakes.cloud.state import Instance
+from nodemanager.simulator.fakes.kubernetes import ModelKubernetes
 from nodemanager.simulator.fakes.slurm.scheduler import ModelScheduler
 from nodemanager.simulator.fakes.slurm.state import Agent, Delays, Task
 
@@ -42,14 +43,17 @@ class World:
         partitions: Mapping[str, str | None] | None = None,
         memory_scaling: float | None = None,
         epoch: float = EPOCH,
+        kubernetes: bool = False,
     ) -> None:
         """Build the site, with no daemon running yet.
 
-        `memory_scaling` makes nodes report a different share of their memory than the settings expect.
+        `memory_scaling` makes nodes report a different share of their memory than the settings expect. With
+        `kubernetes`, nodes start and drain as they do there.
         """
         self.settings = settings
         self.loop = VirtualLoop(epoch)
-        self.scheduler = ModelScheduler(self.loop, settings.cluster, delays, partitions)
+        scheduler_type = ModelKubernetes if kubernetes else ModelScheduler
+        self.scheduler = scheduler_type(self.loop, settings.cluster, delays, partitions)
         self.clouds = {
             name: ModelCloud(name, self.loop, self.scheduler, Random(f"{seed} cloud {name}"))
             for name in settings.clouds

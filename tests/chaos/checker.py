@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from nodemanager.model.records import Kind
-from nodemanager.model.snapshot import DrainState, NodeReport, Remove, SetDown, SetDrainState
+from nodemanager.model.snapshot import DrainState, Evict, NodeReport, Remove, SetDown, SetDrainState
 from nodemanager.model.vms import VmState
 from tests.chaos.demand import DemandChecks
 from tests.chaos.faults import ADMIN_REASON
@@ -55,12 +55,15 @@ class Checker:
     def step(self):
         """Check promise 1: the daemon kills no job. Also check the limits and, once a minute, for leaks.
 
-        Excused: a node that an administrator undrained after the call to terminate it was made.
+        Excused: a node that an administrator undrained after the call to terminate it was made, and the
+        eviction of a job that cannot move from a node that an operator retired.
         """
         killed = self.world.scheduler.killed
         for kill in killed[self._kills_seen :]:
             if kill.cause in OUR_DOING and kill.node not in self.world.undrained_too_late:
                 self.broken(1, f"job {kill.job} died because {kill.node} was {kill.cause}")
+            elif kill.cause == "evicted" and kill.node not in self.world.retired:
+                self.broken(1, f"job {kill.job}, which cannot move, was evicted from {kill.node}")
         self._kills_seen = len(killed)
         self.limits.step()
         if self.world.now >= self._next_leak_check_mono:
@@ -104,6 +107,8 @@ class Checker:
             self.world.undrained_too_late.add(vm.name)
         elif node and (node.tasks or node.drain_state is DrainState.OPEN):
             self.broken(1, f"{vm.name} was terminated while it was {'busy' if node.tasks else 'not drained'}")
+        elif node and node.binds_late:
+            self.broken(1, f"{vm.name} was terminated while a job could still land on it")
         if seen and (seen.busy or seen.drain_state is DrainState.OPEN):
             self.broken(1, f"{vm.name} was terminated although the last read showed it busy or undrained")
         if not instance.ours or (seen and _is_the_administrators(seen) and vm.name not in self.world.retired):
@@ -124,7 +129,10 @@ class Checker:
             ):
                 self.broken(7, f"{node.name} was undrained while it was shutting down")
             case SetDrainState(drain_state=DrainState.TERMINATING):
+                self._check_startup_deadline(node)
                 self._set_terminating_by[node.name] = observer
+            case Evict() if node.drain_state in (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE):
+                self.broken(1, f"jobs were evicted from {node.name}, which does not have to go")
             case SetDrainState(drain_state=DrainState.IDLE) if observer is self.world.observer:
                 self.demand.drained(node.name)
             case Remove() if node.agent.death is None and not self._seems_gone(node):
@@ -157,7 +165,7 @@ class Checker:
         else:
             theirs = _is_the_administrators(node) and seen and _is_the_administrators(seen)
             alive = node.agent.death is None and not self._seems_gone(node)
-            forbidden = isinstance(change, SetDown | Remove) and theirs and alive
+            forbidden = isinstance(change, SetDown | Remove | Evict) and theirs and alive
         if forbidden and node.name not in self.world.retired:
             self.broken(5, f"{change} touches a node that an administrator drained or holds")
 
@@ -179,6 +187,23 @@ class Checker:
         age = self.world.now - instance.launched
         if policy and booting and age < policy.boot_timeout:
             self.broken(6, f"{instance.name} was terminated while it booted, after only {age:.0f} s")
+
+    def _check_startup_deadline(self, node):
+        """Check promise 6: a node that awaits its DaemonSets or GPUs gets all of `boot_timeout` too.
+
+        Excused: its machine has died, a listing has lacked it, it was terminating before it registered, or it
+        has reached `max_age`, which counts from the decision to launch.
+        """
+        if node.drain_state is not DrainState.STARTUP or not node.awaits or node.agent.death:
+            return
+        if node.name in self.wrongly_unlisted or node.name in self._set_terminating_by:
+            return
+        instance = self.world.instance(node.name)
+        policy, age = self.world.policy_for(instance), self.world.now - instance.launched
+        if policy is None or (policy.max_age and age + self.world.wall_gained_s >= policy.max_age - 60):
+            return
+        if age < policy.boot_timeout:
+            self.broken(6, f"{node.name} was given up while it awaited {node.awaits}, after only {age:.0f} s")
 
     def _check_leaks(self):
         """Check promise 4: no VM or node stays useless for long. Only time without any fault counts."""

@@ -40,6 +40,8 @@ DIALS = {
     "missing_feature": SOMETIMES,
 }
 
+KUBERNETES_DIALS = ("daemonsets_fail", "evictions_refused")
+
 
 def _turn(dial, world, random):
     cloud = random.choice(list(world.clouds.values()))
@@ -153,6 +155,14 @@ def scheduler_slows(world, random):
     return partial(setattr, world.scheduler.delays, "schedule", 1.0)
 
 
+def _on_kubernetes(dial, world, random):
+    """Turn on a dial of ModelKubernetes. In a run on the Slurm model, do nothing."""
+    if not world.kubernetes:
+        return None
+    setattr(world.scheduler, dial, True)
+    return partial(setattr, world.scheduler, dial, False)
+
+
 def call_hangs(world, random):
     world.hang(random.choice(CALL_KINDS), **{random.choice(["before", "after"]): random.uniform(5, 60)})
 
@@ -223,6 +233,7 @@ def daemon_killed_around_calls(world, random):
 
 FAULTS = {
     **{dial: partial(_turn, dial) for dial in DIALS},
+    **{dial: partial(_on_kubernetes, dial) for dial in KUBERNETES_DIALS},
     "vanish": _on_a_vm(lambda cloud, name, _: cloud.vanish(name)),
     "stop": _on_a_vm(lambda cloud, name, _: cloud.stop(name)),
     "reclaim": _on_a_vm(lambda cloud, name, random: cloud.reclaim(name, random.choice([30, 120]))),
@@ -272,12 +283,14 @@ THEMES = {
     "outages": "controller_stops listing_fails call_hangs jobs_race_drains ignored_termination lost_request",
     "manual changes": "administrator_drains operator_holds operator_retires daemon_restarts jobs_race_drains",
     "leftovers": "partial_launch removed_nodes_register_again ignored_termination unlist listing_empty",
+    "bad nodes": "daemonsets_fail missing_gpu missing_feature more_cpus daemon_restarts",
+    "evictions": "operator_retires reclaim evictions_refused jobs_race_drains administrator_drains",
     "clocks": "wall_clock_steps daemon_restarts broken_image scheduler_slows",
 }
 """Sets of faults that are worst together, and that would seldom meet by chance."""
 
 
-def draw_faults(random, arrivals, kinds=None):
+def draw_faults(random, arrivals, kinds=None, *, kubernetes=False):
     """Yield each fault's start time, duration and name. A run uses few kinds, so that they meet often."""
     counts = [12] if kinds else [0, 4, 8, 8, 16, 24]
     if not kinds:
@@ -287,6 +300,8 @@ def draw_faults(random, arrivals, kinds=None):
         kinds += [
             kind for kind in ("daemon_restarts", "jobs_race_drains", "call_hangs") if random.random() < 0.4
         ]
+        if kubernetes:
+            kinds += [kind for kind in KUBERNETES_DIALS if random.random() < 0.4]
     for _ in range(random.choice(counts)):
         # Start near a job's arrival, when there is something to disturb: the launch, or later the drain.
         at = random.choice(arrivals) + random.uniform(*random.choice([(-40, 10), (0, 200), (100, 600)]))

@@ -110,11 +110,14 @@ class SchedulerTap(Tap):
     """Records the scheduler's reads, and shows each change to the checker."""
 
     def read(self):
-        return self._observer.saw(None, self._port, self._port.read())
+        snapshot = self._port.read()
+        self._world.count_read(snapshot)
+        return self._observer.saw(None, self._port, snapshot)
 
     def apply(self, changes):
         self._world.race("before", changes)
         for change in changes:
+            self._world.count_change(change)
             self._checker.changing(self._observer, change)
         try:
             self._port.apply(changes)

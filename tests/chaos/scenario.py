@@ -117,6 +117,13 @@ def draw_site(random):
     }
 
 
+def set_kubernetes_dials(scheduler, random):
+    """Draw the lasting traits of a Kubernetes cluster. Even the slowest boot ends within `boot_timeout`."""
+    scheduler.bind_wait_s = random.choice([5.0, 5.0, 30.0])
+    scheduler.daemonset_start_s = random.choice([0.0, 3.0, 12.0])
+    scheduler.daemonsets_need_prepare = random.random() < 0.5
+
+
 def draw_latencies(random):
     kinds = {"scheduler": 0.4, "probe": 1.0, "journal": 0.2, "list": 3.0, "launch": 5.0, "terminate": 3.0}
     if random.random() < 0.4:

@@ -11,7 +11,7 @@ from nodemanager import app
 from nodemanager.actors.steering import Release, Resume
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.machines import Machine, Resources, gpus, size_feature
-from nodemanager.model.snapshot import DrainState, SetDrainState, SetHold
+from nodemanager.model.snapshot import DrainState, Evict, Prepare, SetDrainState, SetHold
 from nodemanager.simulator.fakes.slurm.fit import grant
 from nodemanager.simulator.world import World
 from tests.chaos import scenario
@@ -21,6 +21,8 @@ from tests.chaos.observer import CloudTap, JournalTap, Observer, SchedulerTap
 
 PROGRESS = "of progress"
 """The name of one more promise: once the faults stop, every possible job runs and the fleet empties."""
+KUBERNETES_EVERY = 3
+"""One seed in so many runs on the model of Kubernetes, and the others on that of Slurm."""
 RESTART_WITHIN_S = 20.0
 PROGRESS_TIMEOUT_S = 48 * 3600.0
 """The time allowed for that. Back-offs reach six hours, and two nodes may have to run the whole queue."""
@@ -32,12 +34,18 @@ class Simulation(World):
     def __init__(self, seed, *, faults=None, jumps=True, instant_calls=False, narrate=None):
         """Draw the run. `faults` names the only kinds to use, and `narrate` gets a line for each event."""
         random = Random(seed)
-        super().__init__(scenario.draw_settings(random), seed, **scenario.draw_site(random))
+        self.kubernetes = seed % KUBERNETES_EVERY == KUBERNETES_EVERY - 1
+        settings = scenario.draw_settings(random)
+        super().__init__(settings, seed, kubernetes=self.kubernetes, **scenario.draw_site(random))
+        if self.kubernetes:
+            scenario.set_kubernetes_dials(self.scheduler, random)
         self.seed, self.jumps = seed, jumps
         self.narrate = narrate or (lambda line: None)
         self.checker = Checker(self)
         self.observer = None
         self.fired = Counter()
+        self.reached = Counter()
+        """The number of times that the daemon met each situation which only Kubernetes has."""
         self.racing = self.crashing_call = None
         self.journal_fails = False
         self.resumed_mono, self.undrained_too_late = {}, set()
@@ -60,7 +68,8 @@ class Simulation(World):
         for at, job in jobs:
             self.loop.call_at(at, partial(self._arrive, job))
         self._faults_end_mono = scenario.ARRIVALS_S
-        for index, (at, seconds, name) in enumerate(draw_faults(random, [at for at, _ in jobs], faults)):
+        drawn = draw_faults(random, [at for at, _ in jobs], faults, kubernetes=self.kubernetes)
+        for index, (at, seconds, name) in enumerate(drawn):
             self.loop.call_at(at, partial(self._begin, name, seconds, Random(f"{self.seed} fault {index}")))
             self._faults_end_mono = max(self._faults_end_mono, at + seconds + 2 * RESTART_WITHIN_S)
 
@@ -134,7 +143,10 @@ class Simulation(World):
         self.wall_gained_s += max(seconds, 0)
 
     def race(self, moment, changes):
-        """Submit and start a job at the worst `moment`: just "before" a node's drain, or just "after" it."""
+        """Submit and start a job at the worst `moment`: just "before" a node's drain, or just "after" it.
+
+        On Kubernetes, "after" is any instant at which a job can still land on the drained node.
+        """
         if self.racing != moment or not self.scheduler.up:
             return
         for change in changes:
@@ -145,8 +157,35 @@ class Simulation(World):
             )
             if drains and self._dice.random() < 0.6:
                 self.fired[f"job arrives just {moment} a drain"] += 1
-                self._arrive({"runtime": self._dice.choice([0.5, 100]), "user": "racer"})
-                self.scheduler.schedule_now()
+                if self.kubernetes and moment == "after":
+                    delay_s = self._dice.uniform(0, self.scheduler.bind_wait_s)
+                    self.loop.call_later(delay_s, self._start_racing_job)
+                else:
+                    self._start_racing_job()
+
+    def _start_racing_job(self):
+        self._arrive({"runtime": self._dice.choice([0.5, 100]), "user": "racer"})
+        if self.scheduler.up:
+            self.scheduler.schedule_now()
+
+    def count_read(self, snapshot):
+        """Count the drained nodes of which this read shows that only late bindings delay the termination."""
+        for node in snapshot.nodes.values():
+            if node.recently_drained and node.empty and node.drain_state is DrainState.RETIRING:
+                self.reached["wait for late bindings"] += 1
+            elif node.recently_drained and node.busy and node.drain_state is DrainState.IDLE:
+                self.reached["job on a node just drained for idleness"] += 1
+
+    def count_change(self, change):
+        node = self.scheduler.snapshot().nodes.get(change.node)
+        match change:
+            case Evict() | Prepare():
+                self.reached[type(change).__name__] += 1
+            case SetDrainState(drain_state=DrainState.TERMINATING) if node and node.awaits:
+                vm = self.instance(node.name)
+                policy = self.policy_for(vm)
+                if policy and vm.terminated is None and self.now - vm.launched >= policy.boot_timeout:
+                    self.reached["boot timeout while it awaits"] += 1
 
     def maybe_crash(self, call):
         if self.crashing_call == call and self.service and self._dice.random() < 0.4:

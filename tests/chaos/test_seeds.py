@@ -4,13 +4,14 @@ import ast
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from nodemanager.model.records import Kind
 from tests.chaos.__main__ import history
-from tests.chaos.simulation import Simulation
+from tests.chaos.simulation import KUBERNETES_EVERY, Simulation
 
 BATCH = 25
 
@@ -35,6 +36,21 @@ def test_jumping_over_polls_changes_no_outcome(first):
         assert history(jumping) == history(polling), f"seed {seed}"
         assert jumping.journal.decisions == polling.journal.decisions, f"seed {seed}"
         assert jumping.calls < polling.calls
+
+
+def test_the_seeds_reach_what_only_kubernetes_has():
+    reached = Counter()
+    for seed in range(KUBERNETES_EVERY - 1, 400, KUBERNETES_EVERY):
+        world = Simulation(seed)
+        world.run()
+        reached += world.reached
+    assert set(reached) == {
+        "Evict",
+        "Prepare",
+        "wait for late bindings",
+        "job on a node just drained for idleness",
+        "boot timeout while it awaits",
+    }
 
 
 def chaos(*arguments, hash_seed="0"):
@@ -64,6 +80,12 @@ def test_a_replay_tells_the_story():
 @pytest.mark.parametrize("module", ["checker", "limits", "demand", "observer"])
 def test_the_checker_shares_no_code_with_the_daemon(module):
     tree = ast.parse(Path(__file__).with_name(f"{module}.py").read_text())
-    imported = [node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    imported = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            imported += [f"{node.module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Import):
+            imported += [alias.name for alias in node.names]
     assert imported
-    assert not [name for name in imported if name.startswith(("nodemanager.policy", "nodemanager.actors"))]
+    daemon = ("nodemanager.policy", "nodemanager.core", "nodemanager.actors")
+    assert not [name for name in imported if name.startswith(daemon)]

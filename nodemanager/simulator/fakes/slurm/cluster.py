@@ -75,7 +75,10 @@ class ModelCluster(Controller):
         node.last_busy = self._clock.unix_time()
         if agent.invalid:
             node.drain_state, node.reason = DrainState.EXTERNAL, "Low RealMemory"
-        self.nodes[name] = node
+        self._register(node)
+
+    def _register(self, node: ModelNode) -> None:
+        self.nodes[node.name] = node
         self._node_changed(node)
 
     def register_again(self, name: str) -> None:

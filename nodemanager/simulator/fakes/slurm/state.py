@@ -134,15 +134,23 @@ class ModelNode:
     completing: int = 0
     last_busy: float = 0.0
     held_until: float | None = None
+    awaits: str = ""
+    unprepared: bool = False
+    evictable: bool = False
+    recently_drained: bool = False
+    binds_late: bool = False
+    """Whether jobs still land on it although it is drained. Only ModelKubernetes sets these five fields."""
     tasks: dict[Task, Resources] = field(default_factory=dict)
     outlook: list[tuple[float, Resources]] = field(default_factory=list)
     """Backfill's cache of what is free from which time, going by time limits. Every change clears it."""
 
     @property
     def in_service(self) -> bool:
-        return self.drain_state is DrainState.OPEN and self.responding and not self.down
+        takes_jobs = self.drain_state is DrainState.OPEN or self.binds_late
+        return takes_jobs and self.responding and not self.down
 
     def report(self, our_feature: str) -> NodeReport:
+        starting = self.drain_state is DrainState.STARTUP
         return NodeReport(
             name=self.name,
             machine=self.machine,
@@ -160,4 +168,8 @@ class ModelNode:
             held_until=self.held_until,
             weight=self.weight,
             address=self.name,
+            awaits=self.awaits if starting else "",
+            unprepared=self.unprepared and starting,
+            recently_drained=self.recently_drained,
+            evictable=self.evictable,
         )
