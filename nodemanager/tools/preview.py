@@ -20,7 +20,7 @@ from nodemanager.policy.plan.min_nodes import min_nodes_at
 from nodemanager.policy.plan.planner import plan
 from nodemanager.process import journal_copy
 from nodemanager.settings.schema import Settings
-from nodemanager.simulator.replay.runs import market_of
+from nodemanager.simulator.replay.runs import offer_index_of
 
 
 class Preview(NamedTuple):
@@ -34,7 +34,7 @@ def for_queue(settings: Settings, queue: Sequence[Job]) -> Preview:
     """With an empty fleet."""
     began = time.perf_counter()
     minimums, _ = min_nodes_at(settings, time.time())
-    wishlist = plan(PlanInput(market_of(settings), queue, limit_caps(settings), min_nodes=minimums))
+    wishlist = plan(PlanInput(offer_index_of(settings), queue, limit_caps(settings), min_nodes=minimums))
     return Preview(wishlist, time.perf_counter() - began)
 
 
