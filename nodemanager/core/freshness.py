@@ -27,9 +27,10 @@ def mark_fresh(state: ClusterState, source: Source) -> None:
 
 def on_went_stale(state: ClusterState, event: WentStale) -> None:
     source = event.source
-    age = "has not come in five polls" if source in state.stale else "is five polls old"
     state.stale[source] = True
-    state.log(Kind.PROBLEM, f"data from {source_name(source)} {age}, so whatever depends on it waits")
+    state.log(
+        Kind.PROBLEM, f"{source_name(source)} could not be read for five polls; whatever depends on it waits"
+    )
     state.review_all_nodes()
     state.invalidate_plan()
     if source is SCHEDULER:

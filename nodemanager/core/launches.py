@@ -199,5 +199,7 @@ def _describe(launch: Launch) -> str:
     if launch.zone:
         what += f" ({launch.zone})"
     if jobs := _job_ids(launch):
-        return f"{what}, the cheapest fit for {name_jobs(jobs)} that can be had"
+        return (
+            f"{what}, for {name_jobs(jobs)}; {launch.why}" if launch.why else f"{what}, for {name_jobs(jobs)}"
+        )
     return f"{what}, to meet pools.{key.pool}.min_nodes"

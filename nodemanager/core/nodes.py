@@ -121,7 +121,7 @@ def _react_to_report(state: ClusterState, entry: NodeEntry) -> None:
         entry.reviewed_report = report
     was_external = before is not None and before.drain_state is DrainState.EXTERNAL
     if report and not was_external and is_drained_by_others(report, state.policy_for(node)):
-        reason = f"someone else drained it, so it is kept, and billed: {report.reason}"
+        reason = f"someone else drained it, so it is kept and its VM stays billed: {report.reason}"
         state.log(Kind.PROBLEM, reason, [node.name])
     if report and report.drain_state is DrainState.OPEN and node.record.ready_at is None:
         offers.note_boot(state, node, timed=entry.seen_booting)

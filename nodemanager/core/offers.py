@@ -89,7 +89,7 @@ def caps(state: ClusterState) -> list[Cap]:
         found += timed.caps(now.mono)
     for key in state.offers.by_key:
         if key not in state.snapshot.partitions and not state.dry_run:  # A dry run makes no templates.
-            reason = f"the scheduler has no template for size {key.size} of pool {key.pool}"
+            reason = f"size {key.size} of pool {key.pool} has no template node in the scheduler yet"
             found.append(
                 Cap(CapKind.NO_TEMPLATE, reason, scope=Scope(pool=key.pool, size=key.size, spot=key.spot))
             )

@@ -52,7 +52,7 @@ def follow_report(state: ClusterState, node: Node, is_first: bool) -> None:
         # If its termination had been decided, its monitor at once has that go on as an ordinary shutdown.
         cancel(state, node, "its VM is listed again")
     elif is_first and not node.shutdown and node.report and node.report.drain_state is DrainState.IDLE:
-        begin(state, node, Shutdown(Cause.IDLE, "it was drained for idleness before this start"))
+        begin(state, node, Shutdown(Cause.IDLE, "it was drained as idle before the daemon restarted"))
 
 
 def note_assessment(state: ClusterState, event: NodeAssessed) -> None:
@@ -76,7 +76,7 @@ def make_room(state: ClusterState) -> None:
     for name, job in state.wishlist.to_reclaim.items():
         node = state.nodes[name].node
         if not node.shutdown and _may_act(state, node):
-            reason = f"it is idle, and job {job} needs its place under a limit"
+            reason = f"it is idle, and must go so that a VM for job {job} fits under a limit"
             begin(state, node, Shutdown(Cause.MAKE_ROOM, reason), jobs=(job,))
 
 
@@ -152,7 +152,11 @@ def on_gone(state: ClusterState, event: NodeGone) -> None:
     if state.is_current(node):
         state.monthly_cost.add_ended(state.drop_node(node.name), state.now.unix)
         state.backoffs.vm_gone(node.record.cloud)
-        reason = "its VM is gone" if node.vms else "it has no VM, and is off the books"
+        reason = (
+            "its VM is gone"
+            if node.vms
+            else "no VM exists for this node; it no longer counts against the limits"
+        )
         state.log(Kind.GONE, reason, [node.name])
 
 
@@ -175,7 +179,7 @@ def why_stay(state: ClusterState, node: Node) -> str | None:
     if claim := state.wishlist.claimed.get(node.name):
         return claim.reason
     if node.shutdown.cause is Cause.MAKE_ROOM and node.name not in state.wishlist.to_reclaim:
-        return "its place under the limit is no longer needed"
+        return "no job needs it to go any more, to stay under a limit"
     return protected_reason(node, state.policy_for(node))
 
 
@@ -226,7 +230,7 @@ def _pause_repairs(state: ClusterState, unhealthy: list[Node]) -> None:
             state.repairs_paused_until_mono[name] = before.get(name, state.now.mono + policy.repair_pause)
         if new := [name for name in names if name not in before]:
             reason = (
-                f"{ill[pool]} of the {pool_sizes[pool]} nodes of pool {pool} look sick, which is over "
+                f"{ill[pool]} of the {pool_sizes[pool]} nodes of pool {pool} look unhealthy, which is over "
                 "policy.max_unhealthy, so they are not replaced"
             )
             state.log(Kind.PROBLEM, reason, new)

@@ -162,7 +162,7 @@ class ClusterState:
     """The caps that follow from the clouds' refusals."""
     boot_breaker: Breaker = field(default_factory=lambda: Breaker("failed to boot"))
     """Pauses sizes whose VMs fail to join."""
-    health_breaker: Breaker = field(default_factory=lambda: Breaker("fell sick soon after booting"))
+    health_breaker: Breaker = field(default_factory=lambda: Breaker("became unhealthy soon after booting"))
     """Pauses sizes whose VMs join and then fail."""
     monthly_cost: MonthlyCost
     """What the ended VMs have cost this month."""

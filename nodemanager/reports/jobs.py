@@ -81,7 +81,7 @@ def _rulings(view: View, results: Sequence[JobResult], nodes: dict[str, NodeView
         job, _, verdict = members[0]
         names = tuple(dict.fromkeys(name for each in members for name in each.verdict.nodes))
         if len(names) > len(verdict.nodes):
-            verdict = verdict._replace(reason=f"its tasks have room on {counted(len(names), 'node')}")
+            verdict = verdict._replace(reason=f"its tasks fit on {counted(len(names), 'node')}")
         starts_at, start = _start(view, job, verdict._replace(nodes=names), nodes)
         count = sum(each.copies for each in members)
         outlook = {"nodes": names[:_NAMED], "count": count, "starts_at": starts_at, "start": start}

@@ -12,8 +12,8 @@ from nodemanager.reports import Report
 _JOBS_NAMED = 8
 _URGENCY = (Verdict.IMPOSSIBLE, Verdict.BLOCKED, Verdict.BOOTING, Verdict.STARTING, Verdict.NOT_READY)
 _SHARED_REASONS = {
-    Verdict.STARTING: "there is room on nodes that are up",
-    Verdict.BOOTING: "there is room on nodes that are booting",
+    Verdict.STARTING: "they fit on nodes that are up",
+    Verdict.BOOTING: "they fit on nodes that are booting",
 }
 """The reasons for groups whose jobs' own reasons differ only in the nodes that they name."""
 

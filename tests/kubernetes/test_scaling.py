@@ -118,7 +118,7 @@ def test_nothing_is_lost_or_bought_twice_over_a_restart_of_the_api_server(make_s
     before = site.wait_running(1)
     plane.stop("kube-apiserver")
     try:
-        site.wait_log("five polls old")
+        site.wait_log("could not be read for five polls")
         site.wait_log("reading the scheduler failed")
     finally:
         plane.start_api_server()

@@ -18,7 +18,7 @@ def test_every_job_finishes_when_one_of_two_clouds_sells_out_and_then_cannot_be_
 
     cheap.unreachable = True
     del cheap.capacity["small"]
-    live.wait_log("cloud site is five polls old")
+    live.wait_log("cloud site could not be read for five polls")
     jobs.append(live.submit("-c2"))
     assert dear.find(live.wait_running(jobs[-1]))
     live.complete(*jobs)

@@ -29,7 +29,7 @@ def test_each_size_gets_the_reason_for_which_it_lost(make_site):
     assert report["sizes"][0]["size"] == "medium"
     assert whys(report) == {
         "medium": ("chosen", "the job has capacity on a node of this size"),
-        "cheap": ("blocked", "cheap of pool cpu is sold out, and rests for 3m"),
+        "cheap": ("blocked", "cheap of pool cpu is sold out, and is not tried for 3m"),
         "large": ("fits", "it would cost 1/h, against 0.4/h on medium"),
         "gpu": ("fits", "its GPUs are kept for jobs that need them"),
         "small": ("unfit", "it has 2 CPUs, not 4"),
@@ -162,7 +162,7 @@ def test_history_retells_a_node_a_job_and_a_span(site, command):
     assert told(first) == told("7") == told("--until", "30m") == life
     assert told("8") == told("8_1") == told("--since", "00:30") == [("launch", second), ("open", second)]
     assert told("--kind", "launch", "--limit", "1") == [("launch", second)]
-    assert "the cheapest fit for job 7" in command(site, "history", first).out
+    assert "no size that fits job 7 costs less" in command(site, "history", first).out
     assert command(site, "history", "9").status == command(site, "history", "--since", "soon").status == 2
 
 

@@ -57,7 +57,7 @@ def test_an_operator_sees_why_and_steers(make_live, ask):
     assert status.out.startswith("WARNING: 3 jobs blocked: limits.max_nodes is 1\n") and node in status.out
     assert ask(live, "explain", f"{array}_2", "--json").json["setting"] == "limits.max_nodes"
     assert f"Booted for  job {job} of nobody" in ask(live, "explain", node).out
-    assert "the cheapest fit" in ask(live, "history", job).out
+    assert f"no size that fits job {job} costs less" in ask(live, "history", job).out
     live.wait(lambda: ask(live, "cost", "--by", "user", "--json").json["total"]["work"], "work to be metered")
     assert '\n"nobody",' in ask(live, "cost", "--by", "user", "--csv").out
     for command in ("explain", "history", "hold", "release", "retire"):

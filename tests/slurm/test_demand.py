@@ -109,7 +109,7 @@ def test_partitions_order_jobs_and_bound_them(make_rig):
 
 def test_running_tasks_count_toward_an_arrays_throttle(rig):
     rig.lab.sbatch("-a 1-40%3")
-    assert served(rig) == (3, {"it waits for room under the % throttle of array 1"})
+    assert served(rig) == (3, {"it would exceed the % throttle of array 1"})
     rig.join("lab-a-0", opened=True)
     wait_for(lambda: len(rig.slurm.read().running) == 2)
     assert served(rig)[0] == 1
@@ -121,7 +121,7 @@ def test_licences_cap_demand(make_rig):
     rig.join("lab-a-0", opened=True)
     rig.lab.wait_job(rig.lab.sbatch("-c2 -L matlab"))
     rig.lab.sbatch("-a 1-9 -L matlab:2")
-    assert served(rig) == (2, {"it waits for room under the limit of 5 on licence matlab"})
+    assert served(rig) == (2, {"it would exceed the limit of 5 on licence matlab"})
 
 
 def test_a_job_that_excludes_other_users_avoids_their_nodes(rig):
@@ -192,7 +192,7 @@ def test_we_buy_for_as_many_jobs_as_slurms_limits_then_let_run(make_rig, subtest
             lab.update_node("big", "State=DRAIN", "Reason=wait")
             tell(*NO_LIMITS, *commands)
             lab.sbatch(f"-a 1-30 {options}", user="nobody")
-            why = {f"it waits for room under the limit of {limit}"}
+            why = {f"it would exceed the limit of {limit}"}
             wait_for(lambda expected=(allowed, why): served(Rig(lab)) == expected, limit, timeout=30)
             lab.update_node("big", "State=IDLE")
             reason = wait_for(

@@ -47,7 +47,8 @@ class Backoffs:
     def sold_out(self, place: Placement, policy: Policy, now_mono: float) -> str:
         """Stop launching this size in this zone and market for `sold_out_pause`."""
         where = f" in {place.zone}" if place.zone else ""
-        reason = f"{_size(place)} is sold out{where}, and rests for {format_duration(policy.sold_out_pause)}"
+        pause = format_duration(policy.sold_out_pause)
+        reason = f"{_size(place)} is sold out{where}, and is not tried for {pause}"
         cap = Cap(CapKind.SOLD_OUT, reason, "policy.sold_out_pause", Scope(*place))
         return self._set(cap, now_mono, policy.sold_out_pause)
 
@@ -58,7 +59,7 @@ class Backoffs:
         """
         ceiling = billed + refused // 2
         scope = Scope(place.cloud, place.pool, place.size, spot=place.spot)
-        reason = f"the quota of cloud {place.cloud} holds {_size(place)} to {ceiling} for now"
+        reason = f"the quota of cloud {place.cloud} allows {ceiling} x {_size(place)} for now"
         cap = Cap(CapKind.QUOTA, reason, "policy.quota_pause", scope, ceiling, counts=BILLED)
         return self._set(cap, now_mono, policy.quota_pause)
 

@@ -76,7 +76,7 @@ class Breaker:
                 reason = self._reason(scope, circuit)
                 caps.append(Cap(CapKind.BREAKER, reason, _SETTING, scope, ends_at_mono=end))
             elif circuit.pause_s:
-                reason = f"one VM at a time probes {_name(scope)}, whose last VMs {self._failure}"
+                reason = f"{_name(scope)} is launched one VM at a time, because its last VMs {self._failure}"
                 caps.append(Cap(CapKind.BREAKER, reason, _SETTING, scope, 1, counts=BOOTING, paces=True))
         return caps
 

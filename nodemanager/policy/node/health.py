@@ -41,7 +41,7 @@ class JobHistory:
         for node, streak in self._streaks.items():
             if _is_pattern(streak) and (users := self._unexplained(node, streak, running)):
                 self.suspected[node] = (
-                    f"it failed {users.total()} jobs of {len(users)} users in a row, which its peers do not"
+                    f"it failed {users.total()} jobs of {len(users)} users in a row, unlike other nodes"
                 )
         return self.suspected
 

@@ -38,7 +38,7 @@ def desired_change(node: Node, offer: Offer | None, paused: bool, now: Now) -> N
         return None
     state = report.drain_state
     if node.missing and state in (DrainState.OPEN, DrainState.CORDONED) and not paused:
-        reason = "the cloud does not show its VM running, so it takes no more jobs"
+        reason = "the cloud does not list its VM as running, so it takes no more jobs"
         return NodeChange(SetDrainState(node.name, DrainState.LOST, state), Kind.LOST, reason)
     if node.hold_request:
         return NodeChange(node.hold_request)
@@ -64,10 +64,13 @@ def cordon_change(node: Node, may_cordon: bool, claim: Claim | None) -> NodeChan
     if report is None or node.missing:
         return None
     if report.drain_state is DrainState.OPEN and may_cordon and not claim:
-        reason = "a small job could keep this dear node up long after its present jobs"
+        reason = (
+            "cordoned against small jobs, so that this expensive node can shut down when its running jobs "
+            "end (policy.close_after)"
+        )
         return NodeChange(SetDrainState(node.name, DrainState.CORDONED, DrainState.OPEN), Kind.CORDON, reason)
     if report.drain_state is DrainState.CORDONED and (claim or not may_cordon) and not report.down:
-        reason = "it need no longer be closed" if report.busy else "its jobs have ended"
+        reason = "policy.close_after no longer applies to it" if report.busy else "its jobs have ended"
         uncordon = SetDrainState(node.name, DrainState.OPEN, DrainState.CORDONED)
         return NodeChange(uncordon, Kind.UNCORDON, claim.reason if claim else reason)
     return None

@@ -135,7 +135,7 @@ class Deadlines:
 def assess(node: Node, timers: NodeTimers, rules: NodePolicy, now: Now) -> Assessment:
     """Return whether the node may go, why, and when to look again. The first rule that applies decides."""
     if timers.stale_from_mono is not None:
-        return Assessment("what is known of it is stale, so its clocks stand still")
+        return Assessment("data about it is stale, so its timeouts are suspended")
     policy, deadlines = rules.policy, Deadlines(timers, now)
     if node.held_until is not None:
         deadlines.reached(node.held_until - now.unix)
@@ -199,9 +199,9 @@ def check_already_leaving(node: Node) -> Shutdown | None:
     report = node.report
     state = report.drain_state if report else None
     if state is DrainState.INTERRUPTED:
-        return Shutdown(Cause.INTERRUPTED, "its cloud gave notice that it will take the VM back")
+        return Shutdown(Cause.INTERRUPTED, "its cloud gave notice that it will reclaim the VM")
     if node.terminating or state in (DrainState.RETIRING, DrainState.TERMINATING):
-        return Shutdown(Cause.RETIRED, "it was already on its way out")
+        return Shutdown(Cause.RETIRED, "its shutdown had begun already")
     stopped = node.listings_not_running >= CONFIRMATIONS and not node.listings_missing
     if stopped and (report is None or report.empty):
         return Shutdown(Cause.STOPPED, f"its VM is {node.vms[0].state}")
@@ -214,7 +214,7 @@ def check_failed_boot(node: Node, policy: Policy, deadlines: Deadlines) -> Shutd
         return Shutdown(Cause.BOOT_FAILED, f"the scheduler refused its registration: {report.reason}")
     if not deadlines.lasted(deadlines.timers.booting_since, policy.boot_timeout):
         return None
-    what = "the scheduler has not known it for" if node.record.ready_at else "it did not join within"
+    what = "it has been missing from the scheduler for" if node.record.ready_at else "it did not join within"
     lack = f": it still awaits {report.awaits}" if report and report.awaits else ""
     return Shutdown(Cause.BOOT_FAILED, f"{what} {format_duration(policy.boot_timeout)}{lack}")
 
@@ -245,7 +245,10 @@ def check_idle(node: Node, rules: NodePolicy, deadlines: Deadlines) -> Shutdown 
     """Let an idle node go once its grace is over, within a shutdown window. Otherwise say why it stays."""
     report, idle_since, grace_s = node.report, deadlines.timers.idle_since, rules.idle_grace_s
     if node.missing:
-        return "the cloud does not show its VM running, which a second witness has yet to confirm"
+        return (
+            "the cloud does not list its VM as running; "
+            "waiting for the node to stop responding before marking it down"
+        )
     if report and report.awaits:
         return f"it is booting, and awaits {report.awaits}"
     if report is None and node.record.ready_at:
@@ -253,9 +256,9 @@ def check_idle(node: Node, rules: NodePolicy, deadlines: Deadlines) -> Shutdown 
     if report is None or report.drain_state is DrainState.STARTUP:
         return "it is booting" if node.vms else "the cloud has not confirmed its launch"
     if report.drain_state is DrainState.CORDONED and report.busy:
-        return "it is running jobs, and closed to small ones by policy.close_after"
+        return "it is running jobs, and policy.close_after has cordoned it against small ones"
     if idle_since is None or report.drain_state is not DrainState.OPEN:
-        return "it is being opened again" if report.empty else "it is running jobs"
+        return "it is being undrained" if report.empty else "it is running jobs"
     if not deadlines.lasted(idle_since, grace_s):
         return f"it is idle, within policy.idle_grace ({format_duration(grace_s)})"
     if not _in_shutdown_window(rules.policy, deadlines):

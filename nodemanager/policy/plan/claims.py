@@ -161,7 +161,7 @@ def _after_timeout(
     attempts = earlier.attempts + 1 if earlier else 1
     pause_s = backoff_s(attempts, timeout_s, LONGEST_BACKOFF_S)
     reason = (
-        f"it had room for policy.claim_timeout ({format_duration(timeout_s)}) and did not start, "
+        f"it did not start within policy.claim_timeout ({format_duration(timeout_s)}) on free nodes, "
         f"so no node is kept or booted for it for {format_duration(pause_s)}"
     )
     verdict = JobVerdict(Verdict.BLOCKED, reason, setting="policy.claim_timeout")

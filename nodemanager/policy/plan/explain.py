@@ -25,8 +25,8 @@ def has_capacity(nodes: Sequence[FreeCapacity]) -> JobVerdict:
     if len(nodes) > 1:
         where += f" and {len(nodes) - 1} more"
     if slowest.node.availability <= Availability.DRAINING:
-        return JobVerdict(Verdict.STARTING, f"it has room on {where}", names)
-    return JobVerdict(Verdict.BOOTING, f"it has room on {where}, still booting", names)
+        return JobVerdict(Verdict.STARTING, f"it fits on {where}", names)
+    return JobVerdict(Verdict.BOOTING, f"it fits on {where}, still booting", names)
 
 
 def waits_for_room(cap: Cap) -> JobVerdict:
@@ -34,7 +34,7 @@ def waits_for_room(cap: Cap) -> JobVerdict:
 
 
 def over_quota(quota: str) -> JobVerdict:
-    return JobVerdict(Verdict.NOT_READY, f"it waits for room under {quota}")
+    return JobVerdict(Verdict.NOT_READY, f"it would exceed {quota}")
 
 
 def why_refused(
@@ -96,9 +96,9 @@ class Refusals:
 def _why_no_layout(component: JobComponent, inputs: PlanInput) -> JobVerdict:
     if component.only is not None:
         names = ", ".join(sorted(component.only))
-        return JobVerdict(Verdict.NOT_READY, f"it asks for node {names}, which has no room for it")
+        return JobVerdict(Verdict.NOT_READY, f"it asks for node {names}, which has too little free for it")
     if could_run(component, [*inputs.others, *inputs.ours]):
-        return JobVerdict(Verdict.NOT_READY, "no size can run it, so it waits for nodes that are there")
+        return JobVerdict(Verdict.NOT_READY, "no size can run it, so it waits for existing nodes")
     return JobVerdict(Verdict.IMPOSSIBLE, _why_no_size_fits(component, inputs.offers.offers))
 
 

@@ -19,7 +19,7 @@ from nodemanager.policy.plan.packing import BULK_MARGIN
 
 _DELAYED = JobVerdict(
     Verdict.BLOCKED,
-    "jobs like it are coming or going, so its VM waits for policy.launch_window",
+    "jobs of the same shape are arriving or ending, so policy.launch_window delays its VM",
     setting="policy.launch_window",
 )
 

@@ -20,7 +20,7 @@ from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.packing import Packer, worth_trying
 
 _BURST_AFTER = Cap(
-    CapKind.BURST_AFTER, "policy.burst_after has it wait for a static node first", "policy.burst_after"
+    CapKind.BURST_AFTER, "policy.burst_after makes it wait for a static node first", "policy.burst_after"
 )
 
 
@@ -197,4 +197,4 @@ def _why_outranked(component: JobComponent, offer: Offer, chosen: Offer) -> str:
         return f"pool {chosen.key.pool} has a higher priority"
     if its.price > winners.price:
         return f"it would cost {its.price:g}/h, against {winners.price:g}/h on {chosen.key.size}"
-    return f"{chosen.key.size} is better value, counting the nodes that are there and the other waiting jobs"
+    return f"{chosen.key.size} is better value, counting existing nodes and the other waiting jobs"

@@ -10,7 +10,7 @@ from nodemanager.policy.plan.existing import could_run
 from nodemanager.policy.plan.inputs import PlanInput
 
 _NO_POOLS: frozenset[str] = frozenset()
-_BEGINS_LATER = JobVerdict(Verdict.NOT_READY, "its begin time is more than one boot away")
+_BEGINS_LATER = JobVerdict(Verdict.NOT_READY, "its begin time is further off than a VM takes to boot")
 
 
 class Readiness:
