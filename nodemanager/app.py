@@ -1,4 +1,4 @@
-"""Builds the actors from the settings and from the ports that it is handed."""
+"""Starts a daemon: builds the actors from the settings and from the ports that it is handed."""
 
 import logging
 import threading
@@ -13,13 +13,11 @@ from nodemanager.actors.runtime.actor import Latency, Runtime
 from nodemanager.actors.runtime.loop import Loop
 from nodemanager.core.events import Command
 from nodemanager.core.view import View
-from nodemanager.journal import MemoryJournal, NewerJournal
+from nodemanager.dry_run import read_only
+from nodemanager.journal import NewerJournal
 from nodemanager.model.errors import JournalError, NodeManagerError
-from nodemanager.model.machines import Offer
-from nodemanager.model.ports import Cloud, Ports, Scheduler
+from nodemanager.model.ports import Ports
 from nodemanager.model.records import Entry, Fact, NodeRecord, RecoveredState
-from nodemanager.model.snapshot import Change
-from nodemanager.model.vms import Vm
 from nodemanager.settings.schema import Settings
 
 __all__ = ["Ports", "Service", "check_identity", "identity", "start"]
@@ -27,7 +25,7 @@ __all__ = ["Ports", "Service", "check_identity", "identity", "start"]
 log = logging.getLogger(__name__)
 
 _IDENTITY = "identity"
-_PATIENCE = 10.0
+_TIMEOUT_S = 10.0
 
 
 class Service:
@@ -46,10 +44,11 @@ class Service:
         return view
 
     def steer(self, command: Command) -> str:
+        """Carry out an operator's command and return the answer, or raise NodeManagerError."""
         return str(self._ask(command))
 
     def record(self, entries: Sequence[Entry], written: threading.Event | None = None) -> None:
-        """`written` is set once the journal has taken, or refused, these and all earlier entries."""
+        """Store entries. `written` is set once these and all earlier ones are written, or that has failed."""
         self._daemon.tell(Write(entries, written.set if written else None))
 
     def halt(self) -> None:
@@ -60,9 +59,9 @@ class Service:
         if self.runtime.halted:
             raise NodeManagerError("the daemon is stopping or reloading; try again")
         try:
-            return self._daemon.ask(message, timeout=_PATIENCE)
+            return self._daemon.ask(message, timeout=_TIMEOUT_S)
         except pykka.Timeout:
-            raise NodeManagerError(f"the daemon did not answer within {_PATIENCE:g} s") from None
+            raise NodeManagerError(f"the daemon did not answer within {_TIMEOUT_S:g} s") from None
 
 
 def start(
@@ -74,14 +73,12 @@ def start(
     latency: Latency | None = None,
     dry_run: bool = False,
 ) -> Service:
-    """Call this on the loop's thread."""
+    """Read the journal and start the actors, which run when the loop does. Call this on the loop's thread."""
     memory = _recall(ports)
     if before := memory.facts.get(_IDENTITY):
         check_identity(settings, before, [record for record in memory.nodes if record.ended_at is None])
     if dry_run:
-        clouds: dict[str, Any] = {name: _ReadOnlyCloud(cloud) for name, cloud in ports.clouds.items()}
-        scheduler: Any = _ReadOnlyScheduler(ports.scheduler)
-        ports = Ports(scheduler, clouds, MemoryJournal())
+        ports = read_only(ports)
     try:
         ports.journal.write([Fact(_IDENTITY, identity(settings))])
     except JournalError as error:
@@ -90,13 +87,16 @@ def start(
 
 
 def identity(settings: Settings) -> dict[str, Any]:
+    """Return the settings by which our VMs are found: the cluster's name, and where each cloud is."""
     places = {name: cloud.place() for name, cloud in settings.clouds.items()}
     return {"cluster": settings.cluster, "clouds": places}
 
 
 def check_identity(settings: Settings, before: Mapping[str, Any], live: Sequence[NodeRecord]) -> None:
-    """VMs launched under another name, or in another place, would be out of sight and billed for ever."""
-    for record in filter(lambda record: record.cloud, live):
+    """Raise if the `identity` has changed under live VMs, which would then be unseen and billed for ever."""
+    for record in live:
+        if not record.cloud:
+            continue
         cloud = settings.clouds.get(record.cloud)
         if before["cluster"] != settings.cluster:
             change = f"`cluster` was {before['cluster']}"
@@ -120,25 +120,3 @@ def _recall(ports: Ports) -> RecoveredState:
     except JournalError as error:
         log.warning("starting with no history: %s", error)
         return RecoveredState()
-
-
-class _ReadOnlyScheduler:
-    def __init__(self, port: Scheduler) -> None:
-        self.read, self.read_nodes = port.read, port.read_nodes
-        self.probe, self.joining = port.probe, port.joining
-
-    def apply(self, changes: Sequence[Change]) -> None: ...
-
-    def advertise(self, offers: Sequence[Offer]) -> None: ...
-
-    def annotate(self, reasons: Mapping[str, str]) -> None: ...
-
-
-class _ReadOnlyCloud:
-    def __init__(self, port: Cloud) -> None:
-        self.list_vms, self.console = port.list_vms, port.console
-
-    def launch(self, request: object) -> Sequence[Vm]:
-        raise NodeManagerError("a dry run launches nothing")
-
-    def terminate(self, vms: Sequence[Vm]) -> None: ...

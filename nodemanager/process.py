@@ -30,14 +30,14 @@ from nodemanager.settings.schema import Http, Settings
 
 log = logging.getLogger(__name__)
 
-_LULL_AT_EXIT = 1.0
-_LULL_AT_RELOAD = 5.0
-_HEARTBEAT = 5.0
+_QUIET_TIMEOUT_AT_EXIT_S = 1.0
+_QUIET_TIMEOUT_AT_RELOAD_S = 5.0
+_HEARTBEAT_S = 5.0
 _NEED_A_RESTART = ("state_dir", "history")
 
 
 class Process:
-    """Entering it takes the lock and starts the actors, which then run during `serve`."""
+    """The daemon's process. Entering it takes the lock and starts the actors, which run during `serve`."""
 
     service: app.Service
 
@@ -50,7 +50,7 @@ class Process:
         self._reloading = threading.Lock()
         self._cleanup = ExitStack()
         self._journal: Journal = MemoryJournal()
-        self._desk: ApiHandlers | None = None
+        self._handlers: ApiHandlers | None = None
         self._web = ExitStack()
         self._lease = None if dry_run else schedulers.lease(settings)
 
@@ -68,8 +68,8 @@ class Process:
                 stack.callback(self._lease.release)
             if not self._dry_run:
                 reader, reload = JournalReader(settings.state_dir), self.reload if self._reloads else None
-                self._desk = ApiHandlers(self.loop, lambda: self.service, reader, reload)
-                stack.enter_context(control_socket(settings.state_dir, self._desk))
+                self._handlers = ApiHandlers(self.loop, lambda: self.service, reader, reload)
+                stack.enter_context(control_socket(settings.state_dir, self._handlers))
                 stack.enter_context(self._web)
                 self._serve_http(settings.http)
             self._start(settings, ports)
@@ -78,12 +78,12 @@ class Process:
 
     def __exit__(self, *_: object) -> None:
         self.service.halt()
-        if isinstance(self._journal, SqliteJournal) and not self._busy("journal"):
+        if isinstance(self._journal, SqliteJournal) and not self._is_calling("journal"):
             self._journal.close()
         self._cleanup.close()
 
     def serve(self) -> None:
-        """Until `stop`, SIGTERM or SIGINT. Nodes are left as they are."""
+        """Run until `stop`, SIGTERM or SIGINT. Nodes are left as they are."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.stop())
         on_hangup = self._reload_in_background if self._reloads else self.stop
@@ -97,14 +97,14 @@ class Process:
         _notify("STOPPING=1")
 
     def stop(self) -> None:
-        if self._desk:
-            self.loop.post(self._desk.books.update)
-        self.loop.post(lambda: self._in_a_lull(("journal",), _LULL_AT_EXIT, self.loop.stop))
+        if self._handlers:
+            self.loop.post(self._handlers.books.update)
+        self.loop.post(lambda: self._when_quiet(("journal",), _QUIET_TIMEOUT_AT_EXIT_S, self.loop.stop))
 
     def reload(self, by: str) -> str:
-        """Apply the file as it is now, or raise and change nothing. Not for the loop's own thread.
+        """Apply the file as it is now, or raise and change nothing. Never call this on the loop's thread.
 
-        A restart is ordinary, so a reload is one: new actors adopt what the old ones leave.
+        A reload is a restart within the process: new actors adopt what the old ones leave.
         """
         with self._reloading:
             settings = configuration.load(self._config)
@@ -137,8 +137,8 @@ class Process:
                 logs.configure(settings.log)
                 answer.set_result(self.service.steer(Reloaded(warning, by=by)))
 
-            lanes = ("journal", "scheduler", "launch")
-            self.loop.post(lambda: self._in_a_lull(lanes, _LULL_AT_RELOAD, switch))
+            kinds = ("journal", "scheduler", "launch")
+            self.loop.post(lambda: self._when_quiet(kinds, _QUIET_TIMEOUT_AT_RELOAD_S, switch))
             return answer.result()
 
     def _reload_in_background(self) -> None:
@@ -151,18 +151,20 @@ class Process:
         threading.Thread(target=reload, name="reload", daemon=True).start()
 
     def _serve_http(self, http: Http | None) -> None:
-        """In place of the server that runs, if one does."""
+        """Serve the status page with these settings, in place of any server that runs."""
         self._web.close()
-        if http and self._desk:
+        if http and self._handlers:
             from nodemanager.web.server import WebServer  # Flask is large, and many sites never need it.
 
-            server = self._web.enter_context(closing(WebServer(http, self._desk)))
+            server = self._web.enter_context(closing(WebServer(http, self._handlers)))
             log.info("the status page is at %s", server.url)
 
     def _take_over(self) -> None:
-        """What another copy launched meanwhile counts against the limits, so begin from fresh listings."""
+        """Restart the actors on gaining the lease, so that what another copy has launched is counted."""
         self.service.halt()
-        self._in_a_lull(("journal",), _LULL_AT_EXIT, lambda: self._start(self.service.settings, self._ports))
+        self._when_quiet(
+            ("journal",), _QUIET_TIMEOUT_AT_EXIT_S, lambda: self._start(self.service.settings, self._ports)
+        )
 
     def _connect(self, settings: Settings) -> Ports:
         scheduler = schedulers.connect(settings)
@@ -174,19 +176,19 @@ class Process:
     def _start(self, settings: Settings, ports: Ports) -> None:
         self._ports = ports
         self.service = app.start(settings, ports, self.loop, dry_run=self._dry_run)
-        Watchdog(self.service.runtime, settings.watchdog, _HEARTBEAT, lambda: _notify("WATCHDOG=1"))
+        Watchdog(self.service.runtime, settings.watchdog, _HEARTBEAT_S, lambda: _notify("WATCHDOG=1"))
         mode = ", changing nothing" if self._dry_run else ""
         log.info("nodemanager %s serves cluster %s%s", __version__, settings.cluster, mode)
 
-    def _busy(self, *lanes: str) -> bool:
-        return any(call.kind in lanes for call in self.service.runtime.calls_in_flight.values())
+    def _is_calling(self, *kinds: str) -> bool:
+        return any(call.kind in kinds for call in self.service.runtime.calls_in_flight.values())
 
-    def _in_a_lull(self, lanes: tuple[str, ...], patience: float, action: Callable[[], None]) -> None:
-        """Run the action once no call is in flight on these lanes, or when patience is out."""
-        deadline = self.loop.monotonic() + patience
+    def _when_quiet(self, kinds: tuple[str, ...], timeout_s: float, action: Callable[[], None]) -> None:
+        """Run the action once no call of these kinds is in flight, or after the timeout."""
+        deadline = self.loop.monotonic() + timeout_s
 
         def check() -> None:
-            if self._busy(*lanes) and self.loop.monotonic() < deadline:
+            if self._is_calling(*kinds) and self.loop.monotonic() < deadline:
                 self.loop.call_later(0.01, check)
             else:
                 action()
@@ -195,7 +197,7 @@ class Process:
 
 
 def journal_copy(settings: Settings) -> MemoryJournal:
-    """What the real daemon has stored, for a dry run to start from."""
+    """Return a copy of what the real daemon has stored, for a dry run to start from."""
     copy, reader = MemoryJournal(), JournalReader(settings.state_dir)
     with suppress(JournalError):
         month = month_of(time.time(), settings.timezone)
@@ -204,7 +206,7 @@ def journal_copy(settings: Settings) -> MemoryJournal:
 
 
 def _notify(state: str) -> None:
-    """systemd's protocol: one datagram to the socket that it names."""
+    """Tell systemd our state, by its protocol: one datagram to the socket that it names."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
             sender.setblocking(False)

@@ -17,7 +17,7 @@ from nodemanager.process import Process
 
 YesOption = Annotated[bool, typer.Option("--yes", help="Confirm that everything is to be removed.")]
 
-_LOOK_EVERY = 0.5
+_POLL_S = 0.5
 
 
 def decommission(config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) -> None:
@@ -37,10 +37,10 @@ def decommission(config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) 
         update={"limits": settings.limits.model_copy(update={"max_nodes": 0})}
     )
     with Process(config, buying_nothing, reloads=False) as process:
-        clearance = _Clearance(process)
-        process.loop.call_later(0, clearance.step)
+        progress = _Decommission(process)
+        process.loop.call_later(0, progress.step)
         process.serve()
-        if not clearance.done:
+        if not progress.done:
             raise NodeManagerError("interrupted before all was removed; run it again to finish")
         schedulers.connect(settings).advertise([])
     print(f"Cluster {settings.cluster} has no VM, node or template left.")
@@ -48,12 +48,12 @@ def decommission(config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) 
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Hide this command's own orders, and jobs that wait for the limit of zero nodes that it set."""
+    """Hide this command's own commands, and jobs that wait for the limit of zero nodes that it set."""
     decision = getattr(record, "decision", None)
     return decision is None or decision.kind not in (Kind.COMMAND, Kind.WAIT)
 
 
-class _Clearance:
+class _Decommission:
     """Lifts every pause and hold, retires every node, and stops the process when no node is left."""
 
     def __init__(self, process: Process) -> None:
@@ -76,7 +76,7 @@ class _Clearance:
         if self.done:
             self._process.stop()
         else:
-            self._process.loop.call_later(_LOOK_EVERY, self.step)
+            self._process.loop.call_later(_POLL_S, self.step)
 
 
 def _stays(each: NodeView) -> bool:

@@ -23,7 +23,7 @@ from nodemanager.model.ports import Cloud
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger, limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.settings.schema import Settings
-from nodemanager.tools.boot_trial import Time, Trial
+from nodemanager.tools.boot_trial import BootTrial, Time
 
 _INDENT = " " * 9
 
@@ -56,7 +56,7 @@ def doctor(
         elif boot:
             real_time = Time(time.monotonic, time.time, time.sleep)
             with _signals_interrupt():
-                Trial(settings, offer, scheduler, drivers[offer.cloud], real_time, report.add).run()
+                BootTrial(settings, offer, scheduler, drivers[offer.cloud], real_time, report.add).run()
     finally:
         report.finish()
     raise typer.Exit(1 if report.count(Level.ERROR) else 0)
@@ -102,7 +102,7 @@ def _obstacle(
 ) -> Finding | None:
     """Return a finding that says why no VM may be launched now, or None if one may."""
     if report.count(Level.ERROR):
-        return Finding(Level.WARNING, "launch", "not tried", "mend the errors above first")
+        return Finding(Level.WARNING, "launch", "not tried", "fix the errors above first")
     prices = {each.key: each.price for each in make_offers(settings)}
     places = [
         Placement(name, vm.pool, vm.size, vm.zone, vm.spot)

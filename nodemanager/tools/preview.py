@@ -1,19 +1,21 @@
-"""What the daemon would do at this moment, found without calling a cloud."""
+"""`nodemanager plan`: what the daemon would do at this moment, found without calling a cloud."""
 
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from nodemanager import app, schedulers
 from nodemanager.actors.runtime.loop import VirtualLoop
 from nodemanager.core.view import NodeView
+from nodemanager.dry_run import ReadOnlyScheduler
 from nodemanager.model.demand import Job
-from nodemanager.model.ports import Ports, Scheduler
-from nodemanager.model.records import NodeRecord
+from nodemanager.model.ports import Ports
 from nodemanager.model.snapshot import NodeReport, Snapshot
-from nodemanager.model.vms import Vm, VmState
+from nodemanager.model.vms import LaunchRequest, Vm, VmState
 from nodemanager.model.wishlist import Wishlist
 from nodemanager.policy.limits.ledger import limit_caps
+from nodemanager.policy.node.liveness import vm_of_record
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.min_nodes import min_nodes_at
@@ -24,14 +26,16 @@ from nodemanager.simulator.replay.runs import offer_index_of
 
 
 class Preview(NamedTuple):
+    """A plan, and the nodes that it was made for."""
+
     wishlist: Wishlist
     seconds: float
-    """Spent on planning, not on reading."""
+    """The time spent on planning, without that for reading."""
     nodes: Sequence[NodeView] = ()
 
 
 def for_queue(settings: Settings, queue: Sequence[Job]) -> Preview:
-    """With an empty fleet."""
+    """Plan for these jobs and an empty fleet."""
     began = time.perf_counter()
     minimums, _ = min_nodes_at(settings, time.time())
     wishlist = plan(PlanInput(offer_index_of(settings), queue, limit_caps(settings), min_nodes=minimums))
@@ -39,16 +43,14 @@ def for_queue(settings: Settings, queue: Sequence[Job]) -> Preview:
 
 
 def for_cluster(settings: Settings) -> Preview:
-    """A dry run's first decisions. The VMs are those that the scheduler and the journal, if any, know of."""
+    """Return a dry run's first plan. The VMs are those that the scheduler and the journal, if any, know."""
     scheduler = schedulers.connect(settings)
     snapshot, journal = scheduler.read(), journal_copy(settings)
     live = {name: record for name, record in journal.nodes.items() if record.ended_at is None}
-    vms = [(record.cloud, _recorded(record)) for record in live.values() if record.vm_id]
+    vms = [(record.cloud, vm_of_record(record, VmState.RUNNING)) for record in live.values() if record.vm_id]
     vms += _unrecorded(settings, [n for n in snapshot.nodes.values() if n.ours and n.name not in live])
-    clouds: dict[str, Any] = {
-        name: _Listing([vm for at, vm in vms if at == name]) for name in settings.clouds
-    }
-    frozen: Any = _Frozen(scheduler, snapshot)
+    clouds = {name: _FrozenCloud([vm for cloud, vm in vms if cloud == name]) for name in settings.clouds}
+    frozen = _FrozenScheduler(scheduler, snapshot)
     loop = VirtualLoop(time.time())
     began = time.perf_counter()
     service = app.start(settings, Ports(frozen, clouds, journal), loop, dry_run=True)
@@ -58,13 +60,8 @@ def for_cluster(settings: Settings) -> Preview:
     return Preview(view.wishlist, time.perf_counter() - began, view.nodes)
 
 
-def _recorded(record: NodeRecord) -> Vm:
-    where = record.pool, record.size, record.token, record.revision, record.zone, record.spot
-    return Vm(record.vm_id or "", record.name, VmState.RUNNING, record.launched_at, *where)
-
-
 def _unrecorded(settings: Settings, nodes: Sequence[NodeReport]) -> list[tuple[str, Vm]]:
-    """A node's features tell its size and its pool."""
+    """Return a cloud and a VM for each node that the journal lacks. Its features tell its size and pool."""
     offers = sorted(make_offers(settings), key=lambda offer: -len(offer.machine.features))
     vms = []
     for node in nodes:
@@ -76,18 +73,35 @@ def _unrecorded(settings: Settings, nodes: Sequence[NodeReport]) -> list[tuple[s
     return vms
 
 
-class _Frozen:
-    def __init__(self, scheduler: Scheduler, snapshot: Snapshot) -> None:
-        self.read, self.read_nodes = lambda: snapshot, lambda: snapshot.nodes
-        self.joining = scheduler.joining
+@dataclass
+class _FrozenScheduler(ReadOnlyScheduler):
+    """A Scheduler that repeats one read, and whose nodes all answer."""
+
+    snapshot: Snapshot
+
+    def read(self) -> Snapshot:
+        return self.snapshot
+
+    def read_nodes(self) -> Mapping[str, NodeReport]:
+        return self.snapshot.nodes
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         return {node.name for node in nodes}
 
 
-class _Listing:
-    def __init__(self, vms: Sequence[Vm]) -> None:
-        self.list_vms = lambda: vms
+@dataclass
+class _FrozenCloud:
+    """A Cloud that lists the given VMs, and calls nothing."""
+
+    vms: Sequence[Vm]
+
+    def list_vms(self) -> Sequence[Vm]:
+        return self.vms
+
+    def launch(self, request: LaunchRequest) -> Sequence[Vm]:
+        return ()
+
+    def terminate(self, vms: Sequence[Vm]) -> None: ...
 
     def console(self, vm: Vm) -> str:
         return ""

@@ -7,7 +7,7 @@ from nodemanager.cli.single_vm import cheapest_offer
 from nodemanager.configuration import from_mapping
 from nodemanager.model.findings import Finding, Level
 from nodemanager.simulator.world import World
-from nodemanager.tools.boot_trial import Time, Trial
+from nodemanager.tools.boot_trial import BootTrial, Time
 from tests.settings.samples import CONFIG
 
 
@@ -36,7 +36,7 @@ class Site(World):
     def trial(self):
         time = Time(self.loop.monotonic, self.loop.unix_time, self.sleep)
         offer = cheapest_offer(self.settings, None, None)
-        Trial(self.settings, offer, self.scheduler, self.cloud, time, self.findings.append).run()
+        BootTrial(self.settings, offer, self.scheduler, self.cloud, time, self.findings.append).run()
         return {finding.subject.partition(" (")[0]: finding.level for finding in self.findings}
 
     def is_clean(self):
@@ -133,6 +133,22 @@ def test_a_users_job_that_lands_on_the_vm_is_never_killed(runtime, level):
     site.run_until(site.settled)
     assert task.runs == 1
     assert not site.scheduler.killed
+
+
+def test_a_node_that_an_administrator_drains_is_left_alone_as_the_daemon_would():
+    site = Site()
+    site.loop.call_later(100, lambda: site.scheduler.drain(site.alive[0].name, "looking into it"))
+    site.scheduler.run_test_job = lambda *_: site.run_for(30) or Finding(Level.OK, "", "ran")
+    assert site.trial()["termination"] is Level.ERROR
+    assert "someone else drained it: looking into it" in site.findings[-1].message
+    assert site.alive
+
+
+def test_the_trial_terminates_only_what_the_daemons_rule_allows(monkeypatch):
+    monkeypatch.setattr("nodemanager.tools.boot_trial.may_terminate", lambda *_: False)
+    site = Site()
+    assert site.trial()["termination"] is Level.ERROR
+    assert site.alive
 
 
 def test_nothing_is_terminated_while_the_scheduler_cannot_be_read():
