@@ -118,28 +118,34 @@ class Process:
                 )
             app.check_identity(settings, app.identity(view.settings), [n.node.record for n in view.nodes])
             ports, warning = self._connect(settings), stranded_by(settings, view)
-            if settings.http != view.settings.http:
-                try:
+            moves_http = settings.http != view.settings.http
+            try:
+                if moves_http:
                     self._serve_http(settings.http)
-                except NodeManagerError:
+                return self._switch_to(settings, ports, Reloaded(warning, by=by))
+            except NodeManagerError:
+                if moves_http:
                     self._serve_http(view.settings.http)
-                    raise
-            answer: Future[str] = Future()
+                raise
 
-            def switch() -> None:
-                self.service.halt()
-                try:
-                    self._start(settings, ports)
-                except NodeManagerError as error:  # A VM was launched meanwhile, under the old settings.
-                    self._start(view.settings, self._ports)
-                    answer.set_exception(error)
-                    return
-                logs.configure(settings.log)
-                answer.set_result(self.service.steer(Reloaded(warning, by=by)))
+    def _switch_to(self, settings: Settings, ports: Ports, command: Reloaded) -> str:
+        """Have the loop's thread replace the actors, and wait. If that is refused, restart the old ones."""
+        answer: Future[str] = Future()
 
-            kinds = ("journal", "scheduler", "launch")
-            self.loop.post(lambda: self._when_quiet(kinds, _QUIET_TIMEOUT_AT_RELOAD_S, switch))
-            return answer.result()
+        def switch() -> None:
+            self.service.halt()
+            try:
+                self._start(settings, ports)
+            except NodeManagerError as error:  # A VM was launched meanwhile, under the old settings.
+                self._start(self.service.settings, self._ports)
+                answer.set_exception(error)
+                return
+            logs.configure(settings.log)
+            answer.set_result(self.service.steer(command))
+
+        kinds = ("journal", "scheduler", "launch")
+        self.loop.post(lambda: self._when_quiet(kinds, _QUIET_TIMEOUT_AT_RELOAD_S, switch))
+        return answer.result()
 
     def _reload_in_background(self) -> None:
         def reload() -> None:
@@ -174,8 +180,8 @@ class Process:
         return guarded(ports, self._lease) if self._lease else ports
 
     def _start(self, settings: Settings, ports: Ports) -> None:
-        self._ports = ports
         self.service = app.start(settings, ports, self.loop, dry_run=self._dry_run)
+        self._ports = ports  # Only now: a refused start must leave the old ports to go back to.
         Watchdog(self.service.runtime, settings.watchdog, _HEARTBEAT_S, lambda: _notify("WATCHDOG=1"))
         mode = ", changing nothing" if self._dry_run else ""
         log.info("nodemanager %s serves cluster %s%s", __version__, settings.cluster, mode)
