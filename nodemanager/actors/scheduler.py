@@ -48,6 +48,7 @@ class SchedulerActor(Poller[Snapshot]):
         self._sync_at_mono = 0.0
         self._probe_workers = WorkerPool(self, "probe")
         self._to_probe: dict[str, NodeReport] = {}
+        self._to_probe_again: dict[str, NodeReport] = {}
         self._notes: Mapping[str, str] = {}
         self._notes_written: dict[str, str] = {}
 
@@ -88,10 +89,13 @@ class SchedulerActor(Poller[Snapshot]):
             self._write_timer.set_by(self.clock.monotonic() + _BATCHING_S)
 
     def has_work(self) -> bool:
-        return not self._templates_synced or self._notes_written != self._notes or bool(self._due_changes())
+        unwritten = not self._templates_synced or self._notes_written != self._notes
+        return unwritten or bool(self._to_probe_again) or bool(self._due_changes())
 
     def on_poll(self) -> None:
         self._tried.clear()
+        self._to_probe, self._to_probe_again = self._to_probe_again | self._to_probe, {}
+        self._probe()
         sync_is_due = not self._templates_synced and self.clock.monotonic() >= self._sync_at_mono
         if sync_is_due and not self._syncing_templates:
             self._syncing_templates = self._templates_synced = True
@@ -143,6 +147,12 @@ class SchedulerActor(Poller[Snapshot]):
             self._probe_workers.call(work, partial(self._on_probed, nodes))
 
     def _on_probed(self, nodes: dict[str, NodeReport], outcome: set[str] | NodeManagerError) -> None:
-        if not isinstance(outcome, NodeManagerError):
+        if isinstance(outcome, NodeManagerError):
+            # That says nothing about the nodes, so they are probed again at the next poll.
+            self._to_probe_again |= nodes
+            self.daemon.tell(CallEnded("probing nodes", outcome, "scheduler_read_errors"))
+            self.wake()
+        else:
+            self.daemon.tell(CallEnded("probing nodes"))
             self.daemon.tell(Probed({name: name in outcome for name in nodes}))
         self._probe()

@@ -283,6 +283,10 @@ class ClusterState:
         return record
 
     def remember_ended(self, record: NodeRecord) -> None:
+        earlier = self.ended.get(record.name)
+        if earlier and earlier.vm_id and not record.vm_id:
+            # Only the node had come back. The VM's own record says what has been billed for it.
+            record = earlier._replace(condemned=earlier.condemned or record.condemned)
         self.ended[record.name] = record
         if len(self.ended) > _ENDED_KEPT:
             del self.ended[next(iter(self.ended))]

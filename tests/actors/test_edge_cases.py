@@ -4,9 +4,9 @@ import pytest
 
 from nodemanager.core import scale_down
 from nodemanager.core.events import HoldNode, PausePools, Probed, ReleaseNode, RetireNode
-from nodemanager.model.errors import NodeManagerError
+from nodemanager.model.errors import NodeManagerError, SchedulerError
 from nodemanager.model.vms import VmState
-from tests.support.worlds import LARGE, SMALL, decisions, make_settings, report, run_jobs, started
+from tests.support.worlds import GPU, LARGE, SMALL, decisions, make_settings, report, run_jobs, started
 
 HOUR = 3600
 
@@ -168,3 +168,73 @@ def test_a_vm_adopted_with_no_known_price_gets_one_when_its_size_returns_to_the_
     world.restart(make_settings())
     world.run_for(60)
     assert [berth.price for berth in world.service.view().capacities] == [LARGE["price"]]
+
+
+@pytest.mark.parametrize("registers_again", [False, True])
+def test_a_vm_that_is_declared_gone_and_then_listed_again_is_billed_once(registers_again):
+    world = started(pool={"min_nodes": 1}, sizes={"large": LARGE}, policy={"boot_timeout": 200})
+    world.run_for(HOUR)
+    (vm,) = world.alive
+    world.cloud.terminate, world.cloud.watch = lambda vms: None, lambda *_: False
+    world.cloud.set_faults(unlisted={vm.name})
+    world.run_until(lambda: decisions(world, "gone"))
+    if registers_again:
+        world.scheduler.register_again(vm.name)
+        world.run_until(lambda: len(decisions(world, "gone")) == 2)
+    world.cloud.heal()
+    world.run_until(lambda: decisions(world, "adopt"))
+    assert world.service.view().spending.spent == pytest.approx(world.bill(), abs=0.01)
+
+
+def test_a_probe_that_raises_is_tried_again():
+    world = started(pool={"min_nodes": 1})
+    probe = world.scheduler.probe
+
+    def fail(nodes):
+        raise SchedulerError("too many open files")
+
+    world.scheduler.probe = fail
+    world.run_for(200)
+    (seen,) = world.service.view().nodes
+    assert (seen.node.probes, seen.node.has_answered) == (0, False)
+    assert "too many open files" in world.service.view().problems[0].message
+    world.scheduler.probe = probe
+    world.run_for(10)
+    assert world.service.view().nodes[0].node.has_answered
+    assert not world.service.view().problems
+
+
+PREPAID = {"cloud": "site", "priority": 1, "sizes": {"big": {**SMALL, "price": 9}}}
+CHEAP = {"cloud": "site", "sizes": {"small": SMALL}}
+BULK = {"small": SMALL, "large": {**LARGE, "price": 0.4}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "job", "why"),
+    [
+        ({}, {}, "no size that fits job 1 costs less"),
+        ({}, {"nodes": 2}, "no size that fits job 1 costs less"),
+        ({"pools": {"prepaid": PREPAID, "cheap": CHEAP}}, {}, "but pool prepaid has a higher priority"),
+        ({"pools": {"prepaid": PREPAID, "cheap": CHEAP}}, {"nodes": 2}, "pool prepaid has a higher priority"),
+        (
+            {"pools": {"a": {**PREPAID, "priority": 0}, "b": {**CHEAP, "max_nodes": 0}}},
+            {},
+            "b.max_nodes is 0",
+        ),
+        (
+            {"sizes": {"small": SMALL, "gpu": GPU}},
+            {},
+            "gpu of pool cpu would cost less for job 1, but its GPUs",
+        ),
+        (
+            {"sizes": BULK},
+            {"copies": 8},
+            "small of pool cpu would cost less for job 1, but large is better value",
+        ),
+    ],
+)
+def test_a_launch_says_why_a_cheaper_size_was_passed_over(settings, job, why):
+    world = started(**settings)
+    world.submit(10, cpus=2, **job)
+    world.run_until(lambda: world.instances)
+    assert why in decisions(world, "launch")[0].reason

@@ -59,6 +59,11 @@ class MonthlyCost:
         self._start_new_month(unix_time)
         self._of_ended_vms += cost_between(record, *self.month)
 
+    def reopen(self, record: NodeRecord, unix_time: float) -> None:
+        """Undo `add_ended` for a VM that has turned out to be alive, and is billed as a node again."""
+        self._start_new_month(unix_time)
+        self._of_ended_vms = max(self._of_ended_vms - cost_between(record, *self.month), 0.0)
+
     def spending(self, nodes: Iterable[Node], running: Sequence[RunningJob], unix_time: float) -> Spending:
         """Add up the month so far. A job commits its nodes until its time limit, and without one, nothing."""
         self._start_new_month(unix_time)
