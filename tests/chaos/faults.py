@@ -35,6 +35,7 @@ DIALS = {
     "invalid_node": SOMETIMES,
     "sick_node": SOMETIMES,
     "firewalled": SOMETIMES,
+    "fewer_cpus": SOMETIMES,
     "more_cpus": SOMETIMES,
     "missing_gpu": SOMETIMES,
     "missing_feature": SOMETIMES,
@@ -283,7 +284,7 @@ THEMES = {
     "outages": "controller_stops listing_fails call_hangs jobs_race_drains ignored_termination lost_request",
     "manual changes": "administrator_drains operator_holds operator_retires daemon_restarts jobs_race_drains",
     "leftovers": "partial_launch removed_nodes_register_again ignored_termination unlist listing_empty",
-    "bad nodes": "daemonsets_fail missing_gpu missing_feature more_cpus daemon_restarts",
+    "bad nodes": "daemonsets_fail missing_gpu missing_feature fewer_cpus more_cpus daemon_restarts",
     "evictions": "operator_retires reclaim evictions_refused jobs_race_drains administrator_drains",
     "clocks": "wall_clock_steps daemon_restarts broken_image scheduler_slows",
 }
