@@ -17,6 +17,7 @@ from nodemanager.core import (
     offers,
     scale_down,
     scale_up,
+    sizes,
 )
 from nodemanager.core.actions import Action, ReconcileSoon, SetReviewTimer
 from nodemanager.core.events import SCHEDULER, Event
@@ -56,6 +57,7 @@ def initial_state(
         unheard=set(sources),
         offers=OfferIndex(settings, make_offers(settings, learned.capacities)),
         learned=learned,
+        size_recheck_at_mono=now.mono + sizes.SIZE_RECHECK_S,
         backoffs=Backoffs(random),
         monthly_cost=MonthlyCost(settings.timezone, ended, now.unix),
     )
@@ -102,9 +104,10 @@ def reconcile(state: ClusterState) -> None:
     scale_down.begin_assessed(state)
     scale_down.commit_drained(state)
     commands.roll_out(state)
-    deadlines = state.review_at_mono, scale_down.next_deadline_mono(state), offers.next_cap_end_mono(state)
+    sizes.recheck_sizes(state)
+    deadlines = state.review_at_mono, scale_down.next_deadline_mono(state), offers.next_deadline_mono(state)
     state.emit(SetReviewTimer(min(deadlines)))
-    if state.dirty:
+    if state.dirty or not state.plan_is_current:
         _reconcile_soon(state)
 
 

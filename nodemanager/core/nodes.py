@@ -1,6 +1,6 @@
 """Reviews each changed node: notifies its monitor, requests scheduler changes, and updates its capacity."""
 
-from nodemanager.core import offers, scale_down
+from nodemanager.core import offers, scale_down, sizes
 from nodemanager.core.actions import (
     Observe,
     Probe,
@@ -8,7 +8,6 @@ from nodemanager.core.actions import (
     StartMonitor,
     StartShutdown,
     StopShutdown,
-    SyncTemplates,
 )
 from nodemanager.core.events import NodeAssessed
 from nodemanager.core.state import ClusterState, NodeEntry
@@ -100,10 +99,9 @@ def _learn_sizes(state: ClusterState) -> None:
     for name in state.dirty:
         entry = state.nodes[name]
         if entry.node.report and entry.node.record.cloud and not entry.reviewed_report:
-            learned |= offers.learn_capacity(state, entry.node)
+            learned |= sizes.learn_capacity(state, entry.node)
     if learned:
-        offers.rebuild(state)
-        state.emit(SyncTemplates(state.offers.offers))
+        sizes.publish_learned(state)
 
 
 def _start_monitor(state: ClusterState, entry: NodeEntry) -> None:
@@ -138,10 +136,8 @@ def _notify_actors(state: ClusterState, entry: NodeEntry) -> None:
         # Changes are requested either here or by the shutdown actor, so the other's last request is void.
         entry.desired_change = None
         state.emit(SetDesiredChange(node.name, None))
-    on_offer = state.offer_for(node) is not None
-    rules = NodePolicy(
-        policy, _idle_grace_s(state, entry), on_offer, cordon_after_s(node, policy, state.offers)
-    )
+    offer = state.offer_for(node)
+    rules = NodePolicy(policy, _idle_grace_s(state, entry), offer, cordon_after_s(node, policy, state.offers))
     fresh, paused = state.is_fresh(node.record.cloud), state.is_paused(node.record.pool)
     state.emit(Observe(node, rules, state.poll, fresh, paused))
 

@@ -28,25 +28,6 @@ def rebuild(state: ClusterState) -> None:
     state.invalidate_plan()
 
 
-def learn_capacity(state: ClusterState, node: Node) -> bool:
-    """Learn a size's CPUs and memory from a node's first report. Return True if its offer must change."""
-    report, offer = node.report, state.offer_for(node)
-    if report is None or report.invalid or not report.dynamic or offer is None or state.is_outdated(node):
-        return False
-    if offer.key in state.snapshot.machines:
-        return False  # The scheduler says what this size offers, and knows better.
-    has, expected = report.machine.capacity, offer.machine.capacity
-    fact = state.learned.learn_capacity(node.record.pool, node.record.size, has)
-    if fact is None:
-        return False
-    state.store(fact)
-    if (has.cpus, has.memory_mib) == (expected.cpus, expected.memory_mib):
-        return False
-    reason = f"size {offer.key.size} has {has.cpus} CPUs and {has.memory_mib} MiB of usable memory"
-    state.log(Kind.LEARN, reason, [node.name])
-    return True
-
-
 def note_boot(state: ClusterState, node: Node, timed: bool) -> None:
     """Note that a node has joined. `timed` says that this daemon saw it boot, and can learn its boot time."""
     record = node.record
@@ -108,11 +89,13 @@ def spending(state: ClusterState) -> Spending:
     return state.monthly_cost.spending(state.all_nodes(), state.snapshot.running, state.now.unix)
 
 
-def next_cap_end_mono(state: ClusterState) -> float:
-    """Return when the first of the caps that the wishlist was planned under ends. That may be past."""
+def next_deadline_mono(state: ClusterState) -> float:
+    """Return when sizes are next rechecked, or a cap that the wishlist had ends. That may be past."""
     ends = [state.now.mono + pause.until - state.now.unix for pause in state.pauses if pause.until]
     for timed in (state.backoffs, state.boot_breaker, state.health_breaker):
         ends.append(timed.next_end_mono(state.caps_read_at_mono))
+    if state.snapshot.waiting:
+        ends.append(state.size_recheck_at_mono)
     return min(ends, default=math.inf)
 
 

@@ -158,6 +158,10 @@ class ClusterState:
     """The sizes that can be bought, as the file, real nodes and the scheduler's templates describe them."""
     learned: LearnedSizes
     """The capacities and boot times that real nodes have shown."""
+    size_recheck_at_mono: float
+    """The next time to ask whether a learned capacity is keeping waiting jobs off its size."""
+    size_rechecks: int = 0
+    """The times that one was, which lengthen the wait until the next check."""
     backoffs: Backoffs
     """The caps that follow from the clouds' refusals."""
     boot_breaker: Breaker = field(default_factory=lambda: Breaker("failed to boot"))

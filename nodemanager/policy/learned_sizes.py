@@ -59,6 +59,11 @@ class LearnedSizes:
         figures = {"cpus": cpus, "memory_mib": memory, "of": self._definition(pool, size)}
         return Fact(f"size/{pool}/{size}", figures)
 
+    def forget_capacity(self, pool: str, size: str) -> Fact:
+        """Go back to the file's figures for a size, until another of its nodes has reported."""
+        del self.capacities[pool, size]
+        return Fact(f"size/{pool}/{size}", None)
+
     def _definition(self, pool: str, size: str) -> str:
         """Return what a learned capacity is valid for, so that editing the size or its image forgets it."""
         configured = self._settings.pools[pool].sizes[size]

@@ -1,7 +1,5 @@
 """What the daemon does when a node joins with other CPUs, devices or features than the file says."""
 
-import pytest
-
 from tests.support.worlds import GPU, SMALL, decisions, report, run_jobs, sizes_bought, started, verdicts
 
 HOUR = 3600
@@ -42,7 +40,6 @@ def test_a_job_that_no_size_can_run_after_all_is_told_why_and_buys_no_more():
     assert (len(world.instances), world.alive) == (1, [])
 
 
-@pytest.mark.xfail(strict=True, reason="a learned CPU count never expires, and no VM is bought to correct it")
 def test_one_vm_with_too_few_cpus_does_not_rule_its_size_out_for_good():
     world = started_with("fewer_cpus", sizes={"small": SMALL})
     [task] = world.submit(10, cpus=2)
@@ -50,6 +47,13 @@ def test_one_vm_with_too_few_cpus_does_not_rule_its_size_out_for_good():
     world.cloud.heal()
     world.run_for(48 * HOUR)
     assert task.outcome == "completed"
+
+
+def test_a_size_that_really_is_smaller_is_tried_again_ever_more_seldom():
+    world = started_with("fewer_cpus", sizes={"small": SMALL})
+    world.submit(10, cpus=2)
+    world.run_for(24 * HOUR)
+    assert len(world.instances) == 5
 
 
 def test_extra_cpus_are_learned_so_that_fewer_vms_are_bought():
@@ -85,7 +89,6 @@ def test_a_node_without_its_gpu_is_replaced_and_then_shut_down():
     assert faulty.terminated is not None
 
 
-@pytest.mark.xfail(strict=True, reason="a node that lacks its GPUs does not count as a failed boot")
 def test_a_size_that_never_has_its_gpu_is_not_bought_over_and_over():
     world = started_with("missing_gpu", sizes=WITH_GPUS)
     world.submit(10, gpus=1)

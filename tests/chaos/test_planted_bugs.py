@@ -38,6 +38,15 @@ def a_drained_node_is_taken_to_be_empty(patch):
     around(patch, scale_down, "may_terminate", lambda real, node, policy: real(emptied(node), policy))
 
 
+@breaks(1, "operator_retires")
+def a_drain_is_taken_to_stop_jobs_from_landing_at_once(patch):
+    def settled(node):
+        return node._replace(report=node.report and node.report._replace(recently_drained=False))
+
+    around(patch, shutdown_steps, "next_step", lambda real, node, *rest: real(settled(node), *rest))
+    around(patch, scale_down, "may_terminate", lambda real, node, policy: real(settled(node), policy))
+
+
 @breaks(1, "listing_empty")
 def a_node_is_set_down_with_no_second_witness(patch):
     def check_lost(real, node, *rest):
@@ -117,11 +126,11 @@ def data_never_goes_stale(patch):
 
 @breaks(6, "wall_clock_steps", "daemon_restarts")
 def the_boot_timeout_follows_the_wall_clock(patch):
-    def check_failed_boot(real, node, policy, deadlines):
-        late = deadlines.now.unix - node.record.launched_at > policy.boot_timeout
+    def check_failed_boot(real, node, rules, deadlines):
+        late = deadlines.now.unix - node.record.launched_at > rules.policy.boot_timeout
         if late and node.vms and not node.report:
             return Shutdown(Cause.BOOT_FAILED, "planted")
-        return real(node, policy, deadlines)
+        return real(node, rules, deadlines)
 
     around(patch, timeouts, "check_failed_boot", check_failed_boot)
 

@@ -4,6 +4,7 @@ from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Machine, Offer, Resources
 from nodemanager.model.snapshot import DrainState, NodeReport
+from nodemanager.policy.node.health import lacks_gpus
 
 _WE_CAN_UNDRAIN = (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE, DrainState.LOST)
 
@@ -88,7 +89,7 @@ def is_expected_to_join(node: Node, fresh: bool) -> bool:
 def _resources(node: Node, offer: Offer | None) -> tuple[Machine, Resources]:
     """Return the node's machine and what is free on it: as reported, or else as its offer promises."""
     report = node.report
-    if report and not report.invalid and not (report.awaits and offer):
+    if report and not report.invalid and not (report.awaits and offer) and not lacks_gpus(node, offer):
         machine = report.machine
         if offer and not offer.machine.features <= machine.features:
             # The lost features are being put back. Buying another node meanwhile would be churn.

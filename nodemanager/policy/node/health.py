@@ -1,10 +1,13 @@
-"""Finds nodes that look healthy to the scheduler and yet fail the jobs sent to them."""
+"""Finds nodes that look healthy to the scheduler, and yet lack their GPUs or fail the jobs sent to them."""
 
 import math
 from collections import Counter, deque
 from collections.abc import Collection, Sequence
 
 from nodemanager.model.demand import EndedJob, RunningJob
+from nodemanager.model.fleet import Node
+from nodemanager.model.machines import Offer
+from nodemanager.model.snapshot import DrainState
 
 JOBS_KEPT = 2000
 FAILING_SHARE = 0.5
@@ -60,6 +63,14 @@ class JobHistory:
 def _is_pattern(failures: Counter[str]) -> bool:
     """Require three users once each, or two users twice each. One broken array and a stray failure fail."""
     return len(failures) >= 3 or sum(count >= 2 for count in failures.values()) >= 2
+
+
+def lacks_gpus(node: Node, offer: Offer | None) -> bool:
+    """Return whether a new node has registered with fewer GPUs than its size has, and expects no more."""
+    report = node.report
+    if offer is None or report is None or report.drain_state is not DrainState.STARTUP or report.awaits:
+        return False
+    return node.record.ready_at is None and report.machine.capacity.gpus < offer.machine.capacity.gpus
 
 
 def too_many_unhealthy(unhealthy: int, pool_size: int, max_share: float) -> bool:

@@ -19,6 +19,7 @@ from nodemanager.model.snapshot import (
 )
 from nodemanager.model.times import Now
 from nodemanager.model.wishlist import Claim
+from nodemanager.policy.node.health import lacks_gpus
 
 
 class NodeChange(NamedTuple):
@@ -48,7 +49,7 @@ def desired_change(node: Node, offer: Offer | None, paused: bool, now: Now) -> N
         return None
     if report.unprepared:
         return NodeChange(Prepare(node.name))
-    if may_undrain(node, report):
+    if may_undrain(node, report) and not lacks_gpus(node, offer):
         undrain = SetDrainState(node.name, DrainState.OPEN, state)
         if state is DrainState.STARTUP:
             return NodeChange(undrain, Kind.OPEN, "it has joined")

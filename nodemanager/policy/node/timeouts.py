@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from nodemanager.files.units import format_duration
 from nodemanager.model.fleet import CONFIRMATIONS, Cause, Node, Shutdown
+from nodemanager.model.machines import Offer
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.times import Now
+from nodemanager.policy.node.health import lacks_gpus
 from nodemanager.policy.node.protection import is_broken, protected_reason
 from nodemanager.settings.schema import Policy
 
@@ -50,8 +52,8 @@ class NodePolicy(NamedTuple):
 
     policy: Policy
     idle_grace_s: float
-    on_offer: bool = True
-    """Whether the node's pool and size are still in the configuration file."""
+    offer: Offer | None
+    """What the node was bought as. None if its pool or size has left the configuration file."""
     cordon_after_s: float | None = None
     """`policy.close_after`, or None if this node is never cordoned."""
 
@@ -145,7 +147,7 @@ def assess(node: Node, timers: NodeTimers, rules: NodePolicy, now: Now) -> Asses
         or protected
         or check_stuck_completing(policy, deadlines)
         or check_already_leaving(node)
-        or check_failed_boot(node, policy, deadlines)
+        or check_failed_boot(node, rules, deadlines)
         or check_retirement(node, rules, deadlines)
         or check_health(node, policy)
         or check_idle(node, rules, deadlines)
@@ -208,10 +210,12 @@ def check_already_leaving(node: Node) -> Shutdown | None:
     return None
 
 
-def check_failed_boot(node: Node, policy: Policy, deadlines: Deadlines) -> Shutdown | None:
-    report = node.report
+def check_failed_boot(node: Node, rules: NodePolicy, deadlines: Deadlines) -> Shutdown | None:
+    report, policy = node.report, rules.policy
     if report and report.invalid and node.record.ready_at is None:
         return Shutdown(Cause.BOOT_FAILED, f"the scheduler refused its registration: {report.reason}")
+    if report and lacks_gpus(node, rules.offer):
+        return Shutdown(Cause.BOOT_FAILED, f"it joined with only {report.machine.capacity.gpus} of its GPUs")
     if not deadlines.lasted(deadlines.timers.booting_since, policy.boot_timeout):
         return None
     what = "it has been missing from the scheduler for" if node.record.ready_at else "it did not join within"
@@ -222,7 +226,7 @@ def check_failed_boot(node: Node, policy: Policy, deadlines: Deadlines) -> Shutd
 def check_retirement(node: Node, rules: NodePolicy, deadlines: Deadlines) -> Shutdown | None:
     """Retire a node whose size has left the file, that has several VMs, or that has reached `max_age`."""
     max_age = rules.policy.max_age
-    if not rules.on_offer and node.vms:
+    if rules.offer is None and node.vms:
         where = f"size {node.record.size or '(none)'} of pool {node.record.pool or '(none)'}"
         return Shutdown(Cause.RETIRED, f"{where} is not in the configuration")
     if len(node.vms) > 1:
