@@ -112,7 +112,7 @@ def with_the_queue_cut_to_the_limit(patch):
     patch.setattr(claims, "plan", cut)
 
 
-def a_claim_lapses_when_nothing_starts():
+def a_claim_times_out_when_nothing_starts():
     world = started(max_nodes=2, policy={"claim_timeout": 300})
     for _ in range(6):
         world.submit(10, cpus=2, stalled=True)
@@ -126,7 +126,7 @@ def a_claim_lapses_when_nothing_starts():
     assert len(world.instances) == 4
 
 
-def without_lapses(patch):
+def without_claim_timeouts(patch):
     patch.setattr(claims, "update_claims", lambda earlier, *_: earlier)
 
 
@@ -164,10 +164,21 @@ CURES = [
     (demand_during_the_drain_takes_the_node_back, without_the_cancel),
     (demand_during_the_drain_takes_the_node_back, without_taking_back),
     (a_limit_cuts_launches_and_not_demand, with_the_queue_cut_to_the_limit),
-    (a_claim_lapses_when_nothing_starts, without_lapses),
+    (a_claim_times_out_when_nothing_starts, without_claim_timeouts),
     (room_is_made_for_the_top_job, without_making_room),
     (wiped_features_are_put_back, without_repair),
 ]
+FAILS_AT = {
+    without_the_grace: "run_jobs(world) == [node]",
+    without_the_count: 'not decisions(world, "drain")',
+    without_the_second_read: "is DrainState.OPEN",
+    without_the_cancel: "run_jobs(world) == [node]",
+    without_taking_back: "run_jobs(world) == [node]",
+    with_the_queue_cut_to_the_limit: "run_jobs(world, 9)",
+    without_claim_timeouts: "not world.alive",
+    without_making_room: "large.end",
+    without_repair: "task.end",
+}
 
 
 @pytest.mark.parametrize("scenario", dict(CURES))
@@ -177,6 +188,9 @@ def test_cured(scenario):
 
 @pytest.mark.parametrize(("scenario", "sabotage"), CURES)
 def test_fails_without_its_cure(scenario, sabotage, monkeypatch):
+    """It must fail at the expected line, because a sabotage that merely breaks the daemon is no proof."""
     sabotage(monkeypatch)
-    with pytest.raises((AssertionError, TimeoutError)):
+    with pytest.raises((AssertionError, TimeoutError)) as failure:
         scenario()
+    (statement,) = [str(entry.statement) for entry in failure.traceback if entry.name == scenario.__name__]
+    assert FAILS_AT[sabotage] in statement

@@ -1,7 +1,11 @@
 """The planner alone: values in, a wishlist out."""
 
+import math
+import re
 from collections import Counter
+from pathlib import Path
 
+import hypothesis
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,11 +14,13 @@ from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.caps import Cap, CapKind, Scope
 from nodemanager.model.demand import Job, JobComponent, TaskGroup
 from nodemanager.model.machines import Resources, gpus
+from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.limits.ledger import LaunchOption, limit_caps
 from nodemanager.policy.offers import make_offers
+from nodemanager.policy.plan import explain
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
-from nodemanager.policy.plan.planner import plan
+from nodemanager.policy.plan.planner import STEPS, plan
 from tests.support.worlds import GPU, IMAGE, LARGE, ON_EC2, SMALL, SPOT_FIRST, make_settings
 
 TWO_ZONES = {"launch": {**IMAGE, "subnets": ["subnet-0a", "subnet-0b"]}}
@@ -23,11 +29,11 @@ TWO_ZONES = {"launch": {**IMAGE, "subnets": ["subnet-0a", "subnet-0b"]}}
 class Site:
     def __init__(self, **settings):
         self.settings = make_settings(**settings)
-        self.market = OfferIndex(self.settings, make_offers(self.settings))
+        self.offers = OfferIndex(self.settings, make_offers(self.settings))
         self.capacities = []
 
     def node(self, size, availability=Availability.READY, zone="", busy=False):
-        offer = next(offer for offer in self.market.offers if offer.key.size == size)
+        offer = next(offer for offer in self.offers.offers if offer.key.size == size)
         free = Resources() if busy else offer.machine.capacity
         reclaimable = availability <= Availability.DRAINING and not busy
         place, name = LaunchOption(offer, zone).place, f"{size}{len(self.capacities)}"
@@ -41,7 +47,7 @@ class Site:
     def plan(self, *jobs, caps=(), **situation):
         jobs = [each._replace(id=str(number)) for number, each in enumerate(jobs)]
         caps = [*limit_caps(self.settings), *caps]
-        return plan(PlanInput(self.market, jobs, caps, self.capacities, **situation))
+        return plan(PlanInput(self.offers, jobs, caps, self.capacities, **situation))
 
 
 def job(cpus=2, memory=100, gpu=0, nodes=1, copies=1, quotas=(), **component):
@@ -97,9 +103,14 @@ def test_whole_cores_are_not_shared():
 def test_a_pool_of_higher_priority_is_tried_first_and_the_next_takes_the_overflow():
     pools = {
         "cheap": {"cloud": "site", "sizes": {"small": SMALL}},
-        "prepaid": {"cloud": "site", "priority": 1, "max_nodes": 1, "sizes": {"dear": {**SMALL, "price": 9}}},
+        "prepaid": {
+            "cloud": "site",
+            "priority": 1,
+            "max_nodes": 1,
+            "sizes": {"costly": {**SMALL, "price": 9}},
+        },
     }
-    assert bought(Site(pools=pools).plan(job(copies=3))) == {"dear": 1, "small": 2}
+    assert bought(Site(pools=pools).plan(job(copies=3))) == {"costly": 1, "small": 2}
 
 
 def test_impossible_jobs_delay_no_other():
@@ -161,7 +172,7 @@ def test_a_wide_job_moves_whole_when_its_zone_sells_out():
     assert not wishlist.claimed
 
 
-def test_the_parts_of_one_job_are_bought_together_or_not_at_all():
+def test_the_components_of_one_job_are_bought_together_or_not_at_all():
     both = Job("", (*job(2).shape, *job(16).shape))
     assert bought(Site().plan(both)) == {"small": 1, "large": 1}
     assert not Site(max_nodes=1).plan(both).launches
@@ -207,21 +218,95 @@ def test_a_job_that_cannot_be_requeued_is_bought_no_spot_vm():
     ]
 
 
-jobs = st.builds(
+SIZES = {"small": SMALL, "large": LARGE, "gpu": GPU}
+one_component_jobs = st.builds(
     job, st.integers(1, 17), st.integers(0, 70_000), st.integers(0, 1), st.integers(1, 3), st.integers(1, 4)
+)
+small_jobs = st.builds(job, st.integers(1, 2), copies=st.integers(1, 9))
+heterogeneous_jobs = st.builds(lambda a, b: Job("", a.shape + b.shape), small_jobs, one_component_jobs)
+queues = st.lists(small_jobs | one_component_jobs | heterogeneous_jobs, max_size=12)
+availabilities = st.sampled_from(sorted(set(Availability) - {Availability.PLANNED, Availability.DEFERRED}))
+fleets = st.lists(
+    st.tuples(st.sampled_from(sorted(SIZES)), availabilities, st.sampled_from(["empty", "full", "cordoned"])),
+    max_size=6,
 )
 
 
-@given(st.lists(jobs, max_size=12), st.integers(0, 12), st.floats(0.05, 6))
-def test_every_job_gets_a_verdict_and_no_plan_overfills_a_vm_or_a_limit(queue, max_nodes, max_price):
-    sizes = {"small": SMALL, "large": LARGE, "gpu": GPU}
-    wishlist = Site(sizes=sizes, max_nodes=max_nodes, limits={"max_price_per_hour": max_price}).plan(*queue)
+def check_plan(queue, fleet, max_nodes, max_price, max_booting, planner=Site.plan):
+    site = Site(
+        sizes=SIZES, max_nodes=max_nodes, limits={"max_price_per_hour": max_price, "max_booting": max_booting}
+    )
+    for size, availability, use in fleet:
+        site.node(size, availability, busy=use == "full")
+        if use == "cordoned" and availability is Availability.READY:
+            site.capacities[-1] = site.capacities[-1]._replace(reclaimable=False, cordoned_until=0.0)
+    wishlist, nodes = planner(site, *queue), {node.name: node for node in site.capacities}
     assert sum(result.copies for result in wishlist.results) == sum(each.copies for each in queue)
-    assert sum(launch.count for launch in wishlist.launches) <= max_nodes
-    assert sum(launch.count * launch.offer.price for launch in wishlist.launches) <= max_price + 1e-6
+
+    # No limit is passed, and no new VM is empty or overfull.
+    vms = len(nodes) + sum(launch.count for launch in wishlist.launches)
+    price = sum(node.price for node in nodes.values())
+    price += sum(launch.count * launch.offer.price for launch in wishlist.launches)
+    assert not wishlist.launches or (vms <= max_nodes and price <= max_price + 1e-6)
     for launch in wishlist.launches:
         for load in launch.loads:
             assert load
             for field in ("cpus", "memory_mib", "gpus"):
-                used = sum(getattr(each.shape[0].per_node, field) * copies for each, copies in load)
-                assert used <= getattr(launch.offer.machine.capacity, field)
+                least = [
+                    (min(getattr(c.per_node, field) for c in each.shape), copies) for each, copies in load
+                ]
+                assert sum(amount * copies for amount, copies in least) <= getattr(
+                    launch.offer.machine.capacity, field
+                )
+
+    # Only usable nodes are claimed, and only unclaimed idle ones are shut down.
+    assert all(nodes[name].availability <= Availability.BOOTING for name in wishlist.claimed)
+    assert all(nodes[name].reclaimable and name not in wishlist.claimed for name in wishlist.to_reclaim)
+
+    # A one-node job goes without only if no node has capacity for it and no VM for it can be bought.
+    booting = vms - sum(node.availability is not Availability.BOOTING for node in nodes.values())
+    usable = [node for node in nodes.values() if node.availability <= Availability.BOOTING]
+    unused = [node for node in usable if node.name not in {*wishlist.claimed, *wishlist.to_reclaim}]
+    for each, _, verdict in wishlist.results:
+        if waits_for_room(verdict):
+            break  # The limit is reserved for this job, so those behind it may have to wait.
+        if len(each.shape) == 1 and each.shape[0].max_nodes == 1 and not verdict.kind.has_nodes:
+            needs = each.shape[0].per_node
+            assert not [node for node in unused if holds(node.free, needs)]
+            fitting = [offer for offer in site.offers.offers if holds(offer.machine.capacity, needs)]
+            fitting = [offer for offer in fitting if not offer.machine.capacity.gpus] or fitting
+            assert (verdict.kind is Verdict.IMPOSSIBLE) == (not fitting)
+            has_place = vms < max_nodes and booting < (max_booting or math.inf)
+            reserved = any(waits_for_room(result.verdict) for result in wishlist.results)
+            assert reserved or not (has_place and any(price + offer.price <= max_price for offer in fitting))
+
+
+def waits_for_room(verdict):
+    return verdict.cap is not None and verdict == explain.waits_for_room(verdict.cap)
+
+
+def holds(has, needs):
+    return has.cpus >= needs.cpus and has.memory_mib >= needs.memory_mib and has.gpus >= needs.gpus
+
+
+sites = (queues, fleets, st.integers(0, 12), st.floats(0.05, 6), st.sampled_from([None, None, 1, 3]))
+
+
+@hypothesis.settings(max_examples=300)
+@given(*sites)
+def test_a_plan_keeps_the_limits_and_buys_what_can_be_bought(queue, fleet, max_nodes, max_price, max_booting):
+    check_plan(queue, fleet, max_nodes, max_price, max_booting)
+
+
+def test_that_property_fails_for_a_planner_that_buys_nothing():
+    def buy_nothing(site, *queue):
+        return site.plan(*queue, caps=[Cap(CapKind.PAUSE, "planted")])
+
+    check_plan([job()], [], 1, 1.0, None)
+    with pytest.raises(AssertionError):
+        check_plan([job()], [], 1, 1.0, None, buy_nothing)
+
+
+def test_the_steps_are_those_that_the_manual_lists():
+    manual = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+    assert re.findall(r"^\d\. `(\w+)`", manual, re.M) == [step.__name__ for step in STEPS]
