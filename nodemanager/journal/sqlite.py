@@ -40,6 +40,7 @@ class SqliteJournal:
         self._keep_seconds, self._wall = keep_seconds, wall
         self._database: sqlite3.Connection | None = None
         self._inode = 0
+        self._needs_refill = False
         self._prune_at = 0.0
         self._current: dict[tuple[type, str], Entry] = {}
 
@@ -133,12 +134,15 @@ class SqliteJournal:
             found = layout.version(database, self.path)
             for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
                 database.execute(f"PRAGMA {pragma}")
-            layout.migrate(database, found)
             if not found:
                 log.info("starting a new journal at %s", self.path)
+                self._needs_refill = True
+            layout.migrate(database, found)
+            if self._needs_refill:
                 with database:
                     for entry in self._current.values():
                         layout.store(database, entry)
+                self._needs_refill = False
             self._inode = self.path.stat().st_ino
         except BaseException:
             database.close()

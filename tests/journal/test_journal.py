@@ -3,6 +3,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
@@ -147,6 +148,16 @@ def test_a_journal_removed_under_the_daemon_gets_its_live_nodes_and_facts_back(j
     journal.write([DRAIN])
     assert (reader.nodes(), reader.facts(), reader.decisions()) == ([NODE], {"a": 1}, [DRAIN])
     assert "was removed" in caplog.text
+
+
+def test_a_failed_attempt_to_refill_a_new_journal_is_retried(journal, reader, monkeypatch):
+    journal.write([NODE, Fact("a", 1)])
+    journal.path.unlink()
+    with monkeypatch.context() as patch, pytest.raises(JournalError, match="disk is full"):
+        patch.setattr(layout, "store", Mock(side_effect=OSError("the disk is full")))
+        journal.write([DRAIN])
+    journal.write([DRAIN])
+    assert (reader.nodes(), reader.facts(), reader.decisions()) == ([NODE], {"a": 1}, [DRAIN])
 
 
 def test_a_full_disk_is_an_error_until_there_is_room_again(tmp_path, reader):

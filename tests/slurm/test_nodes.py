@@ -1,7 +1,9 @@
 """Reading and changing nodes, against real Slurm."""
 
+import contextlib
 import math
 import os
+import time
 
 import pytest
 
@@ -185,6 +187,21 @@ def test_setting_a_lost_node_down_requeues_its_jobs_without_the_delay(rig, optio
         lambda: not rig.waiting() and set(rig.lab.job(job).split()) == {"RUNNING"}, timeout=100
     )  # not 120
     assert "1" in rig.lab.job(job, "RestartCnt").split()
+
+
+def test_a_failed_attempt_to_skip_the_requeue_delay_is_retried(rig, monkeypatch, tmp_path):
+    rig.join("lab-a-0", opened=True)
+    job = rig.lab.sbatch()
+    rig.lab.wait_job(job)
+    rig.lab.kill_node("lab-a-0")
+    (refusing := tmp_path / "refusing").touch()
+    refusal = f'case "$*" in *StartTime=*) [ -e {refusing} ] && echo "timed out" >&2 && exit 1 ;; esac'
+    shim(monkeypatch, tmp_path, "scontrol", f'{refusal}\nexec "$REAL" "$@"')
+    with contextlib.suppress(SchedulerError):
+        rig.slurm.apply([SetDown("lab-a-0")])
+    assert rig.waiting()[job].begin_at > time.time() + 60
+    refusing.unlink()
+    assert rig.waiting()[job].begin_at < time.time() + 60
 
 
 def test_features_and_weight_are_repaired(rig):

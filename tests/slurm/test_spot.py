@@ -2,9 +2,10 @@
 
 import pytest
 
+from nodemanager.model.errors import SchedulerError
 from nodemanager.model.snapshot import DrainState, Remove, SetDrainState
 from nodemanager.schedulers.slurm import values
-from tests.slurm.rig import Rig, settings_for
+from tests.slurm.rig import Rig, settings_for, shim
 
 pytestmark = pytest.mark.slurm
 SPOT, ON_DEMAND = 0, 1
@@ -66,3 +67,36 @@ def test_a_job_outlasts_a_restart_after_an_excluded_node_has_gone(make_rig):
     rig.slurm.apply([Remove("lab-a-0")])
     rig.lab.restart_controller()
     assert (rig.lab.job(job), excluded(rig, job)) == ("RUNNING", {"lab-a-0"})
+
+
+def refuse_exclusions(monkeypatch, folder):
+    """Make every change of a job's ExcNodeList fail for as long as the returned file exists."""
+    (flag := folder / "refusing").touch()
+    refusal = f'case "$*" in *ExcNodeList=*) [ -e {flag} ] && echo "timed out" >&2 && exit 1 ;; esac'
+    shim(monkeypatch, folder, "scontrol", f'{refusal}\nexec "$REAL" "$@"')
+    return flag
+
+
+def test_a_failed_exclusion_of_a_new_job_is_retried_at_the_next_read(make_rig, monkeypatch, tmp_path):
+    rig = make_rig(settings=SETTINGS)
+    bring_up(rig, "lab-a-0", SPOT)
+    job = rig.lab.sbatch("--no-requeue -H")
+    refusing = refuse_exclusions(monkeypatch, tmp_path)
+    rig.slurm.read()
+    assert excluded(rig, job) == set()
+    refusing.unlink()
+    rig.slurm.read()
+    assert excluded(rig, job) == {"lab-a-0"}
+
+
+def test_a_failed_exclusion_of_a_new_node_is_retried_at_the_next_read(make_rig, monkeypatch, tmp_path):
+    rig = make_rig(settings=SETTINGS)
+    bring_up(rig, "lab-a-0", SPOT)
+    job = rig.lab.sbatch("--no-requeue -H")
+    rig.slurm.read()
+    refusing = refuse_exclusions(monkeypatch, tmp_path)
+    with pytest.raises(SchedulerError, match="timed out"):
+        bring_up(rig, "lab-a-1", SPOT)
+    refusing.unlink()
+    rig.slurm.read()
+    assert excluded(rig, job) == {"lab-a-0", "lab-a-1"}

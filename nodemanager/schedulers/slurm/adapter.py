@@ -120,8 +120,12 @@ class Slurm:
         """The end of a SetDown, which later reads finish so that no call has to wait for it."""
         now = time.monotonic()
         due = {job for job, at in self._requeued.items() if at <= now}
-        self._requeued = {job: at for job, at in self._requeued.items() if job not in due}
-        self._requeued |= dict.fromkeys(jobs.skip_requeue_delay(self._commands, due), now)
+        try:
+            done = due - jobs.skip_requeue_delay(self._commands, due)
+        except SchedulerError as error:
+            warn_once(f"Some requeued jobs may have to wait out Slurm's requeue delay: {error}")
+            return
+        self._requeued = {job: at for job, at in self._requeued.items() if job not in done}
 
     def _read(self) -> Snapshot:
         self._hurry_requeued()
@@ -148,6 +152,7 @@ class Slurm:
                 spot.fence_off(self._commands, nodes)
             except SchedulerError as error:
                 warn_once(f"Some jobs that cannot be requeued may start on spot nodes: {error}")
+                return  # They are not recorded, so the next read tries again.
         self._fenced = non_preemptible
 
     def _refresh_site(self, resumed: set[str]) -> None:
@@ -184,6 +189,7 @@ class Slurm:
             try:
                 spot.fence_off(self._commands, reports)
             except SchedulerError as error:
+                self._fenced = set()  # Makes the next read try again.
                 failed.append(str(error))
         for command in commands_for(changes, dynamic):
             try:
