@@ -1,4 +1,7 @@
-"""The providers, built in or added by other packages. Importing this loads no driver."""
+"""Finds cloud providers, built in or added by other packages, and exports what a driver's author needs.
+
+Importing this package loads no driver and no cloud's library.
+"""
 
 from functools import cache
 from importlib.metadata import entry_points
@@ -6,10 +9,53 @@ from pkgutil import resolve_name
 from typing import Any
 
 from nodemanager.clouds.base import Account, Driver, Provider
-from nodemanager.model.errors import InputError
-from nodemanager.settings.schema import Settings
+from nodemanager.clouds.catalog import Catalog, CatalogRow
+from nodemanager.model.errors import CloudError, Denied, InputError, QuotaReached, Refused, SoldOut, Throttled
+from nodemanager.model.findings import Finding, Level
+from nodemanager.model.machines import OfferKey
+from nodemanager.model.vms import (
+    CLUSTER_TAG,
+    POOL_TAG,
+    REVISION_TAG,
+    SIZE_TAG,
+    TOKEN_TAG,
+    Joining,
+    LaunchRequest,
+    Vm,
+    VmState,
+)
+from nodemanager.settings.schema import CloudSettings, LaunchSettings, Settings
 
-__all__ = ["Account", "Driver", "Provider", "connect", "provider", "provider_names"]
+__all__ = [
+    "CLUSTER_TAG",
+    "POOL_TAG",
+    "REVISION_TAG",
+    "SIZE_TAG",
+    "TOKEN_TAG",
+    "Account",
+    "Catalog",
+    "CatalogRow",
+    "CloudError",
+    "CloudSettings",
+    "Denied",
+    "Driver",
+    "Finding",
+    "Joining",
+    "LaunchRequest",
+    "LaunchSettings",
+    "Level",
+    "OfferKey",
+    "Provider",
+    "QuotaReached",
+    "Refused",
+    "SoldOut",
+    "Throttled",
+    "Vm",
+    "VmState",
+    "connect",
+    "provider",
+    "provider_names",
+]
 
 ENTRY_POINT_GROUP = "nodemanager.providers"
 BUILT_IN = ("azure", "command", "ec2", "gce", "openstack")

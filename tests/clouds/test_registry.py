@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,7 @@ from nodemanager.model.errors import InputError
 
 CONFIG = Path(__file__).parents[2] / "config"
 PLUG_IN = """
-from nodemanager.clouds import Driver, Provider
-from nodemanager.settings.schema import CloudSettings, LaunchSettings
+from nodemanager.clouds import CloudSettings, Driver, LaunchSettings, Provider
 
 class Racks(CloudSettings):
     room: str
@@ -43,6 +43,24 @@ def test_reading_settings_loads_no_clouds_library():
     ).stdout.split()
     assert "nodemanager.clouds.gce" in modules
     assert not {"libcloud", "requests", "botocore"} & set(modules)
+
+
+FOR_DRIVERS = {
+    "clouds.base": "Account Driver Provider",
+    "clouds.catalog": "Catalog CatalogRow",
+    "model.errors": "CloudError Denied QuotaReached Refused SoldOut Throttled",
+    "model.findings": "Finding Level",
+    "model.machines": "OfferKey",
+    "model.vms": "Joining LaunchRequest Vm VmState CLUSTER_TAG POOL_TAG REVISION_TAG SIZE_TAG TOKEN_TAG",
+    "settings.schema": "CloudSettings LaunchSettings",
+}
+
+
+@pytest.mark.parametrize("module", FOR_DRIVERS)
+def test_what_a_driver_needs_is_exported_and_is_still_in_its_own_module(module):
+    for name in FOR_DRIVERS[module].split():
+        assert name in clouds.__all__
+        assert getattr(clouds, name) is getattr(import_module(f"nodemanager.{module}"), name)
 
 
 @pytest.fixture
