@@ -1,11 +1,10 @@
-"""Files as people save them, as lines of text: compressed or not, in any usual encoding, of bounded size."""
+"""Reads a text file line by line: gzipped or not, in any usual encoding, and within limits on its size."""
 
-import codecs
 import gzip
 import io
+import math
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 
 from nodemanager.model.errors import InputError
@@ -15,14 +14,18 @@ MAX_SETTINGS_BYTES = 4 * MIB
 MAX_TABLE_BYTES = 4096 * MIB
 MAX_LINE_CHARS = MIB
 MAX_GZIP_RATIO = 200
-"""Job histories shrink about tenfold. Only a file of endless repeats comes near this."""
+"""The most that a gzip file may grow. Job histories grow about tenfold; only endless repeats come near."""
+BLOCK_BYTES = 32 * 1024
+"""The amount decoded at a time, so that memory does not grow with the file."""
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# The names without a byte order stand for text that starts with a byte order mark.
+_ENCODINGS = [
+    *("ascii", "utf_8", "cp1252"),
+    *("utf_16", "utf_16_le", "utf_16_be"),
+    *("utf_32", "utf_32_le", "utf_32_be"),
+]
+_NOT_TEXT = "is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8"
+_GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -32,77 +35,96 @@ _OTHER_FORMATS = {
 }
 
 
-def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("nodemanager-cp1252", _as_windows_text)
-
-
 def read_lines(path: Path, max_bytes: int = MAX_TABLE_BYTES) -> Iterator[str]:
-    """Each line, ending in a plain newline whatever the file uses. Reads once, so a pipe will do."""
+    """Yield each line, with a plain newline whatever the file uses. Reads only once, so a pipe will do."""
     try:
-        with ExitStack() as stack:
-            stored = stack.enter_context(path.open("rb"))
+        with path.open("rb") as stored:
             if path.stat().st_size > max_bytes:
                 raise _too_large(path, max_bytes)
-            yield from _decoded(path, stored, max_bytes, stack)
+            yield from _split_lines(path, _read_pieces(path, stored, max_bytes))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}: the gzip data is damaged or cut short; copy the file again") from error
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-    except UnicodeError as error:
-        raise InputError(f"{path}: begins as UTF-16 or UTF-32 but is not; save it as UTF-8") from error
     except ValueError as error:
         raise InputError(f"{str(path)!r} is not a usable file name") from error
 
 
 def read_text(path: Path) -> str:
-    """The whole of a small file, such as a configuration."""
+    """Return the whole text of a small file, such as a configuration."""
     return "".join(read_lines(path, MAX_SETTINGS_BYTES))
 
 
 def quoted(value: object) -> str:
-    """A value from a file, short and harmless enough for a message."""
+    """Return a value from a file, shortened and escaped for use in a message."""
     text = str(value)
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def _decoded(path: Path, stored: io.BufferedReader, max_bytes: int, stack: ExitStack) -> Iterator[str]:
-    packed = stored.peek(2).startswith(b"\x1f\x8b")
-    source = stack.enter_context(gzip.GzipFile(fileobj=stored)) if packed else stored
-    encoding = _encoding(path, source.peek(8)[:8])
-    errors = "nodemanager-cp1252" if encoding == "utf-8-sig" else "strict"
-    text = stack.enter_context(io.TextIOWrapper(source, encoding, errors))
-    size, next_check, number = 0, 8 * MIB, 0
-    while line := text.readline(MAX_LINE_CHARS + 1):
-        size += len(line)
-        number += 1
+def _read_pieces(path: Path, stored: io.BufferedReader, max_bytes: int) -> Iterator[str]:
+    """Yield the file's text in pieces, unpacked if it is gzipped, and enforce the limits on its size."""
+    packed = stored.peek(2).startswith(_GZIP_MAGIC)
+    source = gzip.GzipFile(fileobj=stored) if packed else stored
+    for magic, kind in _OTHER_FORMATS.items():
+        if source.peek(8).startswith(magic):
+            raise InputError(f"{path}: is {kind}; save it as plain text, or compress it with gzip")
+    size = 0
+    for block in _read_blocks(source):
+        text = _decode(path, block)
+        size += len(text)
         if size > max_bytes:
             raise _too_large(path, max_bytes)
-        if len(line) > MAX_LINE_CHARS:
-            raise InputError(f"{path}:{number}: the line is over the limit of {MAX_LINE_CHARS:,} characters")
-        if "\0" in line:
-            raise InputError(f"{path}:{number}: holds a zero byte, so it is not text; save it as UTF-8")
-        if packed and size > next_check:
-            next_check += MIB
-            if stored.seekable() and size > MAX_GZIP_RATIO * stored.tell():
-                raise InputError(f"{path}: unpacks to over {MAX_GZIP_RATIO} times its size, the limit")
-        yield line
+        if packed and size > 8 * MIB and stored.seekable() and size > MAX_GZIP_RATIO * stored.tell():
+            raise InputError(f"{path}: unpacks to over {MAX_GZIP_RATIO} times its size, the limit")
+        yield text
 
 
-def _encoding(path: Path, start: bytes) -> str:
-    for magic, kind in _OTHER_FORMATS.items():
-        if start.startswith(magic):
-            raise InputError(f"{path}: is {kind}; save it as plain text, or compress it with gzip")
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    zeros = [byte == 0 for byte in start[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else "utf-8-sig"
+def _read_blocks(source: io.BufferedIOBase) -> Iterator[bytes]:
+    """Yield blocks that can each be decoded alone: none ends inside a character, or is a short remnant."""
+    block = source.read(BLOCK_BYTES)
+    while following := source.read(BLOCK_BYTES):
+        # In each of our encodings, a block that ends in two bytes below 128 ends with a whole character.
+        can_cut = block[-2:].isascii() and len(following) == BLOCK_BYTES
+        if can_cut or len(block) > MAX_SETTINGS_BYTES:
+            yield block
+            block = following
+        else:
+            block += following
+    yield block
+
+
+def _decode(path: Path, block: bytes) -> str:
+    from charset_normalizer import from_bytes  # Imported late, to keep it out of commands that read no file.
+
+    # Tables of numbers look like noise to the library, so no threshold may rule an encoding out.
+    matches = from_bytes(block, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    for text in map(str, matches):
+        # Almost any bytes pass for UTF-16, but such a misreading loses the line ends, and so whole rows.
+        if "\n" in text or b"\n" not in block:
+            return text
+    raise InputError(f"{path}: {_NOT_TEXT}")
+
+
+def _split_lines(path: Path, pieces: Iterator[str]) -> Iterator[str]:
+    """Yield the lines that the pieces make up, and refuse one that is too long or holds a zero byte."""
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    number, unfinished = 1, ""
+    for piece in pieces:
+        *lines, unfinished = (unfinished + newlines.decode(piece)).split("\n")
+        for line in lines:
+            yield _checked(path, number, line + "\n")
+            number += 1
+        _checked(path, number, unfinished)
+    if last := unfinished + newlines.decode("", final=True):
+        yield last
+
+
+def _checked(path: Path, number: int, line: str) -> str:
+    if len(line) > MAX_LINE_CHARS:
+        raise InputError(f"{path}:{number}: the line is over the limit of {MAX_LINE_CHARS:,} characters")
+    if "\0" in line:
+        raise InputError(f"{path}:{number}: holds a zero byte, so it {_NOT_TEXT}")
+    return line
 
 
 def _too_large(path: Path, max_bytes: int) -> InputError:
