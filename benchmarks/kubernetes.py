@@ -158,7 +158,7 @@ def measure(state, nodes, cycles, folder):
         began = time.process_time()
         for line in lines:
             server.events.put(line)
-        while f"uid-{events[-1][1]}" not in scheduler._census._watch._pods:
+        while f"uid-{events[-1][1]}" not in scheduler._inventory._watch._pods:
             time.sleep(0.02)
         loop.run_for(POLL)
         spent.append(time.process_time() - began)

@@ -1,4 +1,4 @@
-"""Reads the configuration whole, with each provider and scheduler validating its own part."""
+"""Loads the whole configuration, with each provider and scheduler validating its own sections."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
@@ -13,7 +13,7 @@ from nodemanager.model.errors import InputError
 from nodemanager.settings.catalog import read_catalog
 from nodemanager.settings.consistency import contradictions
 from nodemanager.settings.document import Document, Key, read_document
-from nodemanager.settings.problems import Problem, describe, nearest, suggest
+from nodemanager.settings.problems import ConfigProblem, describe, nearest, suggest
 from nodemanager.settings.schema import Policy, SchedulerSettings, Section, Settings, Size
 
 MAX_PROBLEMS_SHOWN = 20
@@ -22,38 +22,48 @@ S = TypeVar("S", bound=Section)
 
 
 def load(path: Path | str) -> Settings:
-    """Raises InputError, with a line for each problem. Paths in the file are relative to it."""
+    """Load a configuration file, with its paths relative to it.
+
+    Raises InputError, with one line for each problem.
+    """
     path = Path(path)
     return _Reader(read_document(path), path.absolute().parent).settings()
 
 
 def load_without_catalogs(path: Path) -> Settings:
-    """For writing a catalog, which may not exist yet: a pool that names one gets a made-up size instead."""
+    """Load a configuration for `nodemanager sizes`, whose size catalogs may not exist yet.
+
+    A pool that names a catalog gets one made-up size instead.
+    """
     document = read_document(path)
     stand_in = {"none": Size(cpus=1, memory=1024, price=1e-9, spot_price=1e-9)}
     return _Reader(document, path.absolute().parent, lambda _: stand_in).settings()
 
 
 def from_mapping(data: Mapping[str, Any]) -> Settings:
-    """As `load`, for the values of a file. Paths are relative to the working directory."""
+    """Validate a configuration's values as `load` does. Paths are relative to the working directory."""
     return _Reader(Document(dict(data)), Path.cwd()).settings()
 
 
 class _Reader:
-    """Replaces the parts whose type depends on other keys by their validated values, then reads the rest."""
+    """Validates one document and collects its problems.
+
+    The sections whose type depends on other keys (the scheduler, each cloud, each `launch`) go first.
+    """
 
     def __init__(
         self, document: Document, folder: Path, catalog: Callable[[Path], dict[str, Size]] = read_catalog
     ) -> None:
         self._document, self._folder, self._read_catalog = document, folder, cache(catalog)
-        self._problems: list[Problem] = []
-        self._judged: list[Key] = []
+        self._problems: list[ConfigProblem] = []
+        self._reported: list[Key] = []
+        """The keys whose problem has been reported, so that it is not reported again."""
 
     def settings(self) -> Settings:
         data = self._document.data
         if not isinstance(data, dict):
             needs = "holds no settings; it needs `cluster`, `clouds`, `pools` and `limits`"
-            raise self._refusal([Problem((), f"{needs}, as `nodemanager init` prints them")])
+            raise self._refusal([ConfigProblem((), f"{needs}, as `nodemanager init` prints them")])
         typed = {**data, "scheduler": self._scheduler(data.get("scheduler"))}
         _replace_each(typed, "clouds", self._cloud)
         _replace_each(typed, "pools", self._pool)
@@ -78,13 +88,15 @@ class _Reader:
         key = ("clouds", name)
         if (provider := data.get("provider")) is None:
             if misspelt := nearest("provider", map(str, data), 0.8):
-                problem = Problem((*key, misspelt), "unknown key; did you mean `provider`?")
+                problem = ConfigProblem((*key, misspelt), "unknown key; did you mean `provider`?")
             else:
-                problem = Problem((*key, "provider"), f"is required; {suggest('', clouds.provider_names())}")
+                problem = ConfigProblem(
+                    (*key, "provider"), f"is required; {suggest('', clouds.provider_names())}"
+                )
             self._problems.append(problem)
         elif self._is_among(provider, clouds.provider_names(), (*key, "provider")):
             return self._validate(clouds.provider(provider).cloud_settings, data, key)
-        self._judged.append(key)
+        self._reported.append(key)
         return None
 
     def _pool(self, name: str, data: dict[str, Any]) -> Any:
@@ -94,8 +106,8 @@ class _Reader:
             try:
                 pool["sizes"] = self._read_catalog(self._folder / catalog)
             except InputError as error:
-                self._problems.append(Problem(key, str(error)))
-                self._judged.append(key)
+                self._problems.append(ConfigProblem(key, str(error)))
+                self._reported.append(key)
         return pool
 
     def _launch(self, name: str, pool: dict[str, Any]) -> Any:
@@ -114,26 +126,30 @@ class _Reader:
     def _is_among(self, value: object, choices: Sequence[str], key: Key) -> bool:
         if isinstance(value, str) and value in choices:
             return True
-        self._problems.append(Problem(key, f"there is no {quoted(value)}; {suggest(str(value), choices)}"))
-        self._judged.append(key)
+        self._problems.append(
+            ConfigProblem(key, f"there is no {quoted(value)}; {suggest(str(value), choices)}")
+        )
+        self._reported.append(key)
         return False
 
     def _validate(self, section: type[S], data: object, key: Key) -> S | None:
         try:
             return section.model_validate(data, context={"folder": self._folder})
         except ValidationError as error:
-            self._problems += [each for each in describe(error, section, key) if each.key not in self._judged]
-            self._judged.append(key)
+            self._problems += [
+                each for each in describe(error, section, key) if each.key not in self._reported
+            ]
+            self._reported.append(key)
             return None
 
-    def _refusal(self, problems: list[Problem]) -> InputError:
+    def _refusal(self, problems: list[ConfigProblem]) -> InputError:
         document = self._document
         lines = [
             f"{document.path}:{document.line_of(problem.key)}: {problem}" if document.path else str(problem)
             for problem in sorted(problems, key=lambda problem: document.line_of(problem.key))
         ]
         if len(lines) > MAX_PROBLEMS_SHOWN:
-            lines[MAX_PROBLEMS_SHOWN:] = ["and more; mend these first"]
+            lines[MAX_PROBLEMS_SHOWN:] = ["and more; fix these first"]
         return InputError("\n".join(lines))
 
 
@@ -145,6 +161,8 @@ def _replace_each(data: dict[str, Any], key: str, convert: Callable[[str, dict[s
 
 
 def _with_merged_policies(settings: Settings) -> Settings:
+    """Fill in each pool's policy from the top-level one."""
+
     def merged(own: Policy) -> Policy:
         return settings.policy.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
 
@@ -154,9 +172,9 @@ def _with_merged_policies(settings: Settings) -> Settings:
     return settings.model_copy(update={"pools": pools})
 
 
-def _unsold_markets(settings: Settings) -> Iterator[Problem]:
+def _unsold_markets(settings: Settings) -> Iterator[ConfigProblem]:
     for name, pool in settings.pools.items():
         try:
             clouds.provider(settings.clouds[pool.cloud].provider).check_markets(pool.markets)
         except ValueError as error:
-            yield Problem(("pools", name, "markets"), str(error))
+            yield ConfigProblem(("pools", name, "markets"), str(error))

@@ -1,4 +1,4 @@
-"""The log: one line for each record on standard error, readable or as JSON."""
+"""Sets up logging: one line for each record on standard error, as text or as JSON."""
 
 import json
 import logging
@@ -12,14 +12,17 @@ if TYPE_CHECKING:
 
 
 def printable(text: str) -> str:
-    """Escapes what could forge a line or steer a terminal, in text from jobs, nodes or clouds."""
+    """Escape characters that could forge a log line or control a terminal.
+
+    Use it on any text from jobs, nodes or clouds.
+    """
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def configure(settings: "Log") -> None:
-    """May be called again, with new settings."""
+    """Set the log's format and level. It may be called again with new settings."""
     root = logging.getLogger()
     HANDLER.setFormatter(_JsonFormatter() if settings.format == "json" else _TextFormatter())
     root.addHandler(HANDLER)
@@ -37,6 +40,8 @@ def _time(record: logging.LogRecord, precision: str) -> str:
 
 
 class _TextFormatter(logging.Formatter):
+    """Formats a record as one readable line, with any traceback indented below it."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = f"{_time(record, 'seconds')} {record.levelname:<7} {printable(record.getMessage())}"
         trace = self.formatException(record.exc_info).split("\n") if record.exc_info else []
@@ -44,6 +49,8 @@ class _TextFormatter(logging.Formatter):
 
 
 class _JsonFormatter(logging.Formatter):
+    """Formats a record as one JSON object, which includes the fields of its decision if it has one."""
+
     def format(self, record: logging.LogRecord) -> str:
         fields = {
             "time": _time(record, "milliseconds"),
@@ -59,7 +66,7 @@ class _JsonFormatter(logging.Formatter):
 
 
 class _StderrHandler(logging.Handler):
-    """Looks the stream up for each line, and drops a line that cannot be written."""
+    """Writes to whatever `sys.stderr` is at the time, and drops a line that cannot be written."""
 
     def emit(self, record: logging.LogRecord) -> None:
         try:

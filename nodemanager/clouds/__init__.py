@@ -67,6 +67,7 @@ def provider_names() -> list[str]:
 
 @cache
 def provider(name: str) -> Provider:
+    """Return the provider of this name. Raises InputError if there is none, or it fails to load."""
     found = resolve_name(f"{__name__}.{name}:PROVIDER") if name in BUILT_IN else _plug_in(name)
     if not isinstance(found, Provider):
         raise InputError(f"the entry point of provider {name} must name a nodemanager.clouds.Provider")
@@ -83,7 +84,7 @@ def _plug_in(name: str) -> object:
 
 
 def connect(settings: Settings, cloud_name: str) -> Driver[Any, Any]:
-    """The driver for one of the file's clouds. It does no I/O until it is called."""
+    """Return the driver for one of the configured clouds. It does no I/O until it is called."""
     cloud = settings.clouds[cloud_name]
     pools = {name: pool for name, pool in settings.pools.items() if pool.cloud == cloud_name}
     driver: Driver[Any, Any] = resolve_name(provider(cloud.provider).driver)(

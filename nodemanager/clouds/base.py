@@ -1,4 +1,4 @@
-"""What a provider consists of."""
+"""What a provider supplies: a Provider that describes it, and a Driver that calls the cloud."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,18 +19,20 @@ L = TypeVar("L", bound=LaunchSettings)
 
 @dataclass(frozen=True, slots=True)
 class Provider:
+    """A kind of cloud: its sections of the configuration, its driver, and an example."""
+
     cloud_settings: type[CloudSettings]
     launch_settings: type[LaunchSettings]
     driver: str
-    """A subclass of Driver, as `module:name`, so that reading a file imports no cloud's library."""
+    """The Driver subclass as `module:name`, so that reading a configuration imports no cloud's library."""
     example: Traversable
-    """A whole, commented configuration file."""
+    """A complete, commented configuration file, which `nodemanager init` prints."""
     check_markets: Callable[[Sequence[str]], None] = lambda markets: None
-    """Raises ValueError, with the cure, if a pool cannot have these `markets`."""
+    """A check that raises ValueError, with the fix as its message, if a pool cannot have these `markets`."""
 
 
 class Account(NamedTuple):
-    """One entry under `clouds`, and the pools that buy there."""
+    """One entry under `clouds`, and the pools that buy VMs there."""
 
     cluster: str
     settings: CloudSettings
@@ -38,9 +40,10 @@ class Account(NamedTuple):
 
 
 class Driver(ABC, Generic[C, L]):
-    """The Cloud port, and what the commands `boot-script`, `doctor` and `sizes` need besides."""
+    """The base class of drivers: the Cloud port, plus what `boot-script`, `doctor` and `sizes` need."""
 
     access_cure = "check the cloud's credentials"
+    """The advice that `doctor` gives when the VMs cannot be listed."""
 
     def __init__(self, account: Account) -> None:
         self.cluster = account.cluster
@@ -62,14 +65,17 @@ class Driver(ABC, Generic[C, L]):
 
     @abstractmethod
     def boot_script(self, request: LaunchRequest) -> str:
-        """What the request's first VM runs. No I/O."""
+        """Return the script that the request's first VM runs. Does no I/O."""
 
     def catalog(self) -> Catalog | None:
-        """The sizes on sale, or None if this provider cannot list them. Raises CloudError."""
+        """Return the sizes on sale, or None if this provider cannot list them. Raises CloudError."""
         return None
 
     def diagnose(self) -> list[Finding]:
-        """Check the credentials, the clock and each pool against the cloud. Changes and raises nothing."""
+        """Check the credentials, the clock and each pool against the cloud.
+
+        Changes nothing, and never raises.
+        """
         access = checks.attempt(
             "credentials", self.access_cure, lambda: f"the cloud lists {len(self.list_vms())} VMs of ours"
         )
@@ -81,13 +87,15 @@ class Driver(ABC, Generic[C, L]):
         return findings
 
     def check_pool(self, pool: str, launch: L) -> Iterable[Finding]:
+        """Check one pool's `launch` settings against the cloud, for `doctor`."""
         return ()
 
     def clock_offset(self) -> float | None:
-        """How many seconds our clock was ahead of the cloud's at its last reply."""
+        """Return how many seconds our clock was ahead of the cloud's at its last reply, if that is known."""
         return None
 
     def launch_settings(self, request: LaunchRequest) -> L:
+        """Return the `launch` settings of the request's pool. Raises Denied for another cloud's pool."""
         if request.offer.pool not in self.launches:
             raise Denied(f"pool {request.offer.pool} is not one of this cloud's")
         return self.launches[request.offer.pool]
@@ -95,7 +103,10 @@ class Driver(ABC, Generic[C, L]):
     def tagged_vm(
         self, id: str, name: str, state: VmState, launched_at: float, tags: Mapping[str, str], **more: Any
     ) -> Vm:
-        """A VM with what its tags say. A zone that its pool does not name reads as empty."""
+        """Build a Vm, with its pool, size, token and revision taken from its tags.
+
+        A zone that the VM's pool does not name is left empty.
+        """
         pool, size, token, revision = [tags.get(key, "") for key in _FIELD_TAGS]
         vm = Vm(id, name, state, launched_at, pool, size, token, revision, **more)
         named = not vm.zone or (pool in self.launches and vm.zone in self.launches[pool].zone_names())

@@ -1,4 +1,4 @@
-"""The script that a VM runs: take its name, watch for a spot notice, join."""
+"""Builds the boot script, in which a VM finds its name, watches for a spot notice and joins the cluster."""
 
 import shlex
 
@@ -15,7 +15,11 @@ _NAME_ATTEMPTS = 60
 
 
 def compose(request: LaunchRequest, naming: str, *, helpers: str = "", notice: str = "") -> str:
-    """`naming` sets the node's name. `notice` is a command that succeeds once the cloud has given notice."""
+    """Return the whole boot script.
+
+    `naming` is shell code that sets the node's name. `notice` is a command that succeeds once the cloud has
+    announced that it will reclaim a spot VM.
+    """
     parts = [_HEADER, helpers, f"{naming}\nexport {NAME_VARIABLE}"]
     if request.zone:
         parts.append(f"export {ZONE_VARIABLE}={shlex.quote(request.zone)}")
@@ -25,11 +29,15 @@ def compose(request: LaunchRequest, naming: str, *, helpers: str = "", notice: s
 
 
 def known_name(name: str) -> str:
+    """Return shell code that sets the node's name to this one."""
     return f"{NAME_VARIABLE}={shlex.quote(name)}"
 
 
 def name_in_batch(request: LaunchRequest, print_index: str) -> str:
-    """The VMs of a batch share one script, so each asks the metadata service which of them it is."""
+    """Return shell code that sets the node's name from its index, which `print_index` prints.
+
+    The VMs of a batch share one script, so each must ask the metadata service which of them it is.
+    """
     if request.count == 1:
         return known_name(request.names[0])
     prefix = shlex.quote(request.names[0].removesuffix("0"))
@@ -48,20 +56,21 @@ done
 
 
 def _watcher(notice: str, on_notice: str) -> str:
-    # The notice can come before the node has joined, so closing it is tried until that works.
+    # The notice can come before the node has joined, so the drain is repeated until it works.
     return f"""
-close_node() (
+drain_node() (
 {on_notice.strip() or ":"}
 )
 (
     trap '' HUP
     until {notice}; do sleep 2; done
-    until close_node; do sleep 2; done
+    until drain_node; do sleep 2; done
 ) </dev/null >/dev/null 2>&1 &
 """
 
 
 def within(limit: int, script: str) -> bytes:
+    """Return the script as bytes. Raises Denied if there are more than the cloud's `limit`."""
     if len(data := script.encode()) > limit:
         raise Denied(
             f"the boot script has {len(data)} bytes and the cloud takes {limit}: "

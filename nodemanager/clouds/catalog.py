@@ -1,4 +1,4 @@
-"""The sizes that a cloud sells."""
+"""Types for the list of sizes that a cloud sells, and the prices that come with libcloud."""
 
 import json
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 
 class CatalogRow(NamedTuple):
-    """The fields are the columns of a size catalog. None is what the cloud does not tell."""
+    """One size. The fields are a size catalog's columns, and None means that the cloud does not say."""
 
     name: str
     cpus: int
@@ -20,15 +20,16 @@ class CatalogRow(NamedTuple):
 
 
 class Catalog(NamedTuple):
+    """The sizes that a cloud sells."""
+
     rows: Sequence[CatalogRow]
     price_source: str
-    """A sentence: where the prices are from and of what date, or why there are none."""
+    """A sentence that gives the source and date of the prices, or says why there are none."""
 
 
 def bundled_prices(table: str) -> tuple[dict[str, Any], str]:
-    """A price table that comes with libcloud, in which 0 means unknown, and its `price_source`."""
+    """Return one of libcloud's price tables, in which 0 means unknown, and its `price_source`."""
     data = json.loads((files("libcloud") / "data" / "pricing.json").read_bytes())
     date = datetime.fromtimestamp(data["updated"], UTC).date()
-    return data["compute"][
-        table
-    ], f"Prices are USD an hour, Linux on demand, from Apache Libcloud's list of {date}."
+    source = f"Prices are USD an hour, Linux on demand, from Apache Libcloud's list of {date}."
+    return data["compute"][table], source

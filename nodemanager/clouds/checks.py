@@ -7,34 +7,36 @@ from nodemanager.model.errors import CloudError
 from nodemanager.model.findings import Finding, Level
 from nodemanager.settings.schema import Pool, Size
 
-SKEW_WARNING = 30.0
-SKEW_ERROR = 300.0
-"""Signed requests are refused from here on."""
+SKEW_WARNING_S = 30.0
+SKEW_ERROR_S = 300.0
+"""The clock skew from which clouds refuse signed requests."""
 
 
 def attempt(subject: str, cure: str, check: Callable[[], str]) -> Finding:
-    """`check` says what it found, or raises CloudError."""
+    """Run one check as a Finding. `check` returns what it found, or raises CloudError."""
     try:
         return Finding(Level.OK, subject, check())
     except CloudError as error:
         return Finding(Level.ERROR, subject, str(error), cure)
 
 
-def clock(offset: float | None) -> Iterator[Finding]:
-    if offset is None:
+def clock(offset_s: float | None) -> Iterator[Finding]:
+    """Check how far this host's clock is from the cloud's, if that is known."""
+    if offset_s is None:
         return
-    if abs(offset) < SKEW_WARNING:
-        yield Finding(Level.OK, "clock", f"within {SKEW_WARNING:.0f} s of the cloud's")
+    if abs(offset_s) < SKEW_WARNING_S:
+        yield Finding(Level.OK, "clock", f"within {SKEW_WARNING_S:.0f} s of the cloud's")
     else:
         yield Finding(
-            Level.WARNING if abs(offset) < SKEW_ERROR else Level.ERROR,
+            Level.WARNING if abs(offset_s) < SKEW_ERROR_S else Level.ERROR,
             "clock",
-            f"this host is {abs(offset):.0f} s {'ahead of' if offset > 0 else 'behind'} the cloud",
+            f"this host is {abs(offset_s):.0f} s {'ahead of' if offset_s > 0 else 'behind'} the cloud",
             "keep the clock in step, with chrony or systemd-timesyncd",
         )
 
 
 def sizes(pools: Mapping[str, Pool], read_catalog: Callable[[], Catalog | None]) -> Iterator[Finding]:
+    """Check that the cloud sells each configured size, with at least the stated CPUs and memory."""
     try:
         catalog = read_catalog()
     except CloudError as error:
@@ -44,7 +46,8 @@ def sizes(pools: Mapping[str, Pool], read_catalog: Callable[[], Catalog | None])
         return
     rows = {row.name: row for row in catalog.rows}
     for name, pool in pools.items():
-        faults = [fault for size, stated in pool.sizes.items() if (fault := _fault(size, stated, rows))]
+        checked = (_fault(size, stated, rows) for size, stated in pool.sizes.items())
+        faults = [fault for fault in checked if fault]
         if faults:
             cure = "correct them from what `nodemanager sizes` prints"
             yield Finding(Level.WARNING, f"sizes of pool {name}", "; ".join(faults), cure)

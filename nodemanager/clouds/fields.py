@@ -1,4 +1,4 @@
-"""Kinds of value that the settings of several providers share."""
+"""Field types that the settings of several providers share."""
 
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -33,4 +33,5 @@ Tags = Annotated[dict[str, Annotated[str, Field(coerce_numbers_to_str=True)]], A
 
 
 def whole_gib(mib: int) -> int:
+    """Convert MiB to GiB, rounding up."""
     return -(-mib // 1024)

@@ -1,4 +1,4 @@
-"""Reading what a cloud says, and making it fit to show."""
+"""Helpers that parse a cloud's replies, and make its error messages safe to show."""
 
 import json
 import re
@@ -17,7 +17,10 @@ _ENCODED = re.compile(r"[A-Za-z0-9+/]{80,}=*")
 
 
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
-    """One short, printable line without any line of the secrets, which some clouds echo in their errors."""
+    """Return the text as one short, printable line, with every line of the secrets hidden.
+
+    Some clouds echo a boot script or a credential in their errors.
+    """
     lines = {line.strip() for secret in secrets for line in secret.splitlines()}
     forms = {form for line in lines for form in (line, json.dumps(line)[1:-1], repr(line)[1:-1])}
     for form in sorted(forms, key=len, reverse=True):
@@ -31,8 +34,8 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
 
 
 @contextmanager
-def understanding(what: str) -> Iterator[None]:
-    """Turn any surprise in a reply into an error, so that it can never read as "no VMs"."""
+def parsing(what: str) -> Iterator[None]:
+    """Turn any failure to parse a reply into a CloudError, so that it can never read as "no VMs"."""
     try:
         yield
     except KeyError as error:
@@ -43,6 +46,7 @@ def understanding(what: str) -> Iterator[None]:
 
 
 def expect(kind: type[T], value: object) -> T:
+    """Return the value if it has this type, and otherwise raise TypeError for `parsing` to report."""
     if not isinstance(value, kind):
         raise TypeError
     return value

@@ -1,4 +1,4 @@
-"""HTTP through libcloud, with a connection for each call because libcloud's are not thread-safe."""
+"""Sends HTTP requests through libcloud, on a new connection each, since libcloud's are not thread-safe."""
 
 import json
 import time
@@ -17,13 +17,15 @@ from nodemanager.model.errors import CloudError, Denied
 T = TypeVar("T")
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded; charset=utf-8"}
-_LONGEST_RETRY_AFTER = 600
+_LONGEST_RETRY_AFTER_S = 600
 
 
 class Reply(NamedTuple):
+    """An HTTP response."""
+
     status: int
     headers: Mapping[str, str]
-    """By their names in lower case."""
+    """The headers, by their names in lower case."""
     text: str
 
     @property
@@ -33,24 +35,26 @@ class Reply(NamedTuple):
     @property
     def retry_after(self) -> float:
         seconds = self.headers.get("retry-after", "")
-        return float(min(int(seconds), _LONGEST_RETRY_AFTER)) if seconds.isdecimal() else 0.0
+        return float(min(int(seconds), _LONGEST_RETRY_AFTER_S)) if seconds.isdecimal() else 0.0
 
     def json(self) -> Any:
         return json.loads(self.text)
 
 
 class _AnyResponse(Response):
-    """libcloud's own errors drop the cloud's code, so each driver reads failures itself."""
+    """A response that never counts as failed: libcloud's own errors would drop the cloud's error code."""
 
     def success(self) -> bool:
         return True
 
 
 class Transport:
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    """Sends requests with a timeout, and notes how far our clock is ahead of the server's."""
+
+    def __init__(self, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
         self.ca_file: str | None = None
-        self.clock_offset: float | None = None
+        self.clock_offset_s: float | None = None
 
     def send(
         self,
@@ -63,13 +67,16 @@ class Transport:
         connect: Callable[..., Any] = Connection,
         direct: bool = False,
     ) -> Reply:
-        """Whatever is answered, or CloudError. `direct` ignores proxies, as a metadata service needs."""
+        """Return the reply, whatever its status.
+
+        Raises CloudError if there is none. `direct` ignores proxies, which a metadata service requires.
+        """
         parts = _split(url)
         connection = connect(
             secure=parts.scheme == "https",
             host=f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname,
             port=parts.port,
-            timeout=self._timeout,
+            timeout=self._timeout_s,
         )
         connection.responseCls = _AnyResponse
         connection.connect()
@@ -82,7 +89,7 @@ class Transport:
             except (requests.exceptions.InvalidHeader, UnicodeError):
                 raise CloudError(f"the credentials for {parts.netloc} hold a stray character") from None
             except requests.Timeout:
-                raise CloudError(f"{parts.netloc} did not answer within {self._timeout:g} s") from None
+                raise CloudError(f"{parts.netloc} did not answer within {self._timeout_s:g} s") from None
             except (OSError, ValueError) as error:
                 raise CloudError(f"no answer from {parts.netloc}: {_root_cause(error)}") from None
         self._note_date(response.headers.get("date", ""))
@@ -90,13 +97,13 @@ class Transport:
 
     def _note_date(self, header: str) -> None:
         try:
-            self.clock_offset = time.time() - parsedate_to_datetime(header).timestamp()
+            self.clock_offset_s = time.time() - parsedate_to_datetime(header).timestamp()
         except (ValueError, OverflowError):
             return
 
 
 def _split(url: str) -> SplitResult:
-    """Credentials bring addresses of their own, which the settings have not checked."""
+    """Split and check an address. Credentials bring their own, which the settings have not checked."""
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username:
@@ -111,7 +118,10 @@ def _root_cause(error: BaseException) -> str:
 
 
 def pages(fetch: Callable[[str], tuple[T, str | None]]) -> Iterator[T]:
-    """`fetch` takes a page's marker, empty for the first, and returns the page and the next marker."""
+    """Yield every page of a listing.
+
+    `fetch` takes a page's marker, which is empty for the first, and returns the page and the next marker.
+    """
     seen: set[str | None] = set()
     marker: str | None = ""
     while not seen or marker:

@@ -1,1 +1,1 @@
-"""Reads what people hand us: text files, tables, and quantities with units."""
+"""Readers for users' input: text files, tables, and quantities with units."""

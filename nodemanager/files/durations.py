@@ -1,10 +1,10 @@
-"""Spelling a duration. It is apart from `units` so that quick commands need not import pydantic."""
+"""Formats durations. It is separate from `units` so that quick commands need not import pydantic."""
 
 SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def format_duration(seconds: float) -> str:
-    """In at most two units, which `parse_duration` reads back."""
+    """Format seconds in at most two units, such as `1h30m`, which `parse_duration` reads back."""
     if seconds < 60:
         return f"{round(seconds, 1):g}s"
     rest, terms = round(seconds), []

@@ -1,4 +1,4 @@
-"""The one reader of tables: catalogs, queues and job histories, however a spreadsheet saved them."""
+"""Reads every table that users supply (catalogs, queues, job histories), however a spreadsheet saved it."""
 
 import csv
 import math
@@ -17,9 +17,9 @@ MAX_TITLE_LINES = 100
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
 _END = "\0"
-"""Fed to the CSV parser after the last line: if it ends up inside a cell, a quote was never closed."""
+"""A marker fed to the CSV parser after the last line. If it ends up in a cell, a quote was left open."""
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$)")
-"""A spreadsheet's `#DIV/0!` is a spoiled cell, and no comment."""
+"""The start of a comment row. A spreadsheet's error value, such as `#DIV/0!`, is not one."""
 _EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _FRACTION = re.compile(r"[-+]?\d+([.,])\d+")
 _GROUPED = re.compile(r"([-+]?[1-9]\d{0,2}([., '\u2019\u00a0\u202f])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
@@ -29,7 +29,10 @@ T = TypeVar("T")
 
 
 class Row:
-    """Each reader of a cell takes a `default` for an empty or absent one, which is otherwise an error."""
+    """One row of a table, with its cells read by column name.
+
+    An empty or absent cell is an error, unless the method that reads it is given a `default`.
+    """
 
     __slots__ = ("_cells", "_table", "line")
 
@@ -37,24 +40,24 @@ class Row:
         self._table, self.line, self._cells = table, line, cells
 
     def text(self, column: str) -> str:
-        """Without surrounding blanks. Empty if the table has no such column."""
+        """Return the cell without surrounding blanks, or "" if the table has no such column."""
         index = self._table.columns.get(column)
         return "" if index is None else self._cells[index].strip()
 
     def number(self, column: str, default: float | None = None) -> float:
-        """Finite, and not negative."""
+        """Return the cell as a finite number that is not negative."""
         return self.parse(column, self._table.read_number, default)
 
     def integer(self, column: str, default: int | None = None) -> int:
-        """Not negative."""
+        """Return the cell as a whole number that is not negative."""
         return self.parse(column, self._table.read_integer, default)
 
     def mib(self, column: str, default: int | None = None, unit: str = "MiB") -> int:
-        """An amount such as `4GiB`, or a plain number of `unit`."""
+        """Return the cell in MiB. It holds an amount such as `4GiB`, or a plain number of `unit`."""
         return self.parse(column, lambda text: self._table.read_mib(text, unit), default)
 
     def parse(self, column: str, parser: Callable[[str], T], default: T | None = None) -> T:
-        """`parser` raises ValueError, with the cure as its message."""
+        """Return the cell as `parser` reads it. `parser` raises ValueError, with the fix as its message."""
         if not (text := self.text(column)):
             if default is None:
                 raise self.error(f"{column} is empty; give it a value")
@@ -69,10 +72,11 @@ class Row:
 
 
 class Table:
-    """Streams the rows, once. The header is the first line that has all columns of one of `layouts`.
+    """A table whose rows can be iterated once.
 
-    Column names are matched in lower case, with `_` for blanks and hyphens. Blank rows, rows that start
-    with `#` and repeats of the header are passed over.
+    The header is the first line that has all the columns of one of `layouts`. Column names are matched in
+    lower case, with `_` for blanks and hyphens. Blank rows, rows that start with `#` and repeats of the
+    header are skipped.
     """
 
     def __init__(
@@ -82,7 +86,7 @@ class Table:
         max_bytes: int = MAX_TABLE_BYTES,
         lines: Iterator[str] | None = None,
     ) -> None:
-        """`lines` are the file's, from a caller that has had a look at them."""
+        """Find the header. A caller that has already begun to read the file passes all its `lines`."""
         self.path = path
         lines = lines or read_lines(path, max_bytes)
         self.header_line, self.delimiter, self._header, self.layout = _find_header(path, lines, layouts)
@@ -127,7 +131,7 @@ class Table:
         return parse_mib(f"{self.read_number(text):f}{unit}")
 
     def _plain(self, text: str) -> str:
-        """With a decimal point and no thousands separators."""
+        """Return the number with a decimal point and no thousands separators."""
         if either := _EITHER_MARK.fullmatch(text):
             mark = either[1]
             if not self._decimal_mark and mark == "," and self.delimiter != ";":
@@ -168,13 +172,16 @@ class Table:
 
 
 def _as_thousands(text: str) -> str:
-    """Where only a whole number makes sense, `4,096` and `4.096` are 4096, but `4.000` may be 4."""
+    """Drop a thousands separator from a whole number.
+
+    `4,096` and `4.096` are both 4096, but `4.000` may mean 4 and is left alone.
+    """
     either = _EITHER_MARK.fullmatch(text)
     return text.replace(either[1], "") if either and not text.endswith("000") else text
 
 
 def _decimal_mark(cells: Iterable[str]) -> str:
-    """The mark that the cells use where it can be nothing else; empty if they show none, or both."""
+    """Return the decimal mark that the unambiguous cells use, or "" if they show none, or both."""
     fractions = (_FRACTION.fullmatch(cell) for cell in cells if not _EITHER_MARK.fullmatch(cell))
     marks = {fraction[1] for fraction in fractions if fraction}
     return marks.pop() if len(marks) == 1 else ""
@@ -187,6 +194,7 @@ def _column_name(cell: str) -> str:
 def _find_header(
     path: Path, lines: Iterator[str], layouts: Sequence[Sequence[str]]
 ) -> tuple[int, str, list[str], Sequence[str]]:
+    """Return the header's line number, its delimiter, its cells, and the layout that it matches."""
     most, nearest = 0, ""
     for number, line in enumerate(islice(lines, MAX_TITLE_LINES + 1), 1):
         for delimiter in _DELIMITERS:

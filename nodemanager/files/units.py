@@ -1,4 +1,4 @@
-"""Durations, amounts of memory and shares, as people write them."""
+"""Parses durations, amounts of memory and shares as people write them, and makes them field types."""
 
 import math
 import re
@@ -42,7 +42,7 @@ def _parse_duration_or_auto(value: object) -> float | Literal["auto"]:
 
 
 def parse_mib(value: object) -> int:
-    """`4G`, `4GiB` and `4 GB` all mean 4,096 MiB, as they do to Slurm and on the clouds' price lists."""
+    """Parse an amount into MiB. `4G`, `4GiB` and `4 GB` all mean 4,096, as in Slurm and in price lists."""
     match = _AMOUNT.fullmatch(str(value).strip().lower())
     if not match:
         raise ValueError("write MiB, or a number with a unit, such as 512MiB or 4GiB")
@@ -65,6 +65,7 @@ DurationOrAuto = Annotated[
     float | Literal["auto"], BeforeValidator(_parse_duration_or_auto), _written_as("duration")
 ]
 Period = Annotated[float, Field(gt=0), BeforeValidator(parse_duration), _written_as("duration")]
+"""A duration that must be more than zero."""
 Mebibytes = Annotated[int, Field(ge=0), BeforeValidator(parse_mib), _written_as("amount")]
 Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(parse_share), _written_as("share")]
 Price = Annotated[float, Field(gt=0, allow_inf_nan=False)]

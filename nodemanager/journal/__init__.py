@@ -1,7 +1,7 @@
-"""What outlasts a run: decisions, node lifetimes, learned figures, and the lock on the state directory."""
+"""State that outlasts a run (decisions, node lifetimes, learned figures), and the lock on its directory."""
 
 from nodemanager.journal.layout import NewerJournal
-from nodemanager.journal.locking import Lock, lock
+from nodemanager.journal.lock_file import Lock, lock
 from nodemanager.journal.memory import MemoryJournal
 from nodemanager.journal.reader import JournalReader
 from nodemanager.journal.sqlite import SqliteJournal

@@ -1,4 +1,4 @@
-"""The journal's tables, their versions, and how records become rows."""
+"""The journal's SQLite schema, its migrations, and the conversion between records and rows."""
 
 import json
 import math
@@ -35,14 +35,16 @@ MIGRATIONS = (
     );
     """,
 )
-"""Script N takes a journal from `user_version` N to N + 1. Append; never edit one that was released."""
+"""The schema's history: script N takes a journal from `user_version` N to N + 1. Append new scripts, and
+never edit one that was released."""
 
 
 class NewerJournal(JournalError):
-    """Only a later release can read it, so it is left as it is."""
+    """A later release wrote the journal. This one cannot read it, and leaves it unchanged."""
 
 
 def version(database: sqlite3.Connection, path: Path) -> int:
+    """Return the journal's schema version. Raises NewerJournal if this release does not know it."""
     found: int = database.execute("PRAGMA user_version").fetchone()[0]
     if found > len(MIGRATIONS):
         raise NewerJournal(
@@ -58,6 +60,7 @@ def migrate(database: sqlite3.Connection, start: int) -> None:
 
 
 def store(database: sqlite3.Connection, entry: Entry) -> None:
+    """Write one entry. A Fact whose value is None deletes the fact."""
     if isinstance(entry, Decision):
         _store_decision(database, entry)
     elif isinstance(entry, NodeRecord):
@@ -74,8 +77,8 @@ def store(database: sqlite3.Connection, entry: Entry) -> None:
 
 
 def _store_decision(database: sqlite3.Connection, decision: Decision) -> None:
-    subjects = json.dumps(decision.nodes), json.dumps(decision.jobs)
-    row = (decision.at, decision.kind, storable(decision.reason), *subjects, storable(decision.by))
+    nodes, jobs = json.dumps(decision.nodes), json.dumps(decision.jobs)
+    row = (decision.at, decision.kind, storable(decision.reason), nodes, jobs, storable(decision.by))
     number = database.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid
     roles = (("node", decision.nodes), ("job", decision.jobs))
     mentions = [(number, role, storable(name)) for role, names in roles for name in names]
@@ -83,7 +86,7 @@ def _store_decision(database: sqlite3.Connection, decision: Decision) -> None:
 
 
 def storable(text: str) -> str:
-    """Text from outside may hold lone surrogates, which SQLite refuses."""
+    """Escape lone surrogates, which text from outside may hold and SQLite refuses."""
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -8,6 +8,8 @@ from nodemanager.model.records import Decision, Entry, NodeRecord, RecoveredStat
 
 
 class MemoryJournal:
+    """The Journal port, kept in plain lists and dicts that callers may inspect."""
+
     def __init__(self) -> None:
         self.decisions: list[Decision] = []
         self.nodes: dict[str, NodeRecord] = {}

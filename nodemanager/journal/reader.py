@@ -1,4 +1,4 @@
-"""Questions to the journal, from any thread or process, whether or not a daemon is writing it."""
+"""Queries the journal from any thread or process, whether or not a daemon is writing to it."""
 
 import json
 import math
@@ -14,7 +14,7 @@ from nodemanager.model.records import Decision, Kind, NodeRecord, Sample, Series
 
 
 class JournalReader:
-    """Changes nothing. Each question opens the file anew, and raises JournalError if it cannot."""
+    """Read-only access to a journal. Each query opens the file anew, and may raise JournalError."""
 
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / layout.FILE_NAME
@@ -29,7 +29,10 @@ class JournalReader:
         until: float = math.inf,
         limit: int | None = None,
     ) -> list[Decision]:
-        """The last `limit` that meet every condition, oldest first. An array stands for its tasks too."""
+        """Return the last `limit` decisions that meet every condition, oldest first.
+
+        A job array's id also matches its tasks.
+        """
         conditions = ["at >= ?", "at < ?"]
         values: list[object] = [since, until]
         for role, name in (("node", node), ("job", job)):
@@ -53,7 +56,10 @@ class JournalReader:
             ]
 
     def nodes(self, since: float = -math.inf, until: float = math.inf) -> list[NodeRecord]:
-        """Those alive at some time in that span, in order of launch. Since infinity, the live ones."""
+        """Return the nodes that were alive at some time in that span, in order of launch.
+
+        With `since` infinite, these are the nodes that are alive now.
+        """
         with self._opened() as database:
             return layout.load_nodes(database, since, until)
 
@@ -63,7 +69,7 @@ class JournalReader:
             return next(iter(layout.node_records(rows)), None)
 
     def samples(self, series: Series, since: float, until: float, step: float = 1.0) -> list[Sample]:
-        """The last of each `step` seconds, oldest first."""
+        """Return the last sample of each `step` seconds, oldest first."""
         query = (
             "SELECT max(at), value FROM samples WHERE series = ? AND at >= ? AND at < ? "
             "GROUP BY CAST(at / ? AS INTEGER) ORDER BY 1"
@@ -89,8 +95,11 @@ class JournalReader:
             raise JournalError(f"cannot read the journal {self.path}: {error}") from error
 
     def _address(self) -> str:
-        """With no log beside it no daemon has the file open, and SQLite must not create one: this user may
-        not be allowed to, or may be root, and leave files that the daemon cannot write."""
+        """Return the URI that opens the file read-only.
+
+        Without a write-ahead log beside it, no daemon has the file open, and SQLite must not create that log.
+        This user may not be allowed to, or may be root and leave files that the daemon cannot write.
+        """
         self.path.stat()
         at_rest = not Path(f"{self.path}-wal").exists()
         return f"{self.path.absolute().as_uri()}?mode=ro{'&immutable=1' if at_rest else ''}"

@@ -1,4 +1,4 @@
-"""The daemon's journal: one SQLite file in the state directory, which it can outlive."""
+"""The daemon's journal: one SQLite file in the state directory. The daemon survives the file's loss."""
 
 import logging
 import sqlite3
@@ -13,10 +13,11 @@ from nodemanager.journal import layout
 from nodemanager.model.errors import JournalError
 from nodemanager.model.records import Entry, Fact, NodeRecord, RecoveredState
 
-RECALL_SECONDS = 32 * 86400
+RECALL_S = 32 * 86400
+"""How far back `recall` returns ended nodes: a little over the budget's longest month."""
 MAX_DECISIONS = 2_000_000
 
-_PRUNE_EVERY_SECONDS = 3600
+_PRUNE_EVERY_S = 3600
 _PRUNE_BATCH = 5000
 _SIDE_FILES = ("-wal", "-shm")
 
@@ -25,30 +26,32 @@ T = TypeVar("T")
 
 
 class _Damaged(Exception):
-    pass
+    """The file holds a record that cannot be decoded."""
 
 
 class SqliteJournal:
-    """Opens the file when first used, and again after any failure, so it recovers when the disk does.
+    """The Journal port on SQLite.
 
-    A damaged file is renamed and a new one begun. What the daemon still needs of a file that is lost
-    under it, which is its live nodes and its facts, is written again into the new one.
+    The file is opened on first use and again after any failure, so the journal recovers when the disk does. A
+    damaged file is renamed and a new one is begun. If the file is lost while the daemon runs, the live nodes
+    and the facts are written again into the new one.
     """
 
     def __init__(self, state_dir: Path, keep_seconds: float, wall: Callable[[], float] = time.time) -> None:
         self.path = state_dir / layout.FILE_NAME
-        self._keep_seconds, self._wall = keep_seconds, wall
+        self._keep_s, self._unix_time = keep_seconds, wall
         self._database: sqlite3.Connection | None = None
         self._inode = 0
         self._needs_refill = False
-        self._prune_at = 0.0
+        self._prune_mono = 0.0
         self._current: dict[tuple[type, str], Entry] = {}
+        """The live nodes and the facts, kept in order to refill a new file."""
 
     def recall(self) -> RecoveredState:
-        """Raises NewerJournal, a JournalError, if a later release wrote the file."""
-        memory = self._attempt("read", self._recall)
-        self._remember([*memory.nodes, *(Fact(key, value) for key, value in memory.facts.items())])
-        return memory
+        """Return the recent nodes and the facts. Raises NewerJournal if a later release wrote the file."""
+        recovered = self._attempt("read", self._recall)
+        self._remember([*recovered.nodes, *(Fact(key, value) for key, value in recovered.facts.items())])
+        return recovered
 
     def write(self, entries: Sequence[Entry]) -> None:
         self._attempt("write", lambda database: self._write(database, entries))
@@ -61,38 +64,38 @@ class SqliteJournal:
 
     def _recall(self, database: sqlite3.Connection) -> RecoveredState:
         try:
-            nodes = layout.load_nodes(database, self._wall() - RECALL_SECONDS)
+            nodes = layout.load_nodes(database, self._unix_time() - RECALL_S)
             return RecoveredState(nodes, layout.load_facts(database))
         except (ValueError, TypeError) as error:
             raise _Damaged("a record cannot be decoded") from error
 
     def _write(self, database: sqlite3.Connection, entries: Sequence[Entry]) -> None:
-        # Apart and first, because on a full disk it is what makes room.
-        if time.monotonic() >= self._prune_at:
+        # Prune first, in a transaction of its own, because on a full disk that is what frees space.
+        if time.monotonic() >= self._prune_mono:
             self._prune(database)
         with database:
             for entry in entries:
                 layout.store(database, entry)
 
     def _prune(self, database: sqlite3.Connection) -> None:
-        """A batch at a time, so that a launch never waits long for its intent to be stored."""
-        now = self._wall()
+        """Delete one batch of old rows. Small batches keep a launch from waiting long for its own record."""
+        now = self._unix_time()
         last = database.execute("SELECT coalesce(max(id), 0) FROM decisions").fetchone()[0]
         removed = 0
         with database:
             for table, condition, bound in (
-                ("decisions", "at < ?", now - self._keep_seconds),
+                ("decisions", "at < ?", now - self._keep_s),
                 ("decisions", "id <= ?", last - MAX_DECISIONS),
-                ("nodes", "ended_at < ?", now - max(self._keep_seconds, RECALL_SECONDS)),
-                ("samples", "series = 'work' AND at < ?", now - max(self._keep_seconds, RECALL_SECONDS)),
-                ("samples", "series = 'fleet' AND at < ?", now - RECALL_SECONDS),
+                ("nodes", "ended_at < ?", now - max(self._keep_s, RECALL_S)),
+                ("samples", "series = 'work' AND at < ?", now - max(self._keep_s, RECALL_S)),
+                ("samples", "series = 'fleet' AND at < ?", now - RECALL_S),
             ):
                 batch = f"SELECT rowid FROM {table} WHERE {condition} LIMIT {_PRUNE_BATCH}"
                 removed += database.execute(
                     f"DELETE FROM {table} WHERE rowid IN ({batch})", (bound,)
                 ).rowcount
         if removed < _PRUNE_BATCH:
-            self._prune_at = time.monotonic() + _PRUNE_EVERY_SECONDS
+            self._prune_mono = time.monotonic() + _PRUNE_EVERY_S
 
     def _remember(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
@@ -106,6 +109,10 @@ class SqliteJournal:
                     del self._current[NodeRecord, entry.name]
 
     def _attempt(self, verb: str, action: Callable[[sqlite3.Connection], T]) -> T:
+        """Run an action on the database.
+
+        If the file proves damaged, set it aside and run the action again.
+        """
         try:
             try:
                 return action(self._connection())
@@ -151,7 +158,7 @@ class SqliteJournal:
 
     def _set_aside(self, cause: Exception) -> None:
         self.close()
-        stem = f"{self.path}.damaged-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(self._wall()))}"
+        stem = f"{self.path}.damaged-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(self._unix_time()))}"
         target = next(path for number in count(1) if not (path := Path(f"{stem}-{number}")).exists())
         for suffix in (*_SIDE_FILES, ""):
             with suppress(FileNotFoundError):
@@ -160,7 +167,10 @@ class SqliteJournal:
 
 
 def _is_damage(error: Exception) -> bool:
-    """SQLITE_ERROR, from our fixed statements, means that the tables are not ours."""
+    """Return whether the error means a damaged file.
+
+    Our statements are fixed, so SQLITE_ERROR means that the tables are not ours.
+    """
     if isinstance(error, _Damaged):
         return True
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -1,4 +1,4 @@
-"""The schedulers that can be served, by the name that `scheduler.type` gives them."""
+"""The registry of supported schedulers, under the names that `scheduler.type` takes."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -13,9 +13,11 @@ from nodemanager.settings.schema import SchedulerSettings, Settings
 
 
 class _Kind(NamedTuple):
+    """One scheduler's settings class, its adapter and, if it has leader election, its lease."""
+
     settings: type[SchedulerSettings]
     adapter: str
-    """As `module:class`, so that reading a file imports no adapter."""
+    """The adapter's class as `module:class`, so that reading a configuration imports no adapter."""
     lease: str | None = None
 
 
@@ -36,13 +38,13 @@ def settings_type(name: str) -> type[SchedulerSettings]:
 
 
 def connect(settings: Settings) -> Adapter:
-    """Does no I/O."""
+    """Return the adapter for the configured scheduler. Does no I/O."""
     adapter: Callable[[Settings], Adapter] = _load(_kind(settings.scheduler.type).adapter)
     return adapter(settings)
 
 
 def lease(settings: Settings) -> Lease | None:
-    """If the scheduler has such a thing. Does no I/O."""
+    """Return the scheduler's lease for leader election, or None if it has none. Does no I/O."""
     path = _kind(settings.scheduler.type).lease
     return _load(path)(settings) if path else None
 

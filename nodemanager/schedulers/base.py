@@ -1,4 +1,4 @@
-"""What the commands ask of a scheduler, beyond the port that the daemon uses."""
+"""The interface of a scheduler's adapter."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -9,11 +9,16 @@ from nodemanager.model.ports import Scheduler
 
 
 class Adapter(Scheduler, Protocol):
+    """The Scheduler port that the daemon uses, plus what start-up and `doctor` need."""
+
     def verify(self) -> None:
-        """Raise NodeManagerError if it can never be served. Being unreachable for now is no reason."""
+        """Raise NodeManagerError if this scheduler can never be served. A passing outage is no error."""
 
     def diagnose(self, offers: Sequence[Offer]) -> list[Finding]:
-        """What would keep these offers from serving. Changes nothing, and reports failures as findings."""
+        """Check for anything that would keep these offers' nodes from running jobs.
 
-    def run_test_job(self, node: str, timeout: float) -> Finding:
-        """Run a trivial job on this node, which is open, and wait for it. Leaves no job behind."""
+        Changes nothing, and reports failures as findings.
+        """
+
+    def run_test_job(self, node: str, timeout_s: float) -> Finding:
+        """Run a trivial job on this undrained node, and wait for it. Leaves no job behind."""

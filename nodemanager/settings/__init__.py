@@ -1,3 +1,3 @@
-"""The configuration file as validated values."""
+"""The configuration file's keys, their validation, and their documentation."""
 
 DEFAULT_STATE_DIR = "/var/lib/nodemanager"

@@ -1,4 +1,4 @@
-"""A pool's sizes from a table."""
+"""Reads a pool's sizes from a catalog, which is a table such as a CSV file."""
 
 from pathlib import Path
 
@@ -37,7 +37,10 @@ def read_catalog(path: Path) -> dict[str, Size]:
 
 
 def _refuse_misspelt_columns(table: Table) -> None:
-    """Other columns are the user's own notes, but `gpu` for `gpus` would quietly mean no GPUs."""
+    """Refuse a column whose name is nearly one of ours: `gpu` for `gpus` would quietly mean no GPUs.
+
+    Any other unknown column is taken for the user's own notes.
+    """
     absent = [column for column in (*COLUMNS, *EXTRA_COLUMNS) if column not in table.columns]
     for column in table.columns:
         if column not in (*COLUMNS, *EXTRA_COLUMNS) and (meant := nearest(column, absent, 0.8)):

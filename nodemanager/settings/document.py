@@ -1,4 +1,4 @@
-"""YAML as plain values that remember their lines, with bounds on nesting and on what aliases expand to."""
+"""Reads YAML into plain values with their line numbers, within limits on nesting and on aliases."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000
 
 Key = Sequence[str | int]
-"""The way from the top of the file to one value."""
+"""The path from the top of the file to one value."""
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?\d{1,18}(\.\d{1,18})?", re.ASCII)
@@ -24,13 +24,16 @@ _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uff
 
 @dataclass
 class Document:
+    """A file's values, and the line on which each was written."""
+
     data: Any
     path: Path | None = None
     lines: dict[tuple[int, str | int], int] = field(default_factory=dict)
-    """By the identity of a mapping or list and a key in it, so that an alias leads to its anchor's lines."""
+    """Line numbers, by the `id` of a mapping or list and a key in it. An alias thus has its anchor's
+    lines."""
 
     def line_of(self, key: Key) -> int:
-        """The line of the key or, if it is not in the file, of the nearest that encloses it."""
+        """Return the key's line or, if the key is not in the file, that of the nearest enclosing key."""
         line, value = 1, self.data
         for step in key:
             if (id(value), step) not in self.lines:
@@ -55,7 +58,7 @@ def _line_at(text: str, offset: int) -> int:
 
 
 def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> InputError:
-    """Leaves out the line's text, which might hold a secret."""
+    """Describe a syntax error and its likely fix, without the line's text, which might hold a secret."""
     index = error.problem_mark.line if error.problem_mark else 0
     line = "".join(text.split("\n")[index : index + 1])
     if re.match(r" *\t", line):
@@ -75,7 +78,10 @@ def _line(event: Any) -> int:
 
 
 def _scalar(event: yaml.ScalarEvent) -> object:
-    """Only what loses nothing by it stops being text: YAML's own rules make 90 of `1:30` and 8 of `010`."""
+    """Convert a scalar to a number, boolean or None only if that loses nothing, and else keep its text.
+
+    YAML's own rules would make 90 of `1:30` and 8 of `010`.
+    """
     text: str = event.value
     if event.style or event.tag:
         return text
@@ -86,12 +92,16 @@ def _scalar(event: yaml.ScalarEvent) -> object:
 
 
 class _Anchored(NamedTuple):
+    """An anchor's value, with the number of values and of levels that each alias to it adds."""
+
     value: Any
     values: int
     depth: int
 
 
 class _Builder:
+    """Builds a Document from the YAML parser's events."""
+
     def __init__(self, path: Path, events: Iterator[Any]) -> None:
         self._document = Document(None, path)
         self._events = events
@@ -99,11 +109,12 @@ class _Builder:
         self._count = 0
         self._deepest = 0
         self._containers: list[object] = []
-        """Keeps each alive, so that no other takes the identity under which its lines are stored."""
+        """Every mapping and list, kept alive so that no other object takes the `id` that its lines use."""
 
     def build(self) -> Document:
         for event in self._events:
-            if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
+            value = self._value(event, 0) if isinstance(event, yaml.NodeEvent) else None
+            if value is not None:
                 if self._document.data is not None:
                     raise self._error(event, "a second document begins here; remove the `---` above it")
                 self._document.data = value
@@ -166,6 +177,7 @@ class _Builder:
                     mapping[key], lines[id(mapping), key] = value, lines[id(source), key]
 
     def _grow(self, event: Any, count: int, depth: int) -> None:
+        """Count more values at this depth, and enforce the limits on both."""
         self._count += count
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:

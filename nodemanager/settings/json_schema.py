@@ -1,4 +1,4 @@
-"""The configuration file's JSON Schema, with which editors complete and check keys."""
+"""Builds the configuration file's JSON Schema, with which editors complete and check keys."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ Schema = dict[str, Any]
 
 
 class Extensions(NamedTuple):
-    """The parts of the file that a scheduler or a provider defines, by its name."""
+    """The sections that schedulers and providers define, by the scheduler's or provider's name."""
 
     schedulers: Mapping[str, type[Section]]
     clouds: Mapping[str, type[Section]]
@@ -19,7 +19,7 @@ class Extensions(NamedTuple):
 
 
 def definitions(extensions: Extensions) -> tuple[dict[type, Schema], dict[str, Schema]]:
-    """A reference to each section's schema, and the schemas that references name."""
+    """Return a reference to each section's schema, and the schemas that the references name."""
     sections: list[type[Section]] = [Settings, *(each for group in extensions for each in group.values())]
     references, top = models_json_schema([(section, "validation") for section in sections])
     return {section: reference for (section, _), reference in references.items()}, top["$defs"]

@@ -1,4 +1,4 @@
-"""Names that end up in VM names, tags, node features and scripts, and so must be plain."""
+"""Patterns for names that end up in VM names, tags, node features and scripts, and so must be plain."""
 
 import re
 from typing import Annotated, Any
@@ -6,11 +6,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, WithJsonSchema
 
 MAX_CLUSTER_LENGTH = 43
-"""With a token of ten characters and an index of five digits, a node's name stays within 60."""
+"""The longest cluster name. With a ten-character token and a five-digit index, a node's name stays within
+60."""
 
 
 def matching(pattern: str, cure: str) -> tuple[Any, ...]:
-    """The annotations of a text that must match in full, for `Annotated[str, *matching(...)]`."""
+    """Return annotations for text that must match in full, for use as `Annotated[str, *matching(...)]`."""
     compiled = re.compile(pattern, re.ASCII)
 
     def check(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What is wrong with a setting, in words that name the key and the cure."""
+"""Turns validation errors into messages that name the key and the fix."""
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
@@ -37,7 +37,9 @@ _CURES = {
 }
 
 
-class Problem(NamedTuple):
+class ConfigProblem(NamedTuple):
+    """One thing that is wrong with the configuration, and the key at which it is."""
+
     key: Key
     message: str
 
@@ -47,6 +49,7 @@ class Problem(NamedTuple):
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Return the choice that the word most resembles, if any is close enough."""
     return next(iter(get_close_matches(word[:100].lower(), list(choices), 1, cutoff)), None)
 
 
@@ -57,22 +60,28 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"choose from {', '.join(choices)}" if choices else "remove it"
 
 
-def describe(error: ValidationError, model: type[BaseModel], prefix: Key = ()) -> list[Problem]:
-    """A misspelt key is one problem, although the key that was meant is missing too."""
-    problems, meant = [], set[Key]()
+def describe(error: ValidationError, model: type[BaseModel], prefix: Key = ()) -> list[ConfigProblem]:
+    """Return a problem for each validation error.
+
+    A misspelt key is reported once, and not also as the missing key that was meant.
+    """
+    problems, meant, missing = [], set[Key](), set[Key]()
     for details in error.errors(include_url=False)[:_MOST_DESCRIBED]:
         key = (*prefix, *(step for step in details["loc"] if step != "[key]"))
         if details["type"] == "extra_forbidden":
             owner, word = _section_at(model, details["loc"][:-1]), str(key[-1])
             meant.add((*key[:-1], nearest(word, owner.model_fields) or ""))
-            problems.append(Problem(key, f"unknown key; {_where_instead(word, owner)}"))
+            problems.append(ConfigProblem(key, f"unknown key; {_where_instead(word, owner)}"))
         else:
-            problems.append(Problem(key, _message(details)))
-    return [problem for problem in problems if not (problem.message == _MISSING and problem.key in meant)]
+            problems.append(ConfigProblem(key, _message(details)))
+        if details["type"] == "missing":
+            missing.add(key)
+    misspelt = missing & meant
+    return [problem for problem in problems if problem.key not in misspelt]
 
 
 def sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    """The models that a field's type mentions."""
+    """Yield the models that a field's type mentions."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
@@ -101,6 +110,7 @@ def _section_at(model: type[BaseModel], key: Key) -> type[BaseModel]:
 
 
 def _where_instead(word: str, owner: type[BaseModel]) -> str:
+    """Return advice on an unknown key: where it belongs, or what was probably meant."""
     if word[:1].isdecimal():
         return "within braces a comma begins another key, so write numbers with a decimal point"
     for name, field in owner.model_fields.items():

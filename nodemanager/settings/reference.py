@@ -1,4 +1,4 @@
-"""The manual's page on the configuration file, made from the settings themselves."""
+"""Generates the manual's page on the configuration file from the settings themselves."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -14,6 +14,7 @@ _KINDS = {"string": "text", "integer": "whole number", "number": "number", "bool
 
 
 def reference(extensions: Extensions) -> str:
+    """Return the text of docs/configuration.md."""
     references, defined = definitions(extensions)
     page = _Page(defined)
     parts = list(page.tables("The top level", "", references[Settings]))
@@ -42,12 +43,14 @@ def reference(extensions: Extensions) -> str:
 
 
 class _Page:
+    """Renders the schema's sections as Markdown tables, each only once."""
+
     def __init__(self, defined: dict[str, Schema]) -> None:
         self._defined = defined
         self._shown: set[str] = set()
 
     def tables(self, title: str, prefix: str, reference: Schema, skip: Collection[str] = ()) -> Iterator[str]:
-        """This section's table, then those of the sections inside it that have none yet."""
+        """Yield this section's table, and then those of the sections inside it that have none yet."""
         section = self._resolve(reference)
         properties = {key: each for key, each in section.get("properties", {}).items() if key not in skip}
         inner = [
@@ -81,13 +84,10 @@ class _Page:
 
     def _row(self, key: str, schema: Schema, required: bool) -> str:
         kind = self._kind(schema)
-        default = "required" if required else _spell(schema.get("default"), kind)
+        default = "required" if required else _format_default(schema.get("default"), kind)
         meaning = " ".join(schema.get("description", "").split())
-        return (
-            "| "
-            + " | ".join(cell.replace("|", r"\|") for cell in (f"`{key}`", kind, default, meaning))
-            + " |"
-        )
+        cells = [cell.replace("|", r"\|") for cell in (f"`{key}`", kind, default, meaning)]
+        return f"| {' | '.join(cells)} |"
 
     def _kind(self, schema: Schema) -> str:
         schema = self._resolve(schema)
@@ -104,11 +104,11 @@ class _Page:
         return str(schema.get("x-kind") or _KINDS.get(str(schema.get("type")), "anything"))
 
 
-def _spell(default: object, kind: str) -> str:
+def _format_default(default: object, kind: str) -> str:
     if default in (None, [], "") or isinstance(default, dict):
         return ""
     if isinstance(default, list):
-        return ", ".join(_spell(each, kind) for each in default)
+        return ", ".join(_format_default(each, kind) for each in default)
     if isinstance(default, int | float) and "duration" in kind:
         return f"`{format_duration(default)}`"
     return f"`{default if isinstance(default, str) else json.dumps(default)}`"

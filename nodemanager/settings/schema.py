@@ -37,6 +37,8 @@ _KUBERNETES_ONLY = {"numa_nodes", "reserved_cpus", "extended_resources"}
 
 
 class Section(BaseModel):
+    """The base of every section: immutable, and with no unknown keys."""
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True
     )
@@ -44,7 +46,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _as_written(cls, data: Any) -> Any:
-        """A key with nothing after it keeps its default, and `true` is a word, never the number 1."""
+        """Let a key with nothing after it keep its default, and keep `true` from passing for the number 1."""
         if not isinstance(data, dict):
             return data
         fields = cls.model_fields
@@ -65,17 +67,19 @@ class Section(BaseModel):
 
 
 class SchedulerSettings(Section):
-    """Each scheduler extends this with keys of its own."""
+    """The keys under `scheduler` that all schedulers share. Each scheduler adds its own."""
 
     type: str = "slurm"
-    """Which scheduler to serve."""
+    """The scheduler to serve: `slurm` or `kubernetes`."""
     poll: Period = 2.0
-    """How often the queue and the nodes are read. Reads slow down by themselves when the scheduler does."""
+    """How often the queue and the nodes are read. Reads become less frequent while the scheduler answers
+    slowly."""
     explain_to_users: bool = False
-    """Write why each job waits where its owner can see it: Slurm's AdminComment."""
+    """Whether to write why each job waits where its owner can see it. On Slurm that is the job's
+    AdminComment."""
 
     def objections(self, pool: "Pool") -> Iterator[tuple[tuple[str, ...], str]]:
-        """The keys of a pool that this scheduler cannot honour, each with the cure."""
+        """Return the keys of a pool that this scheduler cannot honour, each with the fix."""
         unused: list[tuple[str, ...]] = [("boot", "join")] if pool.boot.join else []
         unused += [("kubelet",)] if pool.kubelet.model_fields_set else []
         for name, size in pool.sizes.items():
@@ -85,71 +89,85 @@ class SchedulerSettings(Section):
 
 
 class CloudSettings(Section):
-    """Each provider extends this with keys of its own."""
+    """The keys of a `clouds` entry that all providers share. Each provider adds its own."""
 
     provider: str
-    """Which driver to use."""
+    """The provider that drives this cloud, such as `ec2`."""
     poll: Period = 30.0
     """How often the VMs are listed."""
     timeout: Period = 60.0
-    """The longest that one call may take."""
+    """The longest that one call to the cloud may take."""
 
     def place(self) -> str:
-        """Names where the VMs are, such as a region. It may not change while VMs are alive."""
+        """Return a name for where the VMs are, such as a region. It may not change while VMs are alive."""
         return self.provider
 
 
 class LaunchSettings(Section):
-    """Each provider extends this with what it needs in order to start a pool's VMs."""
+    """A pool's `launch` section. Each provider adds what it needs in order to start the pool's VMs."""
 
     def zone_names(self) -> tuple[str, ...]:
-        """The places that can sell out one by one, in order of preference."""
+        """Return the zones or subnets to try, in order of preference. Each can run out of capacity alone."""
         return ("",)
 
 
 class Limits(Section):
+    """Ceilings on all pools together."""
+
     max_nodes: NonNegativeInt
     """The most VMs that may be billed at once, in any state, over all pools."""
     max_price_per_hour: Price | None = None
-    """The most that those VMs may cost together, at the configured prices."""
+    """The most that all VMs may cost together for an hour, at the configured prices."""
     max_booting: PositiveInt | None = None
-    """The most VMs that may boot at once. A job that needs more boots them when no other VM is booting."""
+    """The most VMs that may boot at once. A job that needs more than this gets them when no other VM is
+    booting."""
     budget: Price | None = None
-    """Money per calendar month. Launches stop once it is spent, or committed to running jobs."""
+    """The most to spend in a calendar month. Launches stop once it is spent, or committed to running jobs."""
 
 
 class Policy(Section):
+    """Timings and thresholds, set at the top level or for one pool."""
+
     idle_grace: DurationOrAuto = "auto"
-    """How long a node stays after its last job, if no waiting job claims it. `auto` is from 3 s to one boot
-    time, by how soon idle nodes of that size have lately been wanted again."""
+    """How long a node stays up after its last job, if no waiting job claims it. `auto` chooses between 3 s
+    and one boot time, according to how soon idle nodes of that size have lately been needed again."""
     consecutive_idle_count: PositiveInt = 2
-    """How many polls in a row must also have found it idle."""
+    """How many polls in a row must also find the node idle before it is drained."""
     drain_grace: Duration = 2.0
-    """How long an idle node stays drained, and can still be taken back, before it is terminated."""
+    """How long an idle node stays drained before it is terminated. Until then it is undrained if a job needs
+    it."""
     close_after: Duration = 90.0
-    """A dear, busy node on which no job has started for this long is closed to small jobs; 0 is never."""
+    """How long an expensive, busy node may go without a new job before it is drained, so that small jobs do
+    not keep it up after its large ones end. Expensive means over three times the price of the cheapest size.
+    The node is undrained for a job that is worth it. 0 turns this off."""
     launch_window: Duration = 20.0
-    """How long a launch may wait for more jobs or for freed room, while like jobs are coming or going."""
+    """The longest that a launch is delayed while similar jobs are being submitted or are ending. More jobs
+    may then fill a size of better value, or a running node may become free. On a quiet cluster nothing is
+    delayed."""
     shutdown_windows: tuple[Duration, ...] = ()
-    """Spans from a VM's launch, alternately closed and open to idle shutdowns, repeating: `[54m, 5m, 1m]`."""
+    """Durations that say when in a VM's life it may be shut down for being idle. They count from its launch,
+    alternate between "not allowed" and "allowed", and repeat. `[54m, 5m, 1m]` allows it only from minute 54
+    to minute 59 of each hour."""
     boot_timeout: Period = 900.0
-    """How long a VM may take to join before it is terminated as a failed boot."""
+    """How long a VM may take to join the cluster before it is terminated as a failed boot."""
     claim_timeout: Period = 300.0
-    """How long a job may keep ready nodes without starting."""
+    """How long ready nodes are kept for a waiting job that fits on them but does not start. After that, no
+    node is kept or bought for the job for a while."""
     burst_after: Duration = 0.0
-    """How long a job that static nodes could run waits for them before a VM is bought."""
+    """How long a job that static nodes could run must wait for them before a VM is bought for it."""
     sold_out_pause: Period = 180.0
-    """How long a size is not asked for in a zone that had none."""
+    """How long to stop asking for a size in a zone after the cloud had no capacity for it there."""
     quota_pause: Period = 300.0
-    """How long a ceiling learned from a quota error holds before it is probed again."""
+    """How long the ceiling learned from a quota error is respected before a launch tests it again."""
     boot_failure_limit: PositiveInt = 3
-    """This many failed boots in a row pause a size."""
+    """The number of failed boots in a row after which launches of a size are paused."""
     boot_failure_pause: Period = 300.0
-    """The first such pause. One VM then probes, and each further failure doubles the pause."""
+    """The length of the first pause after failed boots. One VM is then tried, and each further failure
+    doubles the pause."""
     completing_timeout: Period = 600.0
     """How long a node may do nothing but clean up after ended jobs before it is retired."""
     max_age: Period | None = None
-    """A node this old takes no more jobs, and is terminated once it is empty."""
+    """The age at which a node is drained. It is terminated once its jobs have ended."""
     replace_drain_reasons: tuple[str, ...] = (
         "Not responding",
         "Prolog error",
@@ -165,20 +183,22 @@ class Policy(Section):
         "gres/gpu count",
         "NHC:",
     )
-    """A drain whose reason starts with one of these marks a broken node, which is replaced."""
+    """The beginnings of drain reasons that mean a broken node. A node drained with such a reason is
+    replaced."""
     max_unhealthy: Share = 0.2
-    """Sick nodes are not replaced while more than this share of their pool, rounded up, looks sick."""
+    """The share of a pool, rounded up, above which unhealthy nodes are no longer replaced."""
     repair_pause: Period = 3600.0
-    """The longest that `max_unhealthy` keeps paying for a sick node."""
+    """The longest that an unhealthy node is kept, and paid for, because of `max_unhealthy`."""
     memory_scaling: Share = 0.95
-    """The usable share of a size's advertised memory, until a node of that size has reported its own."""
+    """The share of a size's advertised memory that jobs are expected to get, until a node of that size has
+    reported its own."""
 
     @field_validator("shutdown_windows")
     @classmethod
-    def _has_an_open_span(cls, spans: tuple[float, ...]) -> tuple[float, ...]:
+    def _allows_a_shutdown(cls, spans: tuple[float, ...]) -> tuple[float, ...]:
         if spans and not any(spans[1::2]):
             raise ValueError(
-                "no span is open, so no idle node could go; write closed, open, such as [54m, 5m]"
+                "this never allows an idle shutdown; write a time without and a time with them: [54m, 5m]"
             )
         return spans
 
@@ -190,32 +210,35 @@ def _enough_memory(mib: int) -> int:
 
 
 class Size(Section):
+    """One VM size that a pool may buy."""
+
     cpus: PositiveInt
-    """Hardware threads."""
+    """The number of hardware threads (vCPUs)."""
     memory: Annotated[Mebibytes, AfterValidator(_enough_memory)]
-    """As advertised."""
+    """The memory that the cloud advertises."""
     price: Price
-    """Per hour, on demand."""
+    """The on-demand price for one hour."""
     cores: PositiveInt | None = None
-    """Physical cores, which matter only with `whole_cores` or `kubelet.full_pcpus_only`."""
+    """The number of physical cores. It matters only with `whole_cores` or `kubelet.full_pcpus_only`."""
     gpus: NonNegativeInt = 0
-    """How many GPUs."""
+    """The number of GPUs."""
     gpu_type: Name | None = None
-    """The type by which jobs may ask for them, such as `a100`."""
+    """The type by which jobs may ask for the GPUs, such as `a100`."""
     gres: dict[GresName, PositiveInt] = {}
-    """Other counted resources, by `name` or `name:type`."""
+    """Counts of other generic resources, by `name` or `name:type`."""
     scratch: Mebibytes = 0
-    """Local disk, for jobs that ask with `--tmp`."""
+    """The size of the local disk, for jobs that ask for it with `--tmp`."""
     features: tuple[Feature, ...] = ()
     """Features that nodes of this size have, besides their pool's."""
     spot_price: Price | None = None
-    """Per hour on the spot market. Without it the size is bought only on demand."""
+    """The spot price for one hour. Without it the size is bought only on demand."""
     numa_nodes: PositiveInt = 1
-    """Kubernetes: how many NUMA nodes share its CPUs, and its GPUs, evenly."""
+    """Kubernetes: the number of NUMA nodes, among which the CPUs and the GPUs are divided evenly."""
     reserved_cpus: Annotated[float, Field(ge=0)] = 0
-    """Kubernetes: the CPUs that its kubelet keeps from pods."""
+    """Kubernetes: the CPUs that the kubelet reserves, which pods cannot use."""
     extended_resources: dict[LabelKey, PositiveInt] = {}
-    """Kubernetes: what it advertises besides GPUs, such as `example.com/fpga: 2`. Huge pages are in bytes."""
+    """Kubernetes: the resources that the node advertises besides GPUs, such as `example.com/fpga: 2`. Huge
+    pages are in bytes."""
 
     @model_validator(mode="before")
     @classmethod
@@ -233,7 +256,8 @@ class Size(Section):
     @field_validator("cores", "numa_nodes")
     @classmethod
     def _divides_cpus(cls, cores: int | None, info: ValidationInfo) -> int | None:
-        if cores and (cpus := info.data.get("cpus", 0)) % cores:
+        cpus = info.data.get("cpus", 0)
+        if cores and cpus % cores:
             raise ValueError(f"{info.field_name} must divide the {cpus} cpus evenly")
         return cores
 
@@ -253,124 +277,151 @@ class Size(Section):
 
 
 class Boot(Section):
+    """The commands and settings in a VM's boot script."""
+
     conf_server: Hosts | None = None
-    """The controller from which slurmd fetches its configuration. Leave it out if the image has one."""
+    """Slurm: the controller from which slurmd fetches its configuration. Leave it out if the image has a
+    slurm.conf."""
     before_join: str | None = None
-    """Shell commands to run before the node joins. If they fail, so does the boot. Not for secrets."""
+    """Shell commands to run before the node joins. If they fail, so does the boot. Jobs can read them, so put
+    no secrets here."""
     health_check: str | None = None
     """A shell command that must succeed, after `before_join`, for the node to join."""
     join: str | None = None
-    """Kubernetes: shell commands that start the kubelet with the name, labels and taints they are handed."""
+    """Kubernetes: shell commands that start the kubelet, with the name, labels and taints that they find in
+    their environment."""
 
 
 class Kubelet(Section):
+    """A description of how a pool's kubelets are set up."""
+
     taints: tuple[Taint, ...] = ()
-    """Taints of every node, as `key=value:Effect`. Labels are the `features`."""
+    """The taints of every node, as `key=value:Effect`. For labels, use `features`."""
     startup_taints: tuple[LabelKey, ...] = ()
-    """Keys of taints that something else sets on a new node and soon removes. The gate waits for that."""
+    """The keys of taints that another component sets on a new node and soon removes. The node gets no pods
+    until they are gone."""
     zones: dict[str, LabelValue] = {}
-    """The zone label for each subnet or zone under `launch`, where that is not its own name."""
+    """The zone label for each subnet or zone under `launch` whose name is not itself the label."""
     max_pods: PositiveInt = 110
     """The kubelet's `maxPods`."""
     gpu_resource: LabelKey = "nvidia.com/gpu"
-    """The name under which a size's `gpus` are advertised."""
+    """The resource name under which a size's `gpus` are advertised."""
     cpu_manager_policy: Literal["none", "static"] = "none"
-    """With `static`, whole CPUs of Guaranteed pods are pinned."""
+    """The kubelet's CPU manager policy. With `static`, the whole CPUs of Guaranteed pods are pinned."""
     full_pcpus_only: bool = False
-    """That option of the static policy: a pinned container takes whole cores or is rejected."""
+    """Whether the static policy has the option `full-pcpus-only`: a pinned container takes whole cores or is
+    rejected."""
     topology_manager_policy: Literal["none", "best-effort", "single-numa-node"] = "none"
-    """With `single-numa-node`, pinned CPUs and GPUs come from one NUMA node."""
+    """The kubelet's topology manager policy. With `single-numa-node`, pinned CPUs and GPUs come from one NUMA
+    node."""
     topology_manager_scope: Literal["container", "pod"] = "container"
-    """What must fit into one NUMA node."""
+    """Whether each container or the whole pod must fit into one NUMA node."""
 
 
 class Warm(Section):
+    """One entry of a pool's `schedule`."""
+
     when: WeeklySpan
-    """Days and hours in the file's `timezone`: `mon-fri 08:00-18:00`, `sat,sun`, or `22:00-06:00`."""
+    """The days and hours, in the file's `timezone`: `mon-fri 08:00-18:00`, `sat,sun`, or `22:00-06:00`."""
     min_nodes: NonNegativeInt
-    """In place of the pool's own."""
+    """The number of nodes to keep up at those times, in place of the pool's own `min_nodes`."""
 
 
 class Pool(Section):
+    """A set of VMs that are launched with the same settings."""
+
     cloud: str
-    """A name under `clouds`."""
+    """The name of an entry under `clouds`."""
     sizes: Annotated[dict[Name, Size], Field(min_length=1)]
     """The sizes that may be bought, by the cloud's name for them, or the path of a catalog in CSV."""
     min_nodes: NonNegativeInt = 0
-    """Keep this many nodes up, busy or idle."""
+    """The number of nodes to keep up, busy or idle."""
     schedule: tuple[Warm, ...] = ()
     """Times of the week with another `min_nodes`. The first entry that applies wins."""
     max_nodes: NonNegativeInt | None = None
     """The most VMs of this pool that may be billed at once."""
     max_price_per_hour: Price | None = None
-    """The most that they may cost together."""
+    """The most that this pool's VMs may cost together for an hour."""
     max_job_nodes: PositiveInt | None = None
-    """The widest job that nodes are bought for, and the number of templates for each size."""
+    """The most nodes that are bought for one job. On Slurm it is also the number of templates for each size.
+    Templates are hidden FUTURE nodes that make `sbatch` accept jobs while no VM is up. Without this key each
+    size has 16, or as few as 4 where there are many sizes."""
     priority: int = 0
-    """Pools of higher priority are tried first. Among equals the cheapest fit wins."""
+    """The pool's rank. Pools of higher priority are tried first, and among equals the cheapest fit wins."""
     features: tuple[Feature, ...] = ()
-    """Features of every node. A NodeSet in slurm.conf turns one into a partition."""
+    """The features of every node. A NodeSet in slurm.conf turns a feature into a partition."""
     whole_cores: bool = False
-    """Jobs never share a physical core."""
+    """Whether jobs get whole physical cores, so that no two share one."""
     markets: Annotated[tuple[Literal["spot", "on_demand"], ...], Field(min_length=1)] = ("on_demand",)
-    """Where to buy. With both, the cheaper is tried first."""
+    """The markets to buy in. With both, the cheaper is tried first."""
     launch: SerializeAsAny[LaunchSettings] = LaunchSettings()
-    """The provider's own settings."""
+    """The provider's own settings for starting a VM."""
     boot: Boot = Boot()
-    """What a VM does before it joins."""
+    """What a VM does before it joins the cluster."""
     kubelet: Kubelet = Kubelet()
-    """Kubernetes: how its nodes' kubelets are set up."""
+    """Kubernetes: how the kubelets of this pool's nodes are set up."""
     policy: Policy = Policy()
-    """Keys that differ from the top-level `policy`, which supplies the rest."""
+    """The policy keys that differ for this pool. The top-level `policy` supplies the rest."""
 
     def makeup(self) -> list[object]:
-        """All that shapes a VM which is launched now."""
+        """Return every setting that affects a newly launched VM. The pool's revision is a digest of this."""
         launch, boot, kubelet = (
             part.model_dump(mode="json", exclude_defaults=True)
             for part in (self.launch, self.boot, self.kubelet)
         )
-        return [launch, boot, sorted(self.features), self.whole_cores, *filter(None, [kubelet])]
+        makeup = [launch, boot, sorted(self.features), self.whole_cores]
+        return [*makeup, kubelet] if kubelet else makeup
 
 
 class Log(Section):
+    """The log's format and level."""
+
     format: Literal["text", "json"] = "text"
-    """One readable line, or one JSON object, for each decision."""
+    """The form of each entry: one readable line, or one JSON object."""
     level: Literal["debug", "info", "warning", "error"] = "info"
-    """The least that is logged."""
+    """The lowest level that is logged."""
 
 
 class Http(Section):
+    """The HTTP server for the status page, the metrics and the API."""
+
     listen: Annotated[str, AfterValidator(lambda text: host_and_port(text) and text)] = "127.0.0.1:8989"
-    """`host:port`, or a port alone, which is on loopback. Whoever can reach it can read everything."""
+    """The address to listen on: `host:port`, or a port alone for loopback. Whoever can reach it can read
+    everything."""
     token_file: Path | None = None
-    """Holds the bearer token for requests that change something. Without it they are all refused."""
+    """The file that holds the bearer token for requests that change something. Without it, all such requests
+    are refused."""
 
 
 class Settings(Section):
+    """The whole configuration file."""
+
     cluster: ClusterName
-    """Tags every VM and starts every node name: lower-case letters, digits and hyphens."""
+    """The cluster's name, which tags every VM and starts every node name. Use lower-case letters, digits and
+    hyphens."""
     clouds: Annotated[dict[Name, SerializeAsAny[CloudSettings]], Field(min_length=1)]
     """The clouds, under names of your choice."""
     pools: Annotated[dict[Name, Pool], Field(min_length=1)]
-    """Sets of VMs that are launched alike, under names of your choice."""
+    """The pools, under names of your choice. A pool is a set of VMs that are launched with the same
+    settings."""
     limits: Limits
-    """Ceilings over all pools. Lowering one terminates nothing that is at work."""
+    """Ceilings over all pools. Lowering one terminates no node that is running a job."""
     state_dir: Path = Path(DEFAULT_STATE_DIR)
-    """Holds the journal, the lock and the control socket."""
+    """The directory for the journal, the lock and the control socket."""
     scheduler: SerializeAsAny[SchedulerSettings] = SchedulerSettings()
     """The scheduler whose queue is served."""
     policy: Policy = Policy()
     """Timings and thresholds. Each can be set again in a pool."""
     timezone: TimeZone = "UTC"
-    """In which schedules, days and the budget's months are reckoned, such as `Europe/Berlin`."""
+    """The time zone for schedules, days and the budget's months, such as `Europe/Berlin`."""
     http: Http | None = None
-    """The status page, the metrics and the API. Off when left out."""
+    """The status page, the metrics and the API. They are off if this is left out."""
     log: Log = Log()
     """The log, which goes to standard error."""
     history: Period = 400 * 86400.0
     """How long the journal keeps decisions and ended nodes."""
     watchdog: Period = 600.0
-    """The process ends, with a stack dump, if an actor or one call is stuck for this long."""
+    """How long an actor or a single call may be stuck before the process ends with a stack dump."""
 
     def policy_of(self, pool: str) -> Policy:
         """Return the pool's policy, or the top-level one for a pool that is no longer in the file."""

@@ -1,4 +1,4 @@
-"""Time zones, and spans of time that return every week."""
+"""Parses time zones, and spans of time that recur every week."""
 
 import re
 from datetime import UTC, tzinfo
@@ -15,6 +15,7 @@ _CURE = "write days, hours or both, such as mon-fri 08:00-18:00"
 
 
 def zone(name: str) -> tzinfo:
+    """Return the time zone of this name. Raises ValueError if there is none."""
     try:
         return UTC if name.upper() == "UTC" else ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -23,7 +24,10 @@ def zone(name: str) -> tzinfo:
 
 @cache
 def minutes_of(span: str) -> tuple[tuple[int, int], ...]:
-    """Each stretch's start, in minutes from Monday 00:00, and its length. Hours may run past midnight."""
+    """Return each occurrence of a span as its start, in minutes from Monday 00:00, and its length.
+
+    The hours may run past midnight.
+    """
     match = _SPAN.fullmatch(span.strip().lower()[:200])
     if not match or not match[0]:
         raise ValueError(_CURE)

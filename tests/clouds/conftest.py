@@ -42,5 +42,5 @@ def model():
 
 @pytest.fixture
 def rig(request):
-    """Parametrize it indirectly, with the names of the fixtures above."""
+    """Return the rig that the test's indirect parameter names, which is one of the fixtures above."""
     return request.getfixturevalue(request.param)

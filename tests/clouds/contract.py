@@ -1,4 +1,4 @@
-"""What the daemon may expect of every cloud. Each clause takes a rig."""
+"""What the daemon may expect of every cloud. Each check takes a rig from rigs.py."""
 
 import json
 from base64 import b64encode

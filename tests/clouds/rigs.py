@@ -1,4 +1,4 @@
-"""Each provider with something to talk to, and the same dials on all of them."""
+"""For each provider, a server to talk to, with the same controls on all of them."""
 
 import json
 import time
@@ -31,7 +31,7 @@ JOINING = Joining(f"{PRIVATE_LINE}\nslurmd -Z", "echo closing", {"slurmd_conf": 
 
 
 class Rig(ExitStack):
-    """`server` is a StandIn. `connect` builds a driver through the real reader of settings."""
+    """One provider's test set-up. `server` is a StandIn, and `connect` builds a driver from real settings."""
 
     size = "small"
     zone = ""
@@ -71,7 +71,7 @@ class Rig(ExitStack):
         return time.time()
 
     def count(self):
-        """How many VMs there truly are, whoever's they are."""
+        """Return how many VMs really exist, ours or not."""
         return len(self.server.vms)
 
     def add_stranger(self, cluster=None):
@@ -143,7 +143,7 @@ class Ec2Rig(Rig):
         self.server.capacity[self.size] = vms - self.count()
 
     def expire_token(self):
-        """The keys that the driver holds are refused, and new ones are where it found those."""
+        """Refuse the driver's current keys, and put new ones where it found those."""
         self.server.expired_keys.add("AKIAFIRST")
         self.keys.write_text("[default]\naws_access_key_id=AKIASECOND\naws_secret_access_key=second-secret\n")
 
@@ -238,7 +238,7 @@ class OpenStackRig(Rig):
         )
 
     def set_capacity(self, vms):
-        """By a flavor of which the one hypervisor's disk holds that many."""
+        """Limit capacity with a flavor of which only that many fit on the hypervisor's disk."""
         self.lab.remove_flavor(self.size)
         self.lab.add_flavor(self.size, disk=int(openstack_lab.HOST_DISK_GB / (vms + 0.5)))
 
@@ -257,7 +257,7 @@ class OpenStackRig(Rig):
 
 
 class ModelRig(Rig):
-    """The simulator's cloud, which has no wire: its dials stand in for the server's."""
+    """The simulator's cloud, which has no HTTP API. Its own controls take the place of the server's."""
 
     def __init__(self):
         super().__init__()
@@ -289,7 +289,7 @@ class ModelRig(Rig):
         self.model.set_faults(quota=vms)
 
     def set_page_size(self, vms):
-        """It has no pages."""
+        """Do nothing: this cloud's listing has no pages."""
 
     def lose_reply(self, kind):
         self.model.set_faults(lost_reply=1)

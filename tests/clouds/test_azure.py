@@ -1,4 +1,4 @@
-"""What the contract leaves to Azure, against a stand-in that Azure's SDK keeps honest."""
+"""Azure's behaviour beyond the contract, against a stand-in that is checked against Azure's SDK."""
 
 import json
 from base64 import b64decode

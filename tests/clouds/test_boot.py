@@ -28,7 +28,7 @@ def metadata():
 
 @pytest.fixture
 def boot(tmp_path, metadata):
-    """Runs a script as the last VM of its request, and returns its exit status. Its sleeps are cut short."""
+    """Run a script as the last VM of its request, with short sleeps, and return its exit status."""
     groups = []
     (tmp_path / "sleep").write_text("#!/bin/sh\nexec /bin/sleep 0.01\n")
     (tmp_path / "sleep").chmod(0o755)
@@ -71,7 +71,7 @@ def test_a_vm_that_never_learns_its_name_does_not_join(gce, boot, metadata, tmp_
 
 
 @pytest.mark.parametrize("rig", ["ec2", "gce", "azure"], indirect=True)
-def test_a_spot_vm_closes_its_node_on_notice_and_tries_until_that_works(rig, boot, metadata, tmp_path):
+def test_a_spot_vm_drains_its_node_on_notice_and_tries_until_that_works(rig, boot, metadata, tmp_path):
     request, tries, closed = rig.request(spot=True, joining=JOINING), tmp_path / "tries", tmp_path / "closed"
     assert boot(rig.connect(), request) == 0
     metadata.inject("read", Response(500))

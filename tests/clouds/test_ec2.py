@@ -1,4 +1,4 @@
-"""What the contract leaves to EC2, against moto."""
+"""EC2's behaviour beyond the contract, against moto."""
 
 import json
 import sys
@@ -23,7 +23,7 @@ from tests.support.stand_in import LOSE, Response
 
 @pytest.fixture
 def everything(ec2):
-    """Launch settings that use every key."""
+    """Return launch settings that use every key."""
     client = ec2.moto.client
     client.create_launch_template(
         LaunchTemplateName=ec2.cluster, LaunchTemplateData={"ImageId": ec2.moto.image}
@@ -105,7 +105,7 @@ def test_the_policy_allows_the_calls_made_and_they_fit_the_api(ec2, everything):
 
 
 def assert_in_model(shape, key, value):
-    """moto ignores a parameter that it does not know, and EC2 does not."""
+    """Check parameters against botocore's model, since moto, unlike EC2, ignores unknown ones."""
     for part in key.split("."):
         if part.isdecimal():
             shape = shape.member
@@ -139,7 +139,7 @@ def test_signatures_equal_botocores_in_a_region_that_libcloud_lacks(ec2):
     assert (sent.method, sent.target, headers["x-amz-security-token"]) == ("POST", "/", "session")
 
 
-def test_a_lost_reply_to_the_smaller_attempt_is_not_launched_again_once_there_is_room(ec2):
+def test_a_lost_reply_to_the_smaller_attempt_is_not_launched_again_once_there_is_capacity(ec2):
     request = ec2.request(3)
     ec2.set_capacity(2)
     ec2.server.inject("launch", LOSE, after=1)
@@ -241,7 +241,7 @@ def test_a_boot_script_that_is_too_long_is_denied_before_any_call(ec2):
 
 
 def test_role_credentials_are_refreshed_before_they_expire(ec2):
-    """Through `credential_process`, which botocore refreshes as it does a role."""
+    """The test uses `credential_process`, which botocore refreshes as it does a role."""
     cloud, grant = ec2.connect(profile="role"), ec2.keys.with_name("grant.json")
     ec2.keys.with_name("config").write_text(f"[profile role]\ncredential_process = cat {grant}\n")
     for key, minutes, used in (

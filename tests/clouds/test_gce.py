@@ -1,4 +1,4 @@
-"""What the contract leaves to Compute Engine, against a stand-in that Google's description keeps honest."""
+"""Compute Engine's behaviour beyond the contract, against a stand-in checked against Google's API model."""
 
 import json
 from pathlib import Path

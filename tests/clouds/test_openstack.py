@@ -1,4 +1,4 @@
-"""Against real keystone and nova. It is all one test, so that only one worker pays for starting them."""
+"""The OpenStack driver against real keystone and nova. It is one test, so they are started only once."""
 
 from base64 import b64decode
 

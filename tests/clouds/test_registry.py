@@ -104,7 +104,7 @@ def test_a_provider_that_cannot_be_had_is_one_clear_error(plug_ins, name, words)
         ("command", "[/usr/local/bin/site-cloud]", "[]", "command"),
     ],
 )
-def test_a_wrong_setting_gets_its_cure(tmp_path, name, old, new, words):
+def test_a_wrong_setting_gets_its_fix(tmp_path, name, old, new, words):
     (tmp_path / "config.yaml").write_text(clouds.provider(name).example.read_text().replace(old, new))
     with pytest.raises(InputError, match=words):
         configuration.load(tmp_path / "config.yaml")

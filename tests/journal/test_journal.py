@@ -91,7 +91,7 @@ def test_old_history_goes_but_a_live_node_never(journal, reader):
 
 def test_the_number_of_decisions_is_bounded_too(journal, reader, monkeypatch):
     monkeypatch.setattr(sqlite, "MAX_DECISIONS", 3)
-    monkeypatch.setattr(sqlite, "_PRUNE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(sqlite, "_PRUNE_EVERY_S", 0)
     journal.write([LAUNCH] * 10 + [DRAIN])
     journal.write([])
     assert reader.decisions() == [LAUNCH, LAUNCH, DRAIN]
@@ -160,7 +160,7 @@ def test_a_failed_attempt_to_refill_a_new_journal_is_retried(journal, reader, mo
     assert (reader.nodes(), reader.facts(), reader.decisions()) == ([NODE], {"a": 1}, [DRAIN])
 
 
-def test_a_full_disk_is_an_error_until_there_is_room_again(tmp_path, reader):
+def test_a_full_disk_is_an_error_until_there_is_space_again(tmp_path, reader):
     body = """
 import resource
 journal.write([Fact("before", 1)])

@@ -20,6 +20,6 @@ def plane(_shared_plane):
 
 @pytest.fixture
 def make_site(plane, tmp_path):
-    """Takes changes to the file. Every test ends by checking that no pod was killed."""
+    """Provide a function that starts a site with changed settings. Then check that no pod was killed."""
     with contextlib.ExitStack() as stack:
         yield lambda **changes: stack.enter_context(Site(plane, tmp_path, **changes))

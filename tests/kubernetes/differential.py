@@ -105,7 +105,7 @@ class Case:
         return resident
 
     def resize_of(self, resident):
-        """A status as of a resize under way, or None."""
+        """Return the status of a pod whose resize is under way, or None."""
         if not self._sometimes(0.3):
             return None
         held = {"requests": {"cpu": self._random.choice((*_CPUS, "2"))}}
@@ -149,7 +149,7 @@ class Case:
             spec["tolerations"] = [how | {"effect": pick(("", "", *_EFFECTS))}]
         if self.volumes:
             spec["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": self.name}}]
-        # The gate holds it back until we have given our answer.
+        # The scheduling gate holds the pod back until we have given our answer.
         spec["schedulingGates"] = [{"name": "example.com/wait"}]
         return candidate
 
@@ -189,7 +189,7 @@ def _compare(plane, cases):
 
 
 def _our_answers(plane):
-    """Through the adapter and the planner's own tests, with the gated pods read as unschedulable."""
+    """Ask the adapter and the planner whether each pod fits, reading gated pods as unschedulable."""
     with pytest.MonkeyPatch.context() as patch:
         stage = pods_module._stage
         patch.setattr(

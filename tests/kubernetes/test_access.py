@@ -28,7 +28,7 @@ def encoded(path):
 
 
 def plugin(plane, *statuses):
-    """It answers with each status in turn."""
+    """Set up a credential plugin that answers with each status in turn."""
     (plane.dir / "answers").write_text("".join(f"{json.dumps({'status': each})}\n" for each in statuses))
     script = 'echo "$KUBERNETES_EXEC_INFO" | grep -q ExecCredential && head -1 "$FILE" && sed -i 1d "$FILE"'
     variables = [{"name": "FILE", "value": str(plane.dir / "answers")}]
@@ -109,15 +109,15 @@ def test_a_bad_kubeconfig_refuses_the_start(tmp_path, text, complaint):
 def test_a_listing_is_read_to_its_last_page_and_begun_again_if_it_expires(plane, monkeypatch):
     plane.create(*(node(f"static-{n}", SMALL) for n in range(7)))
     monkeypatch.setattr(api, "PAGE", 3)
-    call, pages = api.Api.call, []
+    call, pages = api.KubernetesApi.call, []
 
     def expiring_once(self, method, path, body=None, **query):
         pages.extend([path] * ("nodes" in path))
         if len(pages) == 2:
-            raise api.Refusal("expired", api.GONE, "")
+            raise api.ApiError("expired", api.GONE, "")
         return call(self, method, path, body, **query)
 
-    monkeypatch.setattr(api.Api, "call", expiring_once)
+    monkeypatch.setattr(api.KubernetesApi, "call", expiring_once)
     assert (len(connect(plane.least).read().nodes), len(pages)) == (7, 5)
 
 
@@ -146,7 +146,7 @@ def test_doctor_names_missing_permissions_and_daemons_that_fill_a_size(plane):
     [lacking] = faults(plane.kubeconfig("nobody", {"token": token["status"]["token"]}))
     assert "patch nodes" in lacking
     plane.create(daemon_set("greedy", 2))
-    assert faults(plane.least) == ["They leave no room on size small of pool cpu."]
+    assert faults(plane.least) == ["DaemonSets leave no capacity for pods on size small of pool cpu."]
 
 
 @pytest.mark.kubernetes

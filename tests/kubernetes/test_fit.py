@@ -9,10 +9,10 @@ from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.planner import PlanInput, plan
 from nodemanager.schedulers.kubernetes.amounts import amount, effective_requests
-from nodemanager.schedulers.kubernetes.blueprints import blueprints
+from nodemanager.schedulers.kubernetes.capacity import AntiAffinities, demand
 from nodemanager.schedulers.kubernetes.daemons import Daemon
-from nodemanager.schedulers.kubernetes.needs import read_tenant
-from nodemanager.schedulers.kubernetes.room import Aversions, demand
+from nodemanager.schedulers.kubernetes.expected_nodes import expected_nodes
+from nodemanager.schedulers.kubernetes.needs import read_profile
 from tests.kubernetes.objects import GPU, ZONE, apart_from, container, pinned, pod, settings_for
 
 STATIC = {"cpu_manager_policy": "static"}
@@ -22,12 +22,12 @@ TWO_CELLS = {"cpus": 32, "cores": 16, "memory": "64GiB", "numa_nodes": 2, "gpus"
 
 def planned(pods, daemons=(), **changes):
     settings = settings_for("unused", **changes)
-    tenants = [read_tenant(each, "default", placed=False) for each in pods]
-    aversions = Aversions(frozenset(term for each in tenants for term in each.needs.repels))
-    daemons = [Daemon("d", "d", read_tenant(each, "default", placed=False), True) for each in daemons]
-    machines = {key: each.machines(daemons, aversions) for key, each in blueprints(settings).items()}
+    tenants = [read_profile(each, "default", placed=False) for each in pods]
+    aversions = AntiAffinities(frozenset(term for each in tenants for term in each.needs.anti_affinity))
+    daemons = [Daemon("d", "d", read_profile(each, "default", placed=False), True) for each in daemons]
+    machines = {key: each.machines(daemons, aversions) for key, each in expected_nodes(settings).items()}
     parts = [
-        JobComponent(demand(each.needs, aversions.aimed_at(each)), rule=each.needs.placement)
+        JobComponent(demand(each.needs, aversions.matching(each)), rule=each.needs.placement)
         for each in tenants
     ]
     jobs = [Job(str(number), (component,)) for number, component in enumerate(parts)]
@@ -37,7 +37,7 @@ def planned(pods, daemons=(), **changes):
 
 
 def bought(pods, **options):
-    """The number of pods on each VM, or why the first gets none."""
+    """Return the number of pods on each VM, or why the first pod gets none."""
     wishlist = planned(pods, **options)
     loads = [len(load) for launch in wishlist.launches for load in launch.loads]
     return loads or wishlist.results[0].verdict.reason.partition("small, ")[2]
@@ -116,7 +116,7 @@ def test_pods_that_request_nothing_take_only_a_slot():
     assert bought([pod("full", 2), *[pod("p", containers=[container()])] * 120]) == [110, 11]
 
 
-def test_daemons_take_room_only_where_they_would_run():
+def test_daemons_take_capacity_only_where_they_would_run():
     pods, elsewhere = [pod("p", 1)] * 2, pod("d", "100m", nodeSelector={"gpu": "true"})
     assert bought(pods, daemons=[elsewhere]) == [2]
     assert bought(pods, daemons=[pod("d", "100m")]) == [1, 1]

@@ -61,7 +61,7 @@ def test_a_pod_that_the_scheduler_binds_after_the_taint_is_not_killed(
     assert not site.daemon.lines(" terminate ")
 
 
-def test_a_closed_node_is_listed_afresh_however_far_the_watch_lags(plane, monkeypatch):
+def test_a_drained_node_is_listed_afresh_however_far_the_watch_lags(plane, monkeypatch):
     monkeypatch.setattr("nodemanager.schedulers.kubernetes.pod_watch.PodWatch._note", lambda *_, **__: None)
     scheduler = schedulers.connect(settings_for(plane.least, scheduler={"bind_wait": 0}))
     plane.create(node("lab-a-0", ROOMY, OURS))
@@ -72,7 +72,7 @@ def test_a_closed_node_is_listed_afresh_however_far_the_watch_lags(plane, monkey
     assert scheduler.read_nodes()["lab-a-0"].busy
 
 
-def test_a_mark_is_not_set_over_a_cordon_that_came_since_the_last_look(plane):
+def test_a_drain_is_not_set_over_a_cordon_that_came_since_the_last_read(plane):
     scheduler = schedulers.connect(settings_for(plane.least))
     plane.create(node("lab-a-0", ROOMY, OURS))
     assert scheduler.read_nodes()["lab-a-0"].drain_state is DrainState.OPEN
@@ -146,7 +146,7 @@ def test_the_pods_of_a_lost_vm_are_ended_only_once_its_heartbeat_has_stopped(mak
     before = site.wait_running(1)
     [name] = before.values()
     site.cloud.vms.pop(name)
-    site.wait(lambda: site.taints(name).get(CLOSED) == "lost", "the node to be closed")
+    site.wait(lambda: site.taints(name).get(CLOSED) == "lost", "the node to be tainted")
     site.wait_polls(4)
     assert site.wait_running(1) == before
     site.cloud.vanish(name)

@@ -65,7 +65,7 @@ def test_pods_that_no_node_would_help_are_told_apart_and_the_rest_come_by_priori
 def test_a_nominated_pod_is_no_demand_and_is_charged_to_its_node(plane, scheduler):
     plane.create(priority("pushy", 100), node("static", SMALL), pod("victim", "1500m", nodeName="static"))
     plane.create(pod("pushy", 1, priorityClassName="pushy"))
-    snapshot = wait_for(lambda: "preemption" in str((s := scheduler.read()).waiting) and s, "preemption")
+    snapshot = wait_for(lambda: "being preempted" in str((s := scheduler.read()).waiting) and s, "preemption")
     assert snapshot.nodes["static"].free.cpus < 0.001
 
 
@@ -99,17 +99,17 @@ def test_a_volume_ties_its_pod_to_a_zone_under_any_drivers_label(plane, schedule
 def test_a_pod_that_came_and_went_between_reads_shows_even_as_watches_are_renewed(
     plane, scheduler, monkeypatch
 ):
-    monkeypatch.setattr(pod_watch, "_SPAN", 1)
+    monkeypatch.setattr(pod_watch, "_WATCH_S", 1)
     plane.create(node("lab-a-0", SMALL, OURS))
     last_busy = scheduler.read().nodes["lab-a-0"].last_busy
-    scheduler._census._watch._thread.join()
-    monkeypatch.setattr(pod_watch, "_LONGEST_GAP", 300)
+    scheduler._inventory._watch._thread.join()
+    monkeypatch.setattr(pod_watch, "_LONGEST_GAP_S", 300)
     plane.create(pod("brief", nodeName="lab-a-0"))
     plane.delete_pods("brief")
     wait_for(lambda: scheduler.read().nodes["lab-a-0"].last_busy > last_busy, "the pod to show")
 
 
-def test_the_patch_of_a_spot_notice_closes_the_node_as_interrupted(plane, scheduler):
+def test_the_patch_of_a_spot_notice_cordons_the_node_as_interrupted(plane, scheduler):
     plane.create(node("lab-a-0", SMALL, OURS))
     on_notice = scheduler.joining(make_offers(settings_for("unused"))[0], {}).on_notice
     plane.call("PATCH", "/api/v1/nodes/lab-a-0", json.loads(shlex.split(on_notice)[-1]))

@@ -36,8 +36,8 @@ def test_scales_from_zero_and_back(make_site, plane):
     assert not site.daemon.lines("problem")
 
 
-def test_the_gate_keeps_ten_nodes_shut_until_their_daemons_are_ready(make_site, plane):
-    """Either daemon's room would hold a pod. One tolerates the startup taint, and the other does not."""
+def test_the_startup_taint_keeps_pods_off_ten_nodes_until_their_daemons_are_ready(make_site, plane):
+    """A pod would fit in either daemon's place. Only one of the daemons tolerates the startup taint."""
     site = make_site(limits={"max_nodes": 10})
     site.cloud.admit = lambda each: None if is_daemon(each) else running()
     plane.create(daemon_set("network", "500m", tolerations=ANY_TAINT), daemon_set("logs", "500m"))
@@ -81,7 +81,7 @@ def test_three_pinned_pods_of_ten_cpus_buy_two_machines_of_two_numa_nodes(make_s
     site.wait_polls(3)
     assert site.cloud.launched == ["numa", "numa"]
 
-    # The scheduler may yet put all three on the first that opens. That rejection must be heard of.
+    # The scheduler may yet put all three on the first ready node. That rejection must be reported.
     rejected = {"phase": "Failed", "reason": "TopologyAffinityError"}
     site.cloud.admit = lambda each: rejected if each["metadata"]["name"] == "solver-2" else running()
     site.cloud.booting = False

@@ -29,7 +29,7 @@ def catalog(count, random):
 
 
 def test_days_of_churn_leave_memory_timers_and_journal_as_they_were(tmp_path, monkeypatch):
-    monkeypatch.setattr("nodemanager.journal.sqlite.RECALL_SECONDS", month.DAY)
+    monkeypatch.setattr("nodemanager.journal.sqlite.RECALL_S", month.DAY)
     days = list(month.churn(tmp_path, days=12, bursts_per_day=3, keep_days=1, most_kept=5))
     early, last = days[3], days[-1]
     assert last["VMs so far"] > 2 * early["VMs so far"] > 50

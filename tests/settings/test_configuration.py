@@ -20,7 +20,7 @@ def in_pool(line):
     return "    cloud: aws\n", f"    cloud: aws\n    {line}\n"
 
 
-def test_each_part_has_its_providers_type(tmp_path):
+def test_each_section_has_its_providers_type(tmp_path):
     settings = load(write(tmp_path, CONFIG))
     assert settings.clouds["aws"].region == "us-east-1"
     assert settings.pools["cpu"].launch.image == "ami-0123456789abcdef0"
@@ -103,8 +103,8 @@ def test_the_longest_cluster_name_leaves_node_names_within_60(tmp_path):
         ("cluster: ", "cluster:\u00a0", 2, "no-break space on line 1"),
         ("cluster: ", "```yaml\ncluster: ", 1, "backticks"),
         ("2m", "soon", 7, "such as 90s"),
-        ("idle_grace: 2m", "shutdown_windows: [54m]", 7, "no span is open"),
-        ("idle_grace: 2m", "shutdown_windows: [54m, 0, 1m]", 7, "no span is open"),
+        ("idle_grace: 2m", "shutdown_windows: [54m]", 7, "never allows an idle shutdown"),
+        ("idle_grace: 2m", "shutdown_windows: [54m, 0, 1m]", 7, "never allows an idle shutdown"),
         ("0.089", "0", 15, "price: '0' will not do: must be more than 0"),
         ("0.089", "true", 15, "price: 'true' will not do"),
         ("0.089", "nan", 15, "price: 'nan' will not do"),
@@ -135,7 +135,7 @@ def test_the_longest_cluster_name_leaves_node_names_within_60(tmp_path):
         (*in_pool("min_nodes: 2\n    max_price_per_hour: 0.1"), 12, "at least 0.178"),
     ],
 )
-def test_one_mistake_gives_one_line_with_its_place_and_cure(tmp_path, old, new, line, words):
+def test_one_mistake_gives_one_line_with_its_place_and_fix(tmp_path, old, new, line, words):
     message = refusal(tmp_path, changed(CONFIG, old, new))
     assert message.startswith(f"config.yaml:{line}: ")
     assert words in message
@@ -162,7 +162,7 @@ def test_all_problems_are_listed_in_the_order_of_the_file(tmp_path):
 
 def test_a_flood_of_problems_is_cut_short(tmp_path):
     lines = refusal(tmp_path, CONFIG + "".join(f"key{n}: 1\n" for n in range(100))).split("\n")
-    assert lines[MAX_PROBLEMS_SHOWN:] == ["and more; mend these first"]
+    assert lines[MAX_PROBLEMS_SHOWN:] == ["and more; fix these first"]
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.commands import SEPARATOR
-from nodemanager.schedulers.slurm.queue import Queue
+from nodemanager.schedulers.slurm.queue import JobQueue
 from nodemanager.schedulers.slurm.rows import COLUMNS, parse_detail
-from nodemanager.schedulers.slurm.site import Config, Site, parse_partitions
+from nodemanager.schedulers.slurm.site import Config, SiteInfo, parse_partitions
 
 VERSIONS = ["22.05.8", "23.11.11", "26.05.3"]
 CAPTURED_AT = 1798179740
@@ -40,14 +40,14 @@ CONSTANT = {
 
 
 def capture(version, name):
-    """The command, and its output."""
+    """Return the captured command and its output."""
     text = (Path(__file__).parent / "captures" / version / f"{name}.txt").read_text(errors="replace")
     command, _, output = text.partition("\n")
     return command, output
 
 
 def job_records(version):
-    """By job id. Job 46's comment forges a second job 7, which has no name."""
+    """Return each job's record, by id. Job 46's comment forges a second job 7, which has no name."""
     _, *records = re.split(
         r"^(?=JobId=\d+ (?:Array|Het|JobName))", capture(version, "scontrol-show-job")[1], flags=re.M
     )
@@ -74,11 +74,13 @@ def row(columns):
 
 def site(version):
     config = Config(DefMemPerCPU="500")
-    return Site(parse_partitions(capture(version, "scontrol-show-partition")[1], config), licences={"lic": 1})
+    return SiteInfo(
+        parse_partitions(capture(version, "scontrol-show-partition")[1], config), licences={"lic": 1}
+    )
 
 
 def read_queue(version, jobs=None, queue=None):
-    queue, records = queue or Queue(), job_records(version)
+    queue, records = queue or JobQueue(), job_records(version)
     queue.load([row(columns) for columns in (jobs or job_columns(version)).values()])
     queue.learn({number: parse_detail(records[number]) for number in queue.wanted(0) if number in records}, 0)
     return queue.jobs(site(version), CAPTURED_AT)

@@ -9,7 +9,7 @@ PROMPT = "SchedulerParameters=bf_interval=1,batch_sched_delay=0"
 
 @pytest.fixture
 def make_rig(make_lab):
-    """Starts a lab with these lines in slurm.conf, and moves the test into it."""
+    """Provide a function that starts a lab with these lines in slurm.conf, and moves the test into it."""
     with contextlib.ExitStack() as stack:
 
         def make(*conf, settings=None, advertise=True, accounting=False):

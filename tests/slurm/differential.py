@@ -103,7 +103,7 @@ def untyped(free):
 
 
 def run_case(rig, options, names):
-    """The job is read while it waits for templates, as at zero nodes. None if sbatch refuses it."""
+    """Compare one job, read while only templates fit it as at zero nodes. None means sbatch refused it."""
     lab, words = rig.lab, shlex.split(options)
     place = ["-H"] if "-w" in words else ["-p", "ask"]
     if not (number := lab.run("sbatch", "--parsable", *place, *words, "--wrap=true", check=False).strip()):

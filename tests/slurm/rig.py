@@ -1,4 +1,4 @@
-"""The adapter in front of a lab."""
+"""The Slurm adapter, connected to a lab cluster."""
 
 import os
 import shutil
@@ -27,11 +27,11 @@ class Rig:
         self.offers = make_offers(self.settings)
         self.slurm = schedulers.connect(self.settings)
 
-    def join(self, name, offer=0, opened=False):
+    def join(self, name, offer=0, undrained=False):
         """Start a VM as a provider would."""
         offer = self.offers[offer]
         conf = self.slurm.joining(offer, {}).details["slurmd_conf"]
-        conf = conf.removesuffix(" State=DRAIN") if opened else conf
+        conf = conf.removesuffix(" State=DRAIN") if undrained else conf
         self.lab.add_node(name, f"{conf} RealMemory={offer.machine.capacity.memory_mib}")
 
     def node(self, name):
@@ -54,7 +54,7 @@ def shim(monkeypatch, folder, name, body):
 
 
 def record_calls(monkeypatch, folder):
-    """Returns a function that gives the commands run since it was last called."""
+    """Return a function that gives the commands run since it was last called."""
     log = folder / "calls"
     log.touch()
     for name in ("scontrol", "squeue", "sinfo"):

@@ -11,7 +11,7 @@ from nodemanager.model.snapshot import DrainState
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.constraints import parse_constraint
 from nodemanager.schedulers.slurm.nodes import parse_node
-from nodemanager.schedulers.slurm.queue import Queue
+from nodemanager.schedulers.slurm.queue import JobQueue
 from nodemanager.schedulers.slurm.rows import COLUMNS
 from tests.slurm.captured import VERSIONS, capture, job_columns, read_queue
 
@@ -63,7 +63,7 @@ SHAPES = {
 
 
 def waiting(version=VERSIONS[0], **changes):
-    """By id, with some columns of job 5 changed."""
+    """Return the waiting jobs by id, with some columns of job 5 changed."""
     jobs = job_columns(version) if version != VERSIONS[0] else dict(COLUMNS_22)
     jobs["5"] = jobs["5"] | changes
     return {job.id: job for job in read_queue(version, jobs).waiting}
@@ -138,7 +138,7 @@ def test_nodes_read_alike(version):
         ("ASLEEP+DYNAMIC_NORM", "", DrainState.UNKNOWN),
     ],
 )
-def test_states_become_marks(state, notes, drain_state):
+def test_state_flags_become_drain_states(state, notes, drain_state):
     record = capture(VERSIONS[0], "scontrol-show-node")[1].splitlines()[0].removeprefix("NodeName=")
     assert (
         parse_node(record.replace("FUTURE+DYNAMIC_NORM", state) + notes, "lab").report.drain_state
@@ -188,7 +188,7 @@ def test_no_text_in_a_waiting_jobs_row_stops_the_queue(column, text):
 
 
 def test_unchanged_jobs_and_equal_shapes_are_the_same_objects():
-    queue = Queue()
+    queue = JobQueue()
     first = {job.id: job for job in read_queue(VERSIONS[0], COLUMNS_22, queue).waiting}
     changed = COLUMNS_22 | {"5": COLUMNS_22["5"] | {"PriorityLong": "7"}}
     second = {job.id: job for job in read_queue(VERSIONS[0], changed, queue).waiting}

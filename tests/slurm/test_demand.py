@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slurm
 
 
 def served(rig):
-    """For how many waiting jobs nodes would be bought, and why not for the others."""
+    """Return for how many waiting jobs nodes would be bought, and why not for the others."""
     snapshot = rig.slurm.read()
     situation = PlanInput(OfferIndex(rig.settings, rig.offers), snapshot.waiting, headroom=snapshot.headroom)
     results = plan(situation).results
@@ -63,7 +63,7 @@ def test_a_job_that_is_changed_is_read_again(rig):
     assert rig.waiting()[job].shape[0].per_node.memory_mib == 2000
 
 
-def test_jobs_that_would_not_survive_a_reclaimed_vm_are_steady(rig):
+def test_jobs_that_would_not_survive_a_reclaimed_vm_are_non_preemptible(rig):
     rig.lab.run(
         "scontrol", "create", "NodeName=spot", "Feature=market=spot", "RealMemory=999", "State=FUTURE"
     )
@@ -109,7 +109,7 @@ def test_partitions_order_jobs_and_bound_them(make_rig):
 def test_running_tasks_count_toward_an_arrays_throttle(rig):
     rig.lab.sbatch("-a 1-40%3")
     assert served(rig) == (3, {"it waits for room under the % throttle of array 1"})
-    rig.join("lab-a-0", opened=True)
+    rig.join("lab-a-0", undrained=True)
     wait_for(lambda: len(rig.slurm.read().running) == 2)
     assert served(rig)[0] == 1
     assert {job.id for job in rig.slurm.read().running} == {"1_1", "1_2"}
@@ -117,14 +117,14 @@ def test_running_tasks_count_toward_an_arrays_throttle(rig):
 
 def test_licences_cap_demand(make_rig):
     rig = make_rig("Licenses=matlab:5")
-    rig.join("lab-a-0", opened=True)
+    rig.join("lab-a-0", undrained=True)
     rig.lab.wait_job(rig.lab.sbatch("-c2 -L matlab"))
     rig.lab.sbatch("-a 1-9 -L matlab:2")
     assert served(rig) == (2, {"it waits for room under the limit of 5 on licence matlab"})
 
 
 def test_a_job_that_excludes_other_users_avoids_their_nodes(rig):
-    rig.join("lab-a-0", opened=True)
+    rig.join("lab-a-0", undrained=True)
     rig.lab.wait_job(rig.lab.sbatch())
     job = rig.lab.sbatch("--exclusive=user", user="nobody")
     assert rig.waiting()[job].shape[0].excluded == {"lab-a-0"}
@@ -209,7 +209,7 @@ def test_we_buy_for_as_many_jobs_as_slurms_limits_then_let_run(make_rig, subtest
 
 def test_a_job_with_no_time_limit_has_none_once_backfill_has_started_it(make_rig):
     rig = make_rig("SchedulerParameters=bf_interval=1")
-    rig.join("lab-a-0", opened=True)
+    rig.join("lab-a-0", undrained=True)
     rig.lab.sbatch("-c2 -C instancetype=Standard_NC.8 -N2")  # Keeps the main pass from going further.
     rig.lab.wait_job(rig.lab.sbatch())
     assert [job.time_limit for job in rig.slurm.read().running] == [None]

@@ -143,8 +143,8 @@ def test_an_old_or_unreachable_slurm_is_the_only_finding(rig, monkeypatch, tmp_p
 
 
 def test_the_test_job_runs_on_the_named_node(rig):
-    rig.join("lab-a-0", opened=True)
-    rig.join("lab-a-1", offer=1, opened=True)
+    rig.join("lab-a-0", undrained=True)
+    rig.join("lab-a-1", offer=1, undrained=True)
     assert rig.slurm.run_test_job("lab-a-1", 90).level is Level.OK
     assert (rig.lab.job("1"), rig.lab.job("1", "NodeList")) == ("COMPLETED", "lab-a-1")
 
@@ -152,7 +152,7 @@ def test_the_test_job_runs_on_the_named_node(rig):
 def test_a_test_job_that_fails_or_does_not_start_is_reported_and_leaves_nothing(make_rig):
     rig = make_rig("TaskProlog=/bin/false")
     rig.join("lab-a-0")
-    rig.join("lab-a-1", opened=True)
+    rig.join("lab-a-1", undrained=True)
     assert "is still PENDING after 0.5 s" in rig.slurm.run_test_job("lab-a-0", 0.5).message
     assert "ended as FAILED" in rig.slurm.run_test_job("lab-a-1", 90).message
     assert rig.lab.job("1") == "CANCELLED"

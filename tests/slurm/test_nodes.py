@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slurm
 STATIC = "NodeName=static NodeAddr=10.77.0.2 CPUs=2 RealMemory=2000 Feature=nodemanager=lab"
 
 
-def test_a_node_joins_closed_and_as_its_offer_says(rig):
+def test_a_node_joins_drained_and_as_its_offer_says(rig):
     rig.join("lab-a-0", offer=1)
     job = rig.lab.sbatch("--gres gpu:1 -c2 --mem 1000")
     node, offer = rig.slurm.read().nodes["lab-a-0"], rig.offers[1]
@@ -41,7 +41,7 @@ def test_a_node_joins_closed_and_as_its_offer_says(rig):
     ]
 
 
-def test_opening_a_node_starts_its_job_without_backfill_or_a_ping(make_rig):
+def test_undraining_a_node_starts_its_job_without_backfill_or_a_ping(make_rig):
     rig = make_rig("SchedulerParameters=bf_interval=-1,sched_interval=3600")
     job = rig.lab.sbatch()
     rig.join("lab-a-0")
@@ -53,8 +53,8 @@ def test_opening_a_node_starts_its_job_without_backfill_or_a_ping(make_rig):
 @pytest.mark.parametrize(
     "drain_state", [DrainState.IDLE, DrainState.RETIRING, DrainState.LOST, DrainState.TERMINATING]
 )
-def test_marks_and_holds_outlast_the_adapter_and_the_controller(rig, drain_state):
-    rig.join("lab-a-0", opened=True)
+def test_drains_and_holds_outlast_the_adapter_and_the_controller(rig, drain_state):
+    rig.join("lab-a-0", undrained=True)
     rig.slurm.apply([SetDrainState("lab-a-0", drain_state, DrainState.OPEN), SetHold("lab-a-0", math.inf)])
     rig.lab.restart_controller()
     node = Rig(rig.lab).node("lab-a-0")
@@ -65,7 +65,7 @@ def test_marks_and_holds_outlast_the_adapter_and_the_controller(rig, drain_state
     )
 
 
-def test_a_node_that_is_no_longer_as_it_was_seen_is_not_opened(rig):
+def test_a_node_that_is_no_longer_as_it_was_seen_is_not_undrained(rig):
     rig.join("lab-a-0")
     rig.slurm.apply([SetDrainState("lab-a-0", DrainState.TERMINATING, DrainState.STARTUP)])
     rig.slurm.apply([SetDrainState("lab-a-0", DrainState.OPEN, DrainState.STARTUP)])
@@ -73,7 +73,7 @@ def test_a_node_that_is_no_longer_as_it_was_seen_is_not_opened(rig):
 
 
 def test_a_held_node_takes_jobs_and_its_hold_can_end(rig):
-    rig.join("lab-a-0", opened=True)
+    rig.join("lab-a-0", undrained=True)
     rig.slurm.apply([SetHold("lab-a-0", 1900000000.5)])
     rig.lab.wait_job(rig.lab.sbatch())
     assert rig.node("lab-a-0").held_until == 1900000000.5
@@ -81,8 +81,8 @@ def test_a_held_node_takes_jobs_and_its_hold_can_end(rig):
     assert rig.node("lab-a-0").held_until is None
 
 
-def test_a_busy_node_drains_and_opens_again_under_its_job(rig):
-    rig.join("lab-a-0", opened=True)
+def test_a_busy_node_is_drained_and_undrained_under_its_job(rig):
+    rig.join("lab-a-0", undrained=True)
     rig.lab.wait_job(job := rig.lab.sbatch())
     rig.slurm.apply([SetDrainState("lab-a-0", DrainState.IDLE, DrainState.OPEN)])
     assert (rig.node("lab-a-0").drain_state, rig.node("lab-a-0").busy) == (DrainState.IDLE, True)
@@ -94,7 +94,7 @@ def test_a_busy_node_drains_and_opens_again_under_its_job(rig):
 
 
 def test_a_suspended_job_keeps_its_node(rig):
-    rig.join("lab-a-0", opened=True)
+    rig.join("lab-a-0", undrained=True)
     rig.lab.wait_job(job := rig.lab.sbatch())
     rig.lab.run("scontrol", "suspend", job)
     assert rig.lab.nodes()["lab-a-0"].startswith("idle") or version() > "23"
@@ -106,7 +106,7 @@ def test_a_suspended_job_keeps_its_node(rig):
 
 
 def test_a_job_between_two_reads_shows_in_last_busy_and_in_ended(rig):
-    rig.join("lab-a-0", opened=True)
+    rig.join("lab-a-0", undrained=True)
     before = rig.node("lab-a-0").last_busy
     good, bad, cancelled = rig.lab.sbatch("", "sleep 1"), rig.lab.sbatch("", "exit 3"), rig.lab.sbatch("-H")
     rig.lab.run("scancel", cancelled)
@@ -123,7 +123,7 @@ def test_a_job_between_two_reads_shows_in_last_busy_and_in_ended(rig):
 @pytest.mark.parametrize("state", ["DRAIN", "DOWN", "FAIL"])
 def test_an_administrators_reason_is_read_whole_and_never_overwritten(rig, state):
     reason = 'fan [a@b] | State=IDLE Comment=x\nsecond "line"'
-    rig.join("lab-a-0", opened=True)
+    rig.join("lab-a-0", undrained=True)
     rig.slurm.read_nodes()
     rig.lab.update_node("lab-a-0", f"State={state}", f'Reason="{reason}"')
     rig.slurm.apply([SetDrainState("lab-a-0", DrainState.IDLE, DrainState.OPEN)])
@@ -136,7 +136,7 @@ def test_an_administrators_reason_is_read_whole_and_never_overwritten(rig, state
 
 
 def test_a_node_under_maintenance_is_unknown_and_logged_once(rig, caplog):
-    rig.join("lab-a-0", opened=True)
+    rig.join("lab-a-0", undrained=True)
     window = ["StartTime=now", "Duration=60", "Users=root", "Flags=MAINT", "Nodes=lab-a-0"]
     rig.lab.run("scontrol", "create", "reservation", *window)
     wait_for(lambda: rig.node("lab-a-0").drain_state is DrainState.UNKNOWN)
@@ -154,7 +154,7 @@ def test_a_node_with_less_than_it_declares_is_invalid(make_rig):
     assert rig.node("lab-a-0").drain_state is DrainState.TERMINATING
 
 
-def test_a_static_node_is_room_but_is_never_changed(make_rig):
+def test_a_static_node_is_capacity_but_is_never_changed(make_rig):
     rig = make_rig(STATIC)
     rig.lab.start_static_node("static", "10.77.0.2")
     rig.join("lab-a-0")
@@ -170,7 +170,7 @@ def test_a_static_node_is_room_but_is_never_changed(make_rig):
 @pytest.mark.parametrize("options", ["-N1", "-N2", "-a 1-2"])
 def test_setting_a_lost_node_down_requeues_its_jobs_without_the_delay(rig, options):
     for name in ("lab-a-0", "lab-a-1"):
-        rig.join(name, opened=True)
+        rig.join(name, undrained=True)
     job = rig.lab.sbatch(options, "srun sh -c 'mktemp begun.XXXX; sleep 3600'")
     wait_for(lambda: len(list(rig.lab.work.glob("begun.*"))) == (1 if options == "-N1" else 2))
     lost = rig.lab.job(job, "BatchHost").split()[0]
@@ -182,7 +182,7 @@ def test_setting_a_lost_node_down_requeues_its_jobs_without_the_delay(rig, optio
     if options == "-N1":  # No later event is needed to wake the scheduler.
         wait_for(lambda: rig.lab.job(job, "BatchHost") not in (lost, "n/a"), timeout=45)
     rig.slurm.apply([Remove(lost)])
-    rig.join("lab-a-2", opened=True)
+    rig.join("lab-a-2", undrained=True)
     wait_for(
         lambda: not rig.waiting() and set(rig.lab.job(job).split()) == {"RUNNING"}, timeout=100
     )  # not 120
@@ -190,7 +190,7 @@ def test_setting_a_lost_node_down_requeues_its_jobs_without_the_delay(rig, optio
 
 
 def test_a_failed_attempt_to_skip_the_requeue_delay_is_retried(rig, monkeypatch, tmp_path):
-    rig.join("lab-a-0", opened=True)
+    rig.join("lab-a-0", undrained=True)
     job = rig.lab.sbatch()
     rig.lab.wait_job(job)
     rig.lab.kill_node("lab-a-0")
@@ -223,7 +223,7 @@ def test_calls_do_not_grow_with_the_fleet(rig, monkeypatch, tmp_path):
     assert len([call for call in calls() if " update " in call]) == 1
     first = rig.slurm.read()
     calls()
-    monkeypatch.setattr("nodemanager.schedulers.slurm.adapter._SITE_LIFE", math.inf)
+    monkeypatch.setattr("nodemanager.schedulers.slurm.adapter._SITE_LIFE_S", math.inf)
     second = rig.slurm.read()
     assert [call.split()[0] for call in calls()] == ["scontrol", "squeue"]
     assert all(second.nodes[name] is first.nodes[name] for name in names)

@@ -27,9 +27,9 @@ def excluded(rig, job):
 def test_a_spot_node_passes_over_them_and_a_static_node_takes_them(make_rig):
     rig = make_rig("NodeName=static NodeAddr=10.77.0.2 CPUs=4 RealMemory=4000", settings=SETTINGS)
     non_preemptible = [rig.lab.sbatch("--no-requeue"), rig.lab.sbatch("--no-requeue -a 1-2")]
-    hardy = [rig.lab.sbatch(), rig.lab.sbatch("--no-requeue -C market=spot")]
+    preemptible = [rig.lab.sbatch(), rig.lab.sbatch("--no-requeue -C market=spot")]
     bring_up(rig, "lab-a-0", SPOT)
-    for job in hardy:
+    for job in preemptible:
         rig.lab.wait_job(job)
     rig.lab.start_static_node("static", "10.77.0.2")
     for job in non_preemptible:
@@ -37,7 +37,7 @@ def test_a_spot_node_passes_over_them_and_a_static_node_takes_them(make_rig):
         assert set(rig.lab.job(job, "NodeList").split()) == {"static"}
 
 
-def test_a_new_job_is_fenced_off_by_the_daemon_but_not_by_a_dry_run(make_rig):
+def test_a_new_job_is_kept_off_spot_by_the_daemon_but_not_by_a_dry_run(make_rig):
     rig = make_rig("NodeName=static NodeAddr=10.77.0.2", settings=SETTINGS)
     bring_up(rig, "lab-a-0", SPOT)
     job = rig.lab.sbatch("--no-requeue -H -x static")

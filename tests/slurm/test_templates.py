@@ -1,4 +1,4 @@
-"""Templates and the boot script's part, against real Slurm."""
+"""Templates, and Slurm's steps in the boot script, against real Slurm."""
 
 import dataclasses
 
@@ -67,7 +67,7 @@ def test_clusters_leave_each_others_templates_alone(rig):
     "damage", ["delete", "update State=RESUME", "update AvailableFeatures=x ActiveFeatures=x"]
 )
 def test_a_damaged_template_is_reported_and_repaired(rig, monkeypatch, damage):
-    monkeypatch.setattr("nodemanager.schedulers.slurm.adapter._SITE_LIFE", 0)
+    monkeypatch.setattr("nodemanager.schedulers.slurm.adapter._SITE_LIFE_S", 0)
     before = rig.templates()
     verb, *settings = damage.split()
     rig.lab.run("scontrol", verb, f"NodeName={before[0]}", *settings)
@@ -84,14 +84,14 @@ def test_too_low_a_max_node_count_is_explained(make_rig):
     assert list(rig.slurm.read().partitions) == [rig.offers[0].key]
 
 
-def test_templates_change_one_size_at_a_time_when_room_is_short(make_rig):
+def test_templates_change_one_size_at_a_time_when_max_node_count_is_tight(make_rig):
     rig = make_rig("MaxNodeCount=12")
     before = rig.templates()
     rig.slurm.advertise([with_memory(offer, 3000) for offer in rig.offers])
     assert (len(rig.templates()), set(before) & set(rig.templates())) == (8, set())
 
 
-def test_old_templates_stay_while_new_ones_find_no_room(make_rig):
+def test_old_templates_stay_while_new_ones_exceed_max_node_count(make_rig):
     rig = make_rig("MaxNodeCount=9")
     before = rig.templates()
     with pytest.raises(SchedulerError, match="MaxNodeCount=9"):
@@ -102,7 +102,7 @@ def test_old_templates_stay_while_new_ones_find_no_room(make_rig):
 def test_a_job_that_slurm_parked_is_demand_and_is_released_by_a_fitting_template(rig):
     job, held = rig.lab.sbatch("--mem 20G"), rig.lab.sbatch("-H")
     rig.slurm.advertise(rig.offers[:1])
-    rig.join("lab-a-0", opened=True)
+    rig.join("lab-a-0", undrained=True)
     wait_for(lambda: rig.lab.job(job, "Reason") == "BadConstraints")
     assert rig.waiting()[job].not_ready is None
     rig.slurm.advertise(rig.offers)
@@ -139,10 +139,10 @@ def test_a_failing_step_stops_the_boot(make_rig, key, commands):
     assert "starting slurmd" not in rig.lab.log("lab-a-0")
 
 
-def test_notice_closes_a_node_but_keeps_a_condemnation_or_a_foreign_reason(rig):
+def test_notice_drains_a_node_but_keeps_a_terminating_or_external_reason(rig):
     names = [f"lab-a-{index}" for index in range(4)]
     for name in names:
-        rig.join(name, opened=True)
+        rig.join(name, undrained=True)
     rig.slurm.apply(
         [
             SetDrainState(names[1], DrainState.IDLE, DrainState.OPEN),

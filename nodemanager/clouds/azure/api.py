@@ -1,4 +1,4 @@
-"""Calls to Azure Resource Manager, as a service principal or a managed identity."""
+"""Calls Azure Resource Manager, as a service principal or a managed identity."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,9 @@ SOLD_OUT = (
 )
 
 
-class Api(RestApi):
+class AzureApi(RestApi):
+    """The client for Azure Resource Manager."""
+
     name = "Azure"
 
     def __init__(self, settings: AzureSettings) -> None:
@@ -43,6 +45,8 @@ class Api(RestApi):
         return words, QuotaReached if over else None
 
     def items(self, path: str, params: Mapping[str, str]) -> Iterator[Any]:
+        """Yield every item of a paged list."""
+
         def fetch(link: str) -> tuple[list[Any], str | None]:
             # Only the link's path is followed, so that the token goes to no other host.
             onward = urlsplit(link)
@@ -56,7 +60,8 @@ class Api(RestApi):
         client, proof = os.environ.get("AZURE_CLIENT_ID"), _proof()
         if not proof:
             return self._as_managed_identity(client)
-        if not client or not (tenant := os.environ.get("AZURE_TENANT_ID")):
+        tenant = os.environ.get("AZURE_TENANT_ID")
+        if not client or not tenant:
             raise Denied("a service principal needs AZURE_TENANT_ID and AZURE_CLIENT_ID too")
         authority = os.environ.get("AZURE_AUTHORITY_HOST", "login.microsoftonline.com").rstrip("/")
         url = f"{'' if '://' in authority else 'https://'}{authority}/{tenant}/oauth2/v2.0/token"
@@ -82,6 +87,7 @@ class Api(RestApi):
 
 
 def _proof() -> dict[str, str]:
+    """Return the login fields that prove a service principal's identity, or none if none is set up."""
     if secret := os.environ.get("AZURE_CLIENT_SECRET"):
         return {"client_secret": secret}
     if not (path := os.environ.get("AZURE_FEDERATED_TOKEN_FILE")):

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from nodemanager.clouds.azure import AzureLaunch, AzureSettings, launching
-from nodemanager.clouds.azure.api import SOLD_OUT, Api
+from nodemanager.clouds.azure import AzureLaunch, AzureSettings, launch_request
+from nodemanager.clouds.azure.api import SOLD_OUT, AzureApi
 from nodemanager.clouds.base import Account, Driver
 from nodemanager.clouds.catalog import Catalog, CatalogRow, bundled_prices
 from nodemanager.clouds.checks import attempt
-from nodemanager.clouds.replies import expect, understanding, unix_time
+from nodemanager.clouds.per_vm import launch_each, terminate_each
+from nodemanager.clouds.replies import expect, parsing, unix_time
 from nodemanager.clouds.rest import after_acceptance
-from nodemanager.clouds.singly import launch_each, terminate_each
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut
 from nodemanager.model.findings import Finding
 from nodemanager.model.vms import CLUSTER_TAG, LaunchRequest, Vm, VmState
@@ -34,13 +34,15 @@ _POWER = {
 
 
 class Azure(Driver[AzureSettings, AzureLaunch]):
+    """The driver for Azure."""
+
     access_cure = (
         "check the cloud's keys, and give this user an identity with the role in config/azure-role.json"
     )
 
     def __init__(self, account: Account) -> None:
         super().__init__(account)
-        self._api = Api(self.settings)
+        self._api = AzureApi(self.settings)
         subscription = f"/subscriptions/{self.settings.subscription}"
         group = f"{subscription}/resourceGroups/{self.settings.resource_group}"
         self._compute = f"{subscription}/providers/Microsoft.Compute"
@@ -48,7 +50,7 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
         self._interfaces = f"{group}/providers/Microsoft.Network/networkInterfaces"
 
     def list_vms(self) -> Sequence[Vm]:
-        with understanding("Azure's listing"):
+        with parsing("Azure's listing"):
             if not (machines := self._ours(self._machines, _COMPUTE)):
                 return []
             # Only the whole subscription's list gives power states in bulk, and it has no tags.
@@ -61,6 +63,7 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
             return [self._vm(machine, statuses.get(machine["id"].lower(), [])) for machine in machines]
 
     def _ours(self, path: str, version: Mapping[str, str]) -> list[Any]:
+        """List the resources under `path` that carry our cluster's tag and are in our location."""
         ours = {
             found["id"].lower(): found
             for found in self._api.items(path, version)
@@ -86,7 +89,7 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
 
     def launch(self, request: LaunchRequest) -> Sequence[Vm]:
         create = partial(self._create, request, self.launch_settings(request))
-        with understanding("Azure's listing"):
+        with parsing("Azure's listing"):
             earlier = [
                 vm for vm in map(self._vm, self._ours(self._machines, _COMPUTE)) if vm.token == request.token
             ]
@@ -102,12 +105,12 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
             "PUT",
             path,
             _COMPUTE,
-            launching.body(request, name, self.settings.location, launch),
+            launch_request.body(request, name, self.settings.location, launch),
             headers={"If-None-Match": "*"},
-            secrets=[launching.boot_script(request, name)],
+            secrets=[launch_request.boot_script(request, name)],
             tolerate=(412,),
         )
-        with after_acceptance(), understanding("Azure's answer to a launch"):
+        with after_acceptance(), parsing("Azure's answer to a launch"):
             return self._vm(reply.json() if reply.ok else self._api.get(path, _COMPUTE))
 
     def terminate(self, vms: Sequence[Vm]) -> None:
@@ -121,14 +124,18 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
         )
 
     def _sweep(self) -> None:
-        """Delete interfaces that a failed launch stranded. One that Azure still holds waits for next time."""
+        """Delete network interfaces that failed launches left behind.
+
+        One that Azure still reserves is left for the next sweep.
+        """
         try:
-            with understanding("Azure's list of network interfaces"):
+            with parsing("Azure's list of network interfaces"):
                 interfaces = self._ours(self._interfaces, _NETWORK)
                 loose = [found for found in interfaces if not found["properties"].get("virtualMachine")]
                 names = {machine["name"] for machine in self._ours(self._machines, _COMPUTE)} if loose else ()
                 for interface in loose:
-                    if (node := interface["tags"].get(launching.NODE_TAG)) and node not in names:
+                    node = interface["tags"].get(launch_request.NODE_TAG)
+                    if node and node not in names:
                         path = f"{self._interfaces}/{interface['name']}"
                         self._api.call("DELETE", path, _NETWORK, tolerate=(400, 404, 409))
         except CloudError as error:
@@ -137,25 +144,26 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
     def console(self, vm: Vm) -> str:
         path = f"{self._machines}/{vm.id}/retrieveBootDiagnosticsData"
         reply = self._api.call("POST", path, _COMPUTE, tolerate=(404, 409))
-        with understanding("Azure's boot diagnostics"):
-            if not reply.ok or not (url := reply.json().get("serialConsoleLogBlobUri")):
+        with parsing("Azure's boot diagnostics"):
+            url = reply.json().get("serialConsoleLogBlobUri") if reply.ok else None
+            if not url:
                 return ""
             blob = self._api.transport.send("GET", url)
         return blob.text if blob.ok else ""
 
     def boot_script(self, request: LaunchRequest) -> str:
-        return launching.boot_script(request, request.names[0])
+        return launch_request.boot_script(request, request.names[0])
 
     def catalog(self) -> Catalog:
         prices, source = bundled_prices("azure_linux")
         location = self.settings.location
-        with understanding("Azure's list of sizes"):
+        with parsing("Azure's list of sizes"):
             skus = self._api.items(f"{self._compute}/skus", _SKUS | {"$filter": f"location eq '{location}'"})
             rows = [_row(sku, prices, location) for sku in skus if _is_on_sale(sku)]
         return Catalog(sorted({row.name: row for row in rows}.values()), source)
 
     def clock_offset(self) -> float | None:
-        return self._api.transport.clock_offset
+        return self._api.transport.clock_offset_s
 
     def check_pool(self, pool: str, launch: AzureLaunch) -> Iterator[Finding]:
         cure = "correct `launch.{}`, or let the daemon's identity read it"
@@ -172,12 +180,12 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
         if image.startswith("/"):
             gallery = "/galleries/" in image.lower()
             return self._check(image.removesuffix("/versions/latest"), _GALLERY if gallery else _COMPUTE)
-        wanted = launching.image_reference(image)
+        wanted = launch_request.image_reference(image)
         path = "publishers/{publisher}/artifacttypes/vmimage/offers/{offer}/skus/{sku}/versions".format(
             **wanted
         )
         reply = self._api.call("GET", f"{self._compute}/locations/{self.settings.location}/{path}", _COMPUTE)
-        with understanding("Azure's list of images"):
+        with parsing("Azure's list of images"):
             if not any(wanted["version"] in ("latest", version["name"]) for version in reply.json()):
                 raise Denied(f"there is no image {image} in {self.settings.location}")
         return f"{image} exists"

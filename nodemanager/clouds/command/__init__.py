@@ -1,4 +1,4 @@
-"""Any cloud or machine room, through a program of the operator's."""
+"""The `command` provider, which serves any cloud or machine room through the operator's own program."""
 
 import shlex
 from collections.abc import Sequence
@@ -19,12 +19,14 @@ Word = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 
 class CommandSettings(CloudSettings):
+    """A `clouds` entry for the operator's own program."""
+
     command: Annotated[tuple[Word, ...], Field(min_length=1), BeforeValidator(_words)]
-    """The program and its first arguments. No shell reads them."""
+    """The program and its first arguments. They are not passed through a shell."""
 
 
 class CommandLaunch(LaunchSettings):
-    """Any keys. They are handed to the program as `launch`."""
+    """Any keys are allowed. They are handed to the program as `launch`."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -37,7 +39,7 @@ def _one_market(markets: Sequence[str]) -> None:
 PROVIDER = Provider(
     CommandSettings,
     CommandLaunch,
-    f"{__name__}.driver:Command",
+    f"{__name__}.driver:CommandDriver",
     files(__name__) / "example.yaml",
     _one_market,
 )

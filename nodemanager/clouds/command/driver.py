@@ -1,4 +1,4 @@
-"""Runs the operator's program: one argument, JSON in, JSON out."""
+"""Runs the operator's program, with one argument, JSON on its input and JSON on its output."""
 
 import json
 import os
@@ -20,7 +20,9 @@ _REFUSALS = {"sold_out": SoldOut, "quota": QuotaReached, "throttled": Throttled,
 _STATES = {state.value: state for state in VmState}
 
 
-class Command(Driver[CommandSettings, CommandLaunch]):
+class CommandDriver(Driver[CommandSettings, CommandLaunch]):
+    """The driver that hands each call to the operator's program."""
+
     access_cure = "make the program answer `list` as docs/providers.md describes, when run as this user"
 
     def list_vms(self) -> Sequence[Vm]:
@@ -56,6 +58,7 @@ class Command(Driver[CommandSettings, CommandLaunch]):
         return f"`{self.settings.command[0]} {verb}`"
 
     def _call(self, verb: str, question: Mapping[str, object], secrets: Sequence[str] = ()) -> dict[str, Any]:
+        """Run the program and return its answer. Raises the CloudError that its failure stands for."""
         status, output, complaint = self._run(verb, json.dumps(question).encode())
         try:
             answer = json.loads(output.strip() or b"{}")
@@ -98,7 +101,7 @@ class Command(Driver[CommandSettings, CommandLaunch]):
         try:
             return process.wait(self.settings.timeout)
         except subprocess.TimeoutExpired:
-            # Under sudo the group is not ours to kill, and the outcome is unknown all the same.
+            # Under sudo we may not be allowed to kill the group. The outcome is unknown either way.
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
@@ -114,7 +117,7 @@ class Command(Driver[CommandSettings, CommandLaunch]):
         tags = entry.get("tags")
         if isinstance(tags, dict):
             return tags.get(CLUSTER_TAG) == self.cluster
-        # Tags in some other form that name us: skipping the VM would make it read as gone.
+        # Malformed tags that name us must lead to an error: skipping the VM would make it read as gone.
         return CLUSTER_TAG in str(tags) and self.cluster in str(tags)
 
     def _vms(self, verb: str, entries: Sequence[Mapping[str, Any]]) -> list[Vm]:
@@ -139,6 +142,7 @@ def _contents(descriptor: int) -> bytes:
 
 
 def _fault(entry: Mapping[str, Any]) -> str | None:
+    """Return what a VM's entry lacks, or None if it is complete."""
     if type(entry.get("id")) not in (str, int) or entry["id"] == "":
         return "an `id`"
     for key in ("name", "state"):

@@ -1,4 +1,4 @@
-"""Amazon EC2."""
+"""The provider for Amazon EC2, and its settings."""
 
 import re
 from importlib.resources import files
@@ -13,8 +13,10 @@ from nodemanager.settings.schema import CloudSettings, LaunchSettings
 
 
 class Ec2Settings(CloudSettings):
+    """A `clouds` entry for EC2."""
+
     region: str
-    """Such as `us-east-1`."""
+    """The AWS region, such as `us-east-1`."""
     profile: Text | None = None
     """A profile in the shared AWS files, in place of the default credentials."""
     endpoint: Address | None = None
@@ -32,20 +34,22 @@ class Ec2Settings(CloudSettings):
 
 
 class Ec2Launch(LaunchSettings):
+    """A pool's `launch` section for EC2."""
+
     image: Text | None = None
-    """The AMI's id. It may be left to the launch template."""
+    """The AMI's id. It may be left out if the launch template names one."""
     launch_template: Text | None = None
-    """A launch template's id or name, for all that has no key here. Its user data is replaced."""
+    """The id or name of a launch template, for settings that have no key here. Its user data is replaced."""
     launch_template_version: Text = "$Default"
-    """A number, `$Latest` or `$Default`."""
+    """The launch template's version: a number, `$Latest` or `$Default`."""
     subnets: Texts = ()
-    """Subnet ids, in order of preference. Each sells out by itself."""
+    """Subnet ids, in order of preference. If one has no capacity for a size, the next is tried."""
     security_groups: Texts = ()
     """Security group ids."""
     instance_profile: Text | None = None
     """The name or ARN of the VMs' instance profile."""
     key_name: Text | None = None
-    """The SSH key pair."""
+    """The name of the SSH key pair."""
     disk: Mebibytes | None = None
     """The size of the root volume, if not the image's own. Needs `image`."""
     tags: Tags = Field(default={})

@@ -1,4 +1,4 @@
-"""Signed POSTs to EC2's query API. libcloud's own calls are GETs, which would put user data in the URL."""
+"""Sends signed POSTs to EC2's query API. libcloud's own calls are GETs, which put user data in the URL."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ TOKEN_REUSED = "IdempotentParameterMismatch"
 
 
 class Failure(Exception):
-    """EC2's own error, for callers that act on its code."""
+    """An error from EC2 with its code, for callers that act on the code."""
 
     def __init__(self, code: str, error: CloudError) -> None:
         self.code = code
@@ -39,16 +39,20 @@ class Failure(Exception):
 
 
 class _Signed(SignedAWSConnection):
+    """A libcloud connection that signs requests for one region."""
+
     service_name = "ec2"
     version = _VERSION
 
     def __init__(self, keys: Keys, region: str, **address: Any) -> None:
         super().__init__(keys.access, keys.secret, token=keys.session, signature_version="4", **address)  # type: ignore[no-untyped-call]
-        # All that the signer wants of a driver. libcloud's own refuses the regions that it does not know.
+        # The signer needs only this of a driver. libcloud's own driver refuses regions it does not know.
         self.driver = SimpleNamespace(name="nodemanager", region_name=region)  # type: ignore[assignment]
 
 
-class Api:
+class Ec2Api:
+    """The client for EC2's query API."""
+
     def __init__(self, settings: Ec2Settings) -> None:
         domain = "amazonaws.com.cn" if settings.region.startswith("cn-") else "amazonaws.com"
         self._url = settings.endpoint or f"https://ec2.{settings.region}.{domain}"
@@ -57,13 +61,14 @@ class Api:
         self.transport = Transport(settings.timeout)
 
     def call(self, action: str, params: Mapping[str, Any], secrets: Sequence[str] = ()) -> Element:
+        """Make a call and return the root of its reply. Raises CloudError."""
         try:
             return self.attempt(action, params, secrets)
         except Failure as failure:
             raise failure.error from None
 
     def attempt(self, action: str, params: Mapping[str, Any], secrets: Sequence[str] = ()) -> Element:
-        """Like `call`, but an error that has a code is raised as Failure."""
+        """Make a call as `call` does, but raise EC2's errors as Failure. Refused keys are looked up again."""
         keys = self._credentials.keys()
         try:
             return self._post(keys, action, params, secrets)
@@ -76,6 +81,8 @@ class Api:
         return self._post(fresh, action, params, secrets)
 
     def items(self, action: str, params: Mapping[str, Any], collection: str) -> Iterator[Element]:
+        """Yield every item of a paged list."""
+
         def fetch(marker: str) -> tuple[Element, str | None]:
             page = self.call(action, {**params, "NextToken": marker or None})
             return child(page, collection), page.findtext("nextToken")
@@ -97,6 +104,7 @@ class Api:
 
 
 def _typed(reply: Reply, code: str, message: str) -> CloudError:
+    """Return the CloudError that EC2's error code stands for."""
     if code.startswith(_THROTTLED) or reply.status == 429:
         return Throttled(message, reply.retry_after)
     # "Unsupported" alone means that this zone does not sell the size.
@@ -109,19 +117,20 @@ def _typed(reply: Reply, code: str, message: str) -> CloudError:
 
 
 def _parse(text: str) -> Element:
-    """Without namespaces, on which EC2 and its imitations differ."""
+    """Parse XML and drop its namespaces, on which EC2 and its imitations differ."""
     text = _ROOT_NAMESPACE.sub(r"\1", text[:500], 1) + text[500:]  # Spares a large listing the loop below.
     try:
         root = fromstring(text)
     except (ParseError, ValueError):
         return Element("unreadable")
-    for element in root.iter() if "xmlns" in text else ():
-        element.tag = element.tag.rpartition("}")[2]
+    if "xmlns" in text:
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
     return root
 
 
 def _flatten(value: object, path: str = "") -> Iterator[tuple[str, str]]:
-    """`{"A": [{"B": 1}]}` is sent as `A.1.B=1`. None is left out."""
+    """Yield query parameters: `{"A": [{"B": 1}]}` is sent as `A.1.B=1`. Values of None are left out."""
     if isinstance(value, list | tuple):
         value = dict(enumerate(value, 1))
     if isinstance(value, Mapping):
@@ -132,12 +141,14 @@ def _flatten(value: object, path: str = "") -> Iterator[tuple[str, str]]:
 
 
 def child(element: Element, path: str) -> Element:
+    """Return the element at `path`. Raises KeyError if there is none."""
     if (found := element.find(path)) is None:
         raise KeyError(path)
     return found
 
 
 def text(element: Element, path: str) -> str:
+    """Return the text at `path`. Raises KeyError if there is none."""
     if not (found := element.findtext(path, "").strip()):
         raise KeyError(path)
     return found

@@ -1,4 +1,4 @@
-"""AWS keys, from where AWS's own tools find them."""
+"""Finds AWS keys where AWS's own tools find them."""
 
 import configparser
 import os
@@ -12,12 +12,16 @@ from nodemanager.model.errors import Denied
 
 
 class Keys(NamedTuple):
+    """An access key, its secret and, for temporary credentials, a session token."""
+
     access: str
     secret: str
     session: str | None = None
 
 
 class Credentials:
+    """The source of the current keys: the environment, then botocore or else the shared file."""
+
     def __init__(self, region: str, profile: str | None) -> None:
         self._region = region
         self._profile = profile
@@ -31,7 +35,7 @@ class Credentials:
         return self._from_botocore() if find_spec("botocore") else self._from_shared_file()
 
     def forget(self) -> None:
-        """The keys were refused, so look for them afresh: a file may have been rewritten."""
+        """Look the keys up afresh next time. Called when they are refused, as a file may have changed."""
         with self._lock:
             self._source = None
 
@@ -44,7 +48,7 @@ class Credentials:
                     session = Session(profile=self._profile)
                     session.set_config_variable("region", self._region)
                     self._source = session.get_credentials()
-                frozen = self._source and self._source.get_frozen_credentials()
+                frozen = self._source.get_frozen_credentials() if self._source else None
             except Exception as error:  # Its sources raise errors of many unrelated types.
                 self._source = None
                 raise Denied(f"cannot get AWS credentials: {scrub(str(error))}") from None

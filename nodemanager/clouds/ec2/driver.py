@@ -10,9 +10,9 @@ from xml.etree.ElementTree import Element
 from nodemanager.clouds.base import Account, Driver
 from nodemanager.clouds.catalog import Catalog, CatalogRow, bundled_prices
 from nodemanager.clouds.checks import attempt
-from nodemanager.clouds.ec2 import Ec2Launch, Ec2Settings, launching
-from nodemanager.clouds.ec2.api import TOKEN_REUSED, Api, Failure, child, text
-from nodemanager.clouds.replies import understanding, unix_time
+from nodemanager.clouds.ec2 import Ec2Launch, Ec2Settings, launch_request
+from nodemanager.clouds.ec2.api import TOKEN_REUSED, Ec2Api, Failure, child, text
+from nodemanager.clouds.replies import parsing, unix_time
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut
 from nodemanager.model.findings import Finding, Level
 from nodemanager.model.machines import OfferKey
@@ -31,14 +31,17 @@ _PROTECTED = "OperationNotPermitted"
 
 
 class Ec2(Driver[Ec2Settings, Ec2Launch]):
+    """The driver for EC2."""
+
     access_cure = (
         "check `region`, and give this user AWS credentials with the policy in config/ec2-policy.json"
     )
 
     def __init__(self, account: Account) -> None:
         super().__init__(account)
-        self._api = Api(self.settings)
+        self._api = Ec2Api(self.settings)
         self._unanswered: set[str] = set()
+        """The tokens of launches whose outcome is unknown."""
 
     def list_vms(self) -> Sequence[Vm]:
         return self._describe({})
@@ -49,7 +52,7 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         filters.append({"Name": "instance-state-name", "Value": list(_STATES)})
         params = {"Filter": filters, "MaxResults": _MOST_AT_ONCE}
         vms = {}
-        with understanding("EC2's listing"):
+        with parsing("EC2's listing"):
             for reservation in self._api.items("DescribeInstances", params, "reservationSet"):
                 for instance in _alive(reservation):
                     own = {
@@ -76,9 +79,11 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
     def launch(self, request: LaunchRequest) -> Sequence[Vm]:
         params = self._parameters(request)
         # Some imitations of EC2 ignore client tokens. A listing may lag, so only a whole batch is proof.
-        if request.token in self._unanswered and len(vms := self._of_token(request)) >= request.count:
-            self._unanswered.discard(request.token)
-            return vms
+        if request.token in self._unanswered:
+            vms = self._of_token(request)
+            if len(vms) >= request.count:
+                self._unanswered.discard(request.token)
+                return vms
         self._unanswered.add(request.token)
         try:
             vms = self._run(request, params)
@@ -92,9 +97,10 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         return self._describe({TOKEN_TAG: request.token})
 
     def _run(self, request: LaunchRequest, params: Mapping[str, Any]) -> list[Vm]:
-        """Ask for all, and then for as many as there are; some imitations of EC2 start only `MinCount`.
+        """Ask for all the VMs and, if that is refused, for as many as EC2 has.
 
-        Both attempts carry one token, so whichever started VMs, a repeat of the other starts none.
+        There are two attempts because some imitations of EC2 start only `MinCount`. Both carry one token, so
+        whichever of them started VMs, a repeat of the other starts none.
         """
         refusal = None
         for least in dict.fromkeys((request.count, 1)):
@@ -108,7 +114,7 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
                 elif failure.code != TOKEN_REUSED:
                     raise failure.error from None
             else:
-                with understanding("EC2's answer to a launch"):
+                with parsing("EC2's answer to a launch"):
                     if not len(child(reply, "instancesSet")):
                         raise KeyError("instances")
                     return [self._vm(instance, request.tags) for instance in _alive(reply)]
@@ -125,7 +131,7 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         device = (
             self._image(launch.image).findtext("rootDeviceName") if launch.disk and launch.image else None
         )
-        return launching.parameters(request, launch, device)
+        return launch_request.parameters(request, launch, device)
 
     def terminate(self, vms: Sequence[Vm]) -> None:
         ids = [vm.id for vm in vms]
@@ -154,15 +160,15 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
                 raise failure.error from None
             # Only Nitro instances have the latest output.
             reply = self._api.call("GetConsoleOutput", {"InstanceId": vm.id})
-        with understanding("EC2's console output"):
+        with parsing("EC2's console output"):
             return b64decode(reply.findtext("output", "")).decode(errors="replace")
 
     def boot_script(self, request: LaunchRequest) -> str:
-        return launching.boot_script(request)
+        return launch_request.boot_script(request)
 
     def catalog(self) -> Catalog:
         prices, source = bundled_prices("ec2_linux")
-        with understanding("EC2's list of instance types"):
+        with parsing("EC2's list of instance types"):
             kinds = self._api.items("DescribeInstanceTypes", {"MaxResults": 100}, "instanceTypeSet")
             rows = [_row(kind) for kind in kinds]
         priced = (
@@ -171,7 +177,7 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         return Catalog(sorted(priced), source)
 
     def clock_offset(self) -> float | None:
-        return self._api.transport.clock_offset
+        return self._api.transport.clock_offset_s
 
     def check_pool(self, pool: str, launch: Ec2Launch) -> Iterator[Finding]:
         if launch.image:
@@ -202,7 +208,7 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
 
     def _check_subnet(self, subnet: str) -> str:
         reply = self._api.call("DescribeSubnets", {"SubnetId": [subnet]})
-        with understanding("EC2's description of a subnet"):
+        with parsing("EC2's description of a subnet"):
             found = child(reply, "subnetSet/item")
             if not (free := int(text(found, "availableIpAddressCount"))):
                 raise Denied(f"{subnet} has no free address")
@@ -233,7 +239,10 @@ def _alive(reservation: Element) -> Iterable[Element]:
 
 
 def _without_culprits(batch: Sequence[str], message: str) -> list[list[str]]:
-    """One bad id fails its whole batch. Drop those that the message names, or else try by halves."""
+    """Return the batches to try next, since one bad id fails its whole batch.
+
+    The ids that the message names are dropped. If it names none, the batch is split in half.
+    """
     named = set(re.findall(r"[\w-]+", message))
     rest = [id for id in batch if id not in named]
     if len(rest) < len(batch):

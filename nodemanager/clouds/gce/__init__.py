@@ -1,4 +1,4 @@
-"""Google Compute Engine."""
+"""The provider for Google Compute Engine, and its settings."""
 
 from importlib.resources import files
 from typing import Annotated, Self
@@ -13,12 +13,14 @@ from nodemanager.settings.schema import CloudSettings, LaunchSettings
 
 
 class GceSettings(CloudSettings):
+    """A `clouds` entry for Compute Engine."""
+
     project: Annotated[str, *matching(r"[a-z0-9][a-z0-9.:-]*", "write the project's id, not its name")]
     """The project's id."""
     region: Annotated[
         str, *matching(r"[a-z]+-[a-z]+[0-9]+", "write a region such as us-central1, not a zone")
     ]
-    """Such as `us-central1`. Every pool's zones must be in it."""
+    """The region, such as `us-central1`. Every pool's zones must be in it."""
     endpoint: Address = "https://compute.googleapis.com"
     """Another address for the API, such as a private endpoint."""
 
@@ -27,28 +29,33 @@ class GceSettings(CloudSettings):
 
 
 class GceLaunch(LaunchSettings):
+    """A pool's `launch` section for Compute Engine."""
+
     zones: Annotated[Texts, Field(min_length=1)]
-    """In order of preference. Each sells out by itself."""
+    """Zones, in order of preference. If one has no capacity for a size, the next is tried."""
     image: Text | None = None
     """An image's name in the project, `family/NAME`, or a path such as `projects/P/global/images/NAME`."""
     instance_template: Text | None = None
-    """A template's name or path, for all that has no key here. Its metadata is replaced."""
+    """The name or path of an instance template, for settings that have no key here. Its metadata is
+    replaced."""
     subnetwork: Text | None = None
-    """Its name in the region, or its path. Without it or a template, the default network is used."""
+    """The subnetwork's name in the region, or its path. Without it or a template, the default network is
+    used."""
     public_ip: bool = False
-    """Give each VM an external address."""
+    """Whether each VM gets an external address."""
     network_tags: Texts = ()
     """The tags that firewall rules select by."""
     service_account: Text | None = None
-    """The address of the VMs' service account."""
+    """The email address of the VMs' service account."""
     disk: Mebibytes | None = None
     """The size of the boot disk, if not the image's own. Needs `image`."""
     disk_type: Text | None = None
-    """Such as `pd-balanced`. Needs `image`."""
+    """The type of the boot disk, such as `pd-balanced`. Needs `image`."""
     local_ssds: NonNegativeInt = 0
     """How many local SSDs to attach. Needs `image`."""
     accelerator: Text | None = None
-    """The GPU to attach, `gpus` times, where the machine type brings none: `nvidia-tesla-t4`."""
+    """The type of GPU to attach where the machine type has none, such as `nvidia-tesla-t4`. The size's `gpus`
+    says how many."""
     labels: Tags = Field(default={})
     """More labels for each VM and its boot disk."""
 

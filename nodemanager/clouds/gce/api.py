@@ -1,4 +1,4 @@
-"""Calls to Compute Engine, with Google's application default credentials."""
+"""Calls Compute Engine, with Google's application default credentials."""
 
 import json
 import os
@@ -26,13 +26,15 @@ _KINDS: dict[type[CloudError], tuple[str, ...]] = {
 
 
 class _Assertion(GoogleServiceAcctAuthConnection):
-    """Has libcloud sign a service account's request for a token, and hand it over unsent."""
+    """Uses libcloud to sign a service account's request for a token, and returns the request unsent."""
 
     def _token_request(self, request_body: dict[str, str]) -> dict[str, str]:
         return request_body
 
 
-class Api(RestApi):
+class GceApi(RestApi):
+    """The client for Compute Engine."""
+
     name = "Google"
 
     def __init__(self, settings: GceSettings) -> None:
@@ -80,7 +82,7 @@ class Api(RestApi):
 
 
 def _grant(path: Path) -> tuple[str, dict[str, str]]:
-    """Where to ask for a token with this file of credentials, and what to send."""
+    """Return where to ask for a token with this file of credentials, and what to send."""
     try:
         key = json.loads(path.read_bytes())
         url = key.get("token_uri", _TOKEN_URL)
@@ -100,7 +102,7 @@ def _grant(path: Path) -> tuple[str, dict[str, str]]:
 
 
 def read_errors(errors: Sequence[Mapping[str, Any]]) -> tuple[str, type[CloudError] | None]:
-    """A call's errors have a `reason`, and an operation's have a `code`."""
+    """Return the errors' messages and type. A call's errors have a `reason`, an operation's a `code`."""
     codes = [str(error.get("reason") or error["code"]) for error in errors]
     lines = (f"{code}: {error.get('message', '')}" for code, error in zip(codes, errors, strict=True))
     kinds = (kind for kind, starts in _KINDS.items() if any(code.startswith(starts) for code in codes))

@@ -10,11 +10,11 @@ from typing import Any
 from nodemanager.clouds.base import Account, Driver
 from nodemanager.clouds.catalog import Catalog, CatalogRow, bundled_prices
 from nodemanager.clouds.checks import attempt
-from nodemanager.clouds.gce import GceLaunch, GceSettings, launching
-from nodemanager.clouds.gce.api import Api, read_errors
-from nodemanager.clouds.replies import expect, scrub, understanding, unix_time
+from nodemanager.clouds.gce import GceLaunch, GceSettings, launch_request
+from nodemanager.clouds.gce.api import GceApi, read_errors
+from nodemanager.clouds.per_vm import terminate_each
+from nodemanager.clouds.replies import expect, parsing, scrub, unix_time
 from nodemanager.clouds.rest import after_acceptance
-from nodemanager.clouds.singly import terminate_each
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut
 from nodemanager.model.findings import Finding
 from nodemanager.model.vms import CLUSTER_TAG, TOKEN_TAG, LaunchRequest, Vm, VmState
@@ -31,19 +31,21 @@ _LOCAL_SSD_GB = 375
 
 
 class Gce(Driver[GceSettings, GceLaunch]):
+    """The driver for Compute Engine."""
+
     access_cure = (
         "check `project`, and give this user Google credentials with the role in config/gce-role.yaml"
     )
 
     def __init__(self, account: Account) -> None:
         super().__init__(account)
-        self._api = Api(self.settings)
+        self._api = GceApi(self.settings)
         self._project = f"projects/{self.settings.project}"
 
     def list_vms(self) -> Sequence[Vm]:
-        # Over all zones, so that a zone which leaves the file strands no VM.
+        # List all zones, so that removing a zone from the configuration strands no VM.
         path, params = f"{self._project}/aggregated/instances", _filter(CLUSTER_TAG, self.cluster)
-        with understanding("Google's listing"):
+        with parsing("Google's listing"):
             pages = self._api.pages(path, "instanceAggregatedList", params)
             return self._vms(instance for page in pages for instance in self._in_our_region(page))
 
@@ -85,11 +87,11 @@ class Gce(Driver[GceSettings, GceLaunch]):
             "POST",
             f"{zone}/instances/bulkInsert",
             {"requestId": str(uuid.uuid5(uuid.NAMESPACE_DNS, request.names[0]))},
-            launching.body(request, self.settings, launch, size.gpus if size else 0),
+            launch_request.body(request, self.settings, launch, size.gpus if size else 0),
             secrets=secrets,
             tolerate=(409,),
         )
-        with after_acceptance(), understanding("Google's answer to a launch"):
+        with after_acceptance(), parsing("Google's answer to a launch"):
             # A conflict means that the names exist, from a request that Google no longer remembers.
             operation = self._finished(zone, reply.json()) if reply.ok else {}
             started = self._api.items(f"{zone}/instances", "instanceList", _filter(TOKEN_TAG, request.token))
@@ -101,12 +103,13 @@ class Gce(Driver[GceSettings, GceLaunch]):
         raise failure
 
     def _finished(self, zone: str, operation: Mapping[str, Any]) -> Mapping[str, Any]:
-        deadline, pause = time.monotonic() + self.settings.timeout, 0.05
+        """Poll an operation until it is done, and return it."""
+        deadline_mono, pause_s = time.monotonic() + self.settings.timeout, 0.05
         while operation["status"] != "DONE":
-            if time.monotonic() > deadline:
-                raise CloudError(f"Google is still at the launch after {self.settings.timeout:g} s")
-            time.sleep(pause)
-            pause = min(2 * pause, 2.0)
+            if time.monotonic() > deadline_mono:
+                raise CloudError(f"Google has not finished the launch after {self.settings.timeout:g} s")
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, 2.0)
             operation = self._api.get(f"{zone}/operations/{operation['name']}")
         return operation
 
@@ -121,17 +124,17 @@ class Gce(Driver[GceSettings, GceLaunch]):
 
     def console(self, vm: Vm) -> str:
         reply = self._api.call("GET", f"{self._path(vm)}/serialPort", tolerate=(404,))
-        with understanding("Google's console output"):
+        with parsing("Google's console output"):
             return expect(str, reply.json().get("contents", "")) if reply.ok else ""
 
     def boot_script(self, request: LaunchRequest) -> str:
-        return launching.boot_script(request)
+        return launch_request.boot_script(request)
 
     def catalog(self) -> Catalog:
         rates, source = bundled_prices("gce_instances")
         zones = {zone for launch in self.launches.values() for zone in launch.zones}
         rows = {}
-        with understanding("Google's list of machine types"):
+        with parsing("Google's list of machine types"):
             for zone in sorted(zones) or [f"{self.settings.region}-b"]:
                 for kind in self._api.items(
                     f"{self._project}/zones/{zone}/machineTypes", "machineTypeList", {}
@@ -141,16 +144,16 @@ class Gce(Driver[GceSettings, GceLaunch]):
         return Catalog(sorted(rows.values()), f"{source} Each is the sum of the rates for CPUs and memory.")
 
     def clock_offset(self) -> float | None:
-        return self._api.transport.clock_offset
+        return self._api.transport.clock_offset_s
 
     def check_pool(self, pool: str, launch: GceLaunch) -> Iterator[Finding]:
         for zone in launch.zones:
             cure = f"list zones of {self.settings.region} under `launch.zones`"
             yield attempt(f"zone of pool {pool}", cure, partial(self._check_zone, zone))
         for subject, key, path in (
-            ("image", "image", launching.image_path),
-            ("template", "instance_template", launching.template_path),
-            ("subnet", "subnetwork", launching.subnetwork_path),
+            ("image", "image", launch_request.image_path),
+            ("template", "instance_template", launch_request.template_path),
+            ("subnet", "subnetwork", launch_request.subnetwork_path),
         ):
             if name := getattr(launch, key):
                 cure = f"correct `launch.{key}`, or let the daemon's account read it"
@@ -174,11 +177,14 @@ def _last(path: str) -> str:
 
 
 def _filter(tag: str, value: str) -> dict[str, str]:
-    return {"filter": f'labels.{tag} = "{launching.label(value)}"'}
+    return {"filter": f'labels.{tag} = "{launch_request.label(value)}"'}
 
 
 def _failure(operation: Mapping[str, Any], secrets: Sequence[str]) -> CloudError:
-    """A repeat would find the same failed operation, so even a passing fault must be final."""
+    """Return the refusal for an operation that started no VM.
+
+    A repeat would find the same failed operation, so even a temporary fault must be reported as final.
+    """
     words, kind = read_errors(operation["error"]["errors"])
     if kind is not QuotaReached:
         kind = Denied if kind is None and operation.get("httpErrorStatusCode", 500) < 500 else SoldOut
@@ -192,6 +198,7 @@ def _row(kind: Mapping[str, Any]) -> CatalogRow:
 
 
 def _price(row: CatalogRow, rates: Mapping[str, Any], region: str) -> float | None:
+    """Return a standard machine type's price from its family's rates, or None if it cannot be worked out."""
     plain = re.fullmatch(r"(\w+)-(standard|highmem|highcpu)-\d+", row.name)
     family = rates.get(plain[1], {}) if plain and not row.gpus and not row.scratch_gb else {}
     cpu, gib = (

@@ -1,4 +1,4 @@
-"""OpenStack."""
+"""The provider for OpenStack, and its settings."""
 
 from collections.abc import Sequence
 from importlib.resources import files
@@ -12,6 +12,8 @@ from nodemanager.settings.schema import CloudSettings, LaunchSettings
 
 
 class OpenStackSettings(CloudSettings):
+    """A `clouds` entry for OpenStack."""
+
     profile: Text | None = None
     """An entry in `clouds.yaml`, in place of `OS_CLOUD` and the other `OS_` variables."""
     region: Text | None = None
@@ -24,22 +26,24 @@ class OpenStackSettings(CloudSettings):
 
 
 class OpenStackLaunch(LaunchSettings):
+    """A pool's `launch` section for OpenStack."""
+
     image: Text
-    """The image's id. It needs cloud-init."""
+    """The image's id. The image needs cloud-init."""
     networks: Texts = ()
     """Network ids. Without them the project's only network is used."""
     security_groups: Texts = ()
-    """Their names or ids."""
+    """The names or ids of security groups."""
     zones: Texts = ()
-    """Availability zones, in order of preference. Each sells out by itself."""
+    """Availability zones, in order of preference. If one has no capacity for a size, the next is tried."""
     key_name: Text | None = None
-    """The SSH key pair."""
+    """The name of the SSH key pair."""
     disk: Mebibytes | None = None
-    """Boot from a new volume of this size, which is deleted with the VM."""
+    """The size of a new volume to boot from, which is deleted with the VM."""
     disk_type: Text | None = None
-    """That volume's type."""
+    """The type of the boot volume."""
     config_drive: bool = False
-    """Hand over the boot script on a drive, where there is no metadata service."""
+    """Whether to pass the boot script on a config drive, for clouds without a metadata service."""
     metadata: Tags = Field(default={})
     """More metadata for each VM."""
 

@@ -1,4 +1,4 @@
-"""Calls to nova, with a token from keystone."""
+"""Calls nova, with a token from keystone."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,9 @@ def microversion(version: str) -> dict[str, str]:
     return {"OpenStack-API-Version": f"compute {version}"}
 
 
-class Api(RestApi):
+class NovaApi(RestApi):
+    """The client for nova."""
+
     name = "OpenStack"
 
     def __init__(self, settings: OpenStackSettings) -> None:
@@ -27,7 +29,7 @@ class Api(RestApi):
         return f"{self._compute}/{path}"
 
     def headers(self, token: str) -> dict[str, str]:
-        # The first version at which a server can be given both tags and a type of volume.
+        # 2.67 is the first version at which a server can be given both tags and a type of volume.
         return {"X-Auth-Token": token, "Accept": "application/json", **microversion("2.67")}
 
     def read_error(self, body: Any) -> tuple[str, type[CloudError] | None]:
@@ -38,6 +40,8 @@ class Api(RestApi):
         return words, Throttled if kind == "overLimit" else None
 
     def items(self, collection: str, params: Mapping[str, str]) -> Iterator[Any]:
+        """Yield every item of a paged collection, with its details."""
+
         def fetch(marker: str) -> tuple[list[Any], str | None]:
             page = self.get(f"{collection}/detail", {**params, "marker": marker} if marker else params)
             found = expect(list, page[collection])

@@ -1,4 +1,4 @@
-"""OpenStack credentials, from `clouds.yaml` or from the variables that an openrc file sets."""
+"""Finds OpenStack credentials, in `clouds.yaml` or in the variables that an openrc file sets."""
 
 import os
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _FOLDERS = ("~/.config/openstack", "/etc/openstack")
 
 
 def read(profile: str | None) -> dict[str, str]:
-    """Flat, under the names of `clouds.yaml`: `auth_url`, `username`, `region_name` and so on."""
+    """Return the credentials as one mapping, with the keys of `clouds.yaml`: `auth_url`, `username`, etc."""
     if profile := profile or os.environ.get("OS_CLOUD"):
         found = _entry("clouds.yaml", "OS_CLIENT_CONFIG_FILE", profile)
         found |= _entry("secure.yaml", "OS_CLIENT_SECURE_FILE", profile)
@@ -28,7 +28,8 @@ def read(profile: str | None) -> dict[str, str]:
 def _entry(file: str, variable: str, profile: str) -> dict[str, str]:
     named = os.environ.get(variable)
     paths = [Path(named)] if named else [Path(folder, file).expanduser() for folder in _FOLDERS]
-    if not (path := next((path for path in paths if os.access(path, os.F_OK)), None)):
+    path = next((path for path in paths if os.access(path, os.F_OK)), None)
+    if path is None:
         return {}
     try:
         # Every value stays text, so that a password such as 0123 survives.
@@ -43,6 +44,7 @@ def _entry(file: str, variable: str, profile: str) -> dict[str, str]:
 
 
 def login_request(found: Mapping[str, str]) -> dict[str, Any]:
+    """Return the `auth` object of a login to keystone."""
     if secret := found.get("application_credential_secret"):
         credential: dict[str, Any] = {"secret": secret}
         if id := found.get("application_credential_id"):
@@ -58,7 +60,7 @@ def login_request(found: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _named(found: Mapping[str, str], kind: str) -> dict[str, Any]:
-    """A user or a project: by its id, or by its name within a domain."""
+    """Identify a user or a project to keystone: by its id, or by its name within a domain."""
     if id := found.get(f"{kind}_id"):
         return {"id": id}
     if not (name := found.get("username" if kind == "user" else "project_name")):

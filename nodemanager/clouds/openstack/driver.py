@@ -13,9 +13,9 @@ from nodemanager.clouds.catalog import Catalog, CatalogRow
 from nodemanager.clouds.checks import attempt
 from nodemanager.clouds.fields import whole_gib
 from nodemanager.clouds.openstack import OpenStackLaunch, OpenStackSettings
-from nodemanager.clouds.openstack.api import Api, microversion
-from nodemanager.clouds.replies import expect, understanding, unix_time
-from nodemanager.clouds.singly import launch_each, terminate_each
+from nodemanager.clouds.openstack.api import NovaApi, microversion
+from nodemanager.clouds.per_vm import launch_each, terminate_each
+from nodemanager.clouds.replies import expect, parsing, unix_time
 from nodemanager.model.errors import Denied
 from nodemanager.model.findings import Finding
 from nodemanager.model.vms import CLUSTER_TAG, LaunchRequest, Vm, VmState
@@ -32,18 +32,20 @@ _STATES = {
 
 
 class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
+    """The driver for OpenStack."""
+
     access_cure = "give this user a clouds.yaml, or the OS_ variables, for a member of the project"
 
     def __init__(self, account: Account) -> None:
         super().__init__(account)
-        self._api = Api(self.settings)
+        self._api = NovaApi(self.settings)
 
     def list_vms(self) -> Sequence[Vm]:
         return self._list(_tag(self.cluster))
 
     def _list(self, tag: str) -> list[Vm]:
         # Only tags filter on the server, and only metadata can hold every value exactly.
-        with understanding("nova's listing"):
+        with parsing("nova's listing"):
             servers = self._api.items("servers", {"tags": tag})
             ours = (server for server in servers if server["metadata"].get(CLUSTER_TAG) == self.cluster)
             return list({vm.id: vm for vm in map(self._vm, ours)}.values())
@@ -62,7 +64,10 @@ class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
         )
 
     def launch(self, request: LaunchRequest) -> Sequence[Vm]:
-        """One call for each VM: nova places a batch whole or not at all, and numbers its names from 1."""
+        """Create the VMs with one call each.
+
+        A batch would not do: nova places it whole or not at all, and numbers its names from 1.
+        """
         launch = self.launch_settings(request)
         # Nova has no idempotency token, and lets names repeat.
         if earlier := [vm for vm in self._list(_tag(request.token)) if vm.token == request.token]:
@@ -71,7 +76,7 @@ class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
         return launch_each(request.names, create, self.settings.timeout)
 
     def _flavor_id(self, size: str) -> str:
-        with understanding("nova's list of flavors"):
+        with parsing("nova's list of flavors"):
             for flavor in self._api.items("flavors", {}):
                 if flavor["name"] == size:
                     return expect(str, flavor["id"])
@@ -93,7 +98,7 @@ class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
             **_root_disk(launch),
         }
         reply = self._api.call("POST", "servers", body={"server": server}, secrets=[script])
-        with understanding("nova's answer to a launch"):
+        with parsing("nova's answer to a launch"):
             id = expect(str, reply.json()["server"]["id"])
         return self.tagged_vm(id, name, VmState.PENDING, time.time(), request.tags, zone=request.zone)
 
@@ -107,21 +112,21 @@ class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
     def console(self, vm: Vm) -> str:
         action = {"os-getConsoleOutput": {"length": 200}}
         reply = self._api.call("POST", f"servers/{vm.id}/action", body=action, tolerate=(404, 409, 501))
-        with understanding("nova's console output"):
+        with parsing("nova's console output"):
             return expect(str, reply.json()["output"]) if reply.ok else ""
 
     def boot_script(self, request: LaunchRequest) -> str:
         return boot.compose(request, boot.known_name(request.names[0]))
 
     def catalog(self) -> Catalog:
-        with understanding("nova's list of flavors"):
+        with parsing("nova's list of flavors"):
             rows = [_row(flavor) for flavor in self._api.items("flavors", {})]
         return Catalog(
             sorted(rows), "OpenStack publishes no prices: enter your site's, or any that rank the sizes."
         )
 
     def clock_offset(self) -> float | None:
-        return self._api.transport.clock_offset
+        return self._api.transport.clock_offset_s
 
     def check_pool(self, pool: str, launch: OpenStackLaunch) -> Iterator[Finding]:
         cure = "set `launch.image` to an id from `openstack image list`"

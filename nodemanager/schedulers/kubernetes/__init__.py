@@ -1,1 +1,1 @@
-"""Kubernetes behind the scheduler port: pods are its jobs, and taints hold our marks."""
+"""The adapter for Kubernetes, in which a job is a pod. It calls the API server directly."""

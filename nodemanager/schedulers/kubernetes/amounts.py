@@ -1,4 +1,4 @@
-"""Quantities, and what a pod requests in all. CPUs are in thousandths, and the rest in their own units."""
+"""Parses quantities, and sums a pod's requests. CPUs are in thousandths, the rest in their own units."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from nodemanager.schedulers.kubernetes.api import Json
 CPU, MEMORY, PODS, DISK = "cpu", "memory", "pods", "ephemeral-storage"
 
 Amounts = tuple[tuple[str, int], ...]
-"""Sorted by name, with no zeros."""
+"""Pairs of a resource and its amount, sorted by name, with no zeros."""
 
 _QUANTITY = re.compile(r"(.*?)([numkMGTPE]|[KMGTPE]i)?")
 _SCALES: dict[str | None, Fraction] = {
@@ -24,7 +24,7 @@ _SCALES: dict[str | None, Fraction] = {
 
 @lru_cache(maxsize=4096)
 def amount(name: str, quantity: str) -> int:
-    """Rounded up, as the scheduler does."""
+    """Parse a quantity of the named resource. Round it up, as the scheduler does."""
     if not (match := _QUANTITY.fullmatch(str(quantity))):
         raise ValueError(f"{quantity!r} is no quantity")
     return math.ceil(Fraction(match[1]) * _SCALES[match[2]] * (1000 if name == CPU else 1))
@@ -47,13 +47,16 @@ def is_sidecar(container: Json) -> bool:
 
 
 def requested(holder: Json) -> Counter[str]:
-    """By a container or a pod. A DaemonSet's template has not had its limits copied to its requests yet."""
+    """Return the requests of a container or a pod, with limits standing in for missing requests.
+
+    The API server does that for a pod, but not for a DaemonSet's template.
+    """
     resources = holder.get("resources") or {}
     return read_amounts({**(resources.get("limits") or {}), **(resources.get("requests") or {})})
 
 
 def effective_requests(spec: Json, status: Json) -> Amounts:
-    """What the scheduler charges for a pod, its slot included."""
+    """Return what the scheduler charges for a pod, including its one pod slot."""
     total: Counter[str] = Counter()
     init_peak: Counter[str] = Counter()
     for charge, stays in _charges(spec, status):
@@ -75,7 +78,7 @@ def effective_requests(spec: Json, status: Json) -> Amounts:
 
 
 def _charges(spec: Json, status: Json) -> Iterator[tuple[Counter[str], bool]]:
-    """For each container in the order of starting, what it takes and whether it keeps running."""
+    """Yield, for each container in starting order, what it takes and whether it keeps running."""
     states = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
     resized = {state["name"]: state for state in states if state.get("resources")}
     infeasible = bool(resized) and any(
@@ -85,7 +88,8 @@ def _charges(spec: Json, status: Json) -> Iterator[tuple[Counter[str], bool]]:
     containers = [(each, is_sidecar(each)) for each in spec.get("initContainers") or ()]
     for container, stays in containers + [(each, True) for each in spec["containers"]]:
         charge = requested(container)
-        if stays and (state := resized.get(container["name"])):
+        state = resized.get(container["name"])
+        if stays and state:
             held = read_amounts(state["resources"].get("requests"))
             held |= read_amounts(state.get("allocatedResources"))
             charge = held if infeasible else charge | held

@@ -1,4 +1,4 @@
-"""Calls to the API server, as plain JSON. Any thread may make them."""
+"""A small client for the API server that works in plain JSON. Any thread may use it."""
 
 import json
 import math
@@ -25,27 +25,33 @@ _RESTARTS = 3
 _TRANSPORT_ERRORS = (urllib3.exceptions.HTTPError, OSError)
 
 
-class Refusal(SchedulerError):
+class ApiError(SchedulerError):
+    """The API server answered with an error. `said` is its own message."""
+
     def __init__(self, message: str, status: int, said: str) -> None:
         super().__init__(message)
         self.status, self.said = status, said
 
 
 class _Session(NamedTuple):
+    """A connection pool and its credentials, which must be renewed at `expires_mono`."""
+
     server: str
     pool: urllib3.PoolManager
     headers: dict[str, str]
-    until: float
+    expires_mono: float
 
 
-class Api:
+class KubernetesApi:
+    """Makes calls, paged listings and watches, and logs in again when credentials expire or are refused."""
+
     def __init__(self, settings: KubernetesSettings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
         self._session: _Session | None = None
 
     def call(self, method: str, path: str, body: Json | None = None, **query: object) -> Json:
-        """A PATCH is a merge patch."""
+        """Make one request and return the JSON object that answers it. A PATCH is a merge patch."""
         response = self._send(method, path, body, query, self._settings.timeout)
         try:
             answer = json.loads(response.data)
@@ -58,19 +64,24 @@ class Api:
         return answer
 
     def listing(self, path: str, parse: Callable[[Json], T], **query: object) -> tuple[list[T], str]:
-        """Every item as it is now, parsed page by page, and the version at which a watch can go on."""
+        """Return every current item, parsed page by page, and the version from which a watch can go on."""
         for _ in range(_RESTARTS):
             try:
                 return self._pages(path, parse, query)
-            except Refusal as refusal:
-                if refusal.status != GONE:
+            except ApiError as error:
+                if error.status != GONE:
                     raise
         raise SchedulerError(f"the listing of {path} keeps expiring before its last page")
 
-    def watch(self, path: str, version: str, seconds: int, **query: object) -> Iterator[Json]:
-        """Connects at once. The events end after `seconds`, or with a SchedulerError."""
-        query |= {"watch": 1, "resourceVersion": version, "timeoutSeconds": seconds, "allowWatchBookmarks": 1}
-        response = self._send("GET", path, None, query, seconds + 10)
+    def watch(self, path: str, version: str, duration_s: int, **query: object) -> Iterator[Json]:
+        """Connect at once and return the events. They end after `duration_s`, or with a SchedulerError."""
+        query |= {
+            "watch": 1,
+            "resourceVersion": version,
+            "timeoutSeconds": duration_s,
+            "allowWatchBookmarks": 1,
+        }
+        response = self._send("GET", path, None, query, duration_s + 10)
 
         def events() -> Iterator[Json]:
             try:
@@ -95,7 +106,7 @@ class Api:
             query = {**query, "continue": token}
 
     def _send(
-        self, method: str, path: str, body: Json | None, query: Mapping[str, object], patience: float
+        self, method: str, path: str, body: Json | None, query: Mapping[str, object], read_timeout_s: float
     ) -> urllib3.BaseHTTPResponse:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         for renew in (False, True):
@@ -106,7 +117,7 @@ class Api:
                     f"{session.server}{path}?{urlencode(query)}",
                     body=None if body is None else json.dumps(body).encode(),
                     headers={**session.headers, "Content-Type": kind},
-                    timeout=urllib3.Timeout(connect=self._settings.timeout, read=patience),
+                    timeout=urllib3.Timeout(connect=self._settings.timeout, read=read_timeout_s),
                     retries=False,
                     preload_content=False,
                 )
@@ -117,11 +128,11 @@ class Api:
                 raise SchedulerError(f"the API server cannot be reached: {_cause(error)}") from None
             if response.status != 401:
                 break
-        raise Refusal(f"{method} {path} was refused ({response.status}): {said}", response.status, said)
+        raise ApiError(f"{method} {path} was refused ({response.status}): {said}", response.status, said)
 
     def _connect(self, renew: bool) -> _Session:
         with self._lock:
-            if renew or self._session is None or self._session.until < time.monotonic():
+            if renew or self._session is None or self._session.expires_mono < time.monotonic():
                 self._session = self._log_in()
             return self._session
 
@@ -142,7 +153,7 @@ class Api:
         headers = {"Accept": "application/json", "User-Agent": f"nodemanager/{__version__}"}
         if access.token:
             headers["Authorization"] = f"Bearer {access.token}"
-        return _Session(cluster["server"].rstrip("/"), pool, headers, time.monotonic() + access.lasts)
+        return _Session(cluster["server"].rstrip("/"), pool, headers, time.monotonic() + access.lifetime_s)
 
 
 def unix_time(stamp: str | None, default: float = math.inf) -> float:
@@ -154,6 +165,7 @@ def time_stamp() -> str:
 
 
 def _complaint(data: bytes) -> str:
+    """Return the message in the body of an error reply."""
     try:
         return str(json.loads(data)["message"])[:500]
     except (ValueError, LookupError, TypeError):
@@ -161,7 +173,8 @@ def _complaint(data: bytes) -> str:
 
 
 def _cause(error: BaseException) -> str:
-    """urllib3's own text names objects by their address, so it would differ at every poll."""
-    while inner := error.__cause__ or next((a for a in error.args if isinstance(a, BaseException)), None):
-        error = inner
+    """Return the innermost error's text. urllib3's own has object addresses, which differ every time."""
+    wrapped = next((each for each in error.args if isinstance(each, BaseException)), None)
+    if inner := error.__cause__ or wrapped:
+        return _cause(inner)
     return str(error) or type(error).__name__

@@ -1,53 +1,76 @@
-"""Bounds what pods can cost whose constraints are not modelled: each purchase must place one of them."""
+"""Limits the cost of pods with constraints that are not modelled: each new node must place one of them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodemanager.model.demand import Job
 from nodemanager.model.snapshot import DrainState, NodeReport
-from nodemanager.schedulers.kubernetes.census import Look
+from nodemanager.schedulers.kubernetes.capacity import holds
+from nodemanager.schedulers.kubernetes.inventory import ClusterListing
 from nodemanager.schedulers.kubernetes.pods import Pod, Stage
-from nodemanager.schedulers.kubernetes.room import holds
 
 
 @dataclass(slots=True)
-class _Family:
+class _Workload:
     """The waiting pods of one controller."""
 
-    progress_at: float
+    progress_mono: float
+    """When one of the pods was last bound, or else when they were first seen."""
     waiting: list[str] = field(default_factory=list)
+    """The pods' uids at the last review."""
     failed_on: str = ""
+    """A new node that had capacity for the pods and took none of them, if there is one."""
 
 
 class Attempts:
-    def __init__(self, patience: float) -> None:
-        """`patience` is how long the scheduler may take to use a node that has opened."""
-        self._patience = patience
-        self._opened_at: dict[str, float] = {}
-        self._families: dict[str, _Family] = {}
+    """Tracks, for each controller of such pods, whether the nodes bought for them were of any use."""
 
-    def review(self, look: Look, doubtful: Mapping[str, Sequence[tuple[Pod, Job]]]) -> dict[str, Job]:
-        """By pod uid, each job kept off the nodes that the scheduler has passed over, or given up."""
-        self._opened_at = {
-            name: self._opened_at.get(name, look.at)
-            for name, report in look.reports.items()
-            if report.drain_state is DrainState.OPEN or name in self._opened_at
+    def __init__(self, retry_s: float) -> None:
+        self._retry_s = retry_s
+        """How long the scheduler may take to use a node that has become schedulable."""
+        self._schedulable_since_mono: dict[str, float] = {}
+        self._workloads: dict[str, _Workload] = {}
+
+    def review(
+        self, listing: ClusterListing, unmodelled: Mapping[str, Sequence[tuple[Pod, Job]]]
+    ) -> dict[str, Job]:
+        """Return, by pod uid, the jobs to plan with in place of the `unmodelled` ones.
+
+        Each job excludes the nodes that the scheduler has passed over. If its controller's pods did not start
+        on a new node, the job is marked not ready instead.
+        """
+        self._schedulable_since_mono = {
+            name: self._schedulable_since_mono.get(name, listing.read_mono)
+            for name, report in listing.reports.items()
+            if report.drain_state is DrainState.OPEN or name in self._schedulable_since_mono
         }
-        self._families = {owner: self._families.get(owner) or _Family(look.at) for owner in doubtful}
-        tried = frozenset(name for name, at in self._opened_at.items() if look.at - at >= self._patience)
+        self._workloads = {
+            owner: self._workloads.get(owner) or _Workload(listing.read_mono) for owner in unmodelled
+        }
+        tried = frozenset(
+            name
+            for name, since_mono in self._schedulable_since_mono.items()
+            if listing.read_mono - since_mono >= self._retry_s
+        )
         jobs = {}
-        for owner, members in doubtful.items():
-            family = self._families[owner]
-            if any(uid in look.pods and look.pods[uid].stage is Stage.BOUND for uid in family.waiting):
-                family.progress_at, family.failed_on = look.at, ""
-            family.waiting = [pod.uid for pod, _ in members]
-            new = (look.reports[name] for name in sorted(tried) if self._opened_at[name] > family.progress_at)
-            roomy = (report.name for report in new if report.ours and _has_room(report, members[0][1]))
-            family.failed_on = family.failed_on or next(roomy, "")
+        for owner, members in unmodelled.items():
+            workload = self._workloads[owner]
+            if any(
+                uid in listing.pods and listing.pods[uid].stage is Stage.BOUND for uid in workload.waiting
+            ):
+                workload.progress_mono, workload.failed_on = listing.read_mono, ""
+            workload.waiting = [pod.uid for pod, _ in members]
+            new = (
+                listing.reports[name]
+                for name in sorted(tried)
+                if self._schedulable_since_mono[name] > workload.progress_mono
+            )
+            fitting = (report.name for report in new if report.ours and _has_capacity(report, members[0][1]))
+            workload.failed_on = workload.failed_on or next(fitting, "")
             for pod, job in members:
-                if family.failed_on:
+                if workload.failed_on:
                     reason = (
-                        f"it did not start on the new node {family.failed_on}, so no other is bought for it"
+                        f"it did not start on the new node {workload.failed_on}, so no other is bought for it"
                     )
                     jobs[pod.uid] = job._replace(not_ready=reason)
                 else:
@@ -55,6 +78,6 @@ class Attempts:
         return jobs
 
 
-def _has_room(report: NodeReport, job: Job) -> bool:
+def _has_capacity(report: NodeReport, job: Job) -> bool:
     component = job.shape[0]
     return holds(report.free, component.per_node) and not (component.rule and component.rule(report.machine))

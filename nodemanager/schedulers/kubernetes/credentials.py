@@ -1,4 +1,4 @@
-"""Where the API server is and how to be let in: from a kubeconfig, or from a pod's service account."""
+"""Finds the API server and the credentials for it, in a kubeconfig or a pod's service account."""
 
 import base64
 import json
@@ -19,12 +19,12 @@ from nodemanager.model.errors import InputError, SchedulerError
 from nodemanager.schedulers.kubernetes.settings import KubernetesSettings
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_REREAD_AFTER = 60.0
-"""Tokens and certificates in files are rotated in place."""
-_MARGIN = 30.0
+_REREAD_AFTER_S = 60.0
+"""How often credentials are read again, since tokens and certificates in files are rotated in place."""
+_EXPIRY_MARGIN_S = 30.0
 
 
-class Context(NamedTuple):
+class KubeContext(NamedTuple):
     """A kubeconfig's entries for one cluster and one user."""
 
     source: Path
@@ -33,19 +33,20 @@ class Context(NamedTuple):
 
 
 class Access(NamedTuple):
+    """The TLS context and bearer token to use, and how long they may be used."""
+
     tls: ssl.SSLContext
     token: str
-    lasts: float
-    """Seconds."""
+    lifetime_s: float
 
 
-def find_context(settings: KubernetesSettings) -> Context:
-    """Raises InputError."""
+def find_context(settings: KubernetesSettings) -> KubeContext:
+    """Return the cluster and the user to connect with. Raises InputError."""
     host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     if settings.kubeconfig is None and host:
         server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
         cluster = {"server": server, "certificate-authority": "ca.crt"}
-        return Context(SERVICE_ACCOUNT / "token", cluster, {"tokenFile": "token"})
+        return KubeContext(SERVICE_ACCOUNT / "token", cluster, {"tokenFile": "token"})
     usual = os.environ.get("KUBECONFIG", "").split(os.pathsep)[0] or "~/.kube/config"
     path = settings.kubeconfig or Path(usual).expanduser()
     try:
@@ -58,7 +59,7 @@ def find_context(settings: KubernetesSettings) -> Context:
         raise InputError(f"{path} is no kubeconfig; `kubectl config view --raw` prints one") from None
 
 
-def _context_in(path: Path, file: Any, name: str | None) -> Context:
+def _context_in(path: Path, file: Any, name: str | None) -> KubeContext:
     def entry(kind: str, wanted: object) -> dict[str, Any]:
         entries = {each.get("name"): each.get(kind) or {} for each in file.get(f"{kind}s") or ()}
         if wanted not in entries:
@@ -72,14 +73,16 @@ def _context_in(path: Path, file: Any, name: str | None) -> Context:
     user = entry("user", context["user"]) if "user" in context else {}
     if not str(cluster.get("server")).startswith(("https://", "http://")):
         raise InputError(f"{path}: the cluster's `server` must start with https://")
-    for key in user.keys() & {"auth-provider", "username", "as"}:
+    if unsupported := user.keys() & {"auth-provider", "username", "as"}:
+        key = min(unsupported)
         raise InputError(f"{path}: `{key}` is not supported; use a token, a client certificate or `exec`")
-    return Context(path, cluster, user)
+    return KubeContext(path, cluster, user)
 
 
-def gain_access(context: Context, timeout: float) -> Access:
+def gain_access(context: KubeContext, timeout_s: float) -> Access:
+    """Load the context's credentials, running its exec plugin if need be. Raises SchedulerError."""
     try:
-        return _gain_access(context, timeout)
+        return _gain_access(context, timeout_s)
     except OSError as error:
         what = f"{error.filename}: {error.strerror}" if error.filename else error
         raise SchedulerError(f"the credentials in {context.source} cannot be used: {what}") from None
@@ -87,7 +90,7 @@ def gain_access(context: Context, timeout: float) -> Access:
         raise SchedulerError(f"the credentials in {context.source} are malformed") from None
 
 
-def _gain_access(context: Context, timeout: float) -> Access:
+def _gain_access(context: KubeContext, timeout_s: float) -> Access:
     folder, cluster, user = context.source.parent, context.cluster, context.user
 
     def pem(section: dict[str, Any], key: str) -> str:
@@ -96,18 +99,19 @@ def _gain_access(context: Context, timeout: float) -> Access:
         return (folder / section[key]).read_text() if key in section else ""
 
     token = (folder / user["tokenFile"]).read_text() if "tokenFile" in user else user.get("token", "")
-    pair, lasts = [pem(user, "client-certificate"), pem(user, "client-key")], _REREAD_AFTER
+    pair, lifetime_s = [pem(user, "client-certificate"), pem(user, "client-key")], _REREAD_AFTER_S
     authority = pem(cluster, "certificate-authority")
     if "exec" in user and not token:
-        status = _run_plugin(context, authority, timeout)
-        token, lasts = status.get("token", ""), math.inf
+        status = _run_plugin(context, authority, timeout_s)
+        token, lifetime_s = status.get("token", ""), math.inf
         if "clientKeyData" in status:
             pair = [status["clientCertificateData"], status["clientKeyData"]]
         if expiry := status.get("expirationTimestamp"):
-            lasts = datetime.fromisoformat(expiry).timestamp() - time.time() - _MARGIN
-    if not (token := str(token).strip()).isprintable() or not token.isascii():
+            lifetime_s = datetime.fromisoformat(expiry).timestamp() - time.time() - _EXPIRY_MARGIN_S
+    token = str(token).strip()
+    if not token.isprintable() or not token.isascii():
         raise ValueError("no header can hold this token")
-    return Access(_tls(authority, pair, bool(cluster.get("insecure-skip-tls-verify"))), token, lasts)
+    return Access(_tls(authority, pair, bool(cluster.get("insecure-skip-tls-verify"))), token, lifetime_s)
 
 
 def _tls(authority: str, pair: list[str], insecure: bool) -> ssl.SSLContext:
@@ -125,7 +129,8 @@ def _tls(authority: str, pair: list[str], insecure: bool) -> ssl.SSLContext:
     return tls
 
 
-def _run_plugin(context: Context, authority: str, timeout: float) -> dict[str, Any]:
+def _run_plugin(context: KubeContext, authority: str, timeout_s: float) -> dict[str, Any]:
+    """Run the user's exec plugin, and return the `status` of the ExecCredential that it prints."""
     plugin, spec = context.user["exec"], dict[str, Any](interactive=False)
     if plugin.get("provideClusterInfo"):
         encoded = base64.b64encode(authority.encode()).decode()
@@ -139,10 +144,10 @@ def _run_plugin(context: Context, authority: str, timeout: float) -> dict[str, A
             env={**os.environ, **extra, "KUBERNETES_EXEC_INFO": json.dumps(question)},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=timeout,
+            timeout=timeout_s,
         )
     except subprocess.TimeoutExpired:
-        raise SchedulerError(f"the credential plugin {name} did not end within {timeout:g} s") from None
+        raise SchedulerError(f"the credential plugin {name} did not end within {timeout_s:g} s") from None
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
         raise SchedulerError(f"the credential plugin {name} failed with status {done.returncode}: {said}")

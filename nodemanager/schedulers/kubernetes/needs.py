@@ -1,4 +1,4 @@
-"""What a pod's spec asks of a node. Equal pods share one value."""
+"""Reads what a pod's spec asks of a node. Equal pods share one value, to save memory."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from nodemanager.schedulers.kubernetes.amounts import Amounts, effective_requests
 from nodemanager.schedulers.kubernetes.api import Json
-from nodemanager.schedulers.kubernetes.numa import Pins, read_pins
+from nodemanager.schedulers.kubernetes.numa import PinnedResources, read_pins
 from nodemanager.schedulers.kubernetes.placement import (
     HOSTNAME,
     Labels,
-    Placement,
+    NodeConstraints,
     Selector,
     read_placement,
     read_selector,
@@ -18,27 +18,28 @@ from nodemanager.schedulers.kubernetes.placement import (
     selects,
 )
 
-_ANYWHERE = Placement((), ())
+_ANYWHERE = NodeConstraints((), ())
 
 
 class Port(NamedTuple):
+    """A host port that a pod uses."""
+
     number: int
     protocol: str
     address: str
-    """Empty for all."""
+    """The host address, or "" for all addresses."""
 
     def clashes(self, other: "Port") -> bool:
-        return self[:2] == other[:2] and (
-            self.address == other.address or not self.address or not other.address
-        )
+        overlap = self.address == other.address or not self.address or not other.address
+        return self.number == other.number and self.protocol == other.protocol and overlap
 
 
 class Term(NamedTuple):
-    """Some pods, as an affinity names them."""
+    """One term of a pod affinity or anti-affinity: which pods it selects, and by which topology key."""
 
     topology: str
     namespaces: frozenset[str] | None
-    """None stands for all."""
+    """The namespaces of the selected pods, or None for all."""
     selector: Selector
 
     def matches(self, namespace: str, labels: Mapping[str, str]) -> bool:
@@ -46,19 +47,22 @@ class Term(NamedTuple):
 
 
 class Needs(NamedTuple):
+    """Everything in a pod's spec that decides where it can run."""
+
     requests: Amounts
     ports: frozenset[Port]
-    repels: frozenset[Term]
-    pins: Pins | None
-    placement: Placement = _ANYWHERE
+    anti_affinity: frozenset[Term]
+    """The pod's required anti-affinity terms."""
+    pins: PinnedResources | None
+    placement: NodeConstraints = _ANYWHERE
     unmodelled: tuple[str, ...] = ()
-    """Constraints in spite of which a new node may help."""
-    hopeless: str = ""
-    """Why none is bought for it, as a clause."""
+    """Constraints that are not modelled, but in spite of which a new node may help."""
+    unserved_reason: str = ""
+    """Why no node is bought for the pod, as a clause. Empty for most pods."""
 
 
-class Tenant(NamedTuple):
-    """A pod, or a DaemonSet's template, as its neighbours see it."""
+class PodProfile(NamedTuple):
+    """A pod or a DaemonSet's template: its needs, and the namespace and labels that affinities select."""
 
     needs: Needs
     namespace: str
@@ -67,40 +71,45 @@ class Tenant(NamedTuple):
 
 @lru_cache(maxsize=8192)
 def _shared(needs: Needs) -> Needs:
+    """Return the first equal value that was seen, so that equal pods share one."""
     return needs
 
 
 @lru_cache(maxsize=8192)
-def _tenant(needs: Needs, namespace: str, labels: Labels) -> Tenant:
-    return Tenant(_shared(needs), namespace, labels)
+def _profile(needs: Needs, namespace: str, labels: Labels) -> PodProfile:
+    return PodProfile(_shared(needs), namespace, labels)
 
 
-def read_tenant(pod: Json, namespace: str, *, placed: bool) -> Tenant:
-    """Where a pod that is `placed` might have gone no longer matters."""
+def read_profile(pod: Json, namespace: str, *, placed: bool) -> PodProfile:
+    """Read a pod or a pod template. For one already `placed` on a node, its constraints are skipped."""
     spec, labels = pod["spec"], (pod.get("metadata") or {}).get("labels") or {}
-    repels = frozenset(_terms(spec, "podAntiAffinity", namespace))
+    anti_affinity = frozenset(_terms(spec, "podAntiAffinity", namespace))
     requests = effective_requests(spec, pod.get("status") or {})
-    needs = Needs(requests, frozenset(_ports(spec)), repels, read_pins(spec))
+    needs = Needs(requests, frozenset(_ports(spec)), anti_affinity, read_pins(spec))
     if not placed:
         needs = needs._replace(
             placement=read_placement(spec),
             unmodelled=tuple(dict.fromkeys(_unmodelled(spec))),
-            hopeless=_hopeless(spec, namespace, labels),
+            unserved_reason=_unserved_reason(spec, namespace, labels),
         )
-    return _tenant(needs, namespace, frozenset(labels.items()))
+    return _profile(needs, namespace, frozenset(labels.items()))
 
 
 def _ports(spec: Json) -> Iterator[Port]:
     sidecars = [each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always"]
     for container in [*sidecars, *spec["containers"]]:
         for port in container.get("ports") or ():
-            if number := port.get("hostPort") or (spec.get("hostNetwork") and port["containerPort"]):
+            number = port.get("hostPort")
+            if not number and spec.get("hostNetwork"):
+                number = port["containerPort"]
+            if number:
                 address = port.get("hostIP", "")
                 yield Port(number, port.get("protocol", "TCP"), "" if address == "0.0.0.0" else address)
 
 
 def _stated(spec: Json, kind: str) -> list[Json]:
-    return terms if isinstance(terms := required(spec, kind), list) else []
+    terms = required(spec, kind)
+    return terms if isinstance(terms, list) else []
 
 
 def _terms(spec: Json, kind: str, namespace: str) -> Iterator[Term]:
@@ -124,7 +133,7 @@ def _unmodelled(spec: Json) -> Iterator[str]:
             yield "the namespaceSelector of a pod anti-affinity (podAntiAffinity)"
 
 
-def _hopeless(spec: Json, namespace: str, labels: Mapping[str, str]) -> str:
+def _unserved_reason(spec: Json, namespace: str, labels: Mapping[str, str]) -> str:
     if spec.get("resourceClaims"):
         return "it has resourceClaims, and dynamic resource allocation is not modelled"
     for term in _terms(spec, "podAffinity", namespace):

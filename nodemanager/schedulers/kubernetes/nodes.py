@@ -1,4 +1,7 @@
-"""A Node, and our marks on it. They live in taints and annotations, so they outlast a restart."""
+"""Reads a Node, and builds the patches that set its drain state and its hold.
+
+Both are stored in taints and annotations, so they outlast a restart of the daemon.
+"""
 
 import math
 from contextlib import suppress
@@ -11,19 +14,21 @@ from nodemanager.schedulers.kubernetes.placement import Taint
 from nodemanager.schedulers.kubernetes.pods import AUTOSCALER, DO_NOT_DISRUPT
 
 NODES = "/api/v1/nodes"
-GATE = Taint("nodemanager/startup", "", "NoSchedule")
-CLOSED = "nodemanager/closed"
-"""The key of a taint whose value is the mark."""
+STARTUP_TAINT = Taint("nodemanager/startup", "", "NoSchedule")
+"""The taint with which a new node registers. It keeps user pods off until the node is ready for them."""
+DRAIN_TAINT_KEY = "nodemanager/closed"
+"""The key of the taint with which we drain a node. The taint's value is the drain state."""
 CORDON = "nodemanager/cordon"
-"""An annotation: the mark behind a cordon that is not an administrator's, or that an operator overrode."""
+"""An annotation with the drain state behind a cordon that is ours, or that an operator overrode."""
 HOLD = "nodemanager/hold"
 INSIST = "nodemanager/evict-all"
+"""An annotation that says to evict even the pods that could lose work."""
 OPT_OUTS = (f"{AUTOSCALER}scale-down-disabled", DO_NOT_DISRUPT)
 
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
-_CLOSINGS = {
-    m.value: m
-    for m in (
+_DRAIN_STATES = {
+    state.value: state
+    for state in (
         DrainState.IDLE,
         DrainState.RETIRING,
         DrainState.LOST,
@@ -33,18 +38,19 @@ _CLOSINGS = {
 }
 
 
-class Node(NamedTuple):
+class KubeNode(NamedTuple):
+    """The parts of a Node object that nodemanager uses."""
+
     name: str
     uid: str
     version: str
     labels: dict[str, str]
-    notes: dict[str, str]
-    """Its annotations."""
+    annotations: dict[str, str]
     stored_taints: list[Json]
     cordoned: bool
     allocatable: Amounts
     ready: str
-    """True, False or Unknown."""
+    """The status of the Ready condition: "True", "False" or "Unknown"."""
 
     @property
     def path(self) -> str:
@@ -52,42 +58,48 @@ class Node(NamedTuple):
 
     @property
     def taints(self) -> tuple[Taint, ...]:
-        """Those that its mark does not stand for."""
-        others = (each for each in self.stored_taints if each["key"] not in (GATE.key, CLOSED, _CORDON_TAINT))
+        """Return the node's taints, except those that its drain state stands for."""
+        others = (
+            each
+            for each in self.stored_taints
+            if each["key"] not in (STARTUP_TAINT.key, DRAIN_TAINT_KEY, _CORDON_TAINT)
+        )
         return tuple(Taint(each["key"], each.get("value", ""), each["effect"]) for each in others)
 
     @property
-    def has_gate_taint(self) -> bool:
-        return any(each["key"] == GATE.key for each in self.stored_taints)
+    def has_startup_taint(self) -> bool:
+        return any(each["key"] == STARTUP_TAINT.key for each in self.stored_taints)
 
     @property
     def drain_state(self) -> DrainState:
-        cordon = self.notes.get(CORDON) if self.cordoned else ""
+        cordon = self.annotations.get(CORDON) if self.cordoned else ""
         if cordon is None:
             return DrainState.EXTERNAL
-        closing = next((each.get("value", "") for each in self.stored_taints if each["key"] == CLOSED), None)
-        if cordon == DrainState.INTERRUPTED and closing != DrainState.TERMINATING:
+        drain_value = next(
+            (each.get("value", "") for each in self.stored_taints if each["key"] == DRAIN_TAINT_KEY), None
+        )
+        if cordon == DrainState.INTERRUPTED and drain_value != DrainState.TERMINATING:
             return DrainState.INTERRUPTED
-        if closing is not None:
-            return _CLOSINGS.get(closing, DrainState.UNKNOWN)
-        if self.has_gate_taint or cordon == DrainState.STARTUP:
+        if drain_value is not None:
+            return _DRAIN_STATES.get(drain_value, DrainState.UNKNOWN)
+        if self.has_startup_taint or cordon == DrainState.STARTUP:
             return DrainState.STARTUP
         return DrainState.EXTERNAL if self.cordoned else DrainState.OPEN
 
     @property
     def held_until(self) -> float | None:
-        if HOLD in self.notes:
+        if HOLD in self.annotations:
             with suppress(ValueError):
-                if not math.isnan(until := float(self.notes[HOLD])):
+                if not math.isnan(until := float(self.annotations[HOLD])):
                     return until
             return math.inf
-        return math.inf if any(self.notes.get(key) == "true" for key in OPT_OUTS) else None
+        return math.inf if any(self.annotations.get(key) == "true" for key in OPT_OUTS) else None
 
 
-def read_node(node: Json) -> Node:
+def read_node(node: Json) -> KubeNode:
     meta, spec, status = node["metadata"], node.get("spec") or {}, node.get("status") or {}
     ready = (each["status"] for each in status.get("conditions") or () if each["type"] == "Ready")
-    return Node(
+    return KubeNode(
         meta["name"],
         meta["uid"],
         meta["resourceVersion"],
@@ -100,21 +112,29 @@ def read_node(node: Json) -> Node:
     )
 
 
-def marking(node: Node, drain_state: DrainState) -> Json:
-    """The patch that gives it this mark. GATE is its second stage: a cordon, which DaemonSets tolerate."""
-    taints = [each for each in node.stored_taints if each["key"] not in (GATE.key, CLOSED)]
+def drain_patch(node: KubeNode, drain_state: DrainState) -> Json:
+    """Return the patch that gives the node this drain state.
+
+    For STARTUP it swaps the startup taint for a cordon, which DaemonSets tolerate.
+    """
+    taints = [each for each in node.stored_taints if each["key"] not in (STARTUP_TAINT.key, DRAIN_TAINT_KEY)]
     if drain_state is DrainState.STARTUP:
-        spec, note = {"taints": taints, "unschedulable": True}, drain_state.value
+        spec, annotation = {"taints": taints, "unschedulable": True}, drain_state.value
     elif drain_state is DrainState.OPEN:
-        spec, note = {"taints": taints, "unschedulable": False}, None
+        spec, annotation = {"taints": taints, "unschedulable": False}, None
     else:
-        spec = {"taints": [*taints, {"key": CLOSED, "value": drain_state.value, "effect": "NoSchedule"}]}
-        note = drain_state.value if node.cordoned else None
-    return {"metadata": {"annotations": {CORDON: note}}, "spec": spec}
+        spec = {
+            "taints": [*taints, {"key": DRAIN_TAINT_KEY, "value": drain_state.value, "effect": "NoSchedule"}]
+        }
+        annotation = drain_state.value if node.cordoned else None
+    return {"metadata": {"annotations": {CORDON: annotation}}, "spec": spec}
 
 
-def holding(node: Node, until: float | None) -> Json:
-    """A release ends our own hold or, if there is none, the opt-out that stands for one."""
+def hold_patch(node: KubeNode, until: float | None) -> Json:
+    """Return the patch that sets a hold, or for None releases it.
+
+    A release removes our own hold or, if there is none, the other autoscalers' annotations that count as one.
+    """
     if until is not None:
         return {"metadata": {"annotations": {HOLD: repr(until)}}}
-    return {"metadata": {"annotations": dict.fromkeys([HOLD] if HOLD in node.notes else OPT_OUTS)}}
+    return {"metadata": {"annotations": dict.fromkeys([HOLD] if HOLD in node.annotations else OPT_OUTS)}}

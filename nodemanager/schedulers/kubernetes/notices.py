@@ -1,4 +1,4 @@
-"""What is told to people: Events for the owners of pods, and kubelets' rejections for the operator."""
+"""Tells people what is wrong: pods' owners through Events, and the operator about rejected pods."""
 
 import time
 from collections import defaultdict
@@ -6,50 +6,59 @@ from collections.abc import Iterable, Mapping
 
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.wishlist import Verdict
-from nodemanager.schedulers.kubernetes.api import Api, Refusal, time_stamp
+from nodemanager.schedulers.kubernetes.api import ApiError, KubernetesApi, time_stamp
 from nodemanager.schedulers.kubernetes.pods import Pod
 
-REJECTIONS_SHOWN_FOR = 600.0
+REJECTIONS_SHOWN_S = 600.0
 _SERVED = (Verdict.STARTING, Verdict.BOOTING)
 
 
-def send_events(api: Api, pods: Iterable[Pod], reasons: Mapping[str, str]) -> None:
-    """To the pods that get no node. The reason is the one that cluster-autoscaler's users look for."""
-    notes = {job: note for job, note in reasons.items() if _is_news(note)}
+def send_events(api: KubernetesApi, pods: Iterable[Pod], reasons: Mapping[str, str]) -> None:
+    """Create an Event for each pod that gets no node, with the reason that cluster-autoscaler uses."""
+    by_job = {job: note for job, note in reasons.items() if _is_news(note)}
     faults = []
-    for pod in (pod for pod in pods if pod.id in notes) if notes else ():
+    for pod in pods:
+        if pod.id not in by_job:
+            continue
         namespace, name = pod.id.split("/")
         about = {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": pod.uid}
         event = {
             "metadata": {"name": f"{name[:200].rstrip('.-')}.{time.time_ns():x}"},
             "involvedObject": about,
-            "type": "Warning" if notes[pod.id].startswith(Verdict.IMPOSSIBLE) else "Normal",
+            "type": "Warning" if by_job[pod.id].startswith(Verdict.IMPOSSIBLE) else "Normal",
             "reason": "NotTriggerScaleUp",
-            "message": notes[pod.id][:1024],
+            "message": by_job[pod.id][:1024],
             "source": {"component": "nodemanager"},
             "count": 1,
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), time_stamp()),
         }
         try:
             api.call("POST", f"/api/v1/namespaces/{namespace}/events", event)
-        except Refusal as refusal:
-            faults.append(str(refusal))
+        except ApiError as error:
+            faults.append(str(error))
     if faults:
         raise SchedulerError(faults[0])
 
 
 def _is_news(note: str) -> bool:
+    """Return whether the note deserves an Event: the pod gets no node, and is not just briefly delayed.
+
+    A note starts with a Verdict's value, and names the configuration key that holds the pod back.
+    """
     return bool(note) and not note.startswith(_SERVED) and "policy.launch_window" not in note
 
 
 def rejections(pods: Iterable[Pod]) -> dict[str, str]:
-    """As troubles. Such a pod is never Unschedulable, and its controller may burn one after another."""
-    since, by_node = time.time() - REJECTIONS_SHOWN_FOR, defaultdict(list)
+    """Return a failure for each node whose kubelet has lately rejected pods.
+
+    Such a pod is never Unschedulable, and its controller may keep creating others that fail in the same way.
+    """
+    since, by_node = time.time() - REJECTIONS_SHOWN_S, defaultdict(list)
     for pod in pods:
-        if pod.rejection and pod.started > since:
+        if pod.rejection and pod.started_at > since:
             by_node[pod.node].append(pod)
-    return {
-        f"admitting pods on {node}": f"its kubelet rejected {failed[0].id} ({failed[0].rejection})"
-        + (f" and {len(failed) - 1} more" if len(failed) > 1 else "")
-        for node, failed in by_node.items()
-    }
+    failures = {}
+    for node, (first, *others) in by_node.items():
+        more = f" and {len(others)} more" if others else ""
+        failures[f"admitting pods on {node}"] = f"its kubelet rejected {first.id} ({first.rejection}){more}"
+    return failures

@@ -1,4 +1,4 @@
-"""What a node has when it runs only its daemons, and what its pods leave of that."""
+"""Works out a node's capacity after its per-node pods, and what its other pods leave free of that."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,51 +6,57 @@ from typing import NamedTuple
 from nodemanager.model.demand import RunningJob
 from nodemanager.model.machines import Machine, Resources
 from nodemanager.schedulers.kubernetes.amounts import CPU
-from nodemanager.schedulers.kubernetes.blueprints import Blueprint, features_of
+from nodemanager.schedulers.kubernetes.capacity import AntiAffinities, free_resources
 from nodemanager.schedulers.kubernetes.daemons import Daemon, daemons_on
-from nodemanager.schedulers.kubernetes.nodes import Node
+from nodemanager.schedulers.kubernetes.expected_nodes import ExpectedNode, features_of
+from nodemanager.schedulers.kubernetes.nodes import KubeNode
 from nodemanager.schedulers.kubernetes.placement import Traits
 from nodemanager.schedulers.kubernetes.pods import Pod
-from nodemanager.schedulers.kubernetes.room import Aversions, room_left
 
 
 class Occupancy(NamedTuple):
+    """A node's capacity, its free resources, and what runs on it."""
+
     machine: Machine
     free: Resources
     due: Sequence[Daemon]
-    """Those that a node of ours should run. One whose pod has yet to come is charged all the same."""
+    """The DaemonSets that a node of ours should run. One whose pod is still to come is charged already."""
     running: Sequence[RunningJob]
     deadlines: frozenset[float]
-    """Of those jobs."""
+    """When each running pod's grace period ends; infinite for a pod that is not being deleted."""
 
 
 def occupancy(
-    node: Node,
-    blueprint: Blueprint | None,
+    node: KubeNode,
+    expected: ExpectedNode | None,
     pods: Sequence[Pod],
     daemons: Sequence[Daemon],
-    aversions: Aversions,
+    anti_affinities: AntiAffinities,
 ) -> Occupancy:
-    if blueprint:
+    if expected:
         # Labels that it lacks are about to be repaired, and buying another node meanwhile would be churn.
-        traits = Traits(node.name, frozenset((blueprint.labels | node.labels).items()), node.taints)
-        lasting = tuple(taint for taint in traits.taints if not blueprint.is_passing(taint))
+        traits = Traits(node.name, frozenset((expected.labels | node.labels).items()), node.taints)
+        lasting = tuple(taint for taint in traits.taints if not expected.is_temporary(taint))
         due = daemons_on(traits._replace(taints=lasting), daemons)
-        features, cells = blueprint.features_in(node.labels), blueprint.cells(node.allocatable)
+        features, numa = expected.features_in(node.labels), expected.numa(node.allocatable)
     else:
         traits = Traits(node.name, frozenset(node.labels.items()), node.taints)
-        due, features, cells = [], features_of(node.labels), None
-    pods = sorted(pods, key=lambda pod: (pod.started, -pod.priority, pod.created, pod.id))
+        due, features, numa = [], features_of(node.labels), None
+    pods = sorted(pods, key=lambda pod: (pod.started_at, -pod.priority, pod.created_at, pod.id))
     owners, work = {pod.owner for pod in pods}, [pod for pod in pods if pod.is_work]
-    fixtures = [pod.tenant for pod in pods if pod.per_node]
-    fixtures += [daemon.tenant for daemon in due if daemon.uid not in owners]
-    tenants = fixtures + [pod.tenant for pod in pods if not pod.per_node]
-    capacity, free = (room_left(node.allocatable, cells, group, aversions) for group in (fixtures, tenants))
+    per_node = [pod.profile for pod in pods if pod.per_node]
+    per_node += [daemon.profile for daemon in due if daemon.uid not in owners]
+    profiles = per_node + [pod.profile for pod in pods if not pod.per_node]
+    capacity, free = (
+        free_resources(node.allocatable, numa, group, anti_affinities) for group in (per_node, profiles)
+    )
     machine = Machine(capacity, features=features, traits=traits)
-    return Occupancy(machine, free, due, list(map(_running, work)), frozenset(pod.deadline for pod in work))
+    return Occupancy(
+        machine, free, due, list(map(_running, work)), frozenset(pod.grace_ends_at for pod in work)
+    )
 
 
 def _running(pod: Pod) -> RunningJob:
-    needs, namespace, _ = pod.tenant
+    needs, namespace, _ = pod.profile
     cpus = dict(needs.requests).get(CPU, 1) / 1000
-    return RunningJob(pod.id, (pod.node,), namespace, namespace, cpus, pod.started)
+    return RunningJob(pod.id, (pod.node,), namespace, namespace, cpus, pod.started_at)

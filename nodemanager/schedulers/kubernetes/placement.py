@@ -1,4 +1,4 @@
-"""Which nodes a pod may go to, by their labels and taints."""
+"""Decides which nodes a pod may go to, by their labels and taints."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -9,17 +9,19 @@ from nodemanager.schedulers.kubernetes.api import Json
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 _NAME = "the name"
-"""Stands for a node's name among its labels."""
+"""A made-up label key under which a node's name is matched like a label."""
 
 Labels = frozenset[tuple[str, str]]
 
 
 class Requirement(NamedTuple):
+    """One expression of a selector, such as `zone In a,b`."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
     fallback: str = ""
-    """The label to read where `key` is absent."""
+    """The label to read if the node has no label `key`."""
 
     def holds(self, labels: Mapping[str, str]) -> bool:
         value = labels.get(self.key, labels.get(self.fallback))
@@ -43,16 +45,20 @@ class Requirement(NamedTuple):
 
 
 Selector = tuple[Requirement, ...]
-"""All must hold."""
+"""Requirements that must all hold."""
 
 
-class Choice(NamedTuple):
+class NodeSelector(NamedTuple):
+    """A choice of selectors, of which a node must match at least one."""
+
     source: str
+    """Where in the pod's spec or volumes it comes from, as a phrase for messages."""
     terms: tuple[Selector, ...]
-    """One must hold."""
 
 
 class Taint(NamedTuple):
+    """A taint on a node."""
+
     key: str
     value: str
     effect: str
@@ -64,13 +70,15 @@ class Taint(NamedTuple):
         return cls(key, value, effect)
 
     def __str__(self) -> str:
-        return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
 
 class Toleration(NamedTuple):
+    """A toleration of a pod. An empty key or effect matches any."""
+
     key: str
     value: str | None
-    """None stands for any."""
+    """The value that the taint must have, or None for any."""
     effect: str
 
     def covers(self, taint: Taint) -> bool:
@@ -82,17 +90,19 @@ class Toleration(NamedTuple):
 
 
 class Traits(NamedTuple):
+    """What a pod's constraints are tested against: a node's name, labels and taints."""
+
     name: str
     labels: Labels
     taints: tuple[Taint, ...]
     zones: tuple[str, ...] = ()
-    """Of a node that is yet to be bought: it can have any one of these."""
+    """For a node that is still to be bought, the zones that it could be in."""
 
 
-class Placement(NamedTuple):
-    """Serves as a `JobComponent.rule`."""
+class NodeConstraints(NamedTuple):
+    """A pod's node selectors and tolerations. It serves as a `JobComponent.rule`."""
 
-    choices: tuple[Choice, ...]
+    selectors: tuple[NodeSelector, ...]
     tolerations: tuple[Toleration, ...]
 
     def __call__(self, machine: Machine) -> str | None:
@@ -102,17 +112,18 @@ class Placement(NamedTuple):
         return taint.effect == "PreferNoSchedule" or any(each.covers(taint) for each in self.tolerations)
 
     def objection(self, traits: Traits) -> str | None:
+        """Return why the pod may not go to this node, as a clause about the node, or None if it may."""
         for taint in traits.taints:
             if not self.tolerates(taint):
                 return f"has the taint {taint}, which the pod does not tolerate"
-        if not self.choices:
+        if not self.selectors:
             return None
         labels = {**dict(traits.labels), _NAME: traits.name}
         unmet = [self._unmet({**labels, ZONE: zone}) for zone in traits.zones] or [self._unmet(labels)]
         return unmet[0] if all(unmet) else None
 
     def _unmet(self, labels: Mapping[str, str]) -> str | None:
-        for source, terms in self.choices:
+        for source, terms in self.selectors:
             if not any(selects(term, labels) for term in terms):
                 failed = next(
                     (each for term in terms for each in term if not each.holds(labels)), "it is empty"
@@ -135,23 +146,24 @@ def read_selector(selector: Json) -> Selector:
 
 
 def read_terms(terms: Iterable[Json] | None) -> tuple[Selector, ...]:
-    """An empty term matches nothing."""
+    """Read nodeSelectorTerms. An empty term matches nothing, so it is dropped."""
     return tuple(filter(None, map(read_selector, terms or ())))
 
 
 def required(spec: Json, kind: str) -> Json | list[Json] | None:
+    """Return the required, as opposed to preferred, part of one kind of affinity."""
     affinity = (spec.get("affinity") or {}).get(kind) or {}
     return affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
 
 
-def read_placement(spec: Json) -> Placement:
-    choices = []
+def read_placement(spec: Json) -> NodeConstraints:
+    selectors = []
     if labels := spec.get("nodeSelector"):
-        choices.append(Choice("its nodeSelector", read_terms([{"matchLabels": labels}])))
+        selectors.append(NodeSelector("its nodeSelector", read_terms([{"matchLabels": labels}])))
     if isinstance(affinity := required(spec, "nodeAffinity"), dict):
-        choices.append(Choice("its node affinity", read_terms(affinity.get("nodeSelectorTerms"))))
+        selectors.append(NodeSelector("its node affinity", read_terms(affinity.get("nodeSelectorTerms"))))
     if name := spec.get("nodeName"):
-        choices.append(Choice("its nodeName", ((Requirement(_NAME, "In", (name,)),),)))
+        selectors.append(NodeSelector("its nodeName", ((Requirement(_NAME, "In", (name,)),),)))
     tolerations = (
         Toleration(
             each.get("key", ""),
@@ -160,7 +172,7 @@ def read_placement(spec: Json) -> Placement:
         )
         for each in spec.get("tolerations") or ()
     )
-    return Placement(tuple(choices), tuple(tolerations))
+    return NodeConstraints(tuple(selectors), tuple(tolerations))
 
 
 def _requirement(key: str, expression: Json) -> Requirement:

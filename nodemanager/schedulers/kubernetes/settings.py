@@ -1,4 +1,4 @@
-"""Kubernetes's own keys under `scheduler`."""
+"""The keys under `scheduler` that only Kubernetes has."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,24 +13,28 @@ _NO_LABEL = "cannot be a label; use up to 63 letters and digits, with `.`, `_` o
 
 
 class KubernetesSettings(SchedulerSettings):
+    """The `scheduler` section for Kubernetes."""
+
     explain_to_users: bool = True
-    """Give each pod that gets no node an Event that says why."""
+    """Whether each pod that gets no node is given an Event that says why."""
     kubeconfig: Path | None = None
-    """Left out, it is the pod's service account inside a cluster, else $KUBECONFIG or ~/.kube/config."""
+    """The kubeconfig to use. The default is the pod's service account inside a cluster, and otherwise
+    $KUBECONFIG or ~/.kube/config."""
     context: str | None = None
-    """Which context of that file, if not its current one."""
+    """The context to use from the kubeconfig, if not its current one."""
     timeout: Period = 30.0
-    """The longest that the API server, or a credential plugin, may stay silent."""
+    """The longest wait for an answer from the API server or from a credential plugin."""
     bind_wait: Duration = 5.0
-    """How long after a node's taint a pod may still bind to it. 20 ms are added for each unbound pod."""
+    """How long to wait, after tainting a node, for pods that the scheduler had already assigned to it. 20 ms
+    are added for each unbound pod."""
     priority_cutoff: int = -10
-    """Pods of lower priority buy no node."""
+    """The lowest pod priority for which a node is bought."""
     lease: Annotated[str, *_LEASE] = "kube-system/nodemanager"
-    """The Lease that a copy must hold in order to act."""
+    """The Lease, as `namespace/name`, that a copy of the daemon must hold in order to act."""
     lease_duration: Period = 15.0
-    """How long another copy waits for a silent holder."""
+    """How long a standby copy waits before it takes over from a holder that has stopped renewing."""
     test_image: str = "busybox"
-    """The image in which `doctor --boot` runs `true`."""
+    """The container image in which `doctor --boot` runs `true`."""
 
     def objections(self, pool: Pool) -> Iterator[tuple[tuple[str, ...], str]]:
         if pool.boot.conf_server:
@@ -48,6 +52,7 @@ class KubernetesSettings(SchedulerSettings):
 
 
 def label_of(feature: str) -> tuple[str, str]:
+    """Return the label that stands for a feature. A feature without `=` gets the value `true`."""
     key, equals, value = feature.partition("=")
     return key, value if equals else "true"
 

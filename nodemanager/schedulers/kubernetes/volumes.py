@@ -1,10 +1,10 @@
-"""Where a pod's persistent volumes let it go."""
+"""Works out which nodes a pod's persistent volumes allow it to go to."""
 
 from collections.abc import Mapping
 from functools import cached_property
 
-from nodemanager.schedulers.kubernetes.api import Api, Json
-from nodemanager.schedulers.kubernetes.placement import ZONE, Choice, Requirement, Selector, read_terms
+from nodemanager.schedulers.kubernetes.api import Json, KubernetesApi
+from nodemanager.schedulers.kubernetes.placement import ZONE, NodeSelector, Requirement, Selector, read_terms
 
 _OLD_ZONE = "failure-domain.beta.kubernetes.io/zone"
 
@@ -12,20 +12,20 @@ Terms = tuple[Selector, ...]
 
 
 class Volumes:
-    """For one read. Each kind is listed only if some waiting pod needs it."""
+    """Claims, volumes and storage classes, for one read. Each kind is listed only if a pod needs it."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: KubernetesApi) -> None:
         self._api = api
 
-    def choice(self, namespace: str, name: str) -> Choice | str | None:
-        """What the claim demands of a node, or why no node would help, as a clause."""
+    def selector(self, namespace: str, name: str) -> NodeSelector | str | None:
+        """Return what the claim requires of a node, or a clause on why no node would help, or None."""
         if (claim := self._claims.get((namespace, name))) is None:
             return f"its claim {name} does not exist"
         volume, storage_class = claim
         terms = self._volumes.get(volume) if volume else self._provisioning.get(storage_class)
         if terms is None:
             return f"its claim {name} has no volume, and a new node would not bring one"
-        return Choice(f"the affinity of its volume {volume or name}", terms) if terms else None
+        return NodeSelector(f"the affinity of its volume {volume or name}", terms) if terms else None
 
     @cached_property
     def _claims(self) -> Mapping[tuple[str, str], tuple[str, str]]:
@@ -57,7 +57,10 @@ def _read_volume(volume: Json) -> tuple[str, Terms]:
 
 
 def _read_class(storage_class: Json) -> tuple[str, Terms | None]:
-    """None unless it makes a volume wherever the pod goes."""
+    """Return a storage class's name and allowed topologies.
+
+    The latter is None unless the class provisions a volume wherever the pod is scheduled.
+    """
     name = storage_class["metadata"]["name"]
     waits = storage_class.get("volumeBindingMode") == "WaitForFirstConsumer"
     if not waits or storage_class["provisioner"] == "kubernetes.io/no-provisioner":
@@ -73,7 +76,10 @@ def _read_class(storage_class: Json) -> tuple[str, Terms | None]:
 
 
 def _by_any_zone_label(terms: Terms) -> Terms:
-    """A storage driver has its own label for the zone, which a node gets only once the driver runs there."""
+    """Let the standard zone label stand in for a storage driver's own.
+
+    A node gets the driver's label only once the driver runs there.
+    """
     return tuple(
         tuple(each._replace(fallback=ZONE) if each.key.endswith("/zone") else each for each in term)
         for term in terms

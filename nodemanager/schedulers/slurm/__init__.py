@@ -1,1 +1,1 @@
-"""Slurm, read and changed through its own commands."""
+"""The adapter for Slurm, which works through Slurm's own command-line tools."""

@@ -1,4 +1,4 @@
-"""The Scheduler port. A poll of a quiet cluster runs two commands: one for nodes and one for jobs."""
+"""The Scheduler port for Slurm. A poll of a quiet cluster runs two commands: for nodes, and for jobs."""
 
 import contextlib
 import itertools
@@ -13,44 +13,51 @@ from nodemanager.model.machines import Offer, OfferKey
 from nodemanager.model.snapshot import Change, DrainState, NodeReport, SetDown, SetDrainState, Snapshot
 from nodemanager.model.vms import Joining
 from nodemanager.schedulers.slurm import doctor, jobs, rows, spot, trial
-from nodemanager.schedulers.slurm.census import Census
 from nodemanager.schedulers.slurm.changes import commands_for, refusals
 from nodemanager.schedulers.slurm.commands import Commands, MissingCommand
-from nodemanager.schedulers.slurm.joining import joining
-from nodemanager.schedulers.slurm.nodes import Node
+from nodemanager.schedulers.slurm.inventory import NodeInventory
+from nodemanager.schedulers.slurm.join_script import joining
+from nodemanager.schedulers.slurm.nodes import SlurmNode
 from nodemanager.schedulers.slurm.probe import answering
-from nodemanager.schedulers.slurm.queue import Queue
+from nodemanager.schedulers.slurm.queue import JobQueue
 from nodemanager.schedulers.slurm.settings import SlurmSettings
-from nodemanager.schedulers.slurm.site import Site, read_config, read_site, why_too_old
+from nodemanager.schedulers.slurm.site import SiteInfo, read_config, read_site, why_too_old
 from nodemanager.schedulers.slurm.templates import Templates, is_template
 from nodemanager.schedulers.slurm.values import warn_once
 from nodemanager.settings.schema import Settings
 
-_SITE_LIFE = 30.0
-"""Seconds for which templates, partitions and limits are not read again."""
-_SITE_LIFE_UNDER_DEMAND = 10.0
-_RERUN_PAUSE = 3.0
-"""A node that outlives a job's run refuses its next one for a moment."""
+_SITE_LIFE_S = 30.0
+"""How long templates, partitions and limits are cached. While jobs wait, the next figure applies."""
+_SITE_LIFE_UNDER_DEMAND_S = 10.0
+_RERUN_PAUSE_S = 3.0
+"""The wait before a requeued job of several nodes may rerun: its surviving nodes refuse it at first."""
 
 
 class Slurm:
+    """Reads Slurm's nodes and jobs, changes our dynamic nodes, and maintains the templates."""
+
     def __init__(self, settings: Settings) -> None:
         own = settings.scheduler if isinstance(settings.scheduler, SlurmSettings) else SlurmSettings()
         self._settings = settings
         self._commands = Commands(own.timeout)
-        self._live = Census(self._commands, settings.cluster)
-        self._all = Census(self._commands, settings.cluster, future=True)
+        self._live = NodeInventory(self._commands, settings.cluster)
+        self._all = NodeInventory(self._commands, settings.cluster, future=True)
         self._live.twin, self._all.twin = self._all, self._live
         self._templates = Templates(self._commands, settings.cluster)
-        self._queue = Queue()
+        self._queue = JobQueue()
         self._offers: Sequence[Offer] | None = None
-        self._landed: Mapping[OfferKey, frozenset[str]] = {}
-        self._site = Site()
-        self._site_read_at = -math.inf
-        self._site_owners: set[tuple[str, ...]] = set()
+        self._partitions: Mapping[OfferKey, frozenset[str]] = {}
+        """The partitions that each offer's templates are in."""
+        self._site = SiteInfo()
+        self._site_read_mono = -math.inf
+        self._site_limit_keys: set[tuple[str, ...]] = set()
+        """The limit keys (see `JobQueue.limit_keys`) of the jobs that waited when the site was read."""
         self._resumed: set[str] = set()
-        self._requeued: dict[str, float] = {}
-        self._fenced: set[str] = set()
+        """The templates that someone has resumed, so that they are no longer FUTURE nodes."""
+        self._requeued_due_mono: dict[str, float] = {}
+        """For each job that we requeued by setting its node down, when to skip its requeue delay."""
+        self._kept_off_spot: set[str] = set()
+        """The non-preemptible waiting jobs that are known to exclude every spot node."""
         self._slurmd_port = 6818
 
     def verify(self) -> None:
@@ -60,14 +67,15 @@ class Slurm:
             raise NodeManagerError(str(error)) from None
         except SchedulerError:
             return  # Without a slurm.conf, even --version asks the controller for one.
-        if reason := next(filter(None, map(why_too_old, versions)), None):
-            raise NodeManagerError(reason)
+        for version in versions:
+            if reason := why_too_old(version):
+                raise NodeManagerError(reason)
 
     def read(self) -> Snapshot:
         try:
             return self._read()
         except SchedulerError:
-            self._site_read_at = -math.inf  # A controller that comes back may have changed.
+            self._site_read_mono = -math.inf  # A controller that comes back may have changed.
             raise
 
     def read_nodes(self) -> Mapping[str, NodeReport]:
@@ -79,16 +87,16 @@ class Slurm:
             return
         refused, failed = self._try(changes)
         if failed:
-            # An update stops at a name that has just gone, so the rest are tried from a new look.
+            # An update stops at a name that has just gone, so the rest are tried after a fresh read.
             refused, failed = self._try(changes)
-        self._hurry_requeued()
-        if self._queue.parked() and _opens(changes):
-            jobs.release_parked(self._commands)
+        self._skip_requeue_delays()
+        if self._queue.has_bad_constraints() and _undrains(changes):
+            jobs.release_bad_constraints(self._commands)
         if faults := failed + refused:
             raise SchedulerError("; ".join(faults[:3]))
 
     def advertise(self, offers: Sequence[Offer]) -> None:
-        self._offers, self._site_read_at = list(offers), -math.inf
+        self._offers, self._site_read_mono = list(offers), -math.inf
         config = read_config(self._commands)
         if reason := why_too_old(config["SLURM_VERSION"]):
             raise SchedulerError(reason)
@@ -96,7 +104,7 @@ class Slurm:
             self._templates.reconcile(offers, self._all.read(), config.number("MaxNodeCount"))
         finally:
             with contextlib.suppress(SchedulerError):
-                jobs.release_parked(self._commands)
+                jobs.release_bad_constraints(self._commands)
 
     def annotate(self, reasons: Mapping[str, str]) -> None:
         jobs.annotate(self._commands, reasons)
@@ -116,51 +124,60 @@ class Slurm:
     def run_test_job(self, node: str, timeout: float) -> Finding:
         return trial.run_test_job(self._commands, self._live, node, timeout)
 
-    def _hurry_requeued(self) -> None:
-        """The end of a SetDown, which later reads finish so that no call has to wait for it."""
-        now = time.monotonic()
-        due = {job for job, at in self._requeued.items() if at <= now}
+    def _skip_requeue_delays(self) -> None:
+        """Skip the requeue delay of the jobs whose node we set down.
+
+        Later reads finish this work, so that no call has to wait for it.
+        """
+        now_mono = time.monotonic()
+        due = {job for job, due_mono in self._requeued_due_mono.items() if due_mono <= now_mono}
         try:
             done = due - jobs.skip_requeue_delay(self._commands, due)
         except SchedulerError as error:
             warn_once(f"Some requeued jobs may have to wait out Slurm's requeue delay: {error}")
             return
-        self._requeued = {job: at for job, at in self._requeued.items() if job not in done}
+        self._requeued_due_mono = {
+            job: due_mono for job, due_mono in self._requeued_due_mono.items() if job not in done
+        }
 
     def _read(self) -> Snapshot:
-        self._hurry_requeued()
+        self._skip_requeue_delays()
         nodes = self._live.read()
         self._queue.load(rows.read_rows(self._commands))
         self._refresh_site({name for name in nodes if is_template(name)})
-        now = time.monotonic()
-        self._queue.learn(rows.read_details(self._commands, self._queue.wanted(now)), now)
+        now_mono = time.monotonic()
+        self._queue.learn(rows.read_details(self._commands, self._queue.wanted(now_mono)), now_mono)
         waiting, running, ended, headroom = self._queue.jobs(self._site, time.time())
         reports = _reports(nodes, (job.nodes for job in running))
-        self._fence_off_new(waiting, reports)
-        return Snapshot(reports, waiting, running, ended, headroom, self._landed)
+        self._keep_new_jobs_off_spot(waiting, reports)
+        return Snapshot(reports, waiting, running, ended, headroom, self._partitions)
 
     def _buys_spot(self) -> bool:
-        """Never in a dry run, which advertises nothing."""
+        """Return whether any offer is spot. Always False in a dry run, which advertises nothing."""
         return any(offer.key.spot for offer in self._offers or ())
 
-    def _fence_off_new(self, waiting: Sequence[Job], nodes: Mapping[str, NodeReport]) -> None:
+    def _keep_new_jobs_off_spot(self, waiting: Sequence[Job], nodes: Mapping[str, NodeReport]) -> None:
+        """Keep newly submitted jobs that cannot be requeued off the spot nodes."""
         if not self._buys_spot() or not spot.spot_nodes(nodes):
             return
         non_preemptible = {job.id for job in waiting if job.shape[0].non_preemptible}
-        if not non_preemptible <= self._fenced:
+        if not non_preemptible <= self._kept_off_spot:
             try:
-                spot.fence_off(self._commands, nodes)
+                spot.exclude_spot_nodes(self._commands, nodes)
             except SchedulerError as error:
                 warn_once(f"Some jobs that cannot be requeued may start on spot nodes: {error}")
                 return  # They are not recorded, so the next read tries again.
-        self._fenced = non_preemptible
+        self._kept_off_spot = non_preemptible
 
     def _refresh_site(self, resumed: set[str]) -> None:
-        """Also at once when a template has been resumed, or a job comes under limits that may be new."""
-        owners = self._queue.owners(only_new=True)
-        life = _SITE_LIFE_UNDER_DEMAND if self._queue.has_waiting else _SITE_LIFE
-        current = time.monotonic() - self._site_read_at < life
-        if current and owners <= self._site_owners and resumed == self._resumed:
+        """Read the templates, partitions and limits again if the cached ones are too old.
+
+        They are also read at once when a template has been resumed, or a job may come under new limits.
+        """
+        limit_keys = self._queue.limit_keys(only_new=True)
+        life_s = _SITE_LIFE_UNDER_DEMAND_S if self._queue.has_waiting else _SITE_LIFE_S
+        current = time.monotonic() - self._site_read_mono < life_s
+        if current and limit_keys <= self._site_limit_keys and resumed == self._resumed:
             return
         config = read_config(self._commands)
         nodes = self._all.read()
@@ -168,14 +185,17 @@ class Slurm:
         self._site = read_site(self._commands, config, threads)
         self._slurmd_port = config.number("SlurmdPort")
         if self._offers is None:
-            self._landed = self._templates.found(_offer_keys(self._settings), nodes)
+            self._partitions = self._templates.found(_offer_keys(self._settings), nodes)
         else:
-            self._landed = self._templates.intact(self._offers, nodes)
-        self._site_owners = self._queue.owners(only_new=False)
-        self._site_read_at, self._resumed = time.monotonic(), resumed
+            self._partitions = self._templates.intact(self._offers, nodes)
+        self._site_limit_keys = self._queue.limit_keys(only_new=False)
+        self._site_read_mono, self._resumed = time.monotonic(), resumed
 
     def _try(self, changes: Sequence[Change]) -> tuple[list[str], list[str]]:
-        """Returns what was refused, and what failed. Slurm has no conditional write, so we look first."""
+        """Carry out the changes once, and return the messages for those refused and those failed.
+
+        Slurm has no conditional write, so the nodes are read first.
+        """
         nodes = self._live.read()
         held = jobs.nodes_held(self._commands)
         reports = _reports(nodes, held.values())
@@ -183,13 +203,14 @@ class Slurm:
         downed = {change.node for change in changes if isinstance(change, SetDown)} & dynamic.keys()
         for job, names in held.items():
             if not downed.isdisjoint(names):
-                self._requeued[job] = time.monotonic() + _RERUN_PAUSE * (len(names) > 1)
+                pause_s = _RERUN_PAUSE_S if len(names) > 1 else 0.0
+                self._requeued_due_mono[job] = time.monotonic() + pause_s
         failed = []
-        if _opens(changes) and self._buys_spot():
+        if _undrains(changes) and self._buys_spot():
             try:
-                spot.fence_off(self._commands, reports)
+                spot.exclude_spot_nodes(self._commands, reports)
             except SchedulerError as error:
-                self._fenced = set()  # Makes the next read try again.
+                self._kept_off_spot = set()  # Makes the next read try again.
                 failed.append(str(error))
         for command in commands_for(changes, dynamic):
             try:
@@ -199,13 +220,14 @@ class Slurm:
         return list(refusals(changes, reports)), failed
 
 
-def _opens(changes: Sequence[Change]) -> bool:
+def _undrains(changes: Sequence[Change]) -> bool:
     return any(
         isinstance(change, SetDrainState) and change.drain_state is DrainState.OPEN for change in changes
     )
 
 
-def _reports(nodes: Mapping[str, Node], held: Iterable[Iterable[str]]) -> dict[str, NodeReport]:
+def _reports(nodes: Mapping[str, SlurmNode], held: Iterable[Iterable[str]]) -> dict[str, NodeReport]:
+    """Return the reports of all nodes but templates. A node on which a job is suspended counts as busy."""
     reports = {name: node.report for name, node in nodes.items() if not (node.future or is_template(name))}
     for name in set(itertools.chain.from_iterable(held)):
         if name in reports and not reports[name].busy:

@@ -1,4 +1,4 @@
-"""The scontrol commands that carry out a batch of changes: one for each kind, not for each node."""
+"""Turns a batch of node changes into scontrol commands: one for each kind of change, not for each node."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,17 +16,21 @@ from nodemanager.model.snapshot import (
 from nodemanager.schedulers.slurm.commands import name_lists
 from nodemanager.schedulers.slurm.nodes import REASONS, feature_settings, hold_text
 
-Command = tuple[str, ...]
+Argv = tuple[str, ...]
 _ORDER = (SetFeatures, SetHold, SetDrainState, SetDown, Remove)
 
 
-def commands_for(changes: Sequence[Change], nodes: Mapping[str, NodeReport]) -> Iterator[Command]:
-    """Given the nodes that may be changed, as they are now. What is done or overtaken is left out."""
+def commands_for(changes: Sequence[Change], nodes: Mapping[str, NodeReport]) -> Iterator[Argv]:
+    """Yield the commands for these changes, leaving out any that is already done or no longer applies.
+
+    `nodes` holds the current state of the nodes that may be changed.
+    """
     nodes = dict(nodes)
     for kind in _ORDER:
-        groups: dict[Command, list[str]] = defaultdict(list)
+        groups: dict[Argv, list[str]] = defaultdict(list)
         for change in {each.node: each for each in changes if isinstance(each, kind)}.values():
-            if (node := nodes.get(change.node)) and (words := _words(change, node)):
+            node = nodes.get(change.node)
+            if node and (words := _words(change, node)):
                 groups[words].append(node.name)
                 nodes[node.name] = _after(change, node)
         for (verb, *settings), names in groups.items():
@@ -35,6 +39,7 @@ def commands_for(changes: Sequence[Change], nodes: Mapping[str, NodeReport]) -> 
 
 
 def refusals(changes: Sequence[Change], nodes: Mapping[str, NodeReport]) -> Iterator[str]:
+    """Yield a message for each change that must not be made."""
     downed = {change.node for change in changes if isinstance(change, SetDown)}
     for change in changes:
         if not (node := nodes.get(change.node)):
@@ -45,10 +50,11 @@ def refusals(changes: Sequence[Change], nodes: Mapping[str, NodeReport]) -> Iter
             yield f"{node.name} still holds a job, so it is not removed"
 
 
-def _words(change: Change, node: NodeReport) -> Command:
+def _words(change: Change, node: NodeReport) -> Argv:
+    """Return scontrol's verb and settings for one change, or nothing if no command is needed."""
     match change:
         case SetDrainState():
-            return _marking(change, node)
+            return _drain_words(change, node)
         case SetDown() if not (node.down and node.empty):
             # scontrol strips one pair of quotes, which would otherwise be the reason's own.
             return "update", "State=DOWN", f'Reason="{node.reason or REASONS[DrainState.LOST]}"'
@@ -61,7 +67,8 @@ def _words(change: Change, node: NodeReport) -> Command:
     return ()
 
 
-def _marking(change: SetDrainState, node: NodeReport) -> Command:
+def _drain_words(change: SetDrainState, node: NodeReport) -> Argv:
+    """Return the words that drain or undrain the node, unless it has changed since it was seen."""
     if node.drain_state is not change.seen_state or node.drain_state is change.drain_state:
         return ()
     if node.drain_state is DrainState.EXTERNAL and node.reason != change.seen_reason:
@@ -76,7 +83,7 @@ def _marking(change: SetDrainState, node: NodeReport) -> Command:
 
 
 def _after(change: Change, node: NodeReport) -> NodeReport:
-    """As far as later changes of the same batch depend on it."""
+    """Return the node as the change will leave it, as far as later changes of the batch depend on that."""
     if isinstance(change, SetDrainState):
         return node._replace(drain_state=change.drain_state, reason=REASONS.get(change.drain_state, ""))
     if isinstance(change, SetDown):

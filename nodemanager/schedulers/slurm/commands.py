@@ -1,4 +1,4 @@
-"""Running Slurm's commands, and framing their output so that no text in it can pass for a row."""
+"""Runs Slurm's commands, and delimits their output so that no user's text can pass for a row."""
 
 import os
 import re
@@ -14,36 +14,45 @@ _FILTERS = ("SQUEUE_", "SINFO_", "SCONTROL_", "SBATCH_", "SCANCEL_", "SLURM_CLUS
 _FORMATS = {"SLURM_BITSTR_LEN": "0", "LC_ALL": "C"}
 _UNKNOWN_COLUMN = re.compile(r"Invalid \w+ format specification: (\S+)")
 _NAMES_PER_ARGUMENT = 2000
-"""Linux limits one argument to 128 KiB, and a name has at most 63 characters."""
+"""A safe count, since Linux limits one argument to 128 KiB and a name has at most 63 characters."""
 
 
 class MissingCommand(SchedulerError):
-    """Waiting will not mend this."""
+    """One of Slurm's commands cannot be run on this host, so trying again later will not help."""
 
 
 class Output(NamedTuple):
+    """A finished command's exit status, standard output and standard error."""
+
     status: int
     out: bytes
     err: str
 
 
 class Commands:
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    """Runs Slurm's commands with a timeout, in an environment that cannot filter their output."""
+
+    def __init__(self, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
         self._with_odd_text: set[tuple[str, ...]] = set()
+        """The listings in which some text held SEPARATOR when they were last read."""
 
     def attempt(
-        self, argv: Sequence[str], stdin: str = "", timeout: float | None = None, time_mark: str = ""
+        self, argv: Sequence[str], stdin: str = "", timeout_s: float | None = None, time_prefix: str = ""
     ) -> Output:
-        """Raises only if the command did not run to its end. Unix times are printed after the mark."""
+        """Run a command and return its output, whatever its exit status.
+
+        Raises only if the command did not run to its end. Slurm prints each time as `time_prefix` followed by
+        Unix seconds.
+        """
         environment = {key: value for key, value in os.environ.items() if not key.startswith(_FILTERS)}
         try:
             done = subprocess.run(
                 argv,
                 input=stdin.encode(),
                 capture_output=True,
-                env=environment | _FORMATS | {"SLURM_TIME_FORMAT": f"{time_mark}%s"},
-                timeout=timeout or self._timeout,
+                env=environment | _FORMATS | {"SLURM_TIME_FORMAT": f"{time_prefix}%s"},
+                timeout=timeout_s or self._timeout_s,
             )
         except (FileNotFoundError, PermissionError) as error:
             cure = "install Slurm's client commands, or add their folder to PATH"
@@ -54,14 +63,15 @@ class Commands:
             raise SchedulerError(f"cannot run {argv[0]}: {error.strerror}") from None
         return Output(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
 
-    def run(self, *argv: str, timeout: float | None = None) -> str:
-        return _checked(argv, self.attempt(argv, timeout=timeout)).out.decode(errors="replace")
+    def run(self, *argv: str, timeout_s: float | None = None) -> str:
+        """Run a command and return its standard output. Raises SchedulerError if it fails."""
+        return _checked(argv, self.attempt(argv, timeout_s=timeout_s)).out.decode(errors="replace")
 
     def table(self, argv: Sequence[str], columns: Sequence[str], optional: Sequence[str] = ()) -> list[str]:
-        """The rows of squeue or sinfo, with SEPARATOR between their columns and nowhere else.
+        """Return the rows of squeue or sinfo, with SEPARATOR between their columns and nowhere else.
 
-        Slurm prints users' text raw, so each row ends with a secret that is new each time. Columns do
-        too, which triples the output, but only for as long as some text holds SEPARATOR.
+        Slurm prints users' text raw, so each row is ended by a new random delimiter. While some text holds
+        SEPARATOR, each column is ended by one too, which triples the size of the output.
         """
         key, end = (*argv, *columns), secret()
         if key not in self._with_odd_text:
@@ -85,7 +95,10 @@ class Commands:
 
 
 def split_rows(text: str, end: str) -> list[str]:
-    """The header is dropped. It is asked for so that lost output cannot pass for an empty table."""
+    """Split a listing into rows, and drop its header.
+
+    The header is requested only so that lost output cannot pass for an empty table.
+    """
     *rows, rest = text.split(end + "\n")
     if rest or not rows:
         raise SchedulerError("a listing from Slurm was cut short")
@@ -93,11 +106,15 @@ def split_rows(text: str, end: str) -> list[str]:
 
 
 def secret() -> str:
-    """Starts with a letter that it does not hold again, so no text before it can shift a match."""
+    """Return a random delimiter.
+
+    Its first letter occurs only once, so no text before it can shift a match.
+    """
     return "Z" + secrets.token_hex(4)
 
 
 def name_lists(names: Sequence[str]) -> Iterator[str]:
+    """Yield the names as comma-separated lists, each short enough for one argument."""
     for start in range(0, len(names), _NAMES_PER_ARGUMENT):
         yield ",".join(names[start : start + _NAMES_PER_ARGUMENT])
 

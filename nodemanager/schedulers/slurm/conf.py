@@ -1,4 +1,4 @@
-"""The lines that slurm.conf needs for a configuration file, and what it says of partitions already."""
+"""Writes the slurm.conf lines that a configuration needs, and reads the partitions from slurm.conf."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,10 @@ _DEEPEST_INCLUDE = 8
 
 
 def node_records(settings: Settings, offers: Sequence[Offer]) -> int:
-    """The most that we add. While templates change, one offer has both its old and its new ones."""
+    """Return the most node records, VMs and templates, that nodemanager adds to Slurm.
+
+    While templates are being replaced, one offer has both its old and its new ones.
+    """
     templates = [offer.templates for offer in offers]
     return settings.limits.max_nodes + sum(templates) + max(templates, default=0)
 
@@ -26,6 +29,7 @@ def gres_types(offers: Sequence[Offer]) -> list[str]:
 
 
 def conf_lines(settings: Settings, offers: Sequence[Offer]) -> str:
+    """Return the text that `nodemanager slurm-conf` prints."""
     needed = node_records(settings, offers)
     lines = [
         f"# For nodemanager's cluster {settings.cluster}. Merge with slurm.conf, then restart slurmctld.",
@@ -57,7 +61,10 @@ def conf_lines(settings: Settings, offers: Sequence[Offer]) -> str:
 
 
 def partition_features(path: str) -> dict[str, frozenset[str]] | None:
-    """The features by which each partition takes in nodes, which no command tells. None if unreadable."""
+    """Return the features by which each partition selects nodes, or None if the file cannot be read.
+
+    They come from slurm.conf because no command shows them.
+    """
     try:
         lines = [
             {k.lower(): v.strip('"') for k, v in values.pairs(line).items()} for line in _lines(Path(path))
@@ -79,6 +86,7 @@ def partition_features(path: str) -> dict[str, frozenset[str]] | None:
 
 
 def _lines(path: Path, depth: int = 0) -> Iterator[str]:
+    """Yield the lines of slurm.conf without comments, with continuations joined and includes followed."""
     text = re.sub(r"#.*", "", path.read_text(errors="replace"))
     for line in re.sub(r"\\\s*\n", " ", text).splitlines():
         words = line.split()
@@ -89,13 +97,13 @@ def _lines(path: Path, depth: int = 0) -> Iterator[str]:
 
 
 def _memory_per_cpu(offers: Sequence[Offer]) -> int:
-    """With which jobs can fill every CPU of every size."""
+    """Return a DefMemPerCPU with which jobs can fill every CPU of every size."""
     shares = (offer.machine.capacity.memory_mib // int(offer.machine.capacity.cpus) for offer in offers)
     return max(min(shares, default=0) // 100 * 100, 100)
 
 
 def _own_features(settings: Settings) -> dict[str, str]:
-    """For each pool that has one, a feature that no other pool has."""
+    """Return, for each pool that has one, a feature that no other pool has."""
     features = [feature for pool in settings.pools.values() for feature in set(pool.features)]
     owns = {
         name: [f for f in pool.features if features.count(f) == 1] for name, pool in settings.pools.items()

@@ -1,4 +1,4 @@
-"""Settings of slurm.conf and cgroup.conf that stop dynamic nodes, or make them fail every job."""
+"""Checks slurm.conf and cgroup.conf for settings that stop dynamic nodes or make every job fail."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,7 @@ from nodemanager.settings.schema import Settings
 
 RESTART = "in slurm.conf, and restart slurmctld."
 _EVERYWHERE = "on the controller and in the image."
-_SLOW_BACKFILL = 10
+_SLOW_BACKFILL_S = 10
 
 
 def check_config(config: Config, settings: Settings, offers: Sequence[Offer]) -> Iterator[Finding]:
@@ -20,14 +20,16 @@ def check_config(config: Config, settings: Settings, offers: Sequence[Offer]) ->
     yield _backfill(config)
     yield _power_saving(config)
     if missing := [name for name in conf.gres_types(offers) if name not in config.options("GresTypes")]:
-        message = f"It lacks {', '.join(missing)}, which some sizes have."
+        message = f"GresTypes lacks {', '.join(missing)}, which some sizes have."
         yield Finding(Level.ERROR, "GresTypes", message, f"Add {','.join(missing)} to GresTypes {RESTART}")
     fetching = any(pool.boot.conf_server for pool in settings.pools.values())
     if fetching and "enable_configless" not in config.options("SlurmctldParameters"):
         message = "A pool sets boot.conf_server, but the controller does not hand out its configuration."
         cure = f"Add enable_configless to SlurmctldParameters {RESTART}"
         yield Finding(Level.ERROR, "configless", message, cure)
-    yield from list(_job_killers(config)) or [Finding(Level.OK, "cgroups", "No setting known to fail jobs.")]
+    yield from list(_check_cgroups(config)) or [
+        Finding(Level.OK, "cgroups", "No setting known to fail jobs.")
+    ]
 
 
 def _select_type(config: Config) -> Finding:
@@ -53,9 +55,7 @@ def _tree_width(config: Config, settings: Settings) -> Finding:
     if width >= conf.WIDEST_TREE or config["SLURM_VERSION"] >= "23.11":
         return Finding(Level.OK, "TreeWidth", f"It is {width}.")
     level = Level.ERROR if settings.limits.max_nodes > width else Level.WARNING
-    message = (
-        f"It is {width}. With more nodes than that they must forward messages, which dynamic ones cannot."
-    )
+    message = f"It is {width}. Any more nodes than that must forward messages, which dynamic nodes cannot do."
     return Finding(level, "TreeWidth", message, f"Set TreeWidth={conf.WIDEST_TREE} {RESTART}")
 
 
@@ -63,17 +63,17 @@ def _backfill(config: Config) -> Finding:
     stated = config.options("SchedulerParameters").get("bf_interval", "30")
     cure = f"Set SchedulerType=sched/backfill and SchedulerParameters={conf.SCHEDULER_PARAMETERS} {RESTART}"
     if config["SchedulerType"] != "sched/backfill" or not stated.isdigit():
-        message = "It is off, so a job that waits for a VM keeps later jobs from nodes that are idle."
+        message = "Backfill is off, so a job that waits for a VM keeps later jobs from nodes that are idle."
         return Finding(Level.ERROR, "backfill", message, cure)
-    if int(stated) > _SLOW_BACKFILL:
-        message = f"It runs every {stated} s, and jobs may wait that long beside idle nodes."
+    if int(stated) > _SLOW_BACKFILL_S:
+        message = f"Backfill runs every {stated} s, and jobs may wait that long beside idle nodes."
         return Finding(Level.WARNING, "backfill", message, cure)
-    return Finding(Level.OK, "backfill", f"It runs every {stated} s.")
+    return Finding(Level.OK, "backfill", f"Backfill runs every {stated} s.")
 
 
 def _power_saving(config: Config) -> Finding:
     if not (config["SuspendProgram"] and config["ResumeProgram"]):
-        return Finding(Level.OK, "power saving", "Slurm's own is off.")
+        return Finding(Level.OK, "power saving", "Slurm's own power saving is off.")
     cure = "Set SuspendTime=INFINITE, both overall and in the partitions that hold nodemanager's nodes."
     if config["SuspendTime"][:1].isdigit():
         message = f"Slurm powers down nodes that are idle for {config['SuspendTime']}, ours included."
@@ -82,7 +82,7 @@ def _power_saving(config: Config) -> Finding:
     return Finding(Level.WARNING, "power saving", message, cure)
 
 
-def _job_killers(config: Config) -> Iterator[Finding]:
+def _check_cgroups(config: Config) -> Iterator[Finding]:
     def on(key: str) -> bool:
         return config[key].lower() == "yes"
 

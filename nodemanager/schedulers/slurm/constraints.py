@@ -1,10 +1,11 @@
-"""`--constraint` expressions. What cannot be modelled raises ValueError."""
+"""Parses `--constraint` expressions. One that cannot be modelled raises ValueError."""
 
 import re
 from collections import deque
 from typing import NamedTuple
 
 Alternatives = tuple[frozenset[str], ...]
+"""Sets of features. A node qualifies if it has every feature of any one set."""
 _ANY: Alternatives = (frozenset(),)
 _TOKEN = re.compile(r"[&,|()\[\]]|[^&,|()\[\]]+")
 _CLOSERS = {"(": ")", "[": "]"}
@@ -14,10 +15,12 @@ _DEEPEST = 8
 
 
 class Constraint(NamedTuple):
+    """A parsed constraint."""
+
     every: Alternatives = _ANY
-    """What each node must meet."""
+    """The features that every node of the job must have."""
     counted: tuple[tuple[Alternatives, int], ...] = ()
-    """What so many of the nodes must meet as well."""
+    """Further features, each with the number of the job's nodes that must have them (`a*2`)."""
 
 
 def parse_constraint(text: str) -> Constraint:
@@ -31,11 +34,12 @@ def parse_constraint(text: str) -> Constraint:
 
 
 def both(left: Alternatives, right: Alternatives) -> Alternatives:
+    """Return the alternatives that satisfy both `left` and `right`."""
     return _tidy([one | other for one in left for other in right])
 
 
 def _expression(tokens: deque[str], depth: int) -> Constraint:
-    """Slurm reads from left to right: `&` binds no tighter than `|`."""
+    """Parse terms joined by operators. Slurm reads from left to right: `&` binds no tighter than `|`."""
     left = _term(tokens, depth)
     while tokens and tokens[0] in "&,|":
         operator, right = tokens.popleft(), _term(tokens, depth)

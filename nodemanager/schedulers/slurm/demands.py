@@ -1,4 +1,4 @@
-"""From a request to its demand, and from a job's state to whether more nodes would help it."""
+"""Works out what a job's request demands, and whether more nodes would help the job to start."""
 
 import re
 from typing import NamedTuple
@@ -8,18 +8,18 @@ from nodemanager.model.machines import Resources
 from nodemanager.schedulers.slurm import quotas, shapes, values
 from nodemanager.schedulers.slurm.accounting import JOBS, MINUTES
 from nodemanager.schedulers.slurm.quotas import Limit
-from nodemanager.schedulers.slurm.rows import Detail, Request, Row
-from nodemanager.schedulers.slurm.site import Partition, Site
+from nodemanager.schedulers.slurm.rows import JobDetail, JobRequest, JobRow
+from nodemanager.schedulers.slurm.site import Partition, SiteInfo
 
-PARKED = "BadConstraints"
-"""Slurm gives priority 0 to a job that no node or template fits, and does not look at it again."""
+BAD_CONSTRAINTS = "BadConstraints"
+"""The reason of a job that no node or template fits. Slurm holds it at priority 0 and skips it."""
 
 _NO_SHAPE: Shape = (JobComponent(Resources(cpus=1)),)
 _WANTS_NODES = re.compile(
     r"(Resources|Priority|None|SchedDefer|NodeDown|BeginTime|Cleaning|Prolog|BurstBufferStageIn"
-    rf"|PartitionNodeLimit|PartitionConfig|{PARKED}|Constraints)$"
+    rf"|PartitionNodeLimit|PartitionConfig|{BAD_CONSTRAINTS}|Constraints)$"
     r"|ReqNodeNotAvail(?!, Reserved for maintenance)|Nodes required for job"
-    # These go stale, so what they speak of is read from the job and its partition instead.
+    # These two reasons go stale, so the job and its partition are checked directly instead.
     r"|(Dependency|PartitionTimeLimit)$"
 )
 _COUNTED = "(Jobs|Cpu|Mem|Memory|Node|GRES|License|Billing)"
@@ -27,31 +27,36 @@ _SHARED_LIMIT = re.compile(rf"(QOS|Assoc)?(Grp|Max){_COUNTED}(PerUser|PerAccount
 
 
 class Demand(NamedTuple):
+    """What a request asks for, in the planner's terms."""
+
     shape: Shape = _NO_SHAPE
     not_ready: str | None = None
     time_limit: float | None = None
     tier: int = 0
-    """Slurm serves partitions of a higher tier first."""
+    """The partition's PriorityTier. Slurm serves higher tiers first."""
     shares: tuple[tuple[Limit, float], ...] = ()
+    """The limits that the job shares with other jobs, each with the amount that it takes."""
 
 
-def read_demand(request: Request, detail: Detail | None, site: Site) -> Demand:
+def read_demand(request: JobRequest, detail: JobDetail | None, site: SiteInfo) -> Demand:
     if detail is None:
-        return Demand(not_ready="it has not been looked at yet")
+        return Demand(not_ready="its details have not been read from Slurm yet")
     try:
         return _demand(request, detail, site)
     except (ValueError, IndexError, OverflowError) as error:
         return Demand(not_ready=f"its request cannot be modelled: {str(error)[:100]}")
 
 
-def running_shares(request: Request, site: Site) -> list[tuple[Limit, float]]:
+def running_shares(request: JobRequest, site: SiteInfo) -> list[tuple[Limit, float]]:
+    """Return the shared limits that a running job counts toward, each with the amount that it takes."""
     use = values.tres(request.tres) | quotas.licences(request) | {JOBS: 1}
     return list(quotas.shared(quotas.limits_on(request, request.partitions, site), use))
 
 
-def why_not_ready(row: Row, demand: Demand, throttled: bool, site: Site) -> str | None:
+def why_not_ready(row: JobRow, demand: Demand, throttled: bool, site: SiteInfo) -> str | None:
+    """Return why more nodes would not help this job now, or None if they would."""
     reason = row.reason
-    if row.priority == "0" and reason != PARKED:
+    if row.priority == "0" and reason != BAD_CONSTRAINTS:
         return "it is held"
     if reason == "DependencyNeverSatisfied":
         return "its dependency can never be met"
@@ -64,25 +69,25 @@ def why_not_ready(row: Row, demand: Demand, throttled: bool, site: Site) -> str 
         (reason == "JobArrayTaskLimit" and throttled)
         or (reason == "Licenses" and licensed)
         or (demand.shares and _SHARED_LIMIT.fullmatch(reason))
-        # Without a database, 23.11 says this of good jobs.
+        # Without a database, 23.11 gives this reason for valid jobs.
         or (reason == "InvalidAccount" and not site.accounting.associations)
     )
     return None if judged_by_us else f"Slurm gives the reason {reason[:100]}"
 
 
-def _demand(request: Request, detail: Detail, site: Site) -> Demand:
+def _demand(request: JobRequest, detail: JobDetail, site: SiteInfo) -> Demand:
     asked = {name: site.partitions.get(name, Partition()) for name in request.partitions.split(",")}
-    whole = shapes.whole_part(request, detail, site, next(iter(asked.values())))
+    whole = shapes.whole_component(request, detail, site, next(iter(asked.values())))
     time_limit = values.duration(request.time_limit)
-    seconds = values.duration(request.time_min) or time_limit or 0.0
+    duration_s = values.duration(request.time_min) or time_limit or 0.0
     flags = site.accounting.qos_flags.get(request.qos, frozenset())
-    faults = {name: _partition_fault(name, each, whole, seconds, flags) for name, each in asked.items()}
+    faults = {name: _partition_fault(name, each, whole, duration_s, flags) for name, each in asked.items()}
     usable = [name for name, fault in faults.items() if not fault]
     names = usable or list(asked)
     if usable and "PartitionMaxNodes" not in flags and all(asked[name].max_nodes for name in names):
         whole = whole._replace(max_nodes=min(whole.max_nodes, max(asked[name].max_nodes for name in names)))
     shape = shapes.shape(request, detail, whole._replace(partitions=frozenset(names)))
-    use = _use(request, shape, seconds)
+    use = _use(request, shape, duration_s)
     limits = _limits_in_all(request, names, site)
     not_ready = quotas.exceeded(limits, use) if usable else faults[names[0]]
     if values.given(request.reservation):
@@ -92,11 +97,12 @@ def _demand(request: Request, detail: Detail, site: Site) -> Demand:
 
 
 def _partition_fault(
-    name: str, partition: Partition, whole: JobComponent, seconds: float, qos_flags: frozenset[str]
+    name: str, partition: Partition, whole: JobComponent, duration_s: float, qos_flags: frozenset[str]
 ) -> str | None:
+    """Return why the partition cannot run the job, or None if it can."""
     if not partition.up:
         return f"partition {name} is down"
-    if seconds > (partition.max_time or seconds) and "PartitionTimeLimit" not in qos_flags:
+    if duration_s > (partition.max_time_s or duration_s) and "PartitionTimeLimit" not in qos_flags:
         return f"its time limit is above that of partition {name}"
     if 0 < partition.max_nodes < whole.min_nodes and "PartitionMaxNodes" not in qos_flags:
         return f"partition {name} allows a job {partition.max_nodes} nodes at most"
@@ -107,13 +113,14 @@ def _partition_fault(
     return None
 
 
-def _limits_in_all(request: Request, partitions: list[str], site: Site) -> list[Limit]:
-    """A job that may run in several partitions is bound only by what binds it in each."""
+def _limits_in_all(request: JobRequest, partitions: list[str], site: SiteInfo) -> list[Limit]:
+    """Return the limits that bind the job in every one of these partitions. It can avoid the others."""
     first, *others = (quotas.limits_on(request, name, site) for name in partitions)
     return [limit for limit in first if all(limit in other for other in others)]
 
 
-def _use(request: Request, shape: Shape, seconds: float) -> dict[str, float]:
+def _use(request: JobRequest, shape: Shape, duration_s: float) -> dict[str, float]:
+    """Return the least that the job takes of each resource that Slurm can limit."""
     cpus, memory, devices, _ = shapes.total([shapes.least(component) for component in shape])
     return {
         **values.tres(request.tres),
@@ -123,5 +130,5 @@ def _use(request: Request, shape: Shape, seconds: float) -> dict[str, float]:
         "mem": memory,
         quotas.NODES: sum(component.min_nodes for component in shape),
         JOBS: 1,
-        MINUTES: seconds / 60,
+        MINUTES: duration_s / 60,
     }

@@ -1,4 +1,4 @@
-"""What in a live Slurm would keep nodes from serving, and how to mend it. Changes nothing."""
+"""Checks a live Slurm for anything that would keep nodes from running jobs. Changes nothing."""
 
 import os
 import pwd
@@ -9,15 +9,15 @@ from nodemanager.model.errors import SchedulerError
 from nodemanager.model.findings import Finding, Level
 from nodemanager.model.machines import Offer, cluster_feature
 from nodemanager.schedulers.slurm import conf
-from nodemanager.schedulers.slurm.census import Census
 from nodemanager.schedulers.slurm.commands import Commands
 from nodemanager.schedulers.slurm.conf_checks import RESTART, check_config
-from nodemanager.schedulers.slurm.nodes import Node
+from nodemanager.schedulers.slurm.inventory import NodeInventory
+from nodemanager.schedulers.slurm.nodes import SlurmNode
 from nodemanager.schedulers.slurm.site import CLOCK, Config, read_config, why_too_old
 from nodemanager.schedulers.slurm.templates import Templates
 from nodemanager.settings.schema import Settings
 
-_CLOCK_TOLERANCE = 30
+_CLOCK_TOLERANCE_S = 30
 
 
 def diagnose(commands: Commands, settings: Settings, offers: Sequence[Offer]) -> Iterator[Finding]:
@@ -38,21 +38,25 @@ def _findings(commands: Commands, settings: Settings, offers: Sequence[Offer]) -
     yield _clock(config)
     yield from _access(commands, config)
     yield from check_config(config, settings, offers)
-    nodes = Census(commands, settings.cluster, future=True).read()
+    nodes = NodeInventory(commands, settings.cluster, future=True).read()
     yield _node_count(config, settings, offers, nodes)
-    landed = Templates(commands, settings.cluster).intact(offers, nodes)
+    installed = Templates(commands, settings.cluster).intact(offers, nodes)
     sets = conf.partition_features(os.environ.get("SLURM_CONF") or config["SLURM_CONF"])
     for pool in settings.pools:
         own = [offer for offer in offers if offer.key.pool == pool]
-        places = {offer.key.size: landed.get(offer.key, _foreseen(offer, sets)) for offer in own}
+        places = {
+            offer.key.size: installed.get(offer.key, _expected_partitions(offer, sets)) for offer in own
+        }
         yield _pool(pool, places)
 
 
 def _clock(config: Config) -> Finding:
-    ahead = time.time() - config.number(CLOCK)
-    if abs(ahead) < _CLOCK_TOLERANCE:
+    ahead_s = time.time() - config.number(CLOCK)
+    if abs(ahead_s) < _CLOCK_TOLERANCE_S:
         return Finding(Level.OK, "Slurm clock", "This machine's clock agrees with the controller's.")
-    message = f"This machine is {abs(ahead):.0f} s {'ahead of' if ahead > 0 else 'behind'} the controller."
+    message = (
+        f"This machine is {abs(ahead_s):.0f} s {'ahead of' if ahead_s > 0 else 'behind'} the controller."
+    )
     return Finding(Level.WARNING, "Slurm clock", message, "Run NTP on both: munge fails at 300 s.")
 
 
@@ -69,7 +73,9 @@ def _access(commands: Commands, config: Config) -> Iterator[Finding]:
         yield Finding(Level.ERROR, "privileges", f"User {user} may not create, drain or delete nodes.", cure)
     hidden = sorted(config.options("PrivateData").keys() & {"jobs", "nodes", "partitions"})
     if hidden and not privileged:
-        yield Finding(Level.ERROR, "PrivateData", f"It hides {' and '.join(hidden)} from user {user}.", cure)
+        yield Finding(
+            Level.ERROR, "PrivateData", f"PrivateData hides {' and '.join(hidden)} from user {user}.", cure
+        )
     else:
         yield Finding(Level.OK, "PrivateData", f"User {user} sees every job and node.")
 
@@ -82,7 +88,7 @@ def _user_name() -> str:
 
 
 def _node_count(
-    config: Config, settings: Settings, offers: Sequence[Offer], nodes: Mapping[str, Node]
+    config: Config, settings: Settings, offers: Sequence[Offer], nodes: Mapping[str, SlurmNode]
 ) -> Finding:
     ours = cluster_feature(settings.cluster)
     others = sum(ours not in node.report.machine.features for node in nodes.values())
@@ -93,8 +99,8 @@ def _node_count(
     return Finding(Level.ERROR, "MaxNodeCount", message, f"Set MaxNodeCount={needed} or more {RESTART}")
 
 
-def _foreseen(offer: Offer, sets: Mapping[str, frozenset[str]] | None) -> frozenset[str] | None:
-    """The partitions that slurm.conf would put its nodes in."""
+def _expected_partitions(offer: Offer, sets: Mapping[str, frozenset[str]] | None) -> frozenset[str] | None:
+    """Return the partitions that slurm.conf would put the offer's nodes in, or None if that is unknown."""
     if sets is None:
         return None
     having = offer.machine.features | {conf.EVERY_NODE}
@@ -102,9 +108,10 @@ def _foreseen(offer: Offer, sets: Mapping[str, frozenset[str]] | None) -> frozen
 
 
 def _pool(pool: str, places: Mapping[str, frozenset[str] | None]) -> Finding:
+    """Check that each size of the pool is in a partition. `places` holds each size's partitions."""
     subject = f"pool {pool}"
     if nowhere := [size for size, partitions in places.items() if partitions == frozenset()]:
-        which = "It is" if len(nowhere) == len(places) else f"Its size {nowhere[0]} is"
+        which = "The pool is" if len(nowhere) == len(places) else f"Its size {nowhere[0]} is"
         cure = "Add the NodeSet and PartitionName lines that `nodemanager slurm-conf` prints."
         return Finding(Level.ERROR, subject, f"{which} in no partition, so it can run no job.", cure)
     if None in places.values():

@@ -1,4 +1,4 @@
-"""The few things that we do to jobs, none of which ends one, and a light look at which nodes they hold."""
+"""Small queries and updates of jobs. None of them ends a job."""
 
 import contextlib
 import re
@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from nodemanager.model.errors import SchedulerError
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.commands import SEPARATOR, Commands, name_lists
-from nodemanager.schedulers.slurm.demands import PARKED
+from nodemanager.schedulers.slurm.demands import BAD_CONSTRAINTS
 
 _JOB_ID = re.compile(r"\d+(_\d+)?")
 _JOB_LEFT = re.compile(r"Invalid job id|already finished|no longer pending")
@@ -16,7 +16,7 @@ _LONGEST_COMMENT = 500
 
 
 def nodes_held(commands: Commands) -> dict[str, tuple[str, ...]]:
-    """By job. A node whose only job is suspended calls itself idle."""
+    """Return the nodes that each job holds. Slurm shows a node whose only job is suspended as idle."""
     rows = listing(commands, "RUNNING,SUSPENDED,STOPPED", "NodeList")
     try:
         return {job: values.hosts(nodes) for job, (nodes,) in rows.items()}
@@ -25,40 +25,48 @@ def nodes_held(commands: Commands) -> dict[str, tuple[str, ...]]:
 
 
 def skip_requeue_delay(commands: Commands, requeued: Collection[str]) -> set[str]:
-    """Returns those that still clean up on their other nodes: Slurm sets their delay only after that."""
+    """Let requeued jobs start at once, and return those that must be tried again later.
+
+    Those are still cleaning up on their other nodes, and Slurm sets their delay only afterwards.
+    """
     if not requeued:
         return set()
     states = {job: state for job, (state,) in listing(commands, "all", "State").items() if job in requeued}
-    # Not a moment later: nothing would then wake the scheduler for up to a minute.
+    # With any start time later than now, nothing would wake the scheduler for up to a minute.
     update(commands, [job for job, state in states.items() if state == "PENDING"], "StartTime=now")
     return {job for job, state in states.items() if state == "COMPLETING"}
 
 
-def release_parked(commands: Commands) -> None:
-    """Slurm parks again those that still fit nothing."""
-    rows = listing(commands, "PENDING", "Reason", "PriorityLong", saying=PARKED)
-    for job_list in name_lists([job for job, columns in rows.items() if columns == [PARKED, "0"]]):
+def release_bad_constraints(commands: Commands) -> None:
+    """Release the jobs held as BadConstraints. Slurm holds again those that still fit no node."""
+    rows = listing(commands, "PENDING", "Reason", "PriorityLong", containing=BAD_CONSTRAINTS)
+    for job_list in name_lists([job for job, columns in rows.items() if columns == [BAD_CONSTRAINTS, "0"]]):
         with contextlib.suppress(SchedulerError):  # The job has left, or Slurm's own timer will free it.
             commands.run("scontrol", "release", job_list)
 
 
 def annotate(commands: Commands, reasons: Mapping[str, str]) -> None:
+    """Write each reason into its job's AdminComment. An empty reason clears the comment."""
     by_reason = defaultdict(list)
     for job, reason in reasons.items():
         if _JOB_ID.fullmatch(job):
             by_reason[reason].append(job)
     for reason, ids in by_reason.items():
         text = "".join(letter if letter.isprintable() else " " for letter in reason[:_LONGEST_COMMENT])
-        update(commands, ids, f"AdminComment={text and 'nodemanager: ' + text}")
+        comment = f"nodemanager: {text}" if text else ""
+        update(commands, ids, f"AdminComment={comment}")
 
 
-def listing(commands: Commands, states: str, *columns: str, saying: str = "") -> dict[str, list[str]]:
-    """By an id that scontrol takes: a bare array id would mean all of its tasks."""
+def listing(commands: Commands, states: str, *columns: str, containing: str = "") -> dict[str, list[str]]:
+    """Return these columns of each job in `states` whose row holds the text `containing`.
+
+    The keys are ids as scontrol takes them, since a bare array id would mean all of the array's tasks.
+    """
     jobs = {}
     for row in commands.table(
         ["squeue", "-a", "-t", states], ("JobID", "ArrayJobID", "ArrayTaskID", *columns)
     ):
-        if saying not in row:
+        if containing not in row:
             continue
         if row.count(SEPARATOR) != len(columns) + 2:
             raise SchedulerError("squeue's list of jobs is garbled")
@@ -71,6 +79,7 @@ def listing(commands: Commands, states: str, *columns: str, saying: str = "") ->
 
 
 def update(commands: Commands, ids: list[str], setting: str) -> None:
+    """Apply one setting to these jobs. A job that has left the queue is no error."""
     for job_list in name_lists(ids):
         output = commands.attempt(["scontrol", "update", f"JobId={job_list}", setting])
         faults = [line for line in output.err.splitlines() if not _JOB_LEFT.search(line)]

@@ -1,4 +1,4 @@
-"""One node, from its record in `scontrol -d -o show node`."""
+"""Parses one node's record in `scontrol -d -o show node`."""
 
 import functools
 import re
@@ -8,7 +8,7 @@ from nodemanager.model.machines import Machine, Resources, cluster_feature
 from nodemanager.model.snapshot import DrainState, NodeReport
 from nodemanager.schedulers.slurm import values
 
-_OUR_MARKS = (
+_OUR_DRAIN_STATES = (
     DrainState.CORDONED,
     DrainState.IDLE,
     DrainState.RETIRING,
@@ -17,12 +17,12 @@ _OUR_MARKS = (
     DrainState.TERMINATING,
 )
 _PREFIX = "nodemanager:"
-REASONS = {drain_state: _PREFIX + drain_state.value for drain_state in _OUR_MARKS}
+REASONS = {drain_state: _PREFIX + drain_state.value for drain_state in _OUR_DRAIN_STATES}
 
-_CLOSED = frozenset({"DRAIN", "DOWN", "FAIL", "INVALID_REG"})
+_OUT_OF_SERVICE = frozenset({"DRAIN", "DOWN", "FAIL", "INVALID_REG"})
 _BUSY = frozenset({"ALLOCATED", "MIXED"})
 _HARMLESS = frozenset({"IDLE", "COMPLETING", "NOT_RESPONDING", "PLANNED", "CLOUD"})
-_UNDERSTOOD = _CLOSED | _BUSY | _HARMLESS | {"UNKNOWN", "FUTURE", "DYNAMIC_NORM", "DYNAMIC_FUTURE"}
+_UNDERSTOOD = _OUT_OF_SERVICE | _BUSY | _HARMLESS | {"UNKNOWN", "FUTURE", "DYNAMIC_NORM", "DYNAMIC_FUTURE"}
 
 _NAME = re.compile(r"\S+(?= )")
 _FIELD = re.compile(r" (\w+)=(\S*)")
@@ -32,32 +32,37 @@ _REASON = re.compile(r" Reason=(.+?)(?: \[[^\[\]]*@[^\[\]]*\]| Comment=| Extra=|
 _HOLD = re.compile(r' Extra=\{"nodemanager_held_until":"(inf|\d+\.\d+)"\}')
 
 
-class Node(NamedTuple):
+class SlurmNode(NamedTuple):
+    """A parsed node: the report for the daemon, and what only this adapter needs."""
+
     report: NodeReport
     future: bool
+    """Whether the node is in state FUTURE, as a template is."""
     notes: str
-    """Its Reason, Comment and Extra, which Slurm prints last, and unquoted."""
+    """The node's Reason, Comment and Extra, which Slurm prints last and unquoted."""
 
 
 def hold_text(until: float | None) -> str:
-    """For Extra. It is JSON because Slurm may be set to match jobs against that field."""
+    """Return the Extra value that stores a hold. It is JSON, since Slurm may match jobs against Extra."""
     return "" if until is None else f'{{"nodemanager_held_until":"{until:f}"}}'
 
 
 def feature_settings(features: frozenset[str]) -> list[str]:
-    """Slurm refuses to change one list in a way that the other contradicts."""
+    """Return settings for both lists of features. Slurm refuses to let one contradict the other."""
     return [f"{key}={','.join(sorted(features))}" for key in ("AvailableFeatures", "ActiveFeatures")]
 
 
-def parse_node(record: str, cluster: str) -> Node | None:
-    """From what follows `NodeName=`. None if that is not a whole record."""
-    if not (named := _NAME.match(record)) or not (last := _LAST_FIELDS.search(record)):
+def parse_node(record: str, cluster: str) -> SlurmNode | None:
+    """Parse the text that follows `NodeName=`. Return None if it is not a whole record."""
+    named, last = _NAME.match(record), _LAST_FIELDS.search(record)
+    if not named or not last:
         return None
     name, fields = named[0], dict(_FIELD.findall(record, 0, last.end()))
-    notes = noted[0] if (noted := _NOTES.search(record, last.end())) else ""
+    noted = _NOTES.search(record, last.end())
+    notes = noted[0] if noted else ""
     try:
         states = frozenset(fields["State"].split("+"))
-        return Node(_report(name, fields, states, notes, cluster), "FUTURE" in states, notes)
+        return SlurmNode(_report(name, fields, states, notes, cluster), "FUTURE" in states, notes)
     except (KeyError, ValueError):
         return None
 
@@ -67,14 +72,14 @@ def _report(
 ) -> NodeReport:
     machine = _machine(fields)
     dynamic = "DYNAMIC_NORM" in states
-    said = _REASON.match(notes) if states & _CLOSED else None
+    said = _REASON.match(notes) if states & _OUT_OF_SERVICE else None
     reason = said[1] if said else ""
     hold = _HOLD.search(notes)
     return NodeReport(
         name,
         machine,
         free=_free(machine.capacity, fields),
-        drain_state=_mark(states, reason),
+        drain_state=_drain_state(states, reason),
         reason=reason,
         dynamic=dynamic,
         ours=dynamic and cluster_feature(cluster) in machine.features,
@@ -90,18 +95,19 @@ def _report(
     )
 
 
-def _mark(states: frozenset[str], reason: str) -> DrainState:
-    closed = states & _CLOSED
-    if "UNKNOWN" in states and not closed:  # It has not registered since the controller started.
+def _drain_state(states: frozenset[str], reason: str) -> DrainState:
+    """Return the drain state that the node's state flags and Reason stand for."""
+    out_of_service = states & _OUT_OF_SERVICE
+    if "UNKNOWN" in states and not out_of_service:  # It has not registered since the controller started.
         return DrainState.UNKNOWN
     if strange := states - _UNDERSTOOD:
         values.warn_once(f"Nodes in Slurm's state {'+'.join(sorted(strange))} are left alone.")
         return DrainState.UNKNOWN
-    if not closed:
+    if not out_of_service:
         return DrainState.OPEN
-    if "DYNAMIC_NORM" not in states or "FAIL" in closed:
+    if "DYNAMIC_NORM" not in states or "FAIL" in out_of_service:
         return DrainState.EXTERNAL
-    if closed == {"DRAIN"} and not reason:
+    if out_of_service == {"DRAIN"} and not reason:
         return DrainState.STARTUP
     if not reason.startswith(_PREFIX):
         return DrainState.EXTERNAL
@@ -115,14 +121,22 @@ def _machine(fields: dict[str, str]) -> Machine:
     # A node may be declared with one CPU for each core, whatever its threads.
     cores = int(fields["Sockets"]) * int(fields["CoresPerSocket"])
     threads = 1 if int(fields["CPUTot"]) == cores else int(fields["ThreadsPerCore"])
-    texts = fields["Gres"], fields["AvailableFeatures"], fields.get("Partitions", "")
-    return _shared_machine(int(fields["CPUEfctv"]), memory, threads, int(fields["TmpDisk"]), *texts)
+    return _shared_machine(
+        int(fields["CPUEfctv"]),
+        memory,
+        threads,
+        int(fields["TmpDisk"]),
+        fields["Gres"],
+        fields["AvailableFeatures"],
+        fields.get("Partitions", ""),
+    )
 
 
 @functools.lru_cache(maxsize=4096)
 def _shared_machine(
     cpus: int, memory: int, threads: int, scratch: int, gres: str, features: str, partitions: str
 ) -> Machine:
+    """Build a Machine. The cache makes equal nodes share one object."""
     capacity = Resources(cpus, memory, values.devices(gres))
     return Machine(capacity, threads, scratch, _names(features), _names(partitions))
 

@@ -1,4 +1,4 @@
-"""The columns that we ask squeue for, and the few facts that only `scontrol show job` gives."""
+"""Reads jobs from squeue, and the few details that only `scontrol show job` gives."""
 
 import re
 import sys
@@ -10,8 +10,8 @@ from nodemanager.model.errors import SchedulerError
 from nodemanager.schedulers.slurm.commands import SEPARATOR, Commands, secret
 
 
-class Request(NamedTuple):
-    """Who asks for what, in Slurm's words. Many jobs share one, so it is read once for all of them."""
+class JobRequest(NamedTuple):
+    """Who asks for what, as squeue prints it. Many jobs share one request, so it is parsed only once."""
 
     user: str
     account: str
@@ -48,7 +48,9 @@ class Request(NamedTuple):
     constraint: str
 
 
-class Row(NamedTuple):
+class JobRow(NamedTuple):
+    """One job's row in squeue, as text."""
+
     number: str
     array: str
     task: str
@@ -63,11 +65,11 @@ class Row(NamedTuple):
     ended_at: str
     nodes: str
     request: str
-    """The columns of a Request, not yet split."""
+    """The columns of a JobRequest, not yet split."""
 
     @property
     def id(self) -> str:
-        """As users write it. The tasks of an array that have not been split off go by the array's."""
+        """Return the id as users write it. Array tasks that are not split off yet have the array's id."""
         if self.task == "N/A":
             return self.number
         return f"{self.array}_{self.task}" if self.task.isdigit() else self.array
@@ -86,11 +88,13 @@ COLUMNS = (
 _NEWER_COLUMNS = ("Exclusive",)
 
 
-class Detail(NamedTuple):
+class JobDetail(NamedTuple):
+    """What only `scontrol show job` tells about a waiting job."""
+
     likely_nodes: int
-    """Slurm's own guess, from the largest nodes."""
+    """Slurm's own estimate of the number of nodes, based on the largest nodes."""
     max_nodes: int
-    """0 if the job sets none."""
+    """The most nodes that the job allows, or 0 if it sets no maximum."""
     memory_is_per_cpu: bool
     excluded: str = ""
     tasks_per_gpu: int = 0
@@ -102,7 +106,7 @@ _DETAIL = re.compile(r".*? ExcNodeList=(\S*) .*? NumNodes=(\d+)(?:-(\d+))?\S* Nu
 _TASKS_PER_GPU = re.compile(r"\sNtasksPerTRES=(\d{1,9})\s")
 _THROTTLE = re.compile(r"JobId=\d+ ArrayJobId=\d+ ArrayTaskId=\S+ ArrayTaskThrottle=(\d{1,9}) ")
 _JOBS_PER_PROCESS = 100
-_PATIENCE = 3.0
+_DETAILS_TIMEOUT_S = 3.0
 
 
 def read_rows(commands: Commands) -> list[str]:
@@ -110,35 +114,44 @@ def read_rows(commands: Commands) -> list[str]:
     return commands.table(argv, COLUMNS, _NEWER_COLUMNS)
 
 
-def parse_row(text: str) -> Row:
+def parse_row(text: str) -> JobRow:
     if text.count(SEPARATOR) != len(COLUMNS) - 1:
         raise SchedulerError("squeue's list of jobs is garbled")
-    return Row._make(map(sys.intern, text.split(SEPARATOR, len(Row._fields) - 1)))  # Most columns repeat.
+    return JobRow._make(
+        map(sys.intern, text.split(SEPARATOR, len(JobRow._fields) - 1))
+    )  # Most columns repeat.
 
 
-def parse_request(text: str) -> Request:
-    return Request(*text.split(SEPARATOR))
+def parse_request(text: str) -> JobRequest:
+    return JobRequest._make(text.split(SEPARATOR))
 
 
-def read_details(commands: Commands, numbers: Sequence[str]) -> dict[str, Detail]:
-    """Each job is one request to the controller, so a slow one is left with the rest until the next poll."""
-    details: dict[str, Detail] = {}
-    deadline = time.monotonic() + _PATIENCE
+def read_details(commands: Commands, numbers: Sequence[str]) -> dict[str, JobDetail]:
+    """Read the details of these jobs, by job number.
+
+    Each job costs one request to the controller. If that is slow, the rest are left for the next poll.
+    """
+    details: dict[str, JobDetail] = {}
+    deadline_mono = time.monotonic() + _DETAILS_TIMEOUT_S
     for start in range(0, len(numbers), _JOBS_PER_PROCESS):
         details |= _read_some(commands, numbers[start : start + _JOBS_PER_PROCESS])
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline_mono:
             break
     return details
 
 
-def parse_detail(record: str, time_mark: str = "") -> Detail | None:
-    """None if the job waits no more. Only Slurm's own times start with the mark, and no job's name does."""
+def parse_detail(record: str, time_prefix: str = "") -> JobDetail | None:
+    """Parse one record of `scontrol show job`.
+
+    Return None if the job is no longer waiting. Only Slurm's own times start with `time_prefix`, so a job's
+    name cannot imitate the fields after it.
+    """
     waits = _WAITING.search(record)
-    start = record.find(f" SubmitTime={time_mark}", waits.end()) if waits else -1
+    start = record.find(f" SubmitTime={time_prefix}", waits.end()) if waits else -1
     if start < 0 or not (match := _DETAIL.match(record, start)):
         return None
     per_gpu, throttle = _TASKS_PER_GPU.search(record), _THROTTLE.search(record)
-    return Detail(
+    return JobDetail(
         likely_nodes=int(match[2]),
         max_nodes=int(match[3] or 0),
         memory_is_per_cpu=match[4] == "CPU",
@@ -148,13 +161,14 @@ def parse_detail(record: str, time_mark: str = "") -> Detail | None:
     )
 
 
-def _read_some(commands: Commands, numbers: Sequence[str]) -> dict[str, Detail]:
-    """A secret line goes before each job, so that no job's text can speak for another."""
-    fence, time_mark = secret() + "x", secret()
-    script = "".join(f"show hostnames {fence}{number}\nshow job {number}\n" for number in numbers)
-    output = commands.attempt(["scontrol", "-a", "-o"], stdin=script, time_mark=time_mark)
+def _read_some(commands: Commands, numbers: Sequence[str]) -> dict[str, JobDetail]:
+    """Read several jobs with one scontrol. A random line precedes each, so none can forge another."""
+    delimiter, time_prefix = secret() + "x", secret()
+    script = "".join(f"show hostnames {delimiter}{number}\nshow job {number}\n" for number in numbers)
+    output = commands.attempt(["scontrol", "-a", "-o"], stdin=script, time_prefix=time_prefix)
     if "Unable to contact" in output.err:
         raise SchedulerError("scontrol show job failed: the controller cannot be reached")
-    _, *pieces = re.split(rf"{fence}(\d+)\n", output.out.decode(errors="replace"))
+    _, *pieces = re.split(rf"{delimiter}(\d+)\n", output.out.decode(errors="replace"))
     records = dict(zip(pieces[::2], pieces[1::2], strict=True))
-    return {number: detail for number, text in records.items() if (detail := parse_detail(text, time_mark))}
+    details = {number: parse_detail(text, time_prefix) for number, text in records.items()}
+    return {number: detail for number, detail in details.items() if detail}

@@ -1,5 +1,9 @@
-"""What one job needs of its nodes. What cannot be modelled raises ValueError, with a clause about the job."""
+"""Works out what one job needs of its nodes.
 
+A request that cannot be modelled raises ValueError, whose message is a clause about the job.
+"""
+
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,32 +13,36 @@ from nodemanager.model.demand import JobComponent, Shape, TaskGroup
 from nodemanager.model.machines import GPU, SPOT_FEATURE, Devices, Machine, Resources, gpus
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.constraints import Alternatives, Constraint, both, parse_constraint
-from nodemanager.schedulers.slurm.rows import Detail, Request
-from nodemanager.schedulers.slurm.site import Partition, Site
+from nodemanager.schedulers.slurm.rows import JobDetail, JobRequest
+from nodemanager.schedulers.slurm.site import Partition, SiteInfo
 
 
 class _Tasks(NamedTuple):
+    """A job's tasks, and what each of them needs."""
+
     tasks: int
     cpus: int
-    """Of each."""
+    """The CPUs of each task."""
     devices: Devices
     per_node: int
-    """0 if they may be spread freely."""
+    """The tasks on each node, or 0 if they may be spread freely."""
 
 
 class _PerGpu(NamedTuple):
+    """The CPUs and memory that a job gets with each GPU."""
+
     cpus: int
     memory_mib: int
 
     def around(self, devices: Devices, cpus: int = 0) -> Resources:
-        """These devices with what goes with them. The tasks' CPUs and the GPUs' are the same CPUs."""
+        """Return these devices with their CPUs and memory. The tasks' `cpus` overlap with the GPUs' CPUs."""
         count = dict(devices).get(GPU, 0)
         return Resources(max(cpus, count * self.cpus), count * self.memory_mib, devices)
 
 
 @dataclass(frozen=True, slots=True)
 class _WithAllGpus:
-    """An exclusive job is given all of a node's GPUs, and its memory per GPU for each of them."""
+    """The rule for an exclusive job, which takes all of a node's GPUs and its memory per GPU for each."""
 
     memory_mib: int
 
@@ -44,8 +52,10 @@ class _WithAllGpus:
         return f"lacks {self.memory_mib} MiB for each of its GPUs, all of which an exclusive job takes"
 
 
-def whole_part(request: Request, detail: Detail, site: Site, partition: Partition) -> JobComponent:
-    """The job's resources and number of nodes, before its constraint and its list of nodes divide it."""
+def whole_component(
+    request: JobRequest, detail: JobDetail, site: SiteInfo, partition: Partition
+) -> JobComponent:
+    """Return the whole job as one component, before its constraint or its node list divides it."""
     named = values.hosts(request.named_nodes)
     nodes = values.tres(request.tres).get("node", 1)
     nodes = max(nodes, min(len(named), detail.max_nodes or len(named)), 1)
@@ -53,7 +63,7 @@ def whole_part(request: Request, detail: Detail, site: Site, partition: Partitio
     in_job = values.devices(request.gres_per_job)
     tasks = _tasks(request, detail, site, nodes, on_node, in_job)
     if tasks.per_node:
-        nodes = max(nodes, -(-tasks.tasks // tasks.per_node))
+        nodes = max(nodes, math.ceil(tasks.tasks / tasks.per_node))
     placed = {name for name, _ in on_node + tasks.devices}
     in_job = tuple(item for item in in_job if item[0].partition(":")[0] not in placed)
     per_gpu = _per_gpu(request, tasks, partition)
@@ -75,13 +85,15 @@ def whole_part(request: Request, detail: Detail, site: Site, partition: Partitio
         component = component._replace(rule=_WithAllGpus(per_gpu.memory_mib))
     if request.contiguous == "1" and nodes > 1:
         raise ValueError("it asks for contiguous nodes")
-    component = _evenly(component) if component.max_nodes == 1 or not component.task_groups else component
+    if component.max_nodes == 1 or not component.task_groups:
+        component = _evenly(component)
     return _with_fixed_memory(component) if site.counts_threads and site.threads_per_core > 1 else component
 
 
-def shape(request: Request, detail: Detail, whole: JobComponent) -> Shape:
+def shape(request: JobRequest, detail: JobDetail, whole: JobComponent) -> Shape:
+    """Divide the job into components, by the nodes that it names or the counts in its constraint."""
     constraint = parse_constraint(values.given(request.constraint))
-    non_preemptible = is_steady(request.requeue, request.batch, request.constraint)
+    non_preemptible = is_non_preemptible(request.requeue, request.batch, request.constraint)
     whole = whole._replace(features=_features(constraint.every), non_preemptible=non_preemptible)
     named = frozenset(values.hosts(request.named_nodes))
     if named and constraint.counted:
@@ -97,20 +109,26 @@ def shape(request: Request, detail: Detail, whole: JobComponent) -> Shape:
     return _by_counts(whole, constraint) if constraint.counted else (whole,)
 
 
-def is_steady(requeue: str, batch: str, constraint: str) -> bool:
-    """Slurm requeues only batch jobs. A job that names the spot market has accepted the risk."""
+def is_non_preemptible(requeue: str, batch: str, constraint: str) -> bool:
+    """Return whether the job must stay off spot nodes, because Slurm would not requeue it.
+
+    Slurm requeues only batch jobs. A job whose constraint names the spot market has accepted the risk.
+    """
     return "0" in (requeue, batch) and SPOT_FEATURE not in constraint
 
 
-def sharing(request: Request) -> str:
-    """`NODE`, `USER` or `MCS` for the kinds of --exclusive. Newer versions have a column for it."""
+def sharing(request: JobRequest) -> str:
+    """Return `NODE`, `USER` or `MCS` for the kinds of --exclusive, and anything else for a shared job.
+
+    Newer versions of Slurm have a column for this; older ones show it under OverSubscribe.
+    """
     if request.exclusive:
         return "NODE" if request.exclusive == "TOPO" else request.exclusive
     return "NODE" if request.oversubscribe == "NO" else request.oversubscribe
 
 
 def least(component: JobComponent) -> Resources:
-    """The least that the part takes over all its nodes, on nodes that do not round CPUs up."""
+    """Return the least that the component takes over all its nodes, if they do not round CPUs up."""
     spread = [_times(task_group.each, task_group.tasks) for task_group in component.task_groups]
     cpus, memory, devices, _ = total([_times(component.per_node, component.min_nodes), *spread])
     cpus = max(cpus, component.min_cpus * component.min_nodes)
@@ -123,7 +141,7 @@ def total(shares: list[Resources]) -> Resources:
 
 
 def _tasks(
-    request: Request, detail: Detail, site: Site, nodes: int, on_node: Devices, in_job: Devices
+    request: JobRequest, detail: JobDetail, site: SiteInfo, nodes: int, on_node: Devices, in_job: Devices
 ) -> _Tasks:
     tasks, cpus = max(values.number(request.tasks), 1), max(values.number(request.cpus_per_task), 1)
     per_node = values.number(request.tasks_per_node) or _tasks_per_socket(request)
@@ -136,44 +154,46 @@ def _tasks(
     devices = values.devices(request.gres_per_task)
     if detail.tasks_per_gpu and GPU not in dict(on_node) and not per_node:
         kind = next((name.partition(":")[2] for name, _ in in_job if name.startswith(f"{GPU}:")), None)
-        tasks, cpus = -(-tasks // detail.tasks_per_gpu), cpus * detail.tasks_per_gpu
+        tasks, cpus = math.ceil(tasks / detail.tasks_per_gpu), cpus * detail.tasks_per_gpu
         devices = gpus(1, kind)
-    return _Tasks(tasks, cpus, devices, per_node or int(tasks <= nodes))
+    if not per_node and tasks <= nodes:
+        per_node = 1
+    return _Tasks(tasks, cpus, devices, per_node)
 
 
-def _tasks_per_socket(request: Request) -> int:
-    """A node that we buy has one socket."""
+def _tasks_per_socket(request: JobRequest) -> int:
+    """Return --ntasks-per-socket, which is also the tasks per node: our nodes have one socket."""
     if values.number(request.sockets_cores_threads.partition(":")[0]) > 1:
         raise ValueError("it asks for several sockets on a node")
     most = values.number(request.tasks_per_socket)
     return min(most, max(values.number(request.tasks), 1))
 
 
-def _cores_wanted(request: Request) -> int:
+def _cores_wanted(request: JobRequest) -> int:
     return values.number(request.sockets_cores_threads.split(":")[1])
 
 
-def _per_gpu(request: Request, tasks: _Tasks, partition: Partition) -> _PerGpu:
-    """A partition's defaults hold for jobs that seem to have set nothing themselves."""
+def _per_gpu(request: JobRequest, tasks: _Tasks, partition: Partition) -> _PerGpu:
+    """Return the job's CPUs and memory per GPU. Partition defaults apply if it seems to have set none."""
     cpus = dict(values.devices(request.cpus_per_gres)).get(GPU, 0)
     memory = dict(values.devices(request.memory_per_gres)).get(GPU, 0)
-    default_memory = values.amount(request.memory, "M") == partition.default_memory
-    return _PerGpu(
-        cpus or partition.cpus_per_gpu * (tasks.cpus == 1),
-        memory or partition.memory_per_gpu * default_memory,
-    )
+    if not cpus and tasks.cpus == 1:
+        cpus = partition.cpus_per_gpu
+    has_default_memory = values.amount(request.memory, "M") == partition.default_memory
+    if not memory and has_default_memory:
+        memory = partition.memory_per_gpu
+    return _PerGpu(cpus, memory)
 
 
 def _spread(tasks: _Tasks, on_node: Devices, in_job: Devices, per_gpu: _PerGpu) -> JobComponent:
+    """Divide the job's needs into a fixed amount for each node, and task groups that may go on any."""
     each = Resources(tasks.cpus, 0, tasks.devices)
     floating = [TaskGroup(count, per_gpu.around(unit)) for unit, count in _units(in_job)]
     if not tasks.per_node:
         fixed = per_gpu.around(on_node)
         task_group = TaskGroup(tasks.tasks, per_gpu.around(tasks.devices, tasks.cpus))
-        if (
-            sum(least(JobComponent(Resources(), task_groups=(one,))).cpus for one in floating)
-            >= tasks.tasks * tasks.cpus
-        ):
+        floating_cpus = sum(least(JobComponent(Resources(), task_groups=(one,))).cpus for one in floating)
+        if floating_cpus >= tasks.tasks * tasks.cpus:
             task_group = task_group._replace(each=task_group.each._replace(cpus=0))
         else:
             floating = [one._replace(each=one.each._replace(cpus=0)) for one in floating]
@@ -186,7 +206,7 @@ def _spread(tasks: _Tasks, on_node: Devices, in_job: Devices, per_gpu: _PerGpu) 
 
 
 def _units(devices: Devices) -> Iterable[tuple[Devices, int]]:
-    """Each kind of device as one unit, and how many of it."""
+    """Yield each kind of device as a single unit, with the number of such units."""
     untyped = dict(devices)
     for name, count in devices:
         if (base := name.partition(":")[0]) != name:
@@ -195,8 +215,8 @@ def _units(devices: Devices) -> Iterable[tuple[Devices, int]]:
     yield from ((((name, 1),), count) for name, count in untyped.items() if count and ":" not in name)
 
 
-def _most_nodes(tasks: _Tasks, task_groups: tuple[TaskGroup, ...], detail: Detail, nodes: int) -> int:
-    """Each node gets a unit of every portion, and a task."""
+def _most_nodes(tasks: _Tasks, task_groups: tuple[TaskGroup, ...], detail: JobDetail, nodes: int) -> int:
+    """Return the most nodes that the job can use. Each gets a task, and a unit of every task group."""
     most = min((task_group.tasks for task_group in task_groups), default=nodes)
     if detail.max_nodes:
         return min(most, detail.max_nodes)
@@ -205,9 +225,9 @@ def _most_nodes(tasks: _Tasks, task_groups: tuple[TaskGroup, ...], detail: Detai
 
 
 def _evenly(component: JobComponent) -> JobComponent:
-    """With its portions shared out equally over its fewest nodes."""
+    """Return the component with its task groups shared out equally over its fewest nodes."""
     shares = [
-        _times(task_group.each, -(-task_group.tasks // component.min_nodes))
+        _times(task_group.each, math.ceil(task_group.tasks / component.min_nodes))
         for task_group in component.task_groups
     ]
     per_node = total([component.per_node, *shares])
@@ -216,14 +236,13 @@ def _evenly(component: JobComponent) -> JobComponent:
 
 
 def _with_fixed_memory(component: JobComponent) -> JobComponent:
-    """So that its memory does not grow when its CPUs are rounded up to whole cores."""
+    """Turn memory per CPU into a fixed amount, which does not grow when CPUs are rounded up to cores."""
 
     def fixed(share: Resources) -> Resources:
         return share._replace(memory_mib=share.memory_mib + int(share.cpus) * component.memory_per_cpu_mib)
 
-    if component.all_cpus or component.min_cpus > component.per_node.cpus + sum(
-        each.cpus for _, each, _ in component.task_groups
-    ):
+    least_cpus = component.per_node.cpus + sum(group.each.cpus for group in component.task_groups)
+    if component.all_cpus or component.min_cpus > least_cpus:
         return component
     task_groups = tuple(
         task_group._replace(each=fixed(task_group.each)) for task_group in component.task_groups
@@ -234,13 +253,14 @@ def _with_fixed_memory(component: JobComponent) -> JobComponent:
 
 
 def _by_counts(whole: JobComponent, constraint: Constraint) -> Shape:
+    """Return a component for each counted feature of the constraint, and one for any other nodes."""
     rest = whole.min_nodes - sum(count for _, count in constraint.counted)
     even = _evenly(whole._replace(min_nodes=whole.min_nodes - min(rest, 0)))
-    parts = [
+    components = [
         _sized(even, count)._replace(features=_features(both(constraint.every, alternatives)))
         for alternatives, count in constraint.counted
     ]
-    return (*parts, _sized(even, rest)) if rest > 0 else tuple(parts)
+    return (*components, _sized(even, rest)) if rest > 0 else tuple(components)
 
 
 def _sized(component: JobComponent, nodes: int) -> JobComponent:

@@ -1,4 +1,4 @@
-"""What changes seldom: the controller's configuration, its partitions and its limits."""
+"""Reads what seldom changes in Slurm: the controller's configuration, its partitions and its limits."""
 
 import re
 from collections.abc import Mapping
@@ -17,18 +17,18 @@ _SETTING = re.compile(r"^(\S+) *= (.*)$", re.MULTILINE)
 
 
 class Config(dict[str, str]):
-    """`scontrol show config`. A key that is unset, or that this version lacks, reads as empty."""
+    """The output of `scontrol show config`. A key that is unset, or that this version lacks, is empty."""
 
     def __missing__(self, key: str) -> str:
         return ""
 
     def options(self, key: str) -> dict[str, str]:
-        """A setting such as `a,b=2`, in lower case."""
+        """Parse a setting such as `a,b=2` into names and values, in lower case."""
         items = (item.strip().partition("=") for item in self[key].lower().split(",") if item)
         return {name: value for name, _, value in items}
 
     def number(self, key: str) -> int:
-        """Without its unit; 0 if it is none."""
+        """Return a setting's number without its unit, or 0 if it is not a number."""
         word = self[key].partition(" ")[0]
         return int(word) if word.isdigit() else 0
 
@@ -38,12 +38,13 @@ class Config(dict[str, str]):
 
 
 class Partition(NamedTuple):
+    """A partition's state, limits and defaults. For a count or an amount, 0 means that none is set."""
+
     up: bool = True
     tier: int = 1
-    max_time: float | None = None
+    max_time_s: float | None = None
     min_nodes: int = 0
     max_nodes: int = 0
-    """Here and below, 0 is none."""
     max_cpus_per_node: int = 0
     qos: str = ""
     cpus_per_gpu: int = 0
@@ -52,17 +53,17 @@ class Partition(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Site:
-    """All that a waiting job's demand depends on, besides the job."""
+class SiteInfo:
+    """Everything but the job itself that a waiting job's demand depends on."""
 
     partitions: Mapping[str, Partition] = field(default_factory=dict)
     counts_memory: bool = True
     threads_per_core: int = 1
-    """The most that any node or template has."""
+    """The most threads per core of any node or template."""
     licences: Mapping[str, int] = field(default_factory=dict)
     accounting: Accounting = field(default_factory=Accounting)
     counts_threads: bool = False
-    """CR_CPU: a job still takes whole cores, but memory only for the CPUs that it asked for."""
+    """True under CR_CPU, where a job takes whole cores but memory only for the CPUs that it asked for."""
 
 
 def read_config(commands: Commands) -> Config:
@@ -74,9 +75,9 @@ def read_config(commands: Commands) -> Config:
     return config
 
 
-def read_site(commands: Commands, config: Config, threads_per_core: int) -> Site:
+def read_site(commands: Commands, config: Config, threads_per_core: int) -> SiteInfo:
     try:
-        return Site(
+        return SiteInfo(
             parse_partitions(commands.run("scontrol", "-a", "-o", "show", "partition"), config),
             config.counts_memory,
             threads_per_core,
@@ -94,7 +95,7 @@ def parse_partitions(text: str, config: Config) -> dict[str, Partition]:
 
 
 def parse_licences(text: str) -> dict[str, int]:
-    """How many of each this cluster's jobs may hold together."""
+    """Return how many of each licence this cluster's jobs may hold together."""
     lines = (values.pairs(line) for line in text.splitlines() if line.startswith("LicenseName="))
     return {
         each["LicenseName"]: min(
@@ -105,6 +106,7 @@ def parse_licences(text: str) -> dict[str, int]:
 
 
 def why_too_old(version_text: str) -> str | None:
+    """Return a message if this version of Slurm is too old to be served, or else None."""
     match = re.search(r"(\d+)\.(\d+)\.(\d+)", version_text)
     if not match or tuple(map(int, match.groups())) >= OLDEST_VERSION:
         return None
@@ -124,7 +126,7 @@ def _partition(fields: Mapping[str, str], config: Config) -> Partition:
     return Partition(
         up=fields["State"] in ("UP", "DRAIN"),  # A draining partition still runs what is queued.
         tier=int(fields["PriorityTier"]),
-        max_time=values.duration(fields["MaxTime"]),
+        max_time_s=values.duration(fields["MaxTime"]),
         min_nodes=values.number(fields["MinNodes"]),
         max_nodes=values.number(fields["MaxNodes"]),
         max_cpus_per_node=values.number(fields["MaxCPUsPerNode"]),

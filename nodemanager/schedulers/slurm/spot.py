@@ -1,7 +1,7 @@
-"""Keeps jobs that cannot be requeued off spot nodes, by adding those nodes to what each job excludes.
+"""Keeps jobs that cannot be requeued off spot nodes, by adding those nodes to each job's ExcNodeList.
 
-A constraint could not do that: Slurm has no "not", and static nodes would lack the opposite feature.
-Slurm turns the names into slots that later nodes reuse, so the lists are renewed before any node opens.
+A constraint could not do that: Slurm has no "not", and static nodes would lack the opposite feature. Slurm
+turns the names into slots that later nodes reuse, so the lists are renewed before any undrain.
 """
 
 from collections import defaultdict
@@ -12,19 +12,20 @@ from nodemanager.model.machines import SPOT_FEATURE
 from nodemanager.model.snapshot import NodeReport
 from nodemanager.schedulers.slurm import jobs, values
 from nodemanager.schedulers.slurm.commands import Commands
-from nodemanager.schedulers.slurm.shapes import is_steady
+from nodemanager.schedulers.slurm.shapes import is_non_preemptible
 
 
 def spot_nodes(nodes: Mapping[str, NodeReport]) -> set[str]:
     return {name for name, node in nodes.items() if node.ours and SPOT_FEATURE in node.machine.features}
 
 
-def fence_off(commands: Commands, nodes: Mapping[str, NodeReport]) -> None:
+def exclude_spot_nodes(commands: Commands, nodes: Mapping[str, NodeReport]) -> None:
+    """Make each such waiting job exclude every spot node, and drop the names of nodes that have gone."""
     rows = jobs.listing(commands, "PENDING", "JobID", "Requeue", "BatchFlag", "Feature", "ReqNodes")
     non_preemptible = {
         job: number
         for job, (number, requeue, batch, constraint, named) in rows.items()
-        if is_steady(requeue, batch, constraint) and not named
+        if is_non_preemptible(requeue, batch, constraint) and not named
     }
     if not non_preemptible:
         return
@@ -37,8 +38,8 @@ def fence_off(commands: Commands, nodes: Mapping[str, NodeReport]) -> None:
     spot = spot_nodes(nodes)
     for text, ids in by_text.items():
         try:
-            now = set(values.hosts(text))
+            current = set(values.hosts(text))
         except ValueError:
             raise SchedulerError(f"squeue's list of excluded nodes is garbled for job {ids[0]}") from None
-        if (wanted := spot | (now & nodes.keys())) != now:
+        if (wanted := spot | (current & nodes.keys())) != current:
             jobs.update(commands, ids, f"ExcNodeList={values.host_list(wanted)}")

@@ -1,4 +1,4 @@
-"""Slurm's spellings of small values. What cannot be read raises ValueError."""
+"""Parses and formats small values as Slurm writes them. Unreadable text raises ValueError."""
 
 import functools
 import itertools
@@ -20,17 +20,17 @@ _ASIDE = re.compile(r"\([^)]*\)")
 
 
 def given(text: str) -> str:
-    """Empty for each of Slurm's ways to say that there is none."""
+    """Return the text, or "" if it is one of Slurm's ways to say "none"."""
     return "" if text in _NOTHING else text
 
 
 def number(text: str) -> int:
-    """A count or a Unix time; 0 if there is none, or no bound."""
+    """Parse a count or a Unix time. Return 0 for "none" and for "unlimited"."""
     return 0 if text in _NOTHING or text in _ENDLESS else int(text)
 
 
 def amount(text: str, unit: str = "") -> int:
-    """`2K` is 2,048. With the unit `M`, both `2G` and `2048` are."""
+    """Parse an amount with a binary suffix: `2K` is 2,048. With the unit `M`, so are `2G` and `2048`."""
     if not (match := _AMOUNT.fullmatch(text)):
         raise ValueError(f"{text!r} is not an amount")
     powers = ["", *"KMGTP"]
@@ -39,7 +39,7 @@ def amount(text: str, unit: str = "") -> int:
 
 
 def duration(text: str) -> float | None:
-    """Seconds, from `[days-][hours:]minutes:seconds`."""
+    """Parse `[days-][hours:]minutes:seconds` into seconds. Return None for "none" and for "unlimited"."""
     if text in _NOTHING or text in _ENDLESS:
         return None
     days, _, clock = text.rpartition("-")
@@ -48,18 +48,18 @@ def duration(text: str) -> float | None:
 
 
 def pairs(line: str) -> dict[str, str]:
-    """The `Key=value` words of a line that holds no user's text."""
+    """Return the `Key=value` words of a line, which must hold no user's text."""
     return dict(_PAIR.findall(line))
 
 
 def tres(text: str) -> dict[str, int]:
-    """From `cpu=4,mem=1.50G`, with memory in MiB."""
+    """Parse a list such as `cpu=4,mem=1.50G`, with memory in MiB."""
     items = (item.partition("=") for item in given(text).split(",") if item)
     return {name: amount(count, "M" if name == "mem" else "") for name, _, count in items}
 
 
 def devices(text: str) -> Devices:
-    """From any spelling of a list of GRES: `gpu:2`, `gres:gpu`, `gres/gpu:a100=2`, `gpu:a100:4(S:0)`."""
+    """Parse any spelling of a GRES list: `gpu:2`, `gres:gpu`, `gres/gpu:a100=2`, `gpu:a100:4(S:0)`."""
     counts: Counter[str] = Counter()
     for item in _ASIDE.sub("", given(text)).split(","):
         words = [word for word in re.split("[:=/]", item) if word not in ("", "gres", "no_consume")]
@@ -70,7 +70,7 @@ def devices(text: str) -> Devices:
 
 
 def hosts(text: str) -> tuple[str, ...]:
-    """The names in `a[01-03,7]x[1-2],b`."""
+    """Expand a host list such as `a[01-03,7]x[1-2],b` into names."""
     if "[" not in text:
         return tuple(filter(None, given(text).split(",")))
     names: list[str] = []
@@ -82,7 +82,7 @@ def hosts(text: str) -> tuple[str, ...]:
 
 
 def host_list(names: Iterable[str]) -> str:
-    """Shorter than the names in full, which for a large fleet would not fit into one argument."""
+    """Compress names into a host list. In full, a large fleet's would not fit into one argument."""
     numbers = defaultdict(list)
     for name in sorted(names):
         stem = name.rstrip(string.digits)
@@ -93,7 +93,7 @@ def host_list(names: Iterable[str]) -> str:
 
 
 def task_count(text: str) -> int:
-    """How many indices `1,4-20:2` holds, without listing them."""
+    """Count the indices in a range such as `1,4-20:2`, without listing them."""
     return sum(len(_span(item)) for item in text.split(","))
 
 

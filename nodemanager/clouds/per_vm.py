@@ -1,4 +1,4 @@
-"""Launching and terminating where a call takes only one VM."""
+"""Launches and terminates VMs in parallel, for clouds whose calls take only one VM each."""
 
 import threading
 import time
@@ -14,31 +14,37 @@ R = TypeVar("R")
 CALLS_AT_ONCE = 8
 
 
-def launch_each(names: Sequence[str], create: Callable[[str], Vm], seconds: float) -> list[Vm]:
-    """The first goes alone, so that a refusal costs one call. Later refusals make the launch partial."""
+def launch_each(names: Sequence[str], create: Callable[[str], Vm], timeout_s: float) -> list[Vm]:
+    """Create the VMs, and return those that were started.
+
+    The first is created alone, so that a refusal costs one call. Later refusals make the launch partial.
+    """
     first = create(names[0])
-    rest, errors = _fan_out(create, names[1:], seconds, go_on_after=())
+    rest, errors = _fan_out(create, names[1:], timeout_s, go_on_after=())
     for error in errors:
         if not isinstance(error, Refused):
             raise error
     return [first, *rest]
 
 
-def terminate_each(vms: Sequence[Vm], delete: Callable[[Vm], object], seconds: float) -> None:
-    """One VM that is locked holds up no other."""
+def terminate_each(vms: Sequence[Vm], delete: Callable[[Vm], object], timeout_s: float) -> None:
+    """Delete the VMs. One that the cloud refuses to delete, such as a locked one, holds up no other."""
     urgent_first = sorted(vms, key=lambda vm: vm.state is VmState.TERMINATING)
-    done, errors = _fan_out(delete, urgent_first, seconds, go_on_after=(Denied,))
+    done, errors = _fan_out(delete, urgent_first, timeout_s, go_on_after=(Denied,))
     if errors:
         raise next((error for error in errors if not isinstance(error, Refused)), errors[0])
     if len(done) < len(vms):
-        raise CloudError(f"only {len(done)} of {len(vms)} VMs could be terminated within {seconds:g} s")
+        raise CloudError(f"only {len(done)} of {len(vms)} VMs could be terminated within {timeout_s:g} s")
 
 
 def _fan_out(
-    call: Callable[[T], R], items: Sequence[T], seconds: float, go_on_after: tuple[type[Exception], ...]
+    call: Callable[[T], R], items: Sequence[T], timeout_s: float, go_on_after: tuple[type[Exception], ...]
 ) -> tuple[list[R], list[Exception]]:
-    """No call begins after `seconds`, or after an error that the rest would meet too."""
-    deadline = time.monotonic() + seconds
+    """Call `call` for each item on several threads, and return the results and the errors.
+
+    No call begins after `timeout_s`, or after an error that is not among `go_on_after`.
+    """
+    deadline_mono = time.monotonic() + timeout_s
     waiting = iter(list(enumerate(items)))
     results: dict[int, R] = {}
     errors: list[Exception] = []
@@ -46,7 +52,7 @@ def _fan_out(
 
     def work() -> None:
         for index, item in waiting:
-            if halt.is_set() or time.monotonic() > deadline:
+            if halt.is_set() or time.monotonic() > deadline_mono:
                 return
             try:
                 results[index] = call(item)

@@ -1,4 +1,4 @@
-"""What bulkInsert is sent."""
+"""Builds the boot script and the request for Compute Engine's bulkInsert."""
 
 import re
 from typing import Any
@@ -27,7 +27,7 @@ def boot_script(request: LaunchRequest) -> str:
 
 
 def label(value: str) -> str:
-    """As much of a tag's value as a label can hold. The exact value goes into the VM's metadata."""
+    """Return as much of a tag's value as a label can hold. The exact value goes into the VM's metadata."""
     return re.sub(r"[^a-z0-9_-]", "_", value.lower())[:63]
 
 
@@ -67,12 +67,12 @@ def body(request: LaunchRequest, settings: GceSettings, launch: GceLaunch, gpus:
         properties["serviceAccounts"] = [{"email": launch.service_account, "scopes": scopes}]
     if launch.accelerator and gpus:
         properties["guestAccelerators"] = [{"acceleratorType": launch.accelerator, "acceleratorCount": gpus}]
+    template = template_path(settings, launch.instance_template) if launch.instance_template else None
     return {
         "count": str(request.count),
         "minCount": "1",
         "perInstanceProperties": {name: {} for name in request.names},
-        "sourceInstanceTemplate": launch.instance_template
-        and template_path(settings, launch.instance_template),
+        "sourceInstanceTemplate": template,
         "instanceProperties": properties,
     }
 
@@ -91,13 +91,14 @@ def _disks(image: str, launch: GceLaunch, labels: dict[str, str]) -> list[dict[s
     size = str(whole_gib(launch.disk)) if launch.disk else None
     source = {"sourceImage": image, "diskSizeGb": size, "diskType": launch.disk_type, "labels": labels}
     local = {"type": "SCRATCH", "interface": "NVME", "initializeParams": {"diskType": "local-ssd"}}
-    disks: list[dict[str, Any]] = [{"boot": True, "initializeParams": source}, *[local] * launch.local_ssds]
+    disks: list[dict[str, Any]] = [{"boot": True, "initializeParams": source}]
+    disks += [local for _ in range(launch.local_ssds)]
     return [{**disk, "autoDelete": True} for disk in disks]
 
 
 def _interface(settings: GceSettings, launch: GceLaunch) -> dict[str, Any]:
     return {
         "network": None if launch.subnetwork else "global/networks/default",
-        "subnetwork": launch.subnetwork and subnetwork_path(settings, launch.subnetwork),
+        "subnetwork": subnetwork_path(settings, launch.subnetwork) if launch.subnetwork else None,
         "accessConfigs": [{"type": "ONE_TO_ONE_NAT"}] if launch.public_ip else None,
     }

@@ -1,7 +1,8 @@
-"""Every node, from a listing in which a node's own text could pass for further nodes.
+"""Lists every node, in such a way that free text on a node cannot pass for further nodes.
 
-Only `scontrol` lists all nodes and all that we need of them, but it prints comments and features raw.
-`sinfo` can be framed safely, so whenever the names or texts change it says what the texts really are.
+Only `scontrol` lists all nodes with every field that we need, but it prints comments and features raw. The
+output of `sinfo` can be delimited safely. So whenever the names or texts change, `sinfo` is asked what the
+texts really are, and they are neutralised in scontrol's listing.
 """
 
 from collections.abc import Iterable, Mapping
@@ -10,13 +11,15 @@ from typing import NamedTuple
 from nodemanager.model.errors import SchedulerError
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.commands import SEPARATOR, Commands
-from nodemanager.schedulers.slurm.nodes import Node, parse_node
+from nodemanager.schedulers.slurm.nodes import SlurmNode, parse_node
 
 _START = "NodeName="
 _EMPTY = "No nodes in the system\n"
 
 
 class Texts(NamedTuple):
+    """A node's free-text fields, as `sinfo` reports them."""
+
     features: str
     active_features: str
     reason: str
@@ -27,44 +30,46 @@ class Texts(NamedTuple):
 _COLUMNS = ("NodeList", "Features", "features_act", "Reason", "Comment", "Extra")
 
 
-class Census:
-    """Remembers the last listing, so that unchanged nodes are the same objects and cost no parsing."""
+class NodeInventory:
+    """Reads the list of nodes. It caches the last one, so an unchanged node is not parsed again."""
 
     def __init__(self, commands: Commands, cluster: str, *, future: bool = False) -> None:
         self._commands = commands
         self._cluster = cluster
-        self._argv = ("scontrol", "-a", "-d", "-o", *["-F"] * future, "show", "node")
-        self._parsed: dict[str, Node | None] = {}
+        options = ["-a", "-d", "-o", "-F"] if future else ["-a", "-d", "-o"]
+        self._argv = ("scontrol", *options, "show", "node")
+        self._parsed: dict[str, SlurmNode | None] = {}
         self.twin = self
-        """Another that lists the same nodes, and may have parsed them already."""
+        """Another inventory of the same nodes, whose parsed records this one may reuse."""
         self._texts: Mapping[str, Texts] = {}
-        self._texts_fit: object = None
+        self._matched_outline: object = None
+        """The nodes' names and texts at the time that `_texts` was last found to match them."""
 
-    def read(self) -> dict[str, Node]:
+    def read(self) -> dict[str, SlurmNode]:
         try:
             return self._read()
         except _Inconsistent:
             # A node may have joined, or a text changed, between the two commands.
             return self._read(texts_first=True)
 
-    def _read(self, *, texts_first: bool = False) -> dict[str, Node]:
-        fitted, self._texts_fit = self._texts_fit, None
+    def _read(self, *, texts_first: bool = False) -> dict[str, SlurmNode]:
+        matched, self._matched_outline = self._matched_outline, None
         if texts_first:
             self._texts = self._read_texts()
         listing = self._commands.run(*self._argv)
         found = self._parse(listing)
         outline = [node and (node.report.name, node.report.machine.features, node.notes) for node in found]
-        if not texts_first and (outline != fitted or None in outline):
+        if not texts_first and (outline != matched or None in outline):
             self._texts = self._read_texts()
-        if (defused := _defuse(listing, set(self._texts.values()))) != listing:
-            found = self._parse(defused)
+        if (neutralised := _neutralise(listing, set(self._texts.values()))) != listing:
+            found = self._parse(neutralised)
         nodes = {node.report.name: self._with_whole_reason(node) for node in found if node}
         if len(nodes) != len(found) or not self._texts.keys() <= nodes.keys():
             raise _Inconsistent("scontrol's list of nodes is incomplete or garbled")
-        self._texts_fit = None if texts_first else outline
+        self._matched_outline = None if texts_first else outline
         return nodes
 
-    def _parse(self, listing: str) -> list[Node | None]:
+    def _parse(self, listing: str) -> list[SlurmNode | None]:
         if listing == _EMPTY:
             return []
         if not listing.startswith(_START) or not listing.endswith("\n"):
@@ -84,8 +89,11 @@ class Census:
                 raise SchedulerError("sinfo's list of nodes is garbled") from None
         return texts
 
-    def _with_whole_reason(self, node: Node) -> Node:
-        """scontrol puts who set a reason, and when, after its first line, and joins the other lines."""
+    def _with_whole_reason(self, node: SlurmNode) -> SlurmNode:
+        """Return the node with its full Reason, taken from `sinfo`.
+
+        scontrol inserts the author and the time after a reason's first line, and joins the other lines.
+        """
         if not node.report.reason or not (texts := self._texts.get(node.report.name)):
             return node
         if texts.reason == node.report.reason or not texts.reason.lstrip("\n").startswith(node.report.reason):
@@ -94,11 +102,11 @@ class Census:
 
 
 class _Inconsistent(SchedulerError):
-    pass
+    """The listings of `scontrol` and `sinfo` do not agree."""
 
 
-def _defuse(listing: str, all_texts: Iterable[Texts]) -> str:
-    """Take out of the listing each text that could be read as more than it is."""
+def _neutralise(listing: str, all_texts: Iterable[Texts]) -> str:
+    """Remove from the listing every free text that could be parsed as further fields or nodes."""
     swaps = {}
     for texts in all_texts:
         for features in (texts.features, texts.active_features):
@@ -109,7 +117,7 @@ def _defuse(listing: str, all_texts: Iterable[Texts]) -> str:
             if "\n" in text:
                 swaps[f" {key}={text}"] = f" {key}="
     if swaps:
-        listing = listing.replace(SEPARATOR, "?")  # as in the texts
+        listing = listing.replace(SEPARATOR, "?")  # `Commands.table` has done the same to the texts.
     for text in sorted(swaps, key=len, reverse=True):
         listing = listing.replace(text, swaps[text])
     return listing

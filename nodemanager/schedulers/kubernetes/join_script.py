@@ -1,4 +1,4 @@
-"""What a VM is handed in order to join: its name, labels and taints."""
+"""Builds the script with which a VM joins the cluster under its name, labels and taints."""
 
 import json
 import re
@@ -7,14 +7,14 @@ from collections.abc import Mapping
 
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import NAME_VARIABLE, ZONE_VARIABLE, Joining
-from nodemanager.schedulers.booting import operator_step, preparations, say
-from nodemanager.schedulers.kubernetes.blueprints import SET_BY_KUBELET, Blueprint
-from nodemanager.schedulers.kubernetes.nodes import CORDON, GATE
+from nodemanager.schedulers.boot_steps import operator_step, preparations, say
+from nodemanager.schedulers.kubernetes.expected_nodes import SET_BY_KUBELET, ExpectedNode
+from nodemanager.schedulers.kubernetes.nodes import CORDON, STARTUP_TAINT
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME, ZONE
 
 _NAME = f"${NAME_VARIABLE}"
 _RESERVED = re.compile(r"(.*\.)?(kubernetes|k8s)\.io/")
-_OPEN_TO_KUBELETS = re.compile(
+_ALLOWED_FOR_KUBELETS = re.compile(
     r"(.*\.)?(node|kubelet)\.kubernetes\.io/|kubernetes\.io/(os|arch)$|topology\.kubernetes\.io/(zone|region)$"
 )
 # A kubelet's credentials may cordon and annotate its own node, but not taint it.
@@ -28,13 +28,15 @@ _ON_NOTICE = (
 )
 
 
-def joining(blueprint: Blueprint, boot: Mapping[str, str]) -> Joining:
-    taints = [GATE, *blueprint.taints]
-    # A kubelet refuses to start with any other label. The daemon adds those at the gate.
-    own = {k: v for k, v in blueprint.labels.items() if not _RESERVED.match(k) or _OPEN_TO_KUBELETS.match(k)}
+def joining(expected: ExpectedNode, boot: Mapping[str, str]) -> Joining:
+    taints = [STARTUP_TAINT, *expected.taints]
+    # A kubelet refuses to start with any other label. The daemon adds those while the node starts up.
+    own = {
+        k: v for k, v in expected.labels.items() if not _RESERVED.match(k) or _ALLOWED_FOR_KUBELETS.match(k)
+    }
     lines = [
         f"export NODEMANAGER_LABELS={shlex.quote(','.join(map('='.join, own.items())))}",
-        *_zone_label(blueprint.zones),
+        *_zone_label(expected.zones),
         f"export NODEMANAGER_TAINTS={shlex.quote(','.join(map(str, taints)))}",
         f'export NODEMANAGER_KUBELET_ARGS="--hostname-override={_NAME} --node-labels=$NODEMANAGER_LABELS'
         ' --register-with-taints=$NODEMANAGER_TAINTS"',
@@ -44,13 +46,14 @@ def joining(blueprint: Blueprint, boot: Mapping[str, str]) -> Joining:
     node = {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": _NAME, "labels": {**SET_BY_KUBELET, **blueprint.labels, HOSTNAME: _NAME}},
+        "metadata": {"name": _NAME, "labels": {**SET_BY_KUBELET, **expected.labels, HOSTNAME: _NAME}},
         "spec": {"taints": [{key: text for key, text in each._asdict().items() if text} for each in taints]},
     }
     return Joining("\n".join(lines) + "\n", _ON_NOTICE, {"node": node})
 
 
 def _zone_label(zones: Mapping[str, str]) -> list[str]:
+    """Return the shell lines that add the zone's label, according to the zone that the VM is in."""
     cases = [
         f'{shlex.quote(zone)}) NODEMANAGER_LABELS="$NODEMANAGER_LABELS",{shlex.quote(f"{ZONE}={label}")} ;;'
         for zone, label in zones.items()

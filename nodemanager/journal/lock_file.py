@@ -1,4 +1,4 @@
-"""One daemon for each state directory."""
+"""The lock that allows only one daemon for each state directory."""
 
 import errno
 import fcntl
@@ -11,12 +11,13 @@ from typing import Self
 from nodemanager.model.errors import NodeManagerError
 
 _held: set[Path] = set()
-"""A POSIX lock does not exclude its own process, and ends when that closes any descriptor of the file."""
+"""The locks that this process holds. They are tracked here because a POSIX lock does not exclude its own
+process, and is lost when that process closes any descriptor of the file."""
 _held_guard = threading.Lock()
 
 
 class Lock:
-    """Held until `release`, the end of a `with` block, or the end of the process, however that comes."""
+    """A held lock. It ends with `release`, with a `with` block, or with the process, however that ends."""
 
     def __init__(self, path: Path, descriptor: int) -> None:
         self._path = path
@@ -37,7 +38,7 @@ class Lock:
 
 
 def lock(state_dir: Path) -> Lock:
-    """Creates the directory and locks it at once. Unlike `flock`, this kind of lock passes to no child."""
+    """Create the directory and lock it, or fail at once. Unlike `flock`, this lock passes to no child."""
     path = Path(os.path.realpath(state_dir)) / "lock"
     with _held_guard:
         if path in _held:

@@ -1,4 +1,4 @@
-"""How Slurm is told what a node has, and what a VM runs in order to join."""
+"""Describes a node to Slurm, and builds the script with which a VM joins the cluster."""
 
 import shlex
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from nodemanager.model.machines import Devices, Offer
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import NAME_VARIABLE, Joining
-from nodemanager.schedulers.booting import preparations, say
+from nodemanager.schedulers.boot_steps import preparations, say
 from nodemanager.schedulers.slurm.nodes import REASONS
 
 _NODE = f'"${NAME_VARIABLE}"'
@@ -14,6 +14,7 @@ _OVERRIDDEN = "|".join(
     REASONS[drain_state]
     for drain_state in (DrainState.CORDONED, DrainState.IDLE, DrainState.RETIRING, DrainState.LOST)
 )
+"""Our drain Reasons that a spot notice may overwrite, as a shell pattern."""
 _ON_NOTICE = f"""\
 case "$(sinfo -h -a -n {_NODE} -t drain,down,fail -o %E)" in
 ''|none|{_OVERRIDDEN})
@@ -22,7 +23,7 @@ esac"""
 
 
 def node_conf(offer: Offer) -> list[str]:
-    """What a template and a real node have in common. A real node reports its own memory."""
+    """Return the settings that a template and a real node share. A real node reports its own memory."""
     machine = offer.machine
     cpus, threads = machine.capacity.cpus, machine.threads_per_core
     words = [f"CPUs={cpus}", "Boards=1", "SocketsPerBoard=1", f"CoresPerSocket={cpus // threads}"]
@@ -36,6 +37,7 @@ def node_conf(offer: Offer) -> list[str]:
 
 
 def joining(offer: Offer, boot: Mapping[str, str]) -> Joining:
+    """Return the script that starts slurmd. The node registers drained until the daemon undrains it."""
     conf = " ".join([*node_conf(offer), "State=DRAIN"])
     lines = preparations(boot)
     server = f" --conf-server {shlex.quote(boot['conf_server'])}" if boot.get("conf_server") else ""
@@ -44,6 +46,7 @@ def joining(offer: Offer, boot: Mapping[str, str]) -> Joining:
 
 
 def _gres(devices: Devices) -> str:
+    """Format devices as a Gres list. `devices` counts a typed device twice, and Slurm only once."""
     counts = dict(devices)
     for name, count in devices:
         if ":" in name:

@@ -1,10 +1,11 @@
-"""The operator's own steps in a boot script, whichever scheduler the VM joins."""
+"""Builds the boot script's lines for the operator's own commands, whichever scheduler the VM joins."""
 
 import shlex
 from collections.abc import Mapping
 
 
 def preparations(boot: Mapping[str, str]) -> list[str]:
+    """Return the lines that run `boot.before_join` and then `boot.health_check`."""
     lines = operator_step("before_join", boot)
     if check := boot.get("health_check"):
         lines += [say("running health_check"), f"(set +u; eval {shlex.quote(check)})"]
@@ -12,12 +13,15 @@ def preparations(boot: Mapping[str, str]) -> list[str]:
 
 
 def operator_step(key: str, boot: Mapping[str, str]) -> list[str]:
-    """`eval` keeps the operator's text whole, and lets it set PATH or the like for what follows."""
+    """Return the lines that run the commands under `boot.<key>`, if there are any.
+
+    `eval` keeps the operator's text whole, and lets it set PATH or the like for later steps.
+    """
     if commands := boot.get(key):
         return [say(f"running {key}"), "set +u", f"eval {shlex.quote(commands)}", "set -eu"]
     return []
 
 
 def say(stage: str) -> str:
-    """The console of a failed boot then shows how far it got."""
+    """Return a line that prints the stage, so that the console of a failed boot shows how far it got."""
     return f"echo 'nodemanager: {stage}'"

@@ -1,4 +1,4 @@
-"""What RunInstances is sent."""
+"""Builds the boot script and the parameters for EC2's RunInstances."""
 
 from base64 import b64encode
 from typing import Any

@@ -1,4 +1,4 @@
-"""The one request that makes a VM with its disk and network interface, all of which end with it."""
+"""Builds the one request that creates an Azure VM with a disk and a NIC, which are deleted with it."""
 
 from base64 import b64encode
 from typing import Any
@@ -9,7 +9,7 @@ from nodemanager.clouds.fields import whole_gib
 from nodemanager.model.vms import LaunchRequest
 
 NODE_TAG = "nodemanager-node"
-"""On a network interface: the VM that it was made for."""
+"""A tag on a network interface that names the VM for which it was created."""
 
 _CUSTOM_DATA_LIMIT = 65535
 _NOTICE = f"""{boot.CURL} -H 'Metadata: true' \\
@@ -37,12 +37,14 @@ def body(request: LaunchRequest, name: str, location: str, launch: AzureLaunch) 
     }
     if request.offer.spot:
         properties |= {"priority": "Spot", "evictionPolicy": "Delete", "billingProfile": {"maxPrice": -1}}
+    identity = None
+    if launch.identity:
+        identity = {"type": "UserAssigned", "userAssignedIdentities": {launch.identity: {}}}
     return {
         "location": location,
         "zones": [request.zone] if request.zone else None,
         "tags": tags,
-        "identity": launch.identity
-        and {"type": "UserAssigned", "userAssignedIdentities": {launch.identity: {}}},
+        "identity": identity,
         "properties": properties,
     }
 
@@ -70,7 +72,7 @@ def _network(name: str, launch: AzureLaunch, tags: dict[str, str]) -> dict[str, 
         "primary": True,
         "deleteOption": "Delete",
         "enableAcceleratedNetworking": launch.accelerated_networking,
-        "networkSecurityGroup": launch.security_group and {"id": launch.security_group},
+        "networkSecurityGroup": {"id": launch.security_group} if launch.security_group else None,
         "ipConfigurations": [{"name": "primary", "properties": {"subnet": {"id": launch.subnet}}}],
     }
     interface = {"name": f"{name}-nic", "tags": {**tags, NODE_TAG: name}, "properties": properties}
