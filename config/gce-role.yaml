@@ -8,7 +8,7 @@ includedPermissions:
   - compute.instances.delete
   - compute.instances.getSerialPortOutput
   - compute.zoneOperations.get
-  # What a launch uses.
+  # For launches.
   - compute.disks.create
   - compute.disks.setLabels
   - compute.images.useReadOnly

@@ -20,7 +20,7 @@ pools:
     features: [team=web]           # node labels
     launch: {image: 00000000-0000-0000-0000-000000000000}  # CHANGE
     boot: &boot
-      # CHANGE. Any pod on the VM may be able to read this, so the token comes from the image or a vault.
+      # CHANGE. Any pod on the VM may be able to read this, so take the token from the image or a vault.
       join: |
         echo "KUBELET_EXTRA_ARGS=$NODEMANAGER_KUBELET_ARGS" > /etc/default/kubelet
         kubeadm join --node-name "$NODEMANAGER_NODE" --discovery-file /etc/kubernetes/join.conf
@@ -31,7 +31,7 @@ pools:
     cloud: site
     launch: {image: 00000000-0000-0000-0000-000000000000}  # CHANGE
     boot: *boot
-    kubelet:                       # says how the image's kubelet is set up; only `taints` is handed to it
+    kubelet:                       # describes the image's kubelet; only `taints` is passed to it
       taints: ["dedicated=pinned:NoSchedule"]
       cpu_manager_policy: static
       full_pcpus_only: true

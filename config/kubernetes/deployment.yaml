@@ -4,14 +4,14 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: nodemanager, namespace: nodemanager}
 spec:
-  replicas: 1                      # more stand by for the Lease
+  replicas: 1                      # further replicas stand by until they get the Lease
   selector: {matchLabels: {app: nodemanager}}
   template:
     metadata: {labels: {app: nodemanager}}
     spec:
       serviceAccountName: nodemanager
       priorityClassName: system-cluster-critical
-      affinity:                    # never on a node that it booted itself
+      affinity:                    # keeps the daemon off the nodes that it boots
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms: [{matchExpressions: [{key: nodemanager, operator: DoesNotExist}]}]

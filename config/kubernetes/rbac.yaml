@@ -1,4 +1,4 @@
-# All that nodemanager may do in a cluster. `nodemanager doctor` checks each permission.
+# The permissions that nodemanager needs in a cluster. `nodemanager doctor` checks each permission.
 apiVersion: v1
 kind: Namespace
 metadata: {name: nodemanager}

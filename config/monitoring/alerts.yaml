@@ -1,5 +1,5 @@
 # Prometheus alert rules. Name this file under `rule_files`, and scrape the daemon as job "nodemanager".
-# docs/runbook.md has the cure for each alert.
+# docs/runbook.md says what to do about each alert.
 groups:
   - name: nodemanager
     rules:
@@ -36,7 +36,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "VMs of pool {{ $labels.pool }} do not boot, or fall sick at once."
+          summary: "VMs of pool {{ $labels.pool }} do not boot, or become unhealthy at once."
 
       - alert: NodemanagerJobsBlocked
         expr: sum without (setting) (nodemanager_jobs_blocked{setting!="pause"}) > 0
@@ -50,7 +50,7 @@ groups:
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: Jobs wait that no size can run.
+          summary: Some waiting jobs cannot run on any configured size.
 
       - alert: NodemanagerBudgetLow
         expr: nodemanager_budget_spent + nodemanager_budget_committed > 0.9 * nodemanager_budget
