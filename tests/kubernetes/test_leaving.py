@@ -145,6 +145,7 @@ def test_the_pods_of_a_lost_vm_are_ended_only_once_its_heartbeat_has_stopped(mak
     site.daemon.start()
     before = site.wait_running(1)
     [name] = before.values()
+    site.wait_polls(2)  # A VM that was never listed would be awaited until boot_timeout.
     site.cloud.vms.pop(name)
     site.wait(lambda: site.taints(name).get(CLOSED) == "lost", "the node to be tainted")
     site.wait_polls(4)
