@@ -1,4 +1,7 @@
-"""The providers, built in or added by other packages. Importing this loads no driver."""
+"""Finds cloud providers, built in or added by other packages, and exports what a driver's author needs.
+
+Importing this package loads no driver and no cloud's library.
+"""
 
 from functools import cache
 from importlib.metadata import entry_points
@@ -6,10 +9,53 @@ from pkgutil import resolve_name
 from typing import Any
 
 from nodemanager.clouds.base import Account, Driver, Provider
-from nodemanager.model.errors import InputError
-from nodemanager.settings.schema import Settings
+from nodemanager.clouds.catalog import Catalog, CatalogRow
+from nodemanager.model.errors import CloudError, Denied, InputError, QuotaReached, Refused, SoldOut, Throttled
+from nodemanager.model.findings import Finding, Level
+from nodemanager.model.machines import OfferKey
+from nodemanager.model.vms import (
+    CLUSTER_TAG,
+    POOL_TAG,
+    REVISION_TAG,
+    SIZE_TAG,
+    TOKEN_TAG,
+    Joining,
+    LaunchRequest,
+    Vm,
+    VmState,
+)
+from nodemanager.settings.schema import CloudSettings, LaunchSettings, Settings
 
-__all__ = ["Account", "Driver", "Provider", "connect", "provider", "provider_names"]
+__all__ = [
+    "CLUSTER_TAG",
+    "POOL_TAG",
+    "REVISION_TAG",
+    "SIZE_TAG",
+    "TOKEN_TAG",
+    "Account",
+    "Catalog",
+    "CatalogRow",
+    "CloudError",
+    "CloudSettings",
+    "Denied",
+    "Driver",
+    "Finding",
+    "Joining",
+    "LaunchRequest",
+    "LaunchSettings",
+    "Level",
+    "OfferKey",
+    "Provider",
+    "QuotaReached",
+    "Refused",
+    "SoldOut",
+    "Throttled",
+    "Vm",
+    "VmState",
+    "connect",
+    "provider",
+    "provider_names",
+]
 
 ENTRY_POINT_GROUP = "nodemanager.providers"
 BUILT_IN = ("azure", "command", "ec2", "gce", "openstack")
@@ -21,6 +67,7 @@ def provider_names() -> list[str]:
 
 @cache
 def provider(name: str) -> Provider:
+    """Return the provider of this name. Raises InputError if there is none, or it fails to load."""
     found = resolve_name(f"{__name__}.{name}:PROVIDER") if name in BUILT_IN else _plug_in(name)
     if not isinstance(found, Provider):
         raise InputError(f"the entry point of provider {name} must name a nodemanager.clouds.Provider")
@@ -37,7 +84,7 @@ def _plug_in(name: str) -> object:
 
 
 def connect(settings: Settings, cloud_name: str) -> Driver[Any, Any]:
-    """The driver for one of the file's clouds. It does no I/O until it is called."""
+    """Return the driver for one of the configured clouds. It does no I/O until it is called."""
     cloud = settings.clouds[cloud_name]
     pools = {name: pool for name, pool in settings.pools.items() if pool.cloud == cloud_name}
     driver: Driver[Any, Any] = resolve_name(provider(cloud.provider).driver)(

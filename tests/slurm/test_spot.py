@@ -2,9 +2,10 @@
 
 import pytest
 
+from nodemanager.model.errors import SchedulerError
 from nodemanager.model.snapshot import DrainState, Remove, SetDrainState
 from nodemanager.schedulers.slurm import values
-from tests.slurm.rig import Rig, settings_for
+from tests.slurm.rig import Rig, settings_for, shim
 
 pytestmark = pytest.mark.slurm
 SPOT, ON_DEMAND = 0, 1
@@ -26,9 +27,9 @@ def excluded(rig, job):
 def test_a_spot_node_passes_over_them_and_a_static_node_takes_them(make_rig):
     rig = make_rig("NodeName=static NodeAddr=10.77.0.2 CPUs=4 RealMemory=4000", settings=SETTINGS)
     non_preemptible = [rig.lab.sbatch("--no-requeue"), rig.lab.sbatch("--no-requeue -a 1-2")]
-    hardy = [rig.lab.sbatch(), rig.lab.sbatch("--no-requeue -C market=spot")]
+    preemptible = [rig.lab.sbatch(), rig.lab.sbatch("--no-requeue -C market=spot")]
     bring_up(rig, "lab-a-0", SPOT)
-    for job in hardy:
+    for job in preemptible:
         rig.lab.wait_job(job)
     rig.lab.start_static_node("static", "10.77.0.2")
     for job in non_preemptible:
@@ -36,7 +37,7 @@ def test_a_spot_node_passes_over_them_and_a_static_node_takes_them(make_rig):
         assert set(rig.lab.job(job, "NodeList").split()) == {"static"}
 
 
-def test_a_new_job_is_fenced_off_by_the_daemon_but_not_by_a_dry_run(make_rig):
+def test_a_new_job_is_kept_off_spot_by_the_daemon_but_not_by_a_dry_run(make_rig):
     rig = make_rig("NodeName=static NodeAddr=10.77.0.2", settings=SETTINGS)
     bring_up(rig, "lab-a-0", SPOT)
     job = rig.lab.sbatch("--no-requeue -H -x static")
@@ -66,3 +67,36 @@ def test_a_job_outlasts_a_restart_after_an_excluded_node_has_gone(make_rig):
     rig.slurm.apply([Remove("lab-a-0")])
     rig.lab.restart_controller()
     assert (rig.lab.job(job), excluded(rig, job)) == ("RUNNING", {"lab-a-0"})
+
+
+def refuse_exclusions(monkeypatch, folder):
+    """Make every change of a job's ExcNodeList fail for as long as the returned file exists."""
+    (flag := folder / "refusing").touch()
+    refusal = f'case "$*" in *ExcNodeList=*) [ -e {flag} ] && echo "timed out" >&2 && exit 1 ;; esac'
+    shim(monkeypatch, folder, "scontrol", f'{refusal}\nexec "$REAL" "$@"')
+    return flag
+
+
+def test_a_failed_exclusion_of_a_new_job_is_retried_at_the_next_read(make_rig, monkeypatch, tmp_path):
+    rig = make_rig(settings=SETTINGS)
+    bring_up(rig, "lab-a-0", SPOT)
+    job = rig.lab.sbatch("--no-requeue -H")
+    refusing = refuse_exclusions(monkeypatch, tmp_path)
+    rig.slurm.read()
+    assert excluded(rig, job) == set()
+    refusing.unlink()
+    rig.slurm.read()
+    assert excluded(rig, job) == {"lab-a-0"}
+
+
+def test_a_failed_exclusion_of_a_new_node_is_retried_at_the_next_read(make_rig, monkeypatch, tmp_path):
+    rig = make_rig(settings=SETTINGS)
+    bring_up(rig, "lab-a-0", SPOT)
+    job = rig.lab.sbatch("--no-requeue -H")
+    rig.slurm.read()
+    refusing = refuse_exclusions(monkeypatch, tmp_path)
+    with pytest.raises(SchedulerError, match="timed out"):
+        bring_up(rig, "lab-a-1", SPOT)
+    refusing.unlink()
+    rig.slurm.read()
+    assert excluded(rig, job) == {"lab-a-0", "lab-a-1"}
