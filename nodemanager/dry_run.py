@@ -9,6 +9,7 @@ from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Cloud, Ports, Scheduler
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
 from nodemanager.model.vms import Joining, LaunchRequest, Vm
+from nodemanager.model.wishlist import JobNote
 
 
 def read_only(ports: Ports) -> Ports:
@@ -38,7 +39,7 @@ class ReadOnlyScheduler:
 
     def advertise(self, offers: Sequence[Offer]) -> None: ...
 
-    def annotate(self, reasons: Mapping[str, str]) -> None: ...
+    def annotate(self, notes: Mapping[str, JobNote]) -> None: ...
 
 
 @dataclass

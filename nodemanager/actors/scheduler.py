@@ -14,6 +14,7 @@ from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Scheduler
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
+from nodemanager.model.wishlist import JobNote
 from nodemanager.policy.limits.backoff import backoff_s
 from nodemanager.policy.node.repair import is_due
 from nodemanager.settings.schema import Settings
@@ -49,8 +50,8 @@ class SchedulerActor(Poller[Snapshot]):
         self._probe_workers = WorkerPool(self, "probe")
         self._to_probe: dict[str, NodeReport] = {}
         self._to_probe_again: dict[str, NodeReport] = {}
-        self._notes: Mapping[str, str] = {}
-        self._notes_written: dict[str, str] = {}
+        self._notes: Mapping[str, JobNote] = {}
+        self._notes_written: dict[str, JobNote] = {}
 
     def on_receive(self, message: Any) -> None:
         match message:
@@ -67,11 +68,9 @@ class SchedulerActor(Poller[Snapshot]):
             case Probe(nodes):
                 self._to_probe.update((node.name, node) for node in nodes)
                 self._probe()
-            case Annotate(reasons):
-                self._notes = reasons
-                self._notes_written = {
-                    job: note for job, note in self._notes_written.items() if job in reasons
-                }
+            case Annotate(notes):
+                self._notes = notes
+                self._notes_written = {job: note for job, note in self._notes_written.items() if job in notes}
                 self.wake()
             case _:
                 super().on_receive(message)

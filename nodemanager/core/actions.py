@@ -11,6 +11,7 @@ from nodemanager.model.machines import Offer
 from nodemanager.model.records import Decision, Entry
 from nodemanager.model.snapshot import Change, NodeReport
 from nodemanager.model.vms import LaunchRequest, Vm
+from nodemanager.model.wishlist import JobNote
 from nodemanager.policy.node.timeouts import NodePolicy
 from nodemanager.policy.plan.inputs import PlanInput
 
@@ -39,9 +40,9 @@ class SyncTemplates:
 
 @dataclass(frozen=True, slots=True)
 class Annotate:
-    """Show users why their jobs wait. These reasons, by job id, replace all earlier ones."""
+    """Show users why their jobs wait. These notes, by job id, replace all earlier ones."""
 
-    reasons: Mapping[str, str]
+    notes: Mapping[str, JobNote]
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from nodemanager.core import launches, offers
 from nodemanager.core.actions import Annotate, RequestPlan
 from nodemanager.core.events import Planned
 from nodemanager.core.state import ClusterState
-from nodemanager.model.wishlist import Wishlist
+from nodemanager.model.wishlist import JobNote, Wishlist
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.min_nodes import min_nodes_at
@@ -69,12 +69,12 @@ def _check_limits(wishlist: Wishlist, inputs: PlanInput) -> None:
         raise AssertionError(f"the plan would break a limit: {cap.reason}")
 
 
-def _notes_for_users(wishlist: Wishlist) -> dict[str, str]:
+def _notes_for_users(wishlist: Wishlist) -> dict[str, JobNote]:
     """Return a note for each job. Few are written at each poll, so the jobs that get no node come first."""
-    without_nodes: dict[str, str] = {}
-    with_nodes: dict[str, str] = {}
+    without_nodes: dict[str, JobNote] = {}
+    with_nodes: dict[str, JobNote] = {}
     for job, _, verdict in wishlist.results:
         if job.id not in with_nodes and job.id not in without_nodes:
             notes = with_nodes if verdict.kind.has_nodes else without_nodes
-            notes[job.id] = f"{verdict.kind}: {verdict.reason}"
+            notes[job.id] = JobNote(verdict.kind, verdict.setting, f"{verdict.kind}: {verdict.reason}")
     return without_nodes | with_nodes

@@ -10,6 +10,7 @@ from nodemanager.model.machines import Offer
 from nodemanager.model.records import Entry, RecoveredState
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
 from nodemanager.model.vms import Joining, LaunchRequest, Vm
+from nodemanager.model.wishlist import JobNote
 
 
 class Scheduler(Protocol):
@@ -30,7 +31,7 @@ class Scheduler(Protocol):
         Called at the start, when the offers change, and when a snapshot lacks the templates of one.
         """
 
-    def annotate(self, reasons: Mapping[str, str]) -> None:
+    def annotate(self, notes: Mapping[str, JobNote]) -> None:
         """Show each waiting job's owner why it waits. A job that has left is no error."""
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:

@@ -59,6 +59,14 @@ class JobResult(NamedTuple):
     verdict: JobVerdict
 
 
+class JobNote(NamedTuple):
+    """What a job's owner is told about its verdict, with `explain_to_users`."""
+
+    kind: Verdict
+    setting: str
+    text: str
+
+
 class Claim(NamedTuple):
     """What keeps a node from being shut down as idle: a waiting job, or its pool's `min_nodes`."""
 

@@ -9,6 +9,7 @@ from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Cloud, Ports, Scheduler
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
 from nodemanager.model.vms import Joining, LaunchRequest, Vm
+from nodemanager.model.wishlist import JobNote
 from nodemanager.settings.schema import Settings
 
 
@@ -63,9 +64,9 @@ class _GuardedScheduler:
         _require(self.lease, SchedulerError)
         self.scheduler.apply(changes)
 
-    def annotate(self, reasons: Mapping[str, str]) -> None:
+    def annotate(self, notes: Mapping[str, JobNote]) -> None:
         _require(self.lease, SchedulerError)
-        self.scheduler.annotate(reasons)
+        self.scheduler.annotate(notes)
 
     def advertise(self, offers: Sequence[Offer]) -> None:
         # Not guarded, because a scheduler with a lease has no templates to write.

@@ -47,7 +47,9 @@ def source(tmp_path):
         ROOT / "nodemanager", source / "nodemanager", ignore=shutil.ignore_patterns("__pycache__")
     )
     for path in ROOT.iterdir():
-        if path.is_file():
+        if (
+            path.is_file() and path.name != ".git"
+        ):  # In a worktree, .git is a file that leads to the real one.
             shutil.copy(path, source)
     run("git", "init", cwd=source)
     run("git", "add", ".", cwd=source)

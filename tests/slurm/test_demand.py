@@ -6,7 +6,7 @@ import pytest
 
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.model.wishlist import Verdict
+from nodemanager.model.wishlist import JobNote, Verdict
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.planner import plan
@@ -134,12 +134,16 @@ def test_a_job_that_excludes_other_users_avoids_their_nodes(rig):
 def test_owners_see_why_their_jobs_wait(rig):
     plain, array, ended = rig.lab.sbatch(user="nobody"), rig.lab.sbatch("-a 1-3"), rig.lab.sbatch()
     rig.lab.run("scancel", ended)
-    rig.slurm.annotate({"99": "gone", ended: "gone", plain: 'it waits; "x=y"\nz', array: "gone"})
+
+    def annotate(texts):
+        rig.slurm.annotate({job: JobNote(Verdict.BLOCKED, "", text) for job, text in texts.items()})
+
+    annotate({"99": "gone", ended: "gone", plain: 'it waits; "x=y"\nz', array: "gone"})
     assert 'AdminComment=nodemanager: it waits; "x=y" z' in rig.lab.run(
         "scontrol", "show", "job", plain, user="nobody"
     )
     assert rig.lab.job(array, "admin_comment") == "nodemanager: gone"
-    rig.slurm.annotate({plain: ""})
+    annotate({plain: ""})
     assert "nodemanager" not in rig.lab.job(plain, "admin_comment")
 
 

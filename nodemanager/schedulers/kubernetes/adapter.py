@@ -8,6 +8,7 @@ from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer
 from nodemanager.model.snapshot import Change, DrainState, NodeReport, Snapshot
 from nodemanager.model.vms import Joining
+from nodemanager.model.wishlist import JobNote
 from nodemanager.schedulers.kubernetes import doctor, notices
 from nodemanager.schedulers.kubernetes.api import KubernetesApi
 from nodemanager.schedulers.kubernetes.changes import Changes
@@ -84,8 +85,8 @@ class Kubernetes:
         """
         self._inventory.weights = {offer.key: offer.weight for offer in offers}
 
-    def annotate(self, reasons: Mapping[str, str]) -> None:
-        notices.send_events(self._api, self._queue.pods, reasons)
+    def annotate(self, notes: Mapping[str, JobNote]) -> None:
+        notices.send_events(self._api, self._queue.pods, notes)
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         """Return the nodes whose heartbeats still arrive. nodemanager never calls a kubelet."""

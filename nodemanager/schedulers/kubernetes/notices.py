@@ -5,17 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from nodemanager.model.errors import SchedulerError
-from nodemanager.model.wishlist import Verdict
+from nodemanager.model.wishlist import JobNote, Verdict
 from nodemanager.schedulers.kubernetes.api import ApiError, KubernetesApi, time_stamp
 from nodemanager.schedulers.kubernetes.pods import Pod
 
 REJECTIONS_SHOWN_S = 600.0
-_SERVED = (Verdict.STARTING, Verdict.BOOTING)
 
 
-def send_events(api: KubernetesApi, pods: Iterable[Pod], reasons: Mapping[str, str]) -> None:
+def send_events(api: KubernetesApi, pods: Iterable[Pod], notes: Mapping[str, JobNote]) -> None:
     """Create an Event for each pod that gets no node, with the reason that cluster-autoscaler uses."""
-    by_job = {job: note for job, note in reasons.items() if _is_news(note)}
+    by_job = {job: note for job, note in notes.items() if _is_news(note)}
     faults = []
     for pod in pods:
         if pod.id not in by_job:
@@ -25,9 +24,9 @@ def send_events(api: KubernetesApi, pods: Iterable[Pod], reasons: Mapping[str, s
         event = {
             "metadata": {"name": f"{name[:200].rstrip('.-')}.{time.time_ns():x}"},
             "involvedObject": about,
-            "type": "Warning" if by_job[pod.id].startswith(Verdict.IMPOSSIBLE) else "Normal",
+            "type": "Warning" if by_job[pod.id].kind is Verdict.IMPOSSIBLE else "Normal",
             "reason": "NotTriggerScaleUp",
-            "message": by_job[pod.id][:1024],
+            "message": by_job[pod.id].text[:1024],
             "source": {"component": "nodemanager"},
             "count": 1,
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), time_stamp()),
@@ -40,12 +39,9 @@ def send_events(api: KubernetesApi, pods: Iterable[Pod], reasons: Mapping[str, s
         raise SchedulerError(faults[0])
 
 
-def _is_news(note: str) -> bool:
-    """Return whether the note deserves an Event: the pod gets no node, and is not just briefly delayed.
-
-    A note starts with a Verdict's value, and names the configuration key that holds the pod back.
-    """
-    return bool(note) and not note.startswith(_SERVED) and "policy.launch_window" not in note
+def _is_news(note: JobNote) -> bool:
+    """Return whether the note deserves an Event: the pod gets no node, and is not just briefly delayed."""
+    return not note.kind.has_nodes and note.setting != "policy.launch_window"
 
 
 def rejections(pods: Iterable[Pod]) -> dict[str, str]:

@@ -12,6 +12,7 @@ from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer, OfferKey
 from nodemanager.model.snapshot import Change, DrainState, NodeReport, SetDown, SetDrainState, Snapshot
 from nodemanager.model.vms import Joining
+from nodemanager.model.wishlist import JobNote
 from nodemanager.schedulers.slurm import doctor, jobs, rows, spot, trial
 from nodemanager.schedulers.slurm.changes import commands_for, refusals
 from nodemanager.schedulers.slurm.commands import Commands, MissingCommand
@@ -106,8 +107,8 @@ class Slurm:
             with contextlib.suppress(SchedulerError):
                 jobs.release_bad_constraints(self._commands)
 
-    def annotate(self, reasons: Mapping[str, str]) -> None:
-        jobs.annotate(self._commands, reasons)
+    def annotate(self, notes: Mapping[str, JobNote]) -> None:
+        jobs.annotate(self._commands, {job: note.text for job, note in notes.items()})
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         parts = {node.name: node.address.partition(" ") for node in nodes if node.address}

@@ -16,6 +16,7 @@ from nodemanager.model.snapshot import (
     Snapshot,
 )
 from nodemanager.model.vms import Joining
+from nodemanager.model.wishlist import JobNote
 from nodemanager.simulator.fakes.slurm.cluster import ModelCluster
 from nodemanager.simulator.fakes.slurm.state import ModelNode
 
@@ -44,9 +45,9 @@ class ModelScheduler(ModelCluster):
             self._templates = templates
             self._invalidate("templates")
 
-    def annotate(self, reasons: Mapping[str, str]) -> None:
+    def annotate(self, notes: Mapping[str, JobNote]) -> None:
         self._require_up()
-        self.annotations.update(reasons)
+        self.annotations.update((job, note.text) for job, note in notes.items())
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         return {node.name for node in nodes if node.name in self.agents and self.agents[node.name].reachable}
