@@ -69,7 +69,7 @@ class DaemonActor(Actor):
                     shutdown.tell(action)
             case do.ReconcileSoon():
                 self.actor_ref.tell(events.Reconcile())
-            case do.Log(decision):
+            case do.LogDecision(decision):
                 self._recorder.record(decision)
             case do.Store(entries, then):
                 self._journal.tell(Write(entries, partial(self.actor_ref.tell, then) if then else None))
@@ -91,7 +91,7 @@ class DaemonActor(Actor):
                 self._review_timer.set(at_mono)
             case do.SendLater(event, at_mono):
                 self.clock.call_at(at_mono, partial(self.actor_ref.tell, event))
-            case do.Reply(answer):
+            case do.AnswerCommand(answer):
                 return answer
             case _:
                 assert_never(action)

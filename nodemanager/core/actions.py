@@ -84,7 +84,7 @@ class TerminateVms:
 
 
 @dataclass(frozen=True, slots=True)
-class Log:
+class LogDecision:
     """Write a decision to the log and to the journal."""
 
     decision: Decision
@@ -182,7 +182,7 @@ class SendLater:
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class AnswerCommand:
     """Answer the command that is being handled, with a sentence or an error."""
 
     answer: str | NodeManagerError
@@ -197,7 +197,7 @@ Action = (
     | ListSoon
     | StartVms
     | TerminateVms
-    | Log
+    | LogDecision
     | Store
     | RequestPlan
     | RestartClaimTimers
@@ -209,5 +209,5 @@ Action = (
     | ReconcileSoon
     | SetReviewTimer
     | SendLater
-    | Reply
+    | AnswerCommand
 )

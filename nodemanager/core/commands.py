@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from nodemanager.core import events, scale_down
-from nodemanager.core.actions import ReadSoon, Reply
+from nodemanager.core.actions import AnswerCommand, ReadSoon
 from nodemanager.core.events import SCHEDULER
 from nodemanager.core.state import ClusterState
 from nodemanager.files.units import format_duration
@@ -26,9 +26,9 @@ def handle_command(state: ClusterState, command: events.Command) -> None:
     """Carry out a command and reply with a sentence, or change nothing and reply with an error."""
     state.invalidate_plan()
     try:
-        state.emit(Reply(_HANDLERS[type(command)](state, command)))
+        state.emit(AnswerCommand(_HANDLERS[type(command)](state, command)))
     except NodeManagerError as error:
-        state.emit(Reply(error))
+        state.emit(AnswerCommand(error))
 
 
 def recover(state: ClusterState, facts: Mapping[str, Any]) -> None:

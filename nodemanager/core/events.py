@@ -154,7 +154,7 @@ class NodeGone(Event):
     node: Node
 
 
-# From operators. Each is answered with a Reply.
+# From operators. Each is answered with AnswerCommand.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

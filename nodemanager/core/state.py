@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple
 
-from nodemanager.core.actions import Action, Log, SetDesiredChange, StopMonitor, StopShutdown, Store
+from nodemanager.core.actions import Action, LogDecision, SetDesiredChange, StopMonitor, StopShutdown, Store
 from nodemanager.core.events import SCHEDULER, NodeAssessed, Source
 from nodemanager.model.capacity import NodeCapacity, Placement
 from nodemanager.model.fleet import Node
@@ -222,7 +222,7 @@ class ClusterState:
     def log(
         self, kind: Kind, reason: str, nodes: Sequence[str] = (), jobs: Sequence[str] = (), by: str = ""
     ) -> None:
-        self.outbox.append(Log(Decision(self.now.unix, kind, reason, tuple(nodes), tuple(jobs), by)))
+        self.outbox.append(LogDecision(Decision(self.now.unix, kind, reason, tuple(nodes), tuple(jobs), by)))
 
     def store(self, *entries: Entry) -> None:
         self.outbox.append(Store(entries))

@@ -86,4 +86,4 @@ def only(kind, done):
 
 
 def logged(done):
-    return [action.decision.kind for action in only(actions.Log, done)]
+    return [action.decision.kind for action in only(actions.LogDecision, done)]
