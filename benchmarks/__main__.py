@@ -1,4 +1,4 @@
-"""`python -m benchmarks DATA`: every figure of docs/performance.md."""
+"""Measures every figure in docs/performance.md: `python -m benchmarks DATA`."""
 
 from benchmarks import cycle, footprint, lab_run, month, planning, power_saving, predecessor
 from benchmarks.figures import arguments, show

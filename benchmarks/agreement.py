@@ -1,9 +1,9 @@
-"""How far the model is from real Slurm: 200 jobs in the lab and in a replay. Needs root and ten minutes.
+"""Compares the model with real Slurm, on 200 jobs in the lab and in a replay. Needs root and ten minutes.
 
     python -m benchmarks.agreement [--jobs 200] [--seed 1]
 
-The history is drawn at random, in bursts and singly, with long-tailed runtimes. It and the policy's times
-are about a quarter of life size.
+The jobs are drawn at random, in bursts and one by one, with long-tailed runtimes. Their times and the
+policy's are about a quarter of those on a real site.
 """
 
 import argparse

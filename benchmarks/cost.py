@@ -1,4 +1,4 @@
-"""The table in docs/simulation.md: the defaults against the baselines, on real job histories.
+"""Prints the table in docs/simulation.md: the defaults against the baselines, on real job histories.
 
     python benchmarks/cost.py DATA [--only lpc,ccr] [--slice 0.67:1] [--catalog ec2-40] [--queues]
 
@@ -38,7 +38,7 @@ def defaults(catalog):
 
 
 def measure(options, trace):
-    """By policy, the cost over the bound and the mean wait; and what our replay took."""
+    """Return each policy's cost over the lower bound and its mean wait, and what our replay took to run."""
     settings = defaults(options.data / "catalog" / f"{options.catalog}.csv")
     jobs = Workload.read(trace, settings).jobs
     begin, end = (int(float(share) * len(jobs)) for share in options.slice.split(":"))
@@ -85,17 +85,17 @@ def print_traces(options):
 
 def print_queues(options):
     settings = defaults(options.data / "catalog" / f"{options.catalog}.csv")
-    market = offer_index_of(settings)
-    bound = Bound(market.offers)
+    offer_index = offer_index_of(settings)
+    bound = Bound(offer_index.offers)
     print_row("Queue", "Our plan / bound", "A VM per job / bound", "Seconds")
     print_row(*["---"] * 4)
     for path in sorted((options.data / "queues").glob("*.csv")):
         wishlist, seconds, _ = preview.for_queue(settings, read_queue(path))
-        parts = [job.shape[0] for job, _, verdict in wishlist.results if verdict.kind is Verdict.BOOTING]
-        least = bound.price_per_hour(component.per_node for component in parts)
+        components = [job.shape[0] for job, _, verdict in wishlist.results if verdict.kind is Verdict.BOOTING]
+        least = bound.price_per_hour(component.per_node for component in components)
         ours = sum(launch.offer.price * launch.count for launch in wishlist.launches)
-        singly = sum(market.fitting(component)[0].price for component in parts)
-        print_row(path.stem, f"{ours / least:.3f}", f"{singly / least:.3f}", f"{seconds:.2f}")
+        one_vm_each = sum(offer_index.fitting(component)[0].price for component in components)
+        print_row(path.stem, f"{ours / least:.3f}", f"{one_vm_each / least:.3f}", f"{seconds:.2f}")
 
 
 def main():

@@ -1,4 +1,7 @@
-"""`python -m benchmarks.cycle DATA`"""
+"""Measures the CPU time and memory of one cycle of the daemon on a very large cluster.
+
+python -m benchmarks.cycle DATA
+"""
 
 import contextlib
 import json
@@ -19,7 +22,7 @@ FLEETS = {
 
 
 def large_site(data, nodes=NODES, jobs=JOBS, catalog="ec2-large.csv", **options):
-    """The mixed queue alone has too few shapes, so half its jobs ask for a little more memory."""
+    """Return a large site. The mixed queue has too few shapes, so each job gets a twin with more memory."""
     demands = read_queue(data / "queues" / "mixed-10000.csv")
     demands += [(cpus, memory + 100, gpus) for cpus, memory, gpus in demands]
     return PlayedSite(str((data / "catalog" / catalog).resolve()), demands, nodes, jobs, **options)
@@ -27,7 +30,7 @@ def large_site(data, nodes=NODES, jobs=JOBS, catalog="ec2-large.csv", **options)
 
 @contextlib.contextmanager
 def stepping(site):
-    """Gives a function that has the daemon do one cycle. The first adopts the fleet, with no journal."""
+    """Yield a function that has the daemon do one cycle. The first adopts the fleet, with no journal."""
     argv = [sys.executable, "-m", "benchmarks.stepped_daemon", site.config]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     log = site.dir / "log"
@@ -45,7 +48,7 @@ def stepping(site):
 
 
 def steady_cycles(site, step, count=CYCLES):
-    """The first cycle after adoption is left out: it makes the templates anew for the sizes just learned."""
+    """Run and return `count` cycles. One more comes first, to remake the templates of the learned sizes."""
     cycles = []
     for _ in range(count + 1):
         site.churn()

@@ -1,4 +1,4 @@
-"""What the benchmarks share: their arguments, and how a figure is shown beside its target."""
+"""The benchmarks' shared arguments, and the printing of a figure beside its target."""
 
 import argparse
 import os
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Figure(NamedTuple):
+    """One measured value, with its target if it has one."""
+
     what: str
     value: float
     unit: str = ""

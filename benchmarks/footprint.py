@@ -1,4 +1,9 @@
-"""`python -m benchmarks.footprint DATA`. The idle daemon needs root, for a real Slurm."""
+"""Measures the daemon's load on its host, on Slurm and on the cloud, and the speed of `status`.
+
+    python -m benchmarks.footprint DATA
+
+It needs root, to run a real Slurm.
+"""
 
 import json
 import os
@@ -17,12 +22,12 @@ FLEETS = (100, 1000, 10_000)
 
 
 def with_defaults(live):
-    """Undo what the tests' file does to hurry things along."""
+    """Remove the short poll intervals and timeouts that the tests' configuration sets."""
     live.configure(scheduler=None, policy=None, clouds={"site": {"poll": None}})
 
 
 def cpu_seconds(pid):
-    """With the commands that it has run."""
+    """Return the CPU time of a process, including the commands that it has run."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
@@ -39,13 +44,13 @@ def idle(provider, **changes):
         time.sleep(10)
         before = cpu_seconds(pid)
         time.sleep(IDLE_SECONDS)
-        name = f"idle on {provider}{', with the status page' * bool(changes)}"
+        name = f"idle on {provider}, with the status page" if changes else f"idle on {provider}"
         yield Figure(f"{name}: share of a core", 100 * (cpu_seconds(pid) - before) / IDLE_SECONDS, "%", 1)
         yield Figure(f"{name}: memory", memory_mb(pid), "MB", at_most=80)
 
 
 def calls(data, nodes):
-    """In a cycle in which nothing needs doing, between two readings of the partitions and limits."""
+    """Count the calls in a cycle with nothing to do, between two readings of the partitions and limits."""
     with large_site(data, nodes, jobs=0, catalog="ec2-40.csv") as site, stepping(site) as step:
         counts = []
         for _ in range(7):
@@ -56,7 +61,7 @@ def calls(data, nodes):
 
 
 def status(data, nodes, jobs):
-    """Against `nodemanager run`, while 1% of the nodes change between one question and the next."""
+    """Time `status` against `nodemanager run`, while 1% of the nodes change between calls."""
     with large_site(data, nodes, jobs) as site:
         options = {"env": site.env, "stderr": subprocess.DEVNULL}
 
@@ -89,7 +94,7 @@ def status(data, nodes, jobs):
 
 
 def measure(options):
-    """What the daemon asks of its neighbours"""
+    """The daemon's load on its host, on Slurm and on the cloud"""
     yield from (calls(options.data, nodes) for nodes in FLEETS)
     yield from idle("command")
     yield from idle("ec2", http={"listen": "127.0.0.1:8989"})

@@ -1,4 +1,6 @@
-"""cluster-autoscaler's published scale, 1,000 nodes of 30 pods: `python -m benchmarks.kubernetes`.
+"""Measures a cycle at cluster-autoscaler's published scale, which is 1,000 nodes of 30 pods.
+
+    python -m benchmarks.kubernetes
 
 The real actors and the real adapter run against a stand-in API server on loopback. A cycle is one poll:
 taking in the watch's events, listing the nodes, planning, and acting. One pending pod in a hundred is
@@ -28,13 +30,13 @@ POLL = 2
 STAMP = "2026-01-01T00:00:00Z"
 CASES = {
     "no nodes, all pods pending": None,
-    "nodes at the gate, all pods pending": "gate",
+    "nodes still starting, all pods pending": "starting",
     "nodes full, as many pods again pending": "full",
 }
 
 
 def pod(number, node=None):
-    """Of one of 100 Deployments. They differ in memory, so that there are 100 shapes."""
+    """Return a pod of one of 100 Deployments. They differ in memory, so that there are 100 shapes."""
     family = number % 100
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "uid": f"set-{family}", "controller": True}
     container = {
@@ -55,21 +57,23 @@ def pod(number, node=None):
     return {"metadata": meta, "spec": spec, "status": status}
 
 
-def node(name, gated):
+def node(name, starting):
     labels = {"nodemanager": "bench", "nodemanager/pool": "all", "instancetype": "std"}
     labels |= {"node.kubernetes.io/instance-type": "std", "kubernetes.io/hostname": name}
     return {
         "metadata": {"name": name, "uid": name, "resourceVersion": "1", "labels": labels},
-        "spec": {"taints": [{"key": "nodemanager/startup", "effect": "NoSchedule"}] * gated},
+        "spec": {"taints": [{"key": "nodemanager/startup", "effect": "NoSchedule"}] if starting else []},
         "status": {
             "allocatable": {"cpu": "3", "memory": "15Gi", "pods": "110"},
-            "conditions": [{"type": "Ready", "status": str(not gated)}],
+            "conditions": [{"type": "Ready", "status": str(not starting)}],
             "images": [{"names": [f"example/app-{n}@sha256:{'0' * 64}"], "sizeBytes": 1} for n in range(30)],
         },
     }
 
 
 class Handler(BaseHTTPRequestHandler):
+    """A stand-in API server that serves fixed lists and a watch of queued events."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -96,6 +100,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Cloud:
+    """A cloud in memory, whose new VMs stay pending."""
+
     def __init__(self, names):
         self.vms = [Vm(name, name, VmState.RUNNING, time.time(), "all", "std") for name in names]
 
@@ -135,7 +141,7 @@ def measure(state, nodes, cycles, folder):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.events = queue.Queue()
     server.lists = {
-        "/api/v1/nodes": [json.dumps(node(name, state == "gate")).encode() for name in names],
+        "/api/v1/nodes": [json.dumps(node(name, state == "starting")).encode() for name in names],
         "/api/v1/pods": [json.dumps(each).encode() for each in [*running, *map(pod, range(pending))]],
     }
     del running

@@ -1,4 +1,9 @@
-"""`python -m benchmarks.lab_run DATA`. It needs root, for a real Slurm."""
+"""Runs 2,000 jobs on 200 real slurmds, from an empty fleet and back.
+
+    python -m benchmarks.lab_run DATA
+
+It needs root, to run a real Slurm.
+"""
 
 import time
 from collections import Counter

@@ -1,4 +1,7 @@
-"""`python -m benchmarks.month DATA`"""
+"""Checks that the daemon's memory and journal stop growing over a modelled month.
+
+python -m benchmarks.month DATA
+"""
 
 import gc
 import logging
@@ -19,18 +22,18 @@ from tests.support.worlds import make_settings
 
 DAY = 86400
 SETTLED, LAST = 35, 65
-"""The journal keeps ended nodes for 32 days, so it is full only after that."""
+"""The days on which the month starts and ends. The journal keeps ended nodes, and so grows, for 32 days."""
 BOUNDS = (
     "core.state._ENDED_KEPT",
     "policy.plan.offer_index._COMPONENTS_KEPT",
     "policy.node.idle_grace._PERIODS_KEPT",
     "policy.node.health.JOBS_KEPT",
 )
-"""The daemon's memories of a fixed length. A run shortens them, so that they too are full in time."""
+"""The lengths of the daemon's bounded collections. A run lowers them, so that they fill before the month."""
 
 
 def size_of(root, outside):
-    """The bytes of all that can be reached from `root`, other than code and what lies `outside`."""
+    """Return the bytes of all objects that `root` reaches, except code and the objects in `outside`."""
     seen, todo, total = set(map(id, outside)), [root], 0
     while todo:
         if id(each := todo.pop()) not in seen and not isinstance(each, type | ModuleType):
@@ -41,7 +44,7 @@ def size_of(root, outside):
 
 
 def churn(folder, days, bursts_per_day, keep_days, most_kept):
-    """Bursts of jobs, on a cloud that sometimes fails. Yields what the daemon holds after each day."""
+    """Run bursts of jobs on a cloud that sometimes fails, and yield what the daemon holds after each day."""
     world, random = World(make_settings(max_nodes=30, policy={"max_age": "6h"})), Random(0)
     world.journal = journal = SqliteJournal(folder, keep_days * DAY, world.loop.unix_time)
     world.cloud.set_faults(lost_reply=0.02, broken_image=0.02)

@@ -23,6 +23,8 @@ LAUNCHED = time.time() - 600
 
 
 class Cloud:
+    """A cloud driver that lists the fleet from memory."""
+
     name = "bench"
 
     def list_nodes(self):
@@ -39,7 +41,7 @@ class Cloud:
 
 
 class Arvados:
-    """Every step of `nodes().list().execute()`."""
+    """An API client that stands in for every step of `nodes().list().execute()`."""
 
     def nodes(self, **_):
         return self
@@ -51,7 +53,7 @@ class Arvados:
 
 
 class NoTimer:
-    """This script starts each poll."""
+    """A timer that does nothing, because this script starts each poll itself."""
 
     def schedule(self, *_):
         pass
@@ -80,8 +82,8 @@ def cpu_time():
     return sum(resource.getrusage(resource.RUSAGE_SELF)[:2])
 
 
-def rest(manager):
-    """Until every actor has read its mail. A poller's mail comes before the daemon's, and so on."""
+def wait_until_idle(manager):
+    """Wait until every actor has handled its messages: first the pollers, then the daemon, then the rest."""
     for poller in pollers:
         poller.poll_wait.get()
     manager.max_nodes.get()
@@ -113,13 +115,13 @@ try:
     peers += [[54, 5, 1], calculator, 0, len(FLEET)]
     began = cpu_time()
     manager = daemon.NodeManagerDaemonActor.start(*peers).proxy()
-    rest(manager)
+    wait_until_idle(manager)
     times = [cpu_time() - began]
     for _ in range(question["ticks"]):
         began = cpu_time()
         for poller in pollers:
             poller.poll()
-        rest(manager)
+        wait_until_idle(manager)
         times.append(cpu_time() - began)
     busy = daemon.status.tracker.get("nodes_busy")
     json.dump({"adoption": times[0], "ticks": times[1:], "busy": busy}, sys.stdout)

@@ -14,7 +14,7 @@ def ray(folder):
 
 
 def arvados(folder):
-    """It needs Python 2, which micromamba fetches from conda-forge."""
+    """Install Arvados Node Manager and return its Python 2, which micromamba fetches from conda-forge."""
     create = [
         "micromamba",
         "create",
@@ -31,7 +31,7 @@ def arvados(folder):
 
 
 def ask(python, script, question, timeout):
-    """JSON in, JSON out."""
+    """Run a script with `question` as JSON on its standard input, and return the JSON that it prints."""
     argv = [python, "-E", Path(__file__).with_name(script)]
     return json.loads(subprocess.check_output(argv, input=json.dumps(question), text=True, timeout=timeout))
 

@@ -1,4 +1,7 @@
-"""`python -m benchmarks.planning DATA`"""
+"""Times the planner on an empty fleet, beside the packer of Ray's autoscaler.
+
+python -m benchmarks.planning DATA
+"""
 
 import tempfile
 import time
@@ -32,7 +35,7 @@ def write_config(folder, catalog):
 
 
 def plan(config, queue):
-    """What `nodemanager plan --queue` times, and the least CPU time of several runs. They share no cache."""
+    """Plan as `nodemanager plan --queue` does. The time is the least of several runs that share no cache."""
     settings, jobs, times = configuration.load(config), plain.read_queue(queue), []
     for _ in range(RUNS):
         began = time.process_time()

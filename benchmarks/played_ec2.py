@@ -1,4 +1,4 @@
-"""Answers in the form of EC2's API, with about a hundred elements for each VM."""
+"""Answers calls as EC2's API does, with about a hundred XML elements for each VM."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""A large cluster and its cloud, played by a server, and the programs through which a daemon asks it."""
+"""A stand-in server for a large cluster and its cloud, and the programs through which a daemon calls it."""
 
 import csv
 import itertools
@@ -42,12 +42,12 @@ def read_queue(path):
 
 
 def _job(id, demand, node=""):
-    """Like jobs have one owner."""
+    """Return a job. Jobs that ask for the same resources have the same owner."""
     return Job(id, *demand, f"user{sum(demand) % USERS}", node)
 
 
 class PlayedSite(StandIn):
-    """The fleet is at `limits.max_nodes`, and its sizes are drawn evenly from the whole catalog.
+    """A site whose fleet is at `limits.max_nodes`, with sizes drawn evenly from the whole catalog.
 
     Its nodes are all busy, or else all `booting`. Waiting jobs are drawn from `demands`.
     """
@@ -59,7 +59,7 @@ class PlayedSite(StandIn):
         self.config = self._write_files(sizes, nodes, provider)
         self.env = {**os.environ, **ENVIRONMENT, "PATH": f"{self.dir}:{os.environ['PATH']}", "no_proxy": "*"}
         self.commands = Counter()
-        """How often each has been run."""
+        """The number of times that each command has been run."""
         self._random, self._demands, self._ids = Random(0), demands, itertools.count(1)
         self._slurmd = socket.create_server(("127.0.0.1", 0), backlog=4096)
         threading.Thread(target=self._accept_probes, daemon=True).start()
@@ -78,7 +78,7 @@ class PlayedSite(StandIn):
         super().stop()
 
     def churn(self, share=0.01):
-        """That share of the nodes changes: jobs start on the idle ones, some join, and the rest fall idle."""
+        """Change that share of the nodes: idle ones get jobs, some join, and the rest become idle."""
         with self.lock:
             nodes, count = self.slurm.nodes, round(share * len(self.vms))
             busy = [node for node in nodes.values() if node.job]
@@ -95,7 +95,7 @@ class PlayedSite(StandIn):
             nodes.update((node.name, node._replace(job=None)) for node in ending)
 
     def age(self):
-        """Every waiting job's priority and every node's load change, as they do every few minutes."""
+        """Change every waiting job's priority and every node's load, as Slurm does every few minutes."""
         with self.lock:
             self.slurm.waiting = {id: job._replace(age=job.age + 1) for id, job in self.slurm.waiting.items()}
             load = f"{self._random.random():.2f}"
@@ -119,7 +119,7 @@ class PlayedSite(StandIn):
             return Response(200, self.slurm.answer(argv, stdin, time_mark))
 
     def launch(self, tags, count):
-        """They join at the next churn."""
+        """Start and return `count` VMs, which join in a later `churn`."""
         offer, vms = self._offers[tags[SIZE_TAG]], []
         size = self._sizes[offer.key.size]
         has = size.cpus, int(size.memory * _MEMORY_REPORTED), size.gpus, size.scratch
@@ -169,7 +169,7 @@ class PlayedSite(StandIn):
             self.launch(tags, _VMS_PER_LAUNCH)
 
     def _occupy(self, node):
-        """One node in three has CPUs left that no job can use for want of memory."""
+        """Start a job on the node. One node in three keeps free CPUs, but no memory for a job to use them."""
         cpus = node.cpus if self._random.random() > 1 / 3 else max(node.cpus // 2, 1)
         job = _job(next(self._ids), (cpus, node.memory, node.gpus), node.name)
         self.slurm.nodes[node.name] = node._replace(job=job)

@@ -1,4 +1,4 @@
-"""Answers Slurm's commands for a cluster too large to build, in the words of Slurm 22.05.8.
+"""Answers Slurm's commands for a cluster too large to build, with the output of Slurm 22.05.8.
 
 The records are a real controller's, with the names and figures filled in. It schedules nothing.
 """
@@ -57,7 +57,7 @@ _COLUMNS = {
     "OverSubscribe": "OK",
     "tres-alloc": "cpu={cpus},mem={memory}M,node=1,billing={cpus}",
 }
-"""Any other reads N/A."""
+"""The text of each squeue column. A column that is not listed reads N/A."""
 _CONFIG = """\
 Configuration data as of {then}
 AccountingStorageEnforce = none
@@ -79,6 +79,8 @@ _PARTITION = (
 
 
 class Job(NamedTuple):
+    """A job, which is running if it has a node."""
+
     id: int
     cpus: int
     memory: int
@@ -86,7 +88,7 @@ class Job(NamedTuple):
     user: str
     node: str = ""
     age: int = 0
-    """Added to its priority."""
+    """The amount that is added to its priority."""
 
     def fill(self, form, mark=""):
         state, reason, started = ("RUNNING", "None", THEN) if self.node else ("PENDING", "Priority", "N/A")
@@ -103,6 +105,8 @@ class Job(NamedTuple):
 
 
 class Node(NamedTuple):
+    """A node, or a template if its flag is FUTURE."""
+
     name: str
     cpus: int
     memory: int
@@ -134,6 +138,8 @@ class Node(NamedTuple):
 
 @dataclass
 class PlayedSlurm:
+    """The nodes and waiting jobs of a cluster, and Slurm's output for them."""
+
     nodes: dict[str, Node]
     waiting: dict[int, Job]
     slurmd_port: int
@@ -171,7 +177,7 @@ class PlayedSlurm:
         return end.join([between.join(columns).upper(), *(self._row(job, form) for job in jobs), ""])
 
     def _sinfo(self, layout):
-        """Like nodes share a row."""
+        """Return sinfo's output, in which nodes with the same features and reason share a row."""
         columns, between, end = _read_layout(layout)
         groups = {}
         for node in self.nodes.values():

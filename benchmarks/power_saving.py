@@ -1,6 +1,9 @@
-"""`python -m benchmarks.power_saving DATA`. It needs root, for a real Slurm.
+"""Compares the time to a job's start under nodemanager and under Slurm's own power saving.
 
-Each trial has a cluster of its own, and begins at a random point of Slurm's 30-second round.
+    python -m benchmarks.power_saving DATA
+
+It needs root, to run a real Slurm. Each trial has a cluster of its own, and begins at a random point of
+Slurm's 30-second round.
 """
 
 import contextlib
@@ -24,7 +27,7 @@ SCHEDULER = f"SchedulerParameters={SCHEDULER_PARAMETERS}"
 
 
 class PoweredCloud(LabCloud):
-    """The same VMs, started by ResumeProgram and ended by SuspendProgram."""
+    """The lab's cloud, with VMs that ResumeProgram starts and SuspendProgram ends."""
 
     def program(self, verb):
         path = self._lab.dir / verb
@@ -68,7 +71,7 @@ def nodemanager(nodes):
 
 
 def submit(lab, runtime=3600):
-    """Returns a function that waits for the job's first command, and says how long after sbatch that ran."""
+    """Submit a job. Return a function that waits for its first command, and gives the time since sbatch."""
     began = time.time()
     job = lab.sbatch("-c1", f"date +%s.%N > started-$SLURM_JOB_ID; sleep {runtime}")
     stamp = lab.work / f"started-{job}"

@@ -1,4 +1,7 @@
-"""`python -m benchmarks.predecessor DATA`"""
+"""Compares the CPU time of a cycle with that of Arvados Node Manager.
+
+python -m benchmarks.predecessor DATA
+"""
 
 from statistics import median
 

@@ -1,4 +1,4 @@
-"""The real actors, adapter, driver and journal in a process of their own, which polls when it is told to.
+"""Runs the real actors, adapter, driver and journal in a process of their own, one cycle at a time.
 
 For each line on standard input it does one cycle: it reads the scheduler and the cloud, plans, and tells the
 monitors. Then come the writes that follow, and the reads that confirm them. It prints the CPU time of both.
@@ -52,7 +52,7 @@ def _peak_mb():
 
 
 def _outcome(view):
-    """So that a cycle which did less than all its work cannot pass for a quick one."""
+    """Return what the cycle achieved, so that one which skipped work cannot pass for a quick one."""
     return {
         "states": Counter(node.state for node in view.nodes),
         "verdicts": Counter(result.verdict.kind for result in view.wishlist.results),

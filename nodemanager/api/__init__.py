@@ -1,1 +1,1 @@
-"""Questions and commands for a running daemon, and the Unix socket through which they come."""
+"""The queries and commands that a running daemon accepts, and the Unix socket that carries them."""

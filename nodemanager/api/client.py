@@ -11,19 +11,24 @@ from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.reports import Report
 
 SOCKET_NAME = "control.sock"
-_LONGEST_ADDRESS = 100
-_PATIENCE = {"reload": 120.0, "cost": 120.0, "history": 120.0}
-_USUAL_PATIENCE = 15.0
+_MAX_ADDRESS_BYTES = 100
+_TIMEOUTS_S = {"reload": 120.0, "cost": 120.0, "history": 120.0}
+_DEFAULT_TIMEOUT_S = 15.0
 
 
 class DaemonDown(NodeManagerError):
-    pass
+    """Nothing listens on the control socket."""
 
 
 @contextmanager
 def address_in(state_dir: Path) -> Iterator[str]:
-    """A socket's address holds about 100 bytes, so a deep directory is reached through its descriptor."""
-    if len(os.fsencode(path := state_dir / SOCKET_NAME)) <= _LONGEST_ADDRESS:
+    """Yield the address of the control socket in `state_dir`.
+
+    An address holds only about 100 bytes, so a directory with a longer path is reached through a file
+    descriptor.
+    """
+    path = state_dir / SOCKET_NAME
+    if len(os.fsencode(path)) <= _MAX_ADDRESS_BYTES:
         yield str(path)
         return
     folder = os.open(state_dir, os.O_PATH | os.O_DIRECTORY)
@@ -34,9 +39,10 @@ def address_in(state_dir: Path) -> Iterator[str]:
 
 
 def ask(state_dir: Path, command: str, **arguments: object) -> Report:
-    path, patience = state_dir / SOCKET_NAME, _PATIENCE.get(command, _USUAL_PATIENCE)
+    """Send a query or a command to the daemon, and return its report or raise its error."""
+    path, timeout_s = state_dir / SOCKET_NAME, _TIMEOUTS_S.get(command, _DEFAULT_TIMEOUT_S)
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(patience)
+        connection.settimeout(timeout_s)
         try:
             with address_in(state_dir) as address:
                 connection.connect(address)
@@ -46,10 +52,10 @@ def ask(state_dir: Path, command: str, **arguments: object) -> Report:
         except (FileNotFoundError, ConnectionRefusedError):
             raise DaemonDown(f"the daemon is not running: nothing listens on {path}") from None
         except PermissionError:
-            cure = "run this as the daemon's user, as a member of its group, or as root"
-            raise NodeManagerError(f"no permission to use {path}; {cure}") from None
+            fix = "run this as the daemon's user, as a member of its group, or as root"
+            raise NodeManagerError(f"no permission to use {path}; {fix}") from None
         except TimeoutError:
-            raise NodeManagerError(f"the daemon did not answer on {path} within {patience:g} s") from None
+            raise NodeManagerError(f"the daemon did not answer on {path} within {timeout_s:g} s") from None
         except ConnectionError:
             line = b""
     if not line.endswith(b"\n"):

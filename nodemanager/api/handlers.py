@@ -1,4 +1,4 @@
-"""Every question and command that a running daemon takes, whichever way it comes."""
+"""Handles every query and command to a running daemon, from the control socket or from HTTP."""
 
 import threading
 import time
@@ -10,16 +10,16 @@ from pydantic import Field
 
 from nodemanager.actors.runtime.loop import Loop
 from nodemanager.api.journal_queries import (
-    Cost,
+    ApiRequest,
+    CostRequest,
     Count,
-    Explain,
-    History,
+    ExplainRequest,
+    HistoryRequest,
     JournalQueries,
-    Request,
-    parsed,
-    unknown,
+    parse_request,
+    unknown_subject,
 )
-from nodemanager.api.sampler import SAMPLE_EVERY, UsageSampler
+from nodemanager.api.sampler import SAMPLE_EVERY_S, UsageSampler
 from nodemanager.app import Service
 from nodemanager.core import events
 from nodemanager.core.view import View
@@ -31,58 +31,76 @@ from nodemanager.reports import Report, times
 from nodemanager.reports.jobs import explain_job
 from nodemanager.reports.listing import Selection
 from nodemanager.reports.nodes import explain_node
-from nodemanager.reports.status import stamp, status
+from nodemanager.reports.status import common_fields, status
 from nodemanager.reports.trend import trend
 from nodemanager.settings.week import zone
 
 T = TypeVar("T")
 
-_PATIENCE = 10.0
-_JOURNAL_PATIENCE = 3.0
-_FIRST_READS = 5.0
-_REUSE = 20
-"""A view is reused for this many times as long as it took, so that readers get little of the loop."""
-_NEGLIGIBLE = 0.005
+_LOOP_TIMEOUT_S = 10.0
+_JOURNAL_TIMEOUT_S = 3.0
+_FIRST_READS_TIMEOUT_S = 5.0
+_VIEW_REUSE_FACTOR = 20
+"""The lifetime of a view, as a multiple of the time it took to build, so that readers cannot hog the loop."""
+_CHEAP_VIEW_S = 0.005
+"""The build time up to which a view is not reused at all."""
 
 
-class Status(Request):
+class StatusRequest(ApiRequest):
+    """The arguments of `status`."""
+
     search: str = ""
     offset: Count = 0
     limit: Count | None = None
 
 
-class Trend(Request):
+class TrendRequest(ApiRequest):
+    """The arguments of `trend`."""
+
     since: str = "6h"
 
 
-class Release(Request):
+class ReleaseRequest(ApiRequest):
+    """The arguments of `release`."""
+
     node: str
 
 
-class Hold(Release):
+class HoldRequest(ReleaseRequest):
+    """The arguments of `hold`."""
+
     duration: str | None = None
 
 
-class Retire(Request):
+class RetireRequest(ApiRequest):
+    """The arguments of `retire`."""
+
     node: str | None = None
     force: bool = False
     jobs: list[str] | None = None
-    """With `force`: those whose death was agreed to. If others run there by now, nothing is done."""
+    """The jobs that the operator agreed to kill with `force`. If another has started, nothing is done."""
     outdated: bool = False
     max_unavailable: Annotated[Count, Field(ge=1)] = 1
 
 
-class Resume(Request):
+class ResumeRequest(ApiRequest):
+    """The arguments of `resume`."""
+
     pool: str | None = None
 
 
-class Pause(Resume):
+class PauseRequest(ResumeRequest):
+    """The arguments of `pause`."""
+
     until: str | None = None
     reason: str = ""
 
 
 class ApiHandlers:
-    """Make it on the loop's thread; then any thread may use it."""
+    """Answers queries and passes commands to the daemon.
+
+    Create it on the loop's thread. After that, any thread may use it.
+    """
 
     def __init__(
         self,
@@ -90,38 +108,40 @@ class ApiHandlers:
         service: Callable[[], Service],
         journal: JournalReader,
         reload: Callable[[str], str] | None = None,
-        sample_every: float = SAMPLE_EVERY,
+        sample_every_s: float = SAMPLE_EVERY_S,
     ) -> None:
-        """`service` gives the current one, which a reload replaces."""
+        """Start the sampler. `service` returns the current Service, because a reload replaces it."""
         self._loop, self._service, self._journal, self._reloader = loop, service, journal, reload
         self._thread = threading.get_ident()
-        self.books = UsageSampler(loop, service, journal, sample_every)
-        self._latest: View | None = None
-        self._reuse_until = 0.0
+        self.books = UsageSampler(loop, service, journal, sample_every_s)
+        self._cached_view: View | None = None
+        self._reuse_until_mono = 0.0
 
     def answer(self, command: str, arguments: Mapping[str, Any], by: str) -> Report:
-        if command in QUESTIONS:
-            kind, question = QUESTIONS[command]
+        """Run a query or a command, and return its report. `by` names the caller for the journal."""
+        if command in QUERIES:
+            model, query = QUERIES[command]
             view = self.view()
-            return stamp(view) | question(self, view, parsed(kind, arguments))
-        if command in ORDERS:
-            kind, order = ORDERS[command]
-            return {"message": order(self, parsed(kind, arguments), by)}
+            return common_fields(view) | query(self, view, parse_request(model, arguments))
+        if command in COMMANDS:
+            model, handler = COMMANDS[command]
+            return {"message": handler(self, parse_request(model, arguments), by)}
         raise InputError(f"there is no command {quoted(command)}")
 
     def view(self) -> View:
         return self._on_loop(self._recent_view)
 
     def _recent_view(self) -> View:
-        if self._latest is None or self._loop.monotonic() >= self._reuse_until:
-            began = time.thread_time()
-            self._latest = self._service().view()
-            took = time.thread_time() - began
-            self._reuse_until = self._loop.monotonic() + (_REUSE * took if took > _NEGLIGIBLE else 0)
-        return self._latest
+        if self._cached_view is None or self._loop.monotonic() >= self._reuse_until_mono:
+            began_cpu_s = time.thread_time()
+            self._cached_view = self._service().view()
+            took_s = time.thread_time() - began_cpu_s
+            reuse_s = _VIEW_REUSE_FACTOR * took_s if took_s > _CHEAP_VIEW_S else 0
+            self._reuse_until_mono = self._loop.monotonic() + reuse_s
+        return self._cached_view
 
     def _on_loop(self, action: Callable[[], T]) -> T:
-        """What has timed out is not done later."""
+        """Run `action` on the loop's thread and return its result. If the wait times out, it never starts."""
         if threading.get_ident() == self._thread:
             return action()
         outcome: Future[T] = Future()
@@ -135,18 +155,21 @@ class ApiHandlers:
 
         self._loop.post(run)
         try:
-            return outcome.result(_PATIENCE)
+            return outcome.result(_LOOP_TIMEOUT_S)
         except TimeoutError:
             outcome.cancel()
-            raise NodeManagerError(f"the daemon did not answer within {_PATIENCE:g} s") from None
+            raise NodeManagerError(f"the daemon did not answer within {_LOOP_TIMEOUT_S:g} s") from None
 
-    def _steer(self, command: events.Command, check: Callable[[], None] = lambda: None) -> str:
-        """Answers once the command is in the journal, unless that takes long."""
+    def _send_command(self, command: events.Command, check: Callable[[], None] = lambda: None) -> str:
+        """Send a command to the daemon, unless `check` raises, and return the daemon's answer.
+
+        The answer waits until the command is in the journal, but for no longer than `_JOURNAL_TIMEOUT_S`.
+        """
         written = threading.Event()
 
         def steer() -> str:
             check()
-            self._reuse_until = 0.0
+            self._reuse_until_mono = 0.0
             answer = self._service().steer(command)
             self.books.update()
             self._service().record((), written)
@@ -154,98 +177,101 @@ class ApiHandlers:
 
         answer = self._on_loop(steer)
         if threading.get_ident() != self._thread:
-            written.wait(_JOURNAL_PATIENCE)
+            written.wait(_JOURNAL_TIMEOUT_S)
         return answer
 
-    def _archive(self, view: View) -> JournalQueries:
+    def _queries(self, view: View) -> JournalQueries:
         return JournalQueries(self._journal, view.at, view.settings.timezone)
 
-    def _status(self, view: View, asked: Status) -> Report:
-        return status(view, Selection(asked.search, asked.offset, asked.limit))
+    def _status(self, view: View, request: StatusRequest) -> Report:
+        return status(view, Selection(request.search, request.offset, request.limit))
 
-    def _explain(self, view: View, asked: Explain) -> Report:
-        report = _explained(view, asked.subject) or self._archive(view).explain(asked)
+    def _explain(self, view: View, request: ExplainRequest) -> Report:
+        report = _explain_live(view, request.subject) or self._queries(view).explain(request)
         if report is None:
-            raise unknown(asked.subject)
-        return report | ({"verdict": "gone"} if report.get("verdict") == "unknown" and not view.stale else {})
+            raise unknown_subject(request.subject)
+        if report.get("verdict") == "unknown" and not view.stale:
+            return report | {"verdict": "gone"}  # Only the journal knows the job, so it has left the queue.
+        return report
 
-    def _history(self, view: View, asked: History) -> Report:
-        archive, subject = self._archive(view), asked.subject
-        if subject is not None and not archive.knows(subject) and not _explained(view, subject):
-            raise unknown(subject)
-        return archive.history(asked)
+    def _history(self, view: View, request: HistoryRequest) -> Report:
+        queries, subject = self._queries(view), request.subject
+        if subject is not None and not queries.knows(subject) and not _explain_live(view, subject):
+            raise unknown_subject(subject)
+        return queries.history(request)
 
-    def _cost(self, view: View, asked: Cost) -> Report:
-        return self._archive(view).cost(asked, self.books.today)
+    def _cost(self, view: View, request: CostRequest) -> Report:
+        return self._queries(view).cost(request, self.books.today)
 
-    def _trend(self, view: View, asked: Trend) -> Report:
-        since = times.moment(asked.since, view.at, zone(view.settings.timezone), ahead=False)
+    def _trend(self, view: View, request: TrendRequest) -> Report:
+        since = times.moment(request.since, view.at, zone(view.settings.timezone), ahead=False)
         return trend(self._journal, since, view.at)
 
-    def _hold(self, asked: Hold, by: str) -> str:
-        seconds = None if asked.duration is None else times.duration(asked.duration)
-        return self._steer(events.HoldNode(asked.node, seconds, by=by))
+    def _hold(self, request: HoldRequest, by: str) -> str:
+        duration_s = None if request.duration is None else times.duration(request.duration)
+        return self._send_command(events.HoldNode(request.node, duration_s, by=by))
 
-    def _release(self, asked: Release, by: str) -> str:
-        return self._steer(events.ReleaseNode(asked.node, by=by))
+    def _release(self, request: ReleaseRequest, by: str) -> str:
+        return self._send_command(events.ReleaseNode(request.node, by=by))
 
-    def _retire(self, asked: Retire, by: str) -> str:
-        if asked.outdated == (asked.node is not None) or (asked.outdated and asked.force):
+    def _retire(self, request: RetireRequest, by: str) -> str:
+        if request.outdated == (request.node is not None) or (request.outdated and request.force):
             raise InputError("name one node, or ask for those that are outdated; only one node can be forced")
-        if asked.node is None:
-            return self._steer(events.RetireOutdated(asked.max_unavailable, by=by))
+        if request.node is None:
+            return self._send_command(events.RetireOutdated(request.max_unavailable, by=by))
 
         def check() -> None:
-            if asked.force and asked.jobs is not None:
+            if request.force and request.jobs is not None:
                 running = self._service().view().snapshot.running
-                if new := [job.id for job in running if asked.node in job.nodes and job.id not in asked.jobs]:
+                new = [job.id for job in running if request.node in job.nodes and job.id not in request.jobs]
+                if new:
                     raise NodeManagerError(f"job {some_of(new)} has started there since; nothing was done")
 
-        return self._steer(events.RetireNode(asked.node, asked.force, by=by), check)
+        return self._send_command(events.RetireNode(request.node, request.force, by=by), check)
 
-    def _pause(self, asked: Pause, by: str) -> str:
+    def _pause(self, request: PauseRequest, by: str) -> str:
         until, view = None, self.view()
-        if asked.until is not None:
+        if request.until is not None:
             until = times.moment(
-                asked.until, self._loop.unix_time(), zone(view.settings.timezone), ahead=True
+                request.until, self._loop.unix_time(), zone(view.settings.timezone), ahead=True
             )
-        return self._steer(events.PausePools(asked.pool, until, asked.reason, by=by))
+        return self._send_command(events.PausePools(request.pool, until, request.reason, by=by))
 
-    def _resume(self, asked: Resume, by: str) -> str:
-        return self._steer(events.ResumePools(asked.pool, by=by))
+    def _resume(self, request: ResumeRequest, by: str) -> str:
+        return self._send_command(events.ResumePools(request.pool, by=by))
 
-    def _reload(self, _: Request, by: str) -> str:
+    def _reload(self, _: ApiRequest, by: str) -> str:
         if self._reloader is None:
-            raise NodeManagerError("this process does not reload")
+            raise NodeManagerError("this process cannot reload its configuration")
         try:
             answer = self._reloader(by)
         except NodeManagerError as error:
             raise type(error)(
                 f"{error}\nThe reload is refused, and the old settings stay in force."
             ) from error
-        # So that the next command sees the fleet, and not new actors that have read nothing yet.
-        self._reuse_until, deadline = 0.0, time.monotonic() + _FIRST_READS
-        while self.view().stale and time.monotonic() < deadline:
+        # Wait for the new actors' first reads, so that the operator's next command sees the fleet.
+        self._reuse_until_mono, deadline_mono = 0.0, time.monotonic() + _FIRST_READS_TIMEOUT_S
+        while self.view().stale and time.monotonic() < deadline_mono:
             time.sleep(0.1)
         return answer
 
 
-def _explained(view: View, subject: str) -> Report | None:
+def _explain_live(view: View, subject: str) -> Report | None:
     return explain_node(view, subject) or explain_job(view, subject)
 
 
-QUESTIONS: dict[str, tuple[type[Request], Callable[[ApiHandlers, View, Any], Report]]] = {
-    "status": (Status, ApiHandlers._status),
-    "explain": (Explain, ApiHandlers._explain),
-    "history": (History, ApiHandlers._history),
-    "cost": (Cost, ApiHandlers._cost),
-    "trend": (Trend, ApiHandlers._trend),
+QUERIES: dict[str, tuple[type[ApiRequest], Callable[[ApiHandlers, View, Any], Report]]] = {
+    "status": (StatusRequest, ApiHandlers._status),
+    "explain": (ExplainRequest, ApiHandlers._explain),
+    "history": (HistoryRequest, ApiHandlers._history),
+    "cost": (CostRequest, ApiHandlers._cost),
+    "trend": (TrendRequest, ApiHandlers._trend),
 }
-ORDERS: dict[str, tuple[type[Request], Callable[[ApiHandlers, Any, str], str]]] = {
-    "hold": (Hold, ApiHandlers._hold),
-    "release": (Release, ApiHandlers._release),
-    "retire": (Retire, ApiHandlers._retire),
-    "pause": (Pause, ApiHandlers._pause),
-    "resume": (Resume, ApiHandlers._resume),
-    "reload": (Request, ApiHandlers._reload),
+COMMANDS: dict[str, tuple[type[ApiRequest], Callable[[ApiHandlers, Any, str], str]]] = {
+    "hold": (HoldRequest, ApiHandlers._hold),
+    "release": (ReleaseRequest, ApiHandlers._release),
+    "retire": (RetireRequest, ApiHandlers._retire),
+    "pause": (PauseRequest, ApiHandlers._pause),
+    "resume": (ResumeRequest, ApiHandlers._resume),
+    "reload": (ApiRequest, ApiHandlers._reload),
 }

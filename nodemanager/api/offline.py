@@ -1,43 +1,51 @@
-"""Answers from the journal alone, when the daemon is down."""
+"""Answers `explain`, `history` and `cost` from the journal alone, when the daemon is down."""
 
 import time
 from pathlib import Path
 
-from nodemanager.api.journal_queries import Cost, Explain, History, JournalQueries, parsed, unknown
+from nodemanager.api.journal_queries import (
+    CostRequest,
+    ExplainRequest,
+    HistoryRequest,
+    JournalQueries,
+    parse_request,
+    unknown_subject,
+)
 from nodemanager.journal import JournalReader
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.reports import Report
 from nodemanager.reports.jobs import parent_of
 from nodemanager.reports.listing import Selection
-from nodemanager.reports.offline_status import remembered_status
+from nodemanager.reports.offline_status import stored_status
 
 
 def answer(state_dir: Path, command: str, arguments: Report) -> Report:
     journal, now = JournalReader(state_dir), time.time()
-    status = remembered_status(journal, Selection(), now)
-    archive = JournalQueries(journal, now, status["timezone"])
+    status = stored_status(journal, Selection(), now)
+    queries = JournalQueries(journal, now, status["timezone"])
     if command == "cost":
-        report = archive.cost(parsed(Cost, arguments))
-        report["note"] += " Time since the daemon last looked counts as idle."
+        report = queries.cost(parse_request(CostRequest, arguments))
+        report["note"] += " Time since the daemon's last sample counts as idle."
     elif command == "history":
-        asked = parsed(History, arguments)
-        if asked.subject is not None and not archive.knows(asked.subject):
-            raise unknown(asked.subject)
-        report = archive.history(asked)
+        request = parse_request(HistoryRequest, arguments)
+        if request.subject is not None and not queries.knows(request.subject):
+            raise unknown_subject(request.subject)
+        report = queries.history(request)
     else:
-        report = _explain(archive, status, parsed(Explain, arguments))
+        report = _explain(queries, status, parse_request(ExplainRequest, arguments))
     return {key: status[key] for key in ("cluster", "live", "at", "age", "timezone")} | report
 
 
-def _explain(archive: JournalQueries, status: Report, asked: Explain) -> Report:
-    report = archive.explain(asked) or {}
+def _explain(queries: JournalQueries, status: Report, request: ExplainRequest) -> Report:
+    """Return the journal's record of a node or a job, with its state or verdict from the last status."""
+    report = queries.explain(request) or {}
     for row in status["nodes"]:
-        if row["name"] == asked.subject:
+        if row["name"] == request.subject:
             return {**report, **row}
     for group in status["queue"]:
-        if asked.subject in group["jobs"] or parent_of(asked.subject) in group["jobs"]:
-            ruling = {key: group[key] for key in ("verdict", "reason", "setting")}
-            return {"kind": "job", "id": asked.subject, **ruling}
+        if request.subject in group["jobs"] or parent_of(request.subject) in group["jobs"]:
+            verdict = {key: group[key] for key in ("verdict", "reason", "setting")}
+            return {"kind": "job", "id": request.subject, **verdict}
     if not report:
-        raise NodeManagerError(f"the daemon is not running, and its journal has nothing on {asked.subject}")
+        raise NodeManagerError(f"the daemon is not running, and its journal has nothing on {request.subject}")
     return report

@@ -1,6 +1,7 @@
-"""Meters work, samples the fleet, and leaves a status in the journal for when the daemon is down.
+"""Meters work, samples the fleet, and stores a status in the journal for when the daemon is down.
 
-It stands outside the actors and only looks at them, so it outlasts a reload and costs a replay nothing.
+The sampler is not an actor and only reads the daemon's view, so it outlasts a reload and a replay can run
+without it.
 """
 
 import logging
@@ -16,7 +17,7 @@ from nodemanager.journal import JournalReader
 from nodemanager.model.errors import JournalError
 from nodemanager.model.ports import Clock
 from nodemanager.model.records import Entry, Fact, Series
-from nodemanager.reports.cost import Day, work_done
+from nodemanager.reports.cost import DailyWork, work_done
 from nodemanager.reports.offline_status import LAST_NODE_STATES, SUMMARY
 from nodemanager.reports.status import row_of, summary
 from nodemanager.reports.times import days
@@ -25,91 +26,101 @@ from nodemanager.settings.week import zone
 
 log = logging.getLogger(__name__)
 
-SAMPLE_EVERY = 30.0
-_SHORTEST_TICK = 2.0
+SAMPLE_EVERY_S = 30.0
+_MIN_TICK_S = 2.0
 _NODES_PER_SECOND = 300
-"""A larger fleet is looked at less often, so that looking takes a steady and small share of a core."""
+"""The nodes that add one second to the tick, so that sampling a large fleet takes a small share of a core."""
 
 
 class UsageSampler:
-    """Runs on the loop's thread. Any thread may read `today`, which is replaced and never changed."""
+    """Reads the daemon's view every few seconds, on the loop's thread, and writes to the journal.
+
+    Any thread may read `today`, because it is replaced and never changed in place.
+    """
 
     def __init__(
         self,
         clock: Clock,
         service: Callable[[], Service],
         journal: JournalReader,
-        every: float = SAMPLE_EVERY,
+        every_s: float = SAMPLE_EVERY_S,
     ) -> None:
-        self._clock, self._service, self._every = clock, service, every
+        self._clock, self._service, self._every_s = clock, service, every_s
         self._journal = journal
-        self.today = self._recall()
-        self._tick = _SHORTEST_TICK
-        self._sample_at = -math.inf
-        self._standings: object = None
-        self._news: object = None
+        self.today = self._load_last_day()
+        self._tick_s = _MIN_TICK_S
+        self._next_sample_mono = -math.inf
+        self._stored_states: object = None
+        self._stored_outline: object = None
         clock.call_later(0, self._on_tick)
 
     def update(self) -> None:
         """Bring the journal up to date now, as after a command or before the process ends."""
-        self._sample_at = -math.inf
-        self._look()
+        self._next_sample_mono = -math.inf
+        self._sample()
 
-    def _recall(self) -> Day:
+    def _load_last_day(self) -> DailyWork:
+        """Return the last day that the journal has metered, or an empty one."""
         unix_time = self._clock.unix_time()
         with suppress(JournalError):
             if last := self._journal.samples(Series.WORK, -math.inf, unix_time + 1, step=math.inf):
-                return Day.of(last[0])
-        return Day(0.0, unix_time, {})
+                return DailyWork.from_sample(last[0])
+        return DailyWork(0.0, unix_time, {})
 
     def _on_tick(self) -> None:
-        self._look()
-        self._clock.call_later(self._tick, self._on_tick)
+        self._sample()
+        self._clock.call_later(self._tick_s, self._on_tick)
 
-    def _look(self) -> None:
+    def _sample(self) -> None:
         service = self._service()
         if service.runtime.halted:
             return
         try:
             view = service.view()
-            if entries := [*self._meter(view), *self._notes(view)]:
+            if entries := [*self._meter(view), *self._status_entries(view)]:
                 service.record(entries)
-            self._tick = min(max(len(view.nodes) / _NODES_PER_SECOND, _SHORTEST_TICK), self._every)
+            self._tick_s = min(max(len(view.nodes) / _NODES_PER_SECOND, _MIN_TICK_S), self._every_s)
         except ActorDied:
             raise
         except Exception:
-            log.exception("the books could not be kept; decisions go on")
+            log.exception("sampling usage for `cost` and the charts failed; scaling goes on")
 
     def _meter(self, view: View) -> list[Entry]:
-        """Returns the days that have ended. After a gap, jobs that still run count from their start."""
+        """Add the work since the last tick to `today`, and return the samples of days that have ended.
+
+        After a gap in metering, the jobs that still run are counted for their whole part of the gap.
+        """
         if view.at < self.today.start:  # The clock was set back.
-            self.today = self._recall()
+            self.today = self._load_last_day()
         since, ended = min(self.today.metered_until, view.at), list[Entry]()
         if view.scheduler_stale:
             return ended
         for start, end in days(since, view.at, zone(view.settings.timezone)):
             if start != self.today.start and self.today.start:
-                ended.append(self.today.sample())
+                ended.append(self.today.to_sample())
             work = defaultdict(float, self.today.work if start == self.today.start else {})
-            for payer, amount in work_done(view, max(since, start), min(view.at, end), self._tick):
+            for payer, amount in work_done(view, max(since, start), min(view.at, end), self._tick_s):
                 work[payer] += amount
-            self.today = Day(start, min(view.at, end), dict(work))
+            self.today = DailyWork(start, min(view.at, end), dict(work))
         return ended
 
-    def _notes(self, view: View) -> list[Entry]:
+    def _status_entries(self, view: View) -> list[Entry]:
+        """Return the node states, the summary and the samples that have changed or are due."""
         entries: list[Entry] = []
         groups = defaultdict(list)
         for row in map(row_of, view.nodes):
             groups[row["state"], row["reason"], row["held"], row["outdated"]].append(row["name"])
-        if groups != self._standings and not view.scheduler_stale:
-            self._standings = groups
-            entries.append(Fact(LAST_NODE_STATES, [[*standing, names] for standing, names in groups.items()]))
-        news = view.stale, len(view.wishlist.results)
-        due = self._clock.monotonic() >= self._sample_at
-        if entries or due or news != self._news:
-            self._news, status = news, summary(view)
-            entries += [Fact(SUMMARY, status), *([self.today.sample()] if self.today.start else [])]
+        if groups != self._stored_states and not view.scheduler_stale:
+            self._stored_states = groups
+            entries.append(Fact(LAST_NODE_STATES, [[*fields, names] for fields, names in groups.items()]))
+        outline = view.stale, len(view.wishlist.results)
+        due = self._clock.monotonic() >= self._next_sample_mono
+        if entries or due or outline != self._stored_outline:
+            self._stored_outline, status = outline, summary(view)
+            entries.append(Fact(SUMMARY, status))
+            if self.today.start:
+                entries.append(self.today.to_sample())
             if due and not view.scheduler_stale:
-                self._sample_at = self._clock.monotonic() + self._every
+                self._next_sample_mono = self._clock.monotonic() + self._every_s
                 entries.append(fleet_sample(status))
         return entries

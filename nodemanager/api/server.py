@@ -1,4 +1,4 @@
-"""Serves the control socket. Its file's permissions decide who may use it."""
+"""Serves the control socket. The permissions of the socket's file decide who may use it."""
 
 import json
 import logging
@@ -18,15 +18,19 @@ from nodemanager.reports import Report
 log = logging.getLogger(__name__)
 
 _OWNER_AND_GROUP = 0o660
-_MOST_CLIENTS = 32
-_LONGEST_REQUEST = 1 << 20
-_CLIENT_PATIENCE = 10.0
+_MAX_CLIENTS = 32
+_MAX_REQUEST_BYTES = 1 << 20
+_CLIENT_TIMEOUT_S = 10.0
+_NO_LOGIN_UID = 2**32 - 1
 _CREDENTIALS = struct.Struct("iII")
 
 
 @contextmanager
-def control_socket(state_dir: Path, desk: ApiHandlers) -> Iterator[None]:
-    """The caller holds the lock on `state_dir`, so a socket that is there already is a dead daemon's."""
+def control_socket(state_dir: Path, handlers: ApiHandlers) -> Iterator[None]:
+    """Serve the socket in `state_dir` until the context ends.
+
+    The caller holds the lock on `state_dir`, so an existing socket is a dead daemon's, and is replaced.
+    """
     path, closed = state_dir / SOCKET_NAME, threading.Event()
     with socket.socket(socket.AF_UNIX) as listener:
         try:
@@ -37,7 +41,9 @@ def control_socket(state_dir: Path, desk: ApiHandlers) -> Iterator[None]:
             listener.listen(socket.SOMAXCONN)
         except OSError as error:
             raise NodeManagerError(f"cannot create {path}: {error.strerror}") from error
-        threading.Thread(target=_accept, args=(listener, desk, closed), name="control", daemon=True).start()
+        threading.Thread(
+            target=_accept, args=(listener, handlers, closed), name="control", daemon=True
+        ).start()
         try:
             yield
         finally:
@@ -47,28 +53,29 @@ def control_socket(state_dir: Path, desk: ApiHandlers) -> Iterator[None]:
                 path.unlink()
 
 
-def _accept(listener: socket.socket, desk: ApiHandlers, closed: threading.Event) -> None:
-    places = threading.Semaphore(_MOST_CLIENTS)
+def _accept(listener: socket.socket, handlers: ApiHandlers, closed: threading.Event) -> None:
+    slots = threading.Semaphore(_MAX_CLIENTS)
 
     def serve(connection: socket.socket) -> None:
         with suppress(OSError), connection, connection.makefile("rb") as stream:
-            connection.settimeout(_CLIENT_PATIENCE)
-            answer = _answer(desk, stream.readline(_LONGEST_REQUEST), _peer(connection))
+            connection.settimeout(_CLIENT_TIMEOUT_S)
+            answer = _answer(handlers, stream.readline(_MAX_REQUEST_BYTES), _peer(connection))
             connection.sendall(json.dumps(answer).encode() + b"\n")
-        places.release()
+        slots.release()
 
-    while places.acquire() and not closed.is_set():
+    while slots.acquire() and not closed.is_set():
         try:
-            threading.Thread(target=serve, args=listener.accept()[:1], name="client", daemon=True).start()
+            connection, _ = listener.accept()
+            threading.Thread(target=serve, args=(connection,), name="client", daemon=True).start()
         except (OSError, RuntimeError):
-            # Out of descriptors or threads, perhaps; that may pass.
-            places.release()
+            # The process may be out of descriptors or threads for a while, so try again.
+            slots.release()
             closed.wait(1)
 
 
-def _answer(desk: ApiHandlers, line: bytes, by: str) -> Report:
+def _answer(handlers: ApiHandlers, line: bytes, by: str) -> Report:
     try:
-        return {"report": desk.answer(*_parse(line), by=by)}
+        return {"report": handlers.answer(*_parse(line), by=by)}
     except NodeManagerError as error:
         return {"error": str(error), "bad_input": isinstance(error, InputError)}
     except Exception:
@@ -85,11 +92,12 @@ def _parse(line: bytes) -> tuple[str, Report]:
 
 
 def _peer(connection: socket.socket) -> str:
-    """The kernel says who connected. Under sudo it also knows who had logged in."""
+    """Return the user that the kernel reports for a connection and, under sudo, the one who logged in."""
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     pid, uid, _ = _CREDENTIALS.unpack(credentials)
     with suppress(OSError, ValueError):
-        if (login := int(Path(f"/proc/{pid}/loginuid").read_text())) not in (uid, 2**32 - 1):
+        login = int(Path(f"/proc/{pid}/loginuid").read_text())
+        if login not in (uid, _NO_LOGIN_UID):
             return f"{_user(login)} as {_user(uid)}"
     return _user(uid)
 

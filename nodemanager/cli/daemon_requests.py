@@ -51,9 +51,9 @@ def ask(config: Path, question: str, **arguments: object) -> Report:
         if question == "status":
             from nodemanager.journal import JournalReader
             from nodemanager.reports.listing import Selection
-            from nodemanager.reports.offline_status import remembered_status
+            from nodemanager.reports.offline_status import stored_status
 
-            return remembered_status(JournalReader(state_dir), Selection(**given), time.time())
+            return stored_status(JournalReader(state_dir), Selection(**given), time.time())
         from nodemanager.api import offline
 
         report = offline.answer(state_dir, question, given)

@@ -1,6 +1,6 @@
-"""Answers for people and scripts, as JSON values, made from a View and from the journal."""
+"""Builds the answers to `status`, `explain`, `history` and `cost` as JSON, from a View and the journal."""
 
 from typing import Any
 
 Report = dict[str, Any]
-"""A JSON object. Its times are Unix seconds, and its money is at the configured prices."""
+"""A JSON object. Times in it are Unix seconds, and amounts of money use the configured prices."""

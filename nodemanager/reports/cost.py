@@ -1,6 +1,7 @@
-"""What VMs cost, and how much of that went to work, to booting and to standing idle.
+"""The `cost` report: what VMs cost, split into work, boot and idle time.
 
-The whole, and the boots, follow from the VMs' lifetimes. Work is metered, and idle is the rest.
+The total and the boot time follow from the VMs' lifetimes. Work is metered while the daemon runs, and idle
+time is the rest.
 """
 
 from collections import defaultdict
@@ -14,37 +15,43 @@ from nodemanager.policy.limits.budget import cost_between
 from nodemanager.reports import Report
 from nodemanager.reports.cost_table import PARTS
 
-By = Literal["pool", "size", "account", "user"]
+GroupBy = Literal["pool", "size", "account", "user"]
 NOTE = "These are the configured prices, not the cloud's invoice."
 NOBODY = "(none)"
 
 
 class Payer(NamedTuple):
+    """The pool, size, account and user that a cost is charged to. The journal stores them by position."""
+
     pool: str
     size: str
     account: str = ""
     user: str = ""
 
 
-class Day(NamedTuple):
+class DailyWork(NamedTuple):
+    """The cost of the work that was metered in one day, from the Unix time `start` to `metered_until`."""
+
     start: float
     metered_until: float
     work: dict[Payer, float]
 
     @classmethod
-    def of(cls, sample: Sample) -> "Day":
+    def from_sample(cls, sample: Sample) -> "DailyWork":
         until, rows = sample.value
-        return cls(sample.at, until, {Payer(*payer): amount for *payer, amount in rows})
+        work = {Payer(pool, size, account, user): amount for pool, size, account, user, amount in rows}
+        return cls(sample.at, until, work)
 
-    def sample(self) -> Sample:
+    def to_sample(self) -> Sample:
         rows = [[*payer, amount] for payer, amount in self.work.items()]
         return Sample(Series.WORK, self.start, [self.metered_until, rows])
 
 
-def work_done(view: View, start: float, end: float, slack: float) -> Iterator[tuple[Payer, float]]:
-    """The price of each busy node over that span, shared among the jobs now on it by their CPUs.
+def work_done(view: View, start: float, end: float, slack_s: float) -> Iterator[tuple[Payer, float]]:
+    """Yield what each busy node cost from `start` to `end`, shared among the jobs now on it by their CPUs.
 
-    Up to `slack` seconds before its first job count too, as a like time after its last goes unseen.
+    Up to `slack_s` before a node's first job counts as work too. That makes up for the time between the last
+    sample and the end of its last job, which is never metered.
     """
     jobs_on: dict[str, list[RunningJob]] = defaultdict(list)
     for job in view.snapshot.running:
@@ -52,8 +59,9 @@ def work_done(view: View, start: float, end: float, slack: float) -> Iterator[tu
             jobs_on[name].append(job)
     for each in view.nodes:
         record = each.node.record
-        if record.ready_at is not None and (jobs := jobs_on.get(record.name)):
-            since = max(start, record.ready_at, min(job.started_at for job in jobs) - slack)
+        jobs = jobs_on.get(record.name)
+        if jobs and record.ready_at is not None:
+            since = max(start, record.ready_at, min(job.started_at for job in jobs) - slack_s)
             shares = [(job.cpus or 1) / len(job.nodes) for job in jobs]
             if per_share := cost_between(record, since, end) / sum(shares):
                 for job, share in zip(jobs, shares, strict=True):
@@ -61,29 +69,33 @@ def work_done(view: View, start: float, end: float, slack: float) -> Iterator[tu
 
 
 def cost(
-    records: Sequence[NodeRecord], work: Iterable[tuple[Payer, float]], by: By, start: float, end: float
+    records: Sequence[NodeRecord], work: Iterable[tuple[Payer, float]], by: GroupBy, start: float, end: float
 ) -> Report:
-    """A boot is charged to the job that it was for. Idle time has a pool and a size, but no user."""
+    """Return the cost from `start` to `end`, with a row for each pool, size, account or user.
+
+    A boot is charged to the job that the VM was launched for. Idle time has a pool and a size, but no user.
+    """
     rows: dict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(PARTS, 0.0))
-    served: dict[Payer, float] = defaultdict(float)
+    after_boot: dict[Payer, float] = defaultdict(float)
     for record in records:
-        whole = cost_between(record, start, end)
-        boot = whole if record.ready_at is None else cost_between(record, start, min(end, record.ready_at))
+        lifetime = cost_between(record, start, end)
+        boot = lifetime if record.ready_at is None else cost_between(record, start, min(end, record.ready_at))
         rows[getattr(record, by)]["boot"] += boot
-        served[Payer(record.pool, record.size)] += whole - boot
+        after_boot[Payer(record.pool, record.size)] += lifetime - boot
     for payer, amount in work:
-        # Work on a VM that the journal has lost is not part of the whole.
-        amount = min(amount, served[place := Payer(payer.pool, payer.size)])
-        served[place] -= amount
+        # Work on a VM whose record the journal has lost is left out, because the total lacks that VM too.
+        pool_and_size = Payer(payer.pool, payer.size)
+        amount = min(amount, after_boot[pool_and_size])
+        after_boot[pool_and_size] -= amount
         rows[getattr(payer, by)]["work"] += amount
-    for place, amount in served.items():
-        rows[getattr(place, by)]["idle"] += amount
-    table = [{"name": name or NOBODY, **_added_up(parts)} for name, parts in rows.items()]
+    for pool_and_size, amount in after_boot.items():
+        rows[getattr(pool_and_size, by)]["idle"] += amount
+    table = [{"name": name or NOBODY, **_with_total(parts)} for name, parts in rows.items()]
     table = sorted((row for row in table if row["total"]), key=lambda row: (-row["total"], row["name"]))
-    total = _added_up({part: sum(row[part] for row in table) for part in PARTS})
+    total = _with_total({part: sum(row[part] for row in table) for part in PARTS})
     return {"by": by, "start": start, "end": end, "rows": table, "total": total, "note": NOTE}
 
 
-def _added_up(parts: dict[str, float]) -> Report:
+def _with_total(parts: dict[str, float]) -> Report:
     rounded = {part: round(amount, 6) for part, amount in parts.items()}
     return rounded | {"total": round(sum(rounded.values()), 6)}

@@ -1,4 +1,4 @@
-"""A cost report as rows for a table or a spreadsheet."""
+"""Formats a cost report as the rows of a table, or as CSV."""
 
 import csv
 import io
@@ -11,7 +11,10 @@ COLUMNS = (*PARTS, "total")
 
 
 def rounded(report: Report, digits: int) -> list[tuple[str, list[float]]]:
-    """With a last row of totals. Each cell is rounded up or down so that, as printed, they add up."""
+    """Return the report's rows and a last row of totals, rounded so that the printed figures add up.
+
+    Every cell is rounded down, and then those with the largest remainders are rounded up.
+    """
     scale = 10**digits
     exact = [row[part] * scale for row in report["rows"] for part in PARTS]
     units = [int(amount) for amount in exact]
@@ -25,7 +28,7 @@ def rounded(report: Report, digits: int) -> list[tuple[str, list[float]]]:
 
 
 def cost_csv(report: Report) -> str:
-    """Without a row of totals, which a spreadsheet's own sum would count twice."""
+    """Return the report as CSV. It has no row of totals, which a spreadsheet's own sum would count twice."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow((report["by"], *COLUMNS))
@@ -34,6 +37,6 @@ def cost_csv(report: Report) -> str:
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, even a quoted one."""
+    """Escape a name that starts like a formula, because a spreadsheet would run it even if it is quoted."""
     name = printable(name)
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

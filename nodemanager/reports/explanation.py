@@ -1,4 +1,4 @@
-"""An explanation as a headline and labelled lines, for the terminal and the page alike."""
+"""Formats an `explain` report as a headline and labelled lines, for the terminal and the status page."""
 
 from collections.abc import Iterator
 
@@ -8,20 +8,26 @@ from nodemanager.reports.formatting import budget_line, money, when
 
 Field = tuple[str, str | None]
 
-_MOMENTS = {"launched_at": "Launched", "ready_at": "Ready", "idle_since": "Idle since", "ended_at": "Ended"}
+_TIME_LABELS = {
+    "launched_at": "Launched",
+    "ready_at": "Ready",
+    "idle_since": "Idle since",
+    "ended_at": "Ended",
+}
 
 
 def headline(report: Report) -> str:
     if report["kind"] == "node":
         return f"Node {report['name']} is {report['state']}: {report['reason']}."
     if "seen_at" in report:
-        state = "is no longer in the queue" if report["verdict"] == "gone" else "may or may not still wait"
+        state = "is no longer in the queue" if report["verdict"] == "gone" else "may still be in the queue"
         return f"Job {report['id']} {state}."
     return f"Job {report['id']} is {report['verdict'].replace('_', ' ')}: {report['reason']}."
 
 
 def fields(report: Report) -> list[tuple[str, str]]:
-    found = _of_node(report) if report["kind"] == "node" else _of_job(report)
+    """Return the labels and texts that follow the headline, without those that are empty."""
+    found = _node_fields(report) if report["kind"] == "node" else _job_fields(report)
     return [(label, text) for label, text in found if text]
 
 
@@ -29,7 +35,7 @@ def describe_job(job: Report) -> str:
     return f"{job['id']} of {job['user']}" if job["user"] else str(job["id"])
 
 
-def _of_job(job: Report) -> Iterator[Field]:
+def _job_fields(job: Report) -> Iterator[Field]:
     if "seen_at" in job:
         yield "Last seen", when(job, job["seen_at"])
         yield "Then", job["reason"]
@@ -37,43 +43,47 @@ def _of_job(job: Report) -> Iterator[Field]:
         yield "Stale", f"data from {source}, so this may be out of date"
     if job.get("setting") != "pause":
         yield "Setting", job.get("setting")
-    if rulings := job.get("rulings", []):
-        yield "Starts", _outlook(job, job["starts_at"], job["start"])
-    yield from _tasks(rulings, job.get("running_count", 0))
+    verdicts = job.get("rulings", [])
+    if verdicts:
+        yield "Starts", _estimate(job, job["starts_at"], job["start"])
+    yield from _task_fields(verdicts, job.get("running_count", 0))
     yield "Nodes", some_of(list(job.get("nodes", ())), 5)
-    for part in job.get("needs", ()):
-        yield "Needs", part
+    for component in job.get("needs", ()):
+        yield "Needs", component
     yield "Owner", ", account ".join(filter(None, (job.get("user"), job.get("account"))))
     if job.get("submitted_at"):
         yield "Submitted", when(job, job["submitted_at"])
-    if rulings and job["budget"]["limit"]:
+    if verdicts and job["budget"]["limit"]:
         yield "Budget", budget_line(job)
 
 
-def _tasks(rulings: list[Report], running: int) -> Iterator[Field]:
-    if running + sum(ruling["count"] for ruling in rulings) > 1:
-        for ruling in rulings:
-            yield "Tasks", f"{ruling['count']:,} {ruling['verdict']}: {ruling['reason']}"
+def _task_fields(verdicts: list[Report], running: int) -> Iterator[Field]:
+    if running + sum(group["count"] for group in verdicts) > 1:
+        for group in verdicts:
+            yield "Tasks", f"{group['count']:,} {group['verdict']}: {group['reason']}"
         yield "Tasks", f"{running:,} running" if running else None
 
 
-def _of_node(node: Report) -> Iterator[Field]:
+def _node_fields(node: Report) -> Iterator[Field]:
     if "launched_at" not in node:
         return
     if "goes" in node:
-        yield "May go", _outlook(node, node["goes_at"], node["goes"])
+        yield "May go", _estimate(node, node["goes_at"], node["goes"])
     yield "Jobs", some_of([describe_job(job) for job in node.get("jobs", ())], 10)
     job = describe_job({"id": node["booted_for"], "user": node["user"]})
-    yield "Booted for", f"job {job}" if node["booted_for"] else "no job: min_nodes, or it was adopted"
-    place = (f"{'spot ' * node['spot']}{node['size']}", f"pool {node['pool']}", node["zone"], node["vm_id"])
-    yield "VM", ", ".join(filter(None, place))
+    yield (
+        "Booted for",
+        f"job {job}" if node["booted_for"] else "no job: it was launched for min_nodes, or adopted",
+    )
+    size = f"spot {node['size']}" if node["spot"] else node["size"]
+    yield "VM", ", ".join(filter(None, (size, f"pool {node['pool']}", node["zone"], node["vm_id"])))
     if node.get("outdated"):
         yield "Outdated", "its pool's launch settings have changed since it was launched"
-    for key, label in _MOMENTS.items():
+    for key, label in _TIME_LABELS.items():
         if node.get(key):
             yield label, when(node, node[key])
     yield "Cost", f"{money(node['cost'])}, at {node['price']:g} an hour"
 
 
-def _outlook(report: Report, moment: float | None, clause: str) -> str:
-    return f"{when(report, moment)}: {clause}" if moment else clause
+def _estimate(report: Report, at: float | None, clause: str) -> str:
+    return f"{when(report, at)}: {clause}" if at else clause

@@ -1,4 +1,4 @@
-"""Times and money in words, for the terminal and the page alike."""
+"""Formats times, money and summary lines, for the terminal and the status page."""
 
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
@@ -12,18 +12,19 @@ def span(seconds: float) -> str:
     return format_duration(max(round(seconds), 0))
 
 
-def local(report: Report, moment: float, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
+def local(report: Report, at: float, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """Format a Unix time in the report's time zone."""
     name = report["timezone"]
-    return datetime.fromtimestamp(moment, UTC if name.upper() == "UTC" else ZoneInfo(name)).strftime(layout)
+    return datetime.fromtimestamp(at, UTC if name.upper() == "UTC" else ZoneInfo(name)).strftime(layout)
 
 
-def when(report: Report, moment: float) -> str:
-    """As "03:12:40 UTC (in 1m5s)", with the date if it is another day's."""
+def when(report: Report, at: float) -> str:
+    """Format a Unix time as "03:12:40 UTC (in 1m5s)", with the date if it is not today."""
     now = report["at"] + report["age"]
-    today = local(report, moment, "%F") == local(report, now, "%F")
-    distance = f"in {span(moment - now)}" if moment > now else f"{span(now - moment)} ago"
-    clock = local(report, moment, "%T %Z" if today else "%F %R %Z")
-    return f"{clock} ({'now' if abs(moment - now) < 1 else distance})"
+    today = local(report, at, "%F") == local(report, now, "%F")
+    distance = f"in {span(at - now)}" if at > now else f"{span(now - at)} ago"
+    clock = local(report, at, "%T %Z" if today else "%F %R %Z")
+    return f"{clock} ({'now' if abs(at - now) < 1 else distance})"
 
 
 def money(amount: float) -> str:
@@ -46,4 +47,6 @@ def problem_line(report: Report, problem: Report) -> str:
 
 def pool_states(pool: Report) -> str:
     states = [f"{pool['states'][state]:,} {state}" for state in reversed(STATES) if state in pool["states"]]
-    return ", ".join(["paused"] * pool["paused"] + states) or "-"
+    if pool["paused"]:
+        states.insert(0, "paused")
+    return ", ".join(states) or "-"

@@ -1,4 +1,4 @@
-"""The journal's account of a node, a job or a span of time."""
+"""The `history` report: the journal's decisions about a node, a job or a period."""
 
 import math
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from nodemanager.model.records import Decision, Kind
 from nodemanager.reports import Report
 from nodemanager.reports.jobs import parent_of
 
-_NODES_FOLLOWED = 20
+_MAX_NODES_PER_JOB = 20
 
 
 def history(
@@ -20,7 +20,7 @@ def history(
     kinds: Collection[Kind] = (),
     limit: int = 100,
 ) -> Report:
-    """A job's story takes in the lives of the nodes that were booted for it."""
+    """Return the last `limit` decisions. Those for a job include the nodes that were booted for it."""
 
     def read(node: str | None = None, job: str | None = None) -> list[Decision]:
         return journal.decisions(
@@ -32,7 +32,7 @@ def history(
     else:
         job = subject if journal.decisions(job=subject, limit=1) else parent_of(subject)
         found = read(job=job)
-        for name in _booted_for(journal, job):
+        for name in _nodes_booted_for(journal, job):
             found += read(node=name)
         found = sorted(dict.fromkeys(found), key=lambda decision: decision.at)
     return {"decisions": [asdict(decision) for decision in found[-limit:]], "more": len(found) > limit}
@@ -42,8 +42,8 @@ def is_node(journal: JournalReader, name: str) -> bool:
     return bool(journal.node(name) or journal.decisions(node=name, limit=1))
 
 
-def _booted_for(journal: JournalReader, job: str) -> list[str]:
-    launches = journal.decisions(job=job, kinds=[Kind.LAUNCH], limit=_NODES_FOLLOWED)
+def _nodes_booted_for(journal: JournalReader, job: str) -> list[str]:
+    launches = journal.decisions(job=job, kinds=[Kind.LAUNCH], limit=_MAX_NODES_PER_JOB)
     records = (journal.node(name) for launch in launches for name in launch.nodes)
     names = (each.name for each in records if each and job in (each.booted_for, parent_of(each.booted_for)))
-    return list(islice(names, _NODES_FOLLOWED))
+    return list(islice(names, _MAX_NODES_PER_JOB))

@@ -1,4 +1,4 @@
-"""Why a job waits, and when it should start."""
+"""The `explain` report for a job: why it waits, and when it should start."""
 
 import math
 import re
@@ -13,52 +13,62 @@ from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict
 from nodemanager.model.wording import counted
 from nodemanager.reports import Report
 from nodemanager.reports.problems import end_of
-from nodemanager.reports.sizes import considered
+from nodemanager.reports.sizes import sizes_considered
 from nodemanager.reports.status import budget
 
-_NAMED = 100
+_MAX_LISTED = 100
 
 
-def explain_job(view: View, asked: str) -> Report | None:
-    """None if the scheduler has no such job. An array, or a task not yet split from it, gives the array."""
-    results, running = _find(view, asked)
+def explain_job(view: View, job_id: str) -> Report | None:
+    """Return the report on a job, or None if the scheduler has no such job.
+
+    The id of an array, or of a task that has not been split from it yet, gives the report on the whole array.
+    """
+    results, running = _find(view, job_id)
     if not results and not running:
         return None
     report = {
         "kind": "job",
-        "id": asked,
-        "running": [job._asdict() for job in running[:_NAMED]],
+        "id": job_id,
+        "running": [job._asdict() for job in running[:_MAX_LISTED]],
         "running_count": len(running),
         "budget": budget(view),
         "stale": list(view.stale),
     }
     if not results:
         names = list(dict.fromkeys(name for job in running for name in job.nodes))
-        verdict = {"verdict": "running", "reason": "it has started", "setting": "", "nodes": names[:_NAMED]}
+        verdict = {
+            "verdict": "running",
+            "reason": "it has started",
+            "setting": "",
+            "nodes": names[:_MAX_LISTED],
+        }
         return report | verdict | {"user": running[0].user, "account": running[0].account}
     nodes = {each.node.name: each for each in view.nodes}
-    job, rulings = results[0].job, _rulings(view, results, nodes)
+    job, rows = results[0].job, _verdict_rows(view, results, nodes)
     used = [nodes[name].node.place.offer for each in results for name in each.verdict.nodes if name in nodes]
-    has_room = any(each.verdict.kind.has_nodes for each in results)
+    has_nodes = any(each.verdict.kind.has_nodes for each in results)
     return {
         **report,
-        **rulings[0],
+        **rows[0],
         "user": job.user,
         "account": job.account,
         "submitted_at": job.submitted_at,
         "needs": [_needs(component) for component in job.shape],
-        "rulings": rulings,
-        "sizes": considered(view, job, set(used), has_room),
+        "rulings": rows,
+        "sizes": sizes_considered(view, job, set(used), has_nodes),
     }
 
 
 def parent_of(job: str) -> str:
-    """Of a task, a range of tasks, a component or a step."""
+    """Return the id of the job that a task, a range of tasks, a component or a step belongs to."""
     match = re.fullmatch(r"(.+?)(?:_\d+|_\[.*\]|\+\d+)?(?:\.(?:\d+|batch|extern))?", job, re.DOTALL)
     return match[1] if match else job
 
 
-def _find(view: View, asked: str) -> tuple[list[JobResult], list[RunningJob]]:
+def _find(view: View, job_id: str) -> tuple[list[JobResult], list[RunningJob]]:
+    """Return the waiting and the running jobs with that id or, if there are none, with its parent's id."""
+
     def named(name: str, tasks_too: bool) -> tuple[list[JobResult], list[RunningJob]]:
         def matches(job: str) -> bool:
             return job == name or (tasks_too and job.startswith(f"{name}_") and parent_of(job) == name)
@@ -66,70 +76,73 @@ def _find(view: View, asked: str) -> tuple[list[JobResult], list[RunningJob]]:
         results = [each for each in view.wishlist.results if matches(each.job.id)]
         return results, [job for job in view.snapshot.running if matches(job.id)]
 
-    if any(found := named(asked, True)):
-        return found
-    return named(parent_of(asked), not re.search(r"_\d+$", asked))
+    waiting, running = named(job_id, tasks_too=True)
+    if waiting or running:
+        return waiting, running
+    return named(parent_of(job_id), tasks_too=not re.search(r"_\d+$", job_id))
 
 
-def _rulings(view: View, results: Sequence[JobResult], nodes: dict[str, NodeView]) -> list[Report]:
-    """One for each way in which tasks fare. That of the tasks which wait longest comes first."""
+def _verdict_rows(view: View, results: Sequence[JobResult], nodes: dict[str, NodeView]) -> list[Report]:
+    """Group a job's tasks by verdict, and return a row for each group. The last in the queue comes first."""
     groups = defaultdict(list)
     for each in results:
         groups[each.verdict.kind, "" if each.verdict.nodes else each.verdict.reason].append(each)
-    rulings = []
+    rows = []
     for members in reversed(groups.values()):
         job, _, verdict = members[0]
         names = tuple(dict.fromkeys(name for each in members for name in each.verdict.nodes))
         if len(names) > len(verdict.nodes):
             verdict = verdict._replace(reason=f"its tasks fit on {counted(len(names), 'node')}")
-        starts_at, start = _start(view, job, verdict._replace(nodes=names), nodes)
+        starts_at, start = _expected_start(view, job, verdict._replace(nodes=names), nodes)
         count = sum(each.copies for each in members)
-        outlook = {"nodes": names[:_NAMED], "count": count, "starts_at": starts_at, "start": start}
+        estimate = {"nodes": names[:_MAX_LISTED], "count": count, "starts_at": starts_at, "start": start}
         stated = {"verdict": verdict.kind, "reason": verdict.reason, "setting": verdict.setting}
-        rulings.append(stated | outlook)
-    return rulings
+        rows.append(stated | estimate)
+    return rows
 
 
-def _start(view: View, job: Job, verdict: JobVerdict, nodes: dict[str, NodeView]) -> tuple[float | None, str]:
-    """An estimate if there is one, and a clause that says what the start depends on."""
+def _expected_start(
+    view: View, job: Job, verdict: JobVerdict, nodes: dict[str, NodeView]
+) -> tuple[float | None, str]:
+    """Return the expected start time, if there is one, and a clause that says what the start depends on."""
     if verdict.kind is Verdict.IMPOSSIBLE:
         return None, "never, unless the job asks for less or a pool gets a size that fits"
     if job.not_ready:
         return None, "when the scheduler lets it; more nodes would not help"
     if verdict.kind is Verdict.BLOCKED:
-        return _after_obstacle(view, job, verdict)
+        return _start_when_blocked(view, job, verdict)
     if job.begin_at > view.at:
         return job.begin_at, "at its begin time"
     if verdict.kind is Verdict.NOT_READY:
-        return None, "when the jobs ahead of it make room"
+        return None, "when the jobs ahead of it free enough resources"
     if verdict.kind is Verdict.STARTING:
         return view.at, "in the scheduler's next pass"
     records = [nodes[name].node.record for name in verdict.nodes if name in nodes]
-    usual = max(view.boot_times_s.values())
-    ready = [each.launched_at + view.boot_times_s.get(each.pool, usual) for each in records]
-    if (last := max(ready, default=view.at + usual)) < view.at:
-        return None, "when the boot ends, which is taking longer than usual; policy.boot_timeout bounds it"
-    return last, "when the boot ends, if it takes as long as usual"
+    usual_boot_s = max(view.boot_times_s.values())
+    ready = [each.launched_at + view.boot_times_s.get(each.pool, usual_boot_s) for each in records]
+    ready_at = max(ready, default=view.at + usual_boot_s)
+    if ready_at < view.at:
+        return None, "when the boot ends, which is taking longer than usual; policy.boot_timeout is its limit"
+    return ready_at, "when the boot ends, if it takes as long as usual"
 
 
-def _after_obstacle(view: View, job: Job, verdict: JobVerdict) -> tuple[float | None, str]:
+def _start_when_blocked(view: View, job: Job, verdict: JobVerdict) -> tuple[float | None, str]:
     # The cap is looked up afresh, because it may have been lifted or prolonged since the plan.
     cap = next((cap for cap in view.caps if verdict.cap and cap.key == verdict.cap.key), None)
     if cap and (end := end_of(cap, view)):
-        return end + max(
-            view.boot_times_s.values()
-        ), "one boot after that is lifted, if the launch then works"
+        boot_s = max(view.boot_times_s.values())
+        return end + boot_s, "one boot after that is lifted, if the launch then works"
     if verdict.cap and verdict.cap.kind is CapKind.PAUSE:
         return None, "one boot after `nodemanager resume`"
     if cap and cap.paces:
         return None, "one boot after the VMs that are booting have joined"
     if cap and cap.counts == BILLED:
-        return _under_limit(view, job, cap)
-    return None, f"when {verdict.setting} allows it" if verdict.setting else "one boot after that is mended"
+        return _start_at_limit(view, job, cap)
+    return None, f"when {verdict.setting} allows it" if verdict.setting else "one boot after that is fixed"
 
 
-def _under_limit(view: View, job: Job, cap: Cap) -> tuple[float | None, str]:
-    """Roughly: each blocked job in turn takes the place of one that reaches its time limit."""
+def _start_at_limit(view: View, job: Job, cap: Cap) -> tuple[float | None, str]:
+    """Estimate the start at a limit: each blocked job in turn replaces one that reaches its time limit."""
     raised = f"once {cap.setting} is raised"
     ours = {each.node.name for each in view.nodes if cap.scope.covers(each.node.place)}
     if not ours:
@@ -145,6 +158,7 @@ def _under_limit(view: View, job: Job, cap: Cap) -> tuple[float | None, str]:
 
 
 def _needs(component: JobComponent) -> str:
+    """Describe what one component of a job asks for."""
     cpus, memory, devices, _ = component.per_node
     cpus = round(cpus, 3)
     each = [

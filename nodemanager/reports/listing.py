@@ -1,4 +1,4 @@
-"""Which nodes a status lists, and in what order."""
+"""Chooses which nodes `status` lists, and in what order."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,17 +7,19 @@ from nodemanager.model.records import NodeRecord
 from nodemanager.reports import Report
 
 STATES = ("lost", "unknown", "drained", "draining", "terminating", "requested", "booting", "idle", "busy")
-"""Those that most deserve a look come first."""
+"""The node states in listing order: those most likely to need an operator come first."""
 _RANKS = {state: rank for rank, state in enumerate(STATES)}
 
 
 class Selection(NamedTuple):
+    """A filter on the nodes, and the page of the matching ones to show."""
+
     search: str = ""
     """Words that must each be found in the name, pool, size, state or reason."""
     offset: int = 0
     limit: int | None = None
 
-    def of(self, rows: Sequence[Report]) -> Report:
+    def apply(self, rows: Sequence[Report]) -> Report:
         for word in self.search.lower().split():
             rows = [row for row in rows if _mentions(row, word)]
         rows = sorted(rows, key=lambda row: _RANKS[row["state"]])
@@ -39,7 +41,7 @@ def node_row(record: NodeRecord, state: str, reason: str, held: bool, outdated: 
 
 
 def _mentions(row: Report, word: str) -> bool:
-    """A state's name finds that state alone, although other reasons may hold the word."""
+    """Return whether a word matches a row. A state's name matches only the state, and never a reason."""
     if word in _RANKS:
         return bool(row["state"] == word)
     return word in f"{row['name']} {row['pool']} {row['size']} {row['reason']}".lower()

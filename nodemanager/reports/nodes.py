@@ -1,4 +1,4 @@
-"""Which job a node was booted for, what keeps it, and when it may go."""
+"""The `explain` report for a node: which job it was booted for, what keeps it up, and when it may go."""
 
 import math
 
@@ -11,21 +11,22 @@ from nodemanager.reports.status import row_of
 
 
 def explain_node(view: View, name: str) -> Report | None:
+    """Return the report on a node, or None if neither the daemon nor the scheduler knows it."""
     each = next((each for each in view.nodes if each.node.name == name), None)
     if each is None:
         if name not in view.snapshot.nodes:
             return None
-        reason = "nodemanager did not boot it, and only counts its free room"
+        reason = "nodemanager did not boot it, and only counts its free resources"
         return {"kind": "node", "name": name, "state": "not ours", "reason": reason}
     report, held_until = each.node.report, each.node.held_until
     jobs = [job._asdict() for job in view.snapshot.running if name in job.nodes]
-    goes_at, goes = _departure(view, each, jobs)
+    goes_at, goes = _expected_shutdown(view, each, jobs)
     return {
-        **recorded(each.node.record, view.at),
+        **record_report(each.node.record, view.at),
         **row_of(each),
         "jobs": jobs,
-        "cpus": report and round(report.machine.capacity.cpus, 3),
-        "free_cpus": report and round(report.free.cpus, 3),
+        "cpus": round(report.machine.capacity.cpus, 3) if report else None,
+        "free_cpus": round(report.free.cpus, 3) if report else None,
         "scheduler_reason": report.reason if report else "",
         "idle_since": each.idle_since,
         "held_until": None if held_until == math.inf else held_until,
@@ -34,12 +35,13 @@ def explain_node(view: View, name: str) -> Report | None:
     }
 
 
-def recorded(record: NodeRecord, now: float) -> Report:
+def record_report(record: NodeRecord, now: float) -> Report:
+    """Return what the journal's record says of a node, with its cost so far."""
     return {"kind": "node", **record._asdict(), "cost": round(cost_between(record, -math.inf, now), 6)}
 
 
-def _departure(view: View, each: NodeView, jobs: list[Report]) -> tuple[float | None, str]:
-    """An estimate if there is one, and a clause that says what its going depends on."""
+def _expected_shutdown(view: View, each: NodeView, jobs: list[Report]) -> tuple[float | None, str]:
+    """Return the expected shutdown time, if there is one, and a clause that says what it depends on."""
     node = each.node
     if node.held_until == math.inf:
         return None, f"not before `nodemanager release {node.name}`"
@@ -53,21 +55,23 @@ def _departure(view: View, each: NodeView, jobs: list[Report]) -> tuple[float | 
     if jobs and each.state is not NodeState.LOST:
         ends = [job["started_at"] + (job["time_limit"] or math.inf) for job in jobs]
         if max(ends) < math.inf:
-            return max(ends), "after its jobs have ended, which they do by their time limits"
+            return max(ends), "after its jobs have ended, at the latest by their time limits"
         return None, "after its jobs have ended; not all have a time limit"
-    if each.state is NodeState.IDLE and (claim := view.wishlist.claimed.get(node.name)):
+    if each.state is not NodeState.IDLE:
+        return None, _SHUTDOWN_CONDITIONS[each.state]
+    if claim := view.wishlist.claimed.get(node.name):
         return None, f"not while {claim.reason}"
-    return each.review_at if each.state is NodeState.IDLE else None, _GOES[each.state]
+    return each.review_at, _SHUTDOWN_CONDITIONS[each.state]
 
 
-_GOES = {
+_SHUTDOWN_CONDITIONS = {
     NodeState.REQUESTED: "once it has booted and no job wants it, or when the cloud shows it never started",
     NodeState.BOOTING: "once it has booted and no job wants it, or at policy.boot_timeout",
     NodeState.IDLE: "unless a job claims it first",
     NodeState.BUSY: "after its jobs have ended",
     NodeState.DRAINING: "as soon as it is seen drained and empty",
     NodeState.TERMINATING: "as soon as the cloud stops listing it",
-    NodeState.LOST: "once two listings and its silence agree that its VM is gone",
+    NodeState.LOST: "once two listings show its VM gone and the node has stopped responding",
     NodeState.DRAINED: "not before it is resumed in the scheduler, or `nodemanager retire` is run on it",
     NodeState.UNKNOWN: "not before the scheduler shows it in an ordinary state",
 }

@@ -1,4 +1,7 @@
-"""The status as the journal last had it. Like the command itself, this imports nothing heavy."""
+"""The `status` report from the journal, for when the daemon is down.
+
+Like the `status` command, this module imports nothing that is slow to load.
+"""
 
 from nodemanager.journal import JournalReader
 from nodemanager.model.errors import JournalError
@@ -6,22 +9,26 @@ from nodemanager.model.records import NodeRecord
 from nodemanager.reports import Report
 from nodemanager.reports.listing import Selection, node_row
 
+# The keys of the journal's facts, which released versions have written.
 SUMMARY = "last summary"
 LAST_NODE_STATES = "last standings"
-"""A list of [state, reason, held, outdated, names]. Most nodes share one with many others."""
+"""A list of [state, reason, held, outdated, names]. Nodes are grouped because most of them are alike."""
 
-DOWN = "the daemon is not running, so nothing is launched or shut down, and VMs stay billed"
+DAEMON_DOWN = "the daemon is not running, so nothing is launched or shut down, and VMs stay billed"
 
 
-def remembered_status(journal: JournalReader, selection: Selection, now: float) -> Report:
+def stored_status(journal: JournalReader, selection: Selection, now: float) -> Report:
+    """Return the last status that the daemon stored, with its age and the nodes that had not ended."""
     facts = journal.facts()
     if SUMMARY not in facts:
         raise JournalError(f"the daemon is not running, and {journal.path} holds no status yet")
-    standings = {name: standing for *standing, names in facts.get(LAST_NODE_STATES, ()) for name in names}
+    last_states = {name: fields for *fields, names in facts.get(LAST_NODE_STATES, ()) for name in names}
     records = journal.nodes(since=float("inf"))
-    rows = [node_row(record, *standings.get(record.name) or _guess(record)) for record in records]
+    rows = [
+        node_row(record, *(last_states.get(record.name) or _state_from_record(record))) for record in records
+    ]
     summary: Report = facts[SUMMARY]
-    down = {"level": "error", "message": DOWN, "setting": "", "since": summary["at"], "until": None}
+    down = {"level": "error", "message": DAEMON_DOWN, "setting": "", "since": summary["at"], "until": None}
     return {
         **summary,
         "live": False,
@@ -29,10 +36,16 @@ def remembered_status(journal: JournalReader, selection: Selection, now: float) 
         "problems": [down, *summary["problems"]],
         "node_count": len(records),
         "price_per_hour": round(sum(record.price for record in records), 6),
-        **selection.of(rows),
+        **selection.apply(rows),
     }
 
 
-def _guess(record: NodeRecord) -> tuple[str, str, bool, bool]:
-    state = "requested" if record.vm_id is None else "booting" if record.ready_at is None else "unknown"
+def _state_from_record(record: NodeRecord) -> tuple[str, str, bool, bool]:
+    """Return the state, reason, held and outdated of a node that is newer than the stored states."""
+    if record.vm_id is None:
+        state = "requested"
+    elif record.ready_at is None:
+        state = "booting"
+    else:
+        state = "unknown"
     return state, "it was launched just before the daemon ended", False, False

@@ -1,4 +1,4 @@
-"""The list of problems in `status`: what is wrong or in the way, the gravest first."""
+"""The list of problems in `status`: what is failing or blocking jobs, the most serious first."""
 
 import math
 from collections import Counter, defaultdict
@@ -12,8 +12,8 @@ from nodemanager.policy.node.states import NodeState
 from nodemanager.reports import Report
 from nodemanager.reports.queue import JobGroup
 
-_MOST = 20
-_ODD_STATES = {
+_MAX_PROBLEMS = 20
+_NOTABLE_STATES = {
     NodeState.LOST: ("warning", "with no running VM"),
     NodeState.UNKNOWN: ("warning", "in a state that nodemanager leaves alone"),
     NodeState.DRAINED: ("warning", "drained by someone else, and billed"),
@@ -21,8 +21,8 @@ _ODD_STATES = {
 
 
 def problems(view: View, queue: Sequence[JobGroup]) -> list[Report]:
-    found = [*_failures(view), *_obstacles(view, queue), *_impossible(queue), *_odd_nodes(view)]
-    return found[:_MOST]
+    found = [*_failures(view), *_blockers(view, queue), *_impossible(queue), *_notable_nodes(view)]
+    return found[:_MAX_PROBLEMS]
 
 
 def problem(level: str, message: str, **details: object) -> Report:
@@ -45,10 +45,10 @@ def _failures(view: View) -> Iterator[Report]:
         yield problem("error", f"{each.topic} fails: {each.message}", since=each.since)
 
 
-def _obstacles(view: View, queue: Sequence[JobGroup]) -> Iterator[Report]:
+def _blockers(view: View, queue: Sequence[JobGroup]) -> Iterator[Report]:
     """Yield the caps that are problems, each with the jobs that it blocks, and then other blocked jobs."""
     caps = {cap.key: cap for cap in view.caps}
-    # A denial caps both a size and its pool, with one reason. Such twins are shown as one problem.
+    # A denial caps both a size and its pool, with one reason. The two are shown as one problem.
     shown = {cap.reason: cap for cap in view.caps}
     jobs_by_reason: Counter[str] = Counter()
     others = []
@@ -68,7 +68,10 @@ def _obstacles(view: View, queue: Sequence[JobGroup]) -> Iterator[Report]:
 
 
 def _is_always_a_problem(cap: Cap, view: View) -> bool:
-    """A limit is a problem only while it blocks a job. What follows from stale data is not repeated."""
+    """Return whether a cap is shown even while it blocks no job.
+
+    A limit is not. Nor is a cap that follows from stale data, which is already listed as a problem.
+    """
     if cap.kind is CapKind.STALE or (cap.kind is CapKind.NO_TEMPLATE and view.scheduler_stale):
         return False
     return cap.kind.is_backoff or cap.kind in (CapKind.BUDGET_SPENT, CapKind.PAUSE)
@@ -82,11 +85,12 @@ def _impossible(queue: Sequence[JobGroup]) -> Iterator[Report]:
         )
 
 
-def _odd_nodes(view: View) -> Iterator[Report]:
+def _notable_nodes(view: View) -> Iterator[Report]:
+    """Yield the nodes that may need an operator: lost, unknown, drained, held and outdated ones."""
     names = defaultdict(list)
     for each in view.nodes:
-        if each.state in _ODD_STATES:
-            names[_ODD_STATES[each.state]].append(each.node.name)
+        if each.state in _NOTABLE_STATES:
+            names[_NOTABLE_STATES[each.state]].append(each.node.name)
         if each.node.hold_request or (each.node.report and each.node.report.held_until is not None):
             names["notice", "held by an operator, and billed"].append(each.node.name)
         if each.outdated:

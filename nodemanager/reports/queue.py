@@ -22,7 +22,7 @@ class JobGroup(NamedTuple):
     """The waiting jobs that are shown in one row."""
 
     verdict: JobVerdict
-    """The verdict on the first of them."""
+    """The verdict on the group's first job."""
     reason: str
     copies: int
     results: Sequence[JobResult]

@@ -1,4 +1,4 @@
-"""The table in `explain`: each size that was considered for a job, and why it lost."""
+"""The table in `explain`: each size that was considered for a job, and why it was chosen or not."""
 
 from collections.abc import Collection
 
@@ -14,7 +14,7 @@ from nodemanager.reports import Report
 _CHOSEN = Objection(Suitability.CHOSEN, "the job has capacity on a node of this size")
 
 
-def considered(view: View, job: Job, used: Collection[OfferKey], has_nodes: bool) -> list[Report]:
+def sizes_considered(view: View, job: Job, used: Collection[OfferKey], has_nodes: bool) -> list[Report]:
     """Return a row for each offer and each of the job's components. `used` are the offers of its nodes."""
     purchaser = Purchaser(OfferIndex(view.settings, view.offers), Ledger(view.caps, view.capacities))
     reason = "the job has capacity without it" if has_nodes else "nothing is bought for the job now"

@@ -1,4 +1,4 @@
-"""The whole cluster at a glance."""
+"""The `status` report: problems, totals, pools, nodes and the queue."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -12,27 +12,27 @@ from nodemanager.reports.listing import Selection, node_row
 from nodemanager.reports.problems import problems
 from nodemanager.reports.queue import group_jobs
 
-_GROUPS = 30
+_MAX_QUEUE_ROWS = 30
 
 
 def status(view: View, selection: Selection) -> Report:
-    return summary(view) | selection.of([row_of(each) for each in view.nodes])
+    return summary(view) | selection.apply([row_of(each) for each in view.nodes])
 
 
-def stamp(view: View) -> Report:
-    """What every answer begins with."""
+def common_fields(view: View) -> Report:
+    """Return the fields that every report begins with."""
     settings = view.settings
     return {"cluster": settings.cluster, "live": True, "at": view.at, "age": 0, "timezone": settings.timezone}
 
 
 def summary(view: View) -> Report:
-    """Its size does not grow with the fleet or the queue."""
+    """Return the status without the list of nodes. Its size does not grow with the fleet or the queue."""
     settings, queue = view.settings, group_jobs(view.wishlist.results)
     waiting = dict.fromkeys(Verdict, 0)
     for group in queue:
         waiting[group.verdict.kind] += group.copies
     return {
-        **stamp(view),
+        **common_fields(view),
         "version": __version__,
         "problems": problems(view, queue),
         "stale": list(view.stale),
@@ -45,7 +45,7 @@ def summary(view: View) -> Report:
         "pools": _pools(view),
         "running": len(view.snapshot.running),
         "waiting": waiting,
-        "queue": [group.row() for group in queue[:_GROUPS]],
+        "queue": [group.row() for group in queue[:_MAX_QUEUE_ROWS]],
     }
 
 
@@ -66,6 +66,7 @@ def budget(view: View) -> Report:
 
 
 def price_of(each: NodeView) -> float:
+    """Return the node's price per hour. If a cloud started several VMs under its name, all of them count."""
     return each.node.record.price * (len(each.node.vms) or 1)
 
 
@@ -78,7 +79,7 @@ def _totals(nodes: Sequence[NodeView]) -> Report:
 
 
 def _pools(view: View) -> list[Report]:
-    """With those that have left the file, for as long as they have nodes."""
+    """Return a row for each pool. A pool that has left the file is listed for as long as it has nodes."""
     pools, minimums = view.settings.pools, min_nodes_at(view.settings, view.at)[0]
     members: dict[str, list[NodeView]] = defaultdict(list, {name: [] for name in pools})
     for each in view.nodes:

@@ -1,4 +1,4 @@
-"""Moments and periods as an operator types them, in the file's time zone."""
+"""Parses the durations, times and periods that an operator types, in the configured time zone."""
 
 import re
 from collections.abc import Iterator
@@ -9,37 +9,43 @@ from nodemanager.files.text import quoted
 from nodemanager.files.units import parse_duration
 from nodemanager.model.errors import InputError
 
-_LONGEST = 1e9
-"""A smaller number is a duration, and a greater one a Unix time."""
-_LATEST = 1e11
+_MAX_DURATION_S = 1e9
+"""The longest duration. A greater number is read as a Unix time."""
+_MAX_UNIX_TIME = 1e11
 
 
 def duration(text: str) -> float:
     with suppress(ValueError):
-        if 0 < (seconds := parse_duration(text)) < _LONGEST:
+        seconds = parse_duration(text)
+        if 0 < seconds < _MAX_DURATION_S:
             return seconds
     raise InputError(f"{quoted(text)} is not a duration; write one such as 90s, 30m or 2h")
 
 
 def moment(text: str, now: float, zone: tzinfo, *, ahead: bool) -> float:
-    """A duration, or a time of day, counts forward from now if `ahead`, and otherwise back."""
+    """Parse a duration, a time of day, a date and time, or a Unix time, and return a Unix time.
+
+    A duration or a time of day counts forward from `now` if `ahead` is set, and otherwise back.
+    """
     sign, text = 1 if ahead else -1, text.strip()
     with suppress(ValueError):
-        if 0 <= (number := parse_duration(text)) < _LATEST:
-            return now + sign * number if number < _LONGEST else number
+        number = parse_duration(text)
+        if 0 <= number < _MAX_UNIX_TIME:
+            return now + sign * number if number < _MAX_DURATION_S else number
     with suppress(ValueError, OverflowError):
         if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text):
             clock = time.fromisoformat(text if text[2] == ":" else f"0{text}")
             when = datetime.combine(datetime.fromtimestamp(now, zone), clock, zone)
             return (when if sign * (when.timestamp() - now) > 0 else when + timedelta(sign)).timestamp()
         when = datetime.fromisoformat(text)
-        if 0 < (stamp := when.replace(tzinfo=when.tzinfo or zone).timestamp()) < _LATEST:
-            return stamp
+        unix_time = when.replace(tzinfo=when.tzinfo or zone).timestamp()
+        if 0 < unix_time < _MAX_UNIX_TIME:
+            return unix_time
     raise InputError(f"{quoted(text)} is not a time; write one such as 2h, 08:30 or 2026-03-01T08:30")
 
 
 def period(text: str, now: float, zone: tzinfo) -> tuple[float, float]:
-    """The start and the end of a day or of a month."""
+    """Parse a day or a month, and return the Unix times of its start and its end."""
     today, text = datetime.fromtimestamp(now, zone).date(), text.strip().lower()
     named = {"today": str(today), "yesterday": str(today - timedelta(1)), "month": f"{today:%Y-%m}"}
     text = named.get(text, text)
@@ -49,11 +55,11 @@ def period(text: str, now: float, zone: tzinfo) -> tuple[float, float]:
             return _midnight(first, zone), _midnight((first + timedelta(32)).replace(day=1), zone)
         first = date.fromisoformat(text)
         return _midnight(first, zone), _midnight(first + timedelta(1), zone)
-    raise InputError(f"{quoted(text)} is no day or month; write 2026-03-01, 2026-03, today or yesterday")
+    raise InputError(f"{quoted(text)} is not a day or month; write 2026-03-01, 2026-03, today or yesterday")
 
 
 def days(start: float, end: float, zone: tzinfo) -> Iterator[tuple[float, float]]:
-    """The start and the end of each day that the span touches, and at least of its first."""
+    """Yield the start and the end of each day from `start` to `end`. The day of `start` is always yielded."""
     while True:
         day = period("today", start, zone)
         yield day

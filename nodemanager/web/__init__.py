@@ -1,1 +1,1 @@
-"""The status page, the metrics and the API, over TCP. Imported only if the file has an `http` section."""
+"""Serves the status page, the metrics and the HTTP API. Imported only if the file has an `http` section."""

@@ -1,4 +1,4 @@
-"""The bearer token. It is read for each request that needs it, so it can be changed at any time."""
+"""Checks the bearer token. Its file is read for each request, so the token can be changed at any time."""
 
 import hmac
 import logging
@@ -14,14 +14,15 @@ log = logging.getLogger(__name__)
 def read_token(path: Path) -> str:
     words = read_text(path).split()
     if len(words) != 1 or not words[0].isascii():
-        cure = "it must hold one word, such as `openssl rand -hex 32` prints"
-        raise InputError(f"{path}, the `http.token_file`, holds no token; {cure}")
+        fix = "it must hold one word, such as `openssl rand -hex 32` prints"
+        raise InputError(f"{path}, the `http.token_file`, holds no token; {fix}")
     return words[0]
 
 
 def refusal(token_file: Path | None, authorization: str | None) -> tuple[str, HTTPStatus] | None:
+    """Return the message and the status with which to refuse a request, or None if its token is right."""
     if token_file is None:
-        return "changes over TCP are off, as there is no `http.token_file`", HTTPStatus.FORBIDDEN
+        return "commands over HTTP are disabled, because there is no `http.token_file`", HTTPStatus.FORBIDDEN
     if not authorization:
         return "send the header `Authorization: Bearer TOKEN`", HTTPStatus.UNAUTHORIZED
     try:

@@ -1,4 +1,4 @@
-"""`/status.json` with the keys of Arvados Node Manager, for the monitors that sites have for it."""
+"""Builds `/status.json` with the keys of Arvados Node Manager, so that a site's monitoring keeps working."""
 
 from collections import Counter
 
@@ -21,6 +21,7 @@ _STATES = {
     NodeState.DRAINING: "shutdown",
     NodeState.TERMINATING: "shutdown",
 }
+_FAILURES = (Cause.BOOT_FAILED, Cause.UNHEALTHY, Cause.STUCK_COMPLETING)
 _ERRORS = {
     "list_nodes_errors": "list_errors",
     "create_node_errors": "launch_errors",
@@ -47,15 +48,11 @@ def arvados_status(view: View) -> Report:
         **errors,
         "cloud_errors": sum(errors.values()),
         "boot_failures": view.counts.get("boot_failures", 0),
-        # One ends the process, so a daemon that answers has had none.
+        # An exception in an actor ends the process, so a daemon that answers has had none.
         "actor_exceptions": 0,
     }
 
 
 def _state(each: NodeView) -> str:
-    failed = each.node.shutdown and each.node.shutdown.cause in (
-        Cause.BOOT_FAILED,
-        Cause.UNHEALTHY,
-        Cause.STUCK_COMPLETING,
-    )
+    failed = each.node.shutdown and each.node.shutdown.cause in _FAILURES
     return "fail" if failed and each.state is NodeState.DRAINING else _STATES[each.state]

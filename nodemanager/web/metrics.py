@@ -1,4 +1,4 @@
-"""Prometheus metrics. Labels take their values from the file or a fixed list, never from jobs or nodes."""
+"""The Prometheus metrics. Label values come from the file or a fixed list, never from jobs or nodes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -16,10 +16,11 @@ from nodemanager.policy.node.states import NodeState
 from nodemanager.reports.status import price_of
 
 _OPERATIONS = ("launch", "terminate", "list", "scheduler_read", "scheduler_write", "journal")
-_FORMER_POOLS = "(removed)"
+_REMOVED_POOL = "(removed)"
 
 
 def exposition(view: View) -> bytes:
+    """Return the daemon's and the process's metrics in Prometheus's text format."""
     registry = CollectorRegistry()
     registry.register(_ViewCollector(view))
     ProcessCollector(registry=registry)
@@ -27,6 +28,8 @@ def exposition(view: View) -> bytes:
 
 
 class _ViewCollector(Collector):
+    """Collects the daemon's metrics from one View."""
+
     def __init__(self, view: View) -> None:
         self._view = view
 
@@ -35,11 +38,16 @@ class _ViewCollector(Collector):
             yield from section(self._view)
 
 
-def _metric(name: str, meaning: str, values: Mapping[Any, float] | float | None, *labels: str) -> Metric:
-    """`values` are by the value of the label, or by a tuple of those of several. None gives no sample."""
+def _metric(name: str, help_text: str, values: Mapping[Any, float] | float | None, *labels: str) -> Metric:
+    """Build a gauge, or a counter if the name ends in `_total`.
+
+    `values` is one number, or a mapping from a label's value (a tuple, for several labels) to a number. None
+    gives no sample.
+    """
     name = f"nodemanager_{name}"
-    metric = Metric(name.removesuffix("_total"), meaning, "counter" if name.endswith("_total") else "gauge")
-    for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+    metric = Metric(name.removesuffix("_total"), help_text, "counter" if name.endswith("_total") else "gauge")
+    samples = values.items() if isinstance(values, Mapping) else [((), values)]
+    for key, value in samples:
         if value is not None:
             keys = key if isinstance(key, tuple) else (key,)
             metric.add_sample(name, dict(zip(labels, map(str, keys), strict=True)), value)
@@ -49,12 +57,13 @@ def _metric(name: str, meaning: str, values: Mapping[Any, float] | float | None,
 def _fleet(view: View) -> Iterator[Metric]:
     pools = view.settings.pools
     nodes = Counter(dict.fromkeys(product(pools, NodeState), 0))
-    price, waste = (defaultdict(float, dict.fromkeys(pools, 0.0)) for _ in range(2))
+    price = defaultdict(float, dict.fromkeys(pools, 0.0))
+    waste = price.copy()
     for each in view.nodes:
-        pool = each.node.record.pool if each.node.record.pool in pools else _FORMER_POOLS
+        pool = each.node.record.pool if each.node.record.pool in pools else _REMOVED_POOL
         nodes[pool, each.state] += 1
         price[pool] += price_of(each)
-        waste[pool] += price_of(each) * _is_without_work(each, view)
+        waste[pool] += price_of(each) if _is_without_work(each, view) else 0.0
     yield _metric("nodes", "VMs that are or may be billed.", nodes, "pool", "state")
     yield _metric(
         "nodes_held", "Nodes that an operator holds.", sum(n.node.held_until is not None for n in view.nodes)
@@ -62,10 +71,12 @@ def _fleet(view: View) -> Iterator[Metric]:
     yield _metric(
         "nodes_outdated", "Nodes launched with earlier settings.", sum(n.outdated for n in view.nodes)
     )
-    yield _metric("price_per_hour", "What the VMs cost, at the configured prices.", price, "pool")
-    meaning = "What VMs cost that run no job and that min_nodes does not keep."
-    yield _metric("price_without_work_per_hour", meaning, waste, "pool")
-    yield _metric("usual_boot_seconds", "From launch until a node is open.", view.boot_times_s, "pool")
+    yield _metric("price_per_hour", "Hourly price of the VMs, at the configured prices.", price, "pool")
+    help_text = "Hourly price of the VMs that run no job and that min_nodes does not keep."
+    yield _metric("price_without_work_per_hour", help_text, waste, "pool")
+    yield _metric(
+        "usual_boot_seconds", "Usual time from launch until a node takes jobs.", view.boot_times_s, "pool"
+    )
 
 
 def _is_without_work(each: NodeView, view: View) -> bool:
@@ -85,16 +96,20 @@ def _queue(view: View) -> Iterator[Metric]:
     yield _metric("jobs_running", "Running jobs, on any node.", len(view.snapshot.running))
     yield _metric("jobs_waiting", "Waiting jobs and array tasks.", waiting, "verdict")
     yield _metric("jobs_blocked", "Blocked jobs, by the setting that blocks them.", blocked, "setting")
-    yield _metric("longest_wait_seconds", "Of the jobs that now have that verdict.", oldest, "verdict")
+    yield _metric("longest_wait_seconds", "Longest wait among the jobs with that verdict.", oldest, "verdict")
 
 
 def _limits(view: View) -> Iterator[Metric]:
     limits, spending = view.settings.limits, view.spending
-    yield _metric("max_nodes", "limits.max_nodes.", limits.max_nodes)
-    yield _metric("max_price_per_hour", "limits.max_price_per_hour, if set.", limits.max_price_per_hour)
-    yield _metric("budget", "limits.budget, if set.", limits.budget)
-    yield _metric("budget_spent", "Spent in this calendar month.", spending.spent)
-    yield _metric("budget_committed", "What running jobs may yet cost in this month.", spending.committed)
+    yield _metric("max_nodes", "The value of limits.max_nodes.", limits.max_nodes)
+    yield _metric(
+        "max_price_per_hour", "The value of limits.max_price_per_hour, if set.", limits.max_price_per_hour
+    )
+    yield _metric("budget", "The value of limits.budget, if set.", limits.budget)
+    yield _metric("budget_spent", "Money spent in this calendar month.", spending.spent)
+    yield _metric(
+        "budget_committed", "Money that running jobs may still cost this month.", spending.committed
+    )
 
 
 def _health(view: View) -> Iterator[Metric]:
@@ -102,7 +117,7 @@ def _health(view: View) -> Iterator[Metric]:
     stale = {"scheduler": view.scheduler_stale}
     stale |= {f"cloud {name}": name in view.stale_clouds for name in settings.clouds}
     paused = {name: any(pause.covers(name) for pause in view.pauses) for name in settings.pools}
-    setbacks = Counter(
+    backoffs = Counter(
         (cap.scope.pool, cap.setting or "other")
         for cap in view.caps
         if cap.kind.is_backoff and cap.scope.pool
@@ -110,16 +125,16 @@ def _health(view: View) -> Iterator[Metric]:
     yield _metric("info", "Always 1.", {(settings.cluster, __version__): 1}, "cluster_name", "version")
     yield _metric("stale", "1 while the source's data is too old to act on.", stale, "source")
     yield _metric("paused", "1 while an operator has paused the pool.", paused, "pool")
-    meaning = "Back-offs in force: sold-out sizes, quotas, denials and tripped breakers."
-    yield _metric("setbacks", meaning, setbacks, "pool", "setting")
+    help_text = "Back-offs in force: sold-out sizes, quotas, denials and tripped breakers."
+    yield _metric("setbacks", help_text, backoffs, "pool", "setting")
 
 
 def _events(view: View) -> Iterator[Metric]:
     counts = Counter(view.counts)
-    exits = {cause: counts[f"exit_{cause}"] for cause in Cause}
+    drains = {cause: counts[f"exit_{cause}"] for cause in Cause}
     errors = {operation: counts[f"{operation}_errors"] for operation in _OPERATIONS}
     yield _metric("launches_total", "VMs started.", counts["launched"])
     yield _metric("boot_failures_total", "VMs that never joined.", counts["boot_failures"])
-    yield _metric("drains_total", "Nodes that were told to leave.", exits, "cause")
-    yield _metric("drains_cancelled_total", "Drains that were called off.", counts["drains_cancelled"])
+    yield _metric("drains_total", "Nodes that were drained for shutdown.", drains, "cause")
+    yield _metric("drains_cancelled_total", "Drains that were cancelled.", counts["drains_cancelled"])
     yield _metric("errors_total", "Calls that failed.", errors, "operation")

@@ -1,4 +1,4 @@
-"""Every route but the page's own."""
+"""The Flask application: the token check, the health probes, the metrics and the API."""
 
 from http import HTTPStatus
 from pathlib import Path
@@ -9,7 +9,7 @@ from flask.typing import ResponseReturnValue
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from werkzeug.exceptions import HTTPException
 
-from nodemanager.api.handlers import ORDERS, QUESTIONS, ApiHandlers
+from nodemanager.api.handlers import COMMANDS, QUERIES, ApiHandlers
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.reports.cost_table import cost_csv
 from nodemanager.web.access import refusal
@@ -17,81 +17,83 @@ from nodemanager.web.arvados import arvados_status
 from nodemanager.web.metrics import exposition
 from nodemanager.web.page import add_page
 
-_READING = ("GET", "HEAD")
+_READ_METHODS = ("GET", "HEAD")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'",
     "X-Content-Type-Options": "nosniff",
 }
 
 
-def application(desk: ApiHandlers, token_file: Path | None) -> Flask:
+def application(handlers: ApiHandlers, token_file: Path | None) -> Flask:
     app = Flask(__name__)
     app.json.sort_keys = False  # type: ignore[attr-defined]
 
     @app.before_request
-    def guard() -> ResponseReturnValue | None:
+    def check_token() -> ResponseReturnValue | None:
         is_ping = request.path == "/_health/ping"
         if is_ping and token_file is None:
             abort(HTTPStatus.NOT_FOUND)
-        if is_ping or request.method not in _READING:
+        if is_ping or request.method not in _READ_METHODS:
             refused = refusal(token_file, request.headers.get("Authorization"))
-            return refused and ({"error": refused[0]}, refused[1], {"WWW-Authenticate": "Bearer"})
+            if refused:
+                message, status = refused
+                return {"error": message}, status, {"WWW-Authenticate": "Bearer"}
         return None
 
     @app.after_request
-    def restrict(response: Response) -> Response:
+    def add_headers(response: Response) -> Response:
         response.headers.update(_HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
         return response
 
     app.register_error_handler(HTTPException, lambda error: ({"error": error.name.lower()}, error.code))
-    app.register_error_handler(NodeManagerError, _failure)
-    _add_probes(app, desk)
-    _add_api(app, desk)
-    add_page(app, desk)
+    app.register_error_handler(NodeManagerError, _error_response)
+    _add_probes(app, handlers)
+    _add_api(app, handlers)
+    add_page(app, handlers)
     return app
 
 
-def _failure(error: NodeManagerError) -> ResponseReturnValue:
-    otherwise = HTTPStatus.SERVICE_UNAVAILABLE if request.method in _READING else HTTPStatus.CONFLICT
+def _error_response(error: NodeManagerError) -> ResponseReturnValue:
+    """Turn an error into a response: 400 for bad input, or else 503 for a query and 409 for a command."""
+    otherwise = HTTPStatus.SERVICE_UNAVAILABLE if request.method in _READ_METHODS else HTTPStatus.CONFLICT
     return {"error": str(error)}, HTTPStatus.BAD_REQUEST if isinstance(error, InputError) else otherwise
 
 
-def _add_probes(app: Flask, desk: ApiHandlers) -> None:
+def _add_probes(app: Flask, handlers: ApiHandlers) -> None:
     @app.get("/metrics")
     def metrics() -> ResponseReturnValue:
-        return Response(exposition(desk.view()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(exposition(handlers.view()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/healthz")
     def healthz() -> ResponseReturnValue:
-        stale = list(desk.view().stale)
-        return {
-            "health": "stale" if stale else "OK",
-            "stale": stale,
-        }, HTTPStatus.SERVICE_UNAVAILABLE if stale else HTTPStatus.OK
+        stale = list(handlers.view().stale)
+        if stale:
+            return {"health": "stale", "stale": stale}, HTTPStatus.SERVICE_UNAVAILABLE
+        return {"health": "OK", "stale": []}
 
     @app.get("/_health/ping")
     def ping() -> ResponseReturnValue:
-        desk.view()
+        handlers.view()
         return {"health": "OK"}
 
     @app.get("/status.json")
     def status_json() -> ResponseReturnValue:
-        return arvados_status(desk.view())
+        return arvados_status(handlers.view())
 
 
-def _add_api(app: Flask, desk: ApiHandlers) -> None:
-    @app.get(f"/api/v1/<any({', '.join(QUESTIONS)}):command>")
+def _add_api(app: Flask, handlers: ApiHandlers) -> None:
+    @app.get(f"/api/v1/<any({', '.join(QUERIES)}):command>")
     @app.get("/api/v1/<any(explain, history):command>/<path:subject>")
-    def question(command: str, **subject: str) -> ResponseReturnValue:
+    def run_query(command: str, **subject: str) -> ResponseReturnValue:
         arguments = request.args.to_dict() | subject
         if command == "cost" and arguments.pop("format", "json") == "csv":
-            return Response(cost_csv(desk.answer(command, arguments, by="")), mimetype="text/csv")
-        return desk.answer(command, arguments, by="")
+            return Response(cost_csv(handlers.answer(command, arguments, by="")), mimetype="text/csv")
+        return handlers.answer(command, arguments, by="")
 
-    @app.post(f"/api/v1/<any({', '.join(ORDERS)}):command>")
-    def order(command: str) -> ResponseReturnValue:
+    @app.post(f"/api/v1/<any({', '.join(COMMANDS)}):command>")
+    def run_command(command: str) -> ResponseReturnValue:
         body: Any = request.get_json(force=True, silent=True) if request.get_data() else {}
         if not isinstance(body, dict):
             raise InputError("the body must be a JSON object")
-        return desk.answer(command, request.args.to_dict() | body, by=f"token from {request.remote_addr}")
+        return handlers.answer(command, request.args.to_dict() | body, by=f"token from {request.remote_addr}")

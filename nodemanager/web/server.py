@@ -20,19 +20,19 @@ _THREADS = 3
 
 
 class WebServer:
-    """Listens from when it is made until `close`."""
+    """The HTTP server. It listens from its creation until `close`."""
 
-    def __init__(self, http: Http, desk: ApiHandlers) -> None:
+    def __init__(self, http: Http, handlers: ApiHandlers) -> None:
         if http.token_file:
             read_token(http.token_file)
         listener = _listen(http.listen)
         host, port = listener.getsockname()[:2]
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
-        # It warns whenever a request waits for a thread, which here is by design.
+        # Waitress warns whenever a request waits for a thread, which is normal with so few threads.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._channels: dict[int, Any] = {}
         self._server: Any = create_server(
-            application(desk, http.token_file),
+            application(handlers, http.token_file),
             map=self._channels,
             sockets=[listener],
             threads=_THREADS,

@@ -1,3 +1,5 @@
+"""Fixtures that build a modelled site and run commands against it."""
+
 from contextlib import ExitStack
 from itertools import count
 
@@ -26,5 +28,5 @@ def site(make_site):
 
 @pytest.fixture
 def command(cli):
-    """Runs a command on a site's file, whether or not its socket is served."""
+    """Return a function that runs a command on a site's file, whether or not its socket is served."""
     return lambda site, name, *arguments: site.meanwhile(lambda: cli(name, "-c", site.config, *arguments))

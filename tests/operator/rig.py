@@ -27,7 +27,10 @@ def free_port():
 
 
 class Site:
-    """`ask` works on the test's thread. Other threads are answered only inside `meanwhile`."""
+    """A modelled site with a daemon, its journal on disk, and its API.
+
+    Call `ask` on the test's thread. Other threads get answers only while `meanwhile` runs.
+    """
 
     def __init__(self, folder, world=None, **settings):
         self.state_dir, self.config = folder / "state", folder / "config.yaml"
@@ -35,35 +38,35 @@ class Site:
         self.config.write_text("state_dir: state\n")
         self.world = World(make_settings(**settings), **(world or {}))
         self.world.journal = SqliteJournal(self.state_dir, 400 * 86400, self.world.loop.unix_time)
-        self._errands = queue.SimpleQueue()
+        self._actions = queue.SimpleQueue()
         self.cleanup = ExitStack()
         self.cleanup.callback(self.world.journal.close)
         self.world.start()
-        self.open_desk()
+        self.start_api()
         self.world.run_for(3)
 
-    def open_desk(self):
+    def start_api(self):
         service = self.world.service
-        self.desk = ApiHandlers(self.world.loop, lambda: service, JournalReader(self.state_dir))
+        self.handlers = ApiHandlers(self.world.loop, lambda: service, JournalReader(self.state_dir))
 
     def ask(self, command, **arguments):
-        answer = self.desk.answer(command, arguments, by="ops")
+        answer = self.handlers.answer(command, arguments, by="ops")
         self.world.run_for(0)
         return answer
 
     def run(self, runtime=1000, **job):
-        """Submit, wait until all of it runs, and return the name of its first node."""
+        """Submit a job, wait until all its tasks run, and return the name of its first node."""
         tasks = self.world.submit(runtime, **{"cpus": 2, **job})
         self.world.run_until(lambda: all(task.running for task in tasks))
         self.world.run_for(3)
         return tasks[0].nodes[0]
 
     def serve_socket(self):
-        self.cleanup.enter_context(control_socket(self.state_dir, self.desk))
+        self.cleanup.enter_context(control_socket(self.state_dir, self.handlers))
 
     def serve_http(self, token_file=None):
         http = Http(listen=str(free_port()), token_file=token_file)
-        self.url = self.cleanup.enter_context(closing(WebServer(http, self.desk))).url
+        self.url = self.cleanup.enter_context(closing(WebServer(http, self.handlers))).url
         return self.url
 
     def request(self, method, path, **options):
@@ -75,7 +78,7 @@ class Site:
         return self.request("GET", path, **options)
 
     def meanwhile(self, action):
-        """Run a client on another thread, while this one answers for the daemon."""
+        """Run a client on another thread, while this thread runs the daemon's loop. Return its result."""
         outcome = Future()
 
         def client():
@@ -88,16 +91,16 @@ class Site:
         thread.start()
         while thread.is_alive():
             self.world.run_for(0)
-            if not self._errands.empty():
-                action, done = self._errands.get()
+            if not self._actions.empty():
+                action, done = self._actions.get()
                 done.put(action())
             thread.join(0.002)
         return outcome.result()
 
     def on_loop(self, action):
-        """For a client that wants the site to change."""
+        """Run `action` on the test's thread. A client inside `meanwhile` uses this to change the site."""
         done = queue.SimpleQueue()
-        self._errands.put((action, done))
+        self._actions.put((action, done))
         return done.get(timeout=120)
 
 

@@ -1,4 +1,4 @@
-"""`cost` against the modelled cloud's own bill, and the books behind it."""
+"""Checks `cost` against the modelled cloud's own bill, and tests the sampler that meters work."""
 
 import csv
 import io
@@ -13,50 +13,50 @@ from nodemanager.simulator.world import EPOCH
 from tests.support.worlds import GRACE, LARGE
 
 PARTS = ("work", "boot", "idle")
-DEAR = {"large": {**LARGE, "price": 3600}}
-"""A unit of money is a second."""
-PROMPT = {"termination_time": 0}
-POLLS = 6
+ONE_PER_SECOND = {"large": {**LARGE, "price": 3600}}
+"""A size that costs one unit of money a second, so that costs can be read as times."""
+INSTANT_TERMINATION = {"termination_time": 0}
+POLLING_ERROR_S = 6
 
 
 def rows(site, **arguments):
     return {row["name"]: row for row in site.ask("cost", **arguments)["rows"]}
 
 
-def drain(site):
+def run_until_empty(site):
     site.world.run_until(site.world.settled)
     site.world.run_for(60)
 
 
 def test_work_boot_and_idle_are_what_the_node_did(make_site):
-    site = make_site(sizes=DEAR, world=PROMPT)
+    site = make_site(sizes=ONE_PER_SECOND, world=INSTANT_TERMINATION)
     site.run(1000)
-    drain(site)
+    run_until_empty(site)
 
     total = site.ask("cost")["total"]
 
-    assert total["work"] == pytest.approx(1000, abs=POLLS)
-    assert total["boot"] == pytest.approx(90, abs=POLLS)
+    assert total["work"] == pytest.approx(1000, abs=POLLING_ERROR_S)
+    assert total["boot"] == pytest.approx(90, abs=POLLING_ERROR_S)
     assert GRACE < total["idle"] < GRACE + 30
     assert total["total"] == pytest.approx(site.world.bill(), abs=15)
 
 
 def test_a_shared_node_is_split_by_cpus_and_its_boot_goes_to_the_first_job(make_site):
-    site = make_site(sizes=DEAR)
+    site = make_site(sizes=ONE_PER_SECOND)
     site.world.submit(1000, cpus=3, user="ada", account="physics")
     site.world.submit(2000, cpus=1, user="bo", account="physics")
-    drain(site)
+    run_until_empty(site)
 
     users, accounts = rows(site, by="user"), rows(site, by="account")
 
-    assert users["ada"]["work"] == pytest.approx(750, abs=POLLS)
-    assert users["bo"]["work"] == pytest.approx(1250, abs=POLLS)
+    assert users["ada"]["work"] == pytest.approx(750, abs=POLLING_ERROR_S)
+    assert users["bo"]["work"] == pytest.approx(1250, abs=POLLING_ERROR_S)
     assert (users["ada"]["boot"] > 0, users["bo"]["boot"], users["bo"]["idle"]) == (True, 0, 0)
     assert users["(none)"]["total"] == users["(none)"]["idle"] > GRACE
-    assert accounts["physics"]["work"] == pytest.approx(2000, abs=POLLS)
+    assert accounts["physics"]["work"] == pytest.approx(2000, abs=POLLING_ERROR_S)
 
 
-def test_every_split_adds_up_to_the_same_whole(make_site):
+def test_every_split_adds_up_to_the_same_total(make_site):
     site, random = make_site(world={"boot_time": lambda rng: rng.uniform(30, 200)}), Random(1)
     site.world.cloud.set_faults(broken_image=0.1)
     for _ in range(30):
@@ -78,55 +78,55 @@ def test_every_split_adds_up_to_the_same_whole(make_site):
 
 
 def test_days_and_months_end_at_midnight_in_the_files_zone(make_site, command):
-    site = make_site(sizes=DEAR, timezone="Asia/Kolkata", world={"epoch": EPOCH - 6 * 3600})
+    site = make_site(sizes=ONE_PER_SECOND, timezone="Asia/Kolkata", world={"epoch": EPOCH - 6 * 3600})
     site.run(3000)
-    drain(site)
+    run_until_empty(site)
     site.serve_socket()
 
     def work(*period):
         return command(site, "cost", "--json", *period).json["total"]["work"]
 
     assert work("--day", "2025-12-31") == work("--month", "2025-12") == work("--day", "yesterday")
-    assert work("--day", "yesterday") == pytest.approx(1800 - 95, abs=POLLS)
-    assert work() == work("--day", "today") == pytest.approx(1200 + 95, abs=POLLS)
-    assert work("--since", "2025-12-01") == pytest.approx(3000, abs=POLLS)
+    assert work("--day", "yesterday") == pytest.approx(1800 - 95, abs=POLLING_ERROR_S)
+    assert work() == work("--day", "today") == pytest.approx(1200 + 95, abs=POLLING_ERROR_S)
+    assert work("--since", "2025-12-01") == pytest.approx(3000, abs=POLLING_ERROR_S)
     assert work("--since", "2025-11-01", "--until", "2025-12-30") == work("--month", "2030-01") == 0
     for bad in (["--day", "2026-02-30"], ["--since", "2026-02-01"], ["--day", "today", "--month", "2026-01"]):
         assert command(site, "cost", *bad).status == 2
 
 
 def test_work_done_while_the_daemon_was_down_is_counted_once(make_site):
-    site = make_site(sizes=DEAR)
+    site = make_site(sizes=ONE_PER_SECOND)
     site.run(2000)
     site.world.run_for(500)
     site.world.kill()
     site.world.run_for(1000)
     site.world.start()
-    site.open_desk()
-    drain(site)
+    site.start_api()
+    run_until_empty(site)
 
-    assert site.ask("cost")["total"]["work"] == pytest.approx(2000, abs=POLLS)
+    assert site.ask("cost")["total"]["work"] == pytest.approx(2000, abs=POLLING_ERROR_S)
     busy = site.ask("trend", since="2h")["busy"]
     assert busy.count(None) == 1 and busy[busy.index(None) - 1] == busy[busy.index(None) + 1] == 1
 
 
 def test_metering_goes_on_after_the_clock_was_far_ahead(make_site):
-    site = make_site(sizes=DEAR)
+    site = make_site(sizes=ONE_PER_SECOND)
     site.run(500)
-    drain(site)
+    run_until_empty(site)
     for step in (30 * 86400, -30 * 86400):
         site.world.loop.epoch += step
         site.world.run_for(60)
     site.run(500)
-    drain(site)
+    run_until_empty(site)
 
-    assert site.ask("cost", since="today")["total"]["work"] == pytest.approx(1000, abs=2 * POLLS)
+    assert site.ask("cost", since="today")["total"]["work"] == pytest.approx(1000, abs=2 * POLLING_ERROR_S)
 
 
 def test_the_table_says_whose_prices_these_are_and_needs_no_daemon(make_site, command, monkeypatch):
-    site = make_site(sizes=DEAR)
+    site = make_site(sizes=ONE_PER_SECOND)
     site.run(100)
-    drain(site)
+    run_until_empty(site)
     monkeypatch.setattr("time.time", site.world.loop.unix_time)
 
     outcome = command(site, "cost")
@@ -139,7 +139,7 @@ def test_the_table_says_whose_prices_these_are_and_needs_no_daemon(make_site, co
 def test_names_stay_text_in_the_csv(site, command):
     for user in ("=1+1", "+1", "-1", "@SUM(A1)", " =2", "\t=3", 'a,"b"\n=4', "plain"):
         site.world.submit(100, cpus=2, user=user)
-    drain(site)
+    run_until_empty(site)
     site.serve_socket()
     site.serve_http()
 
@@ -169,8 +169,8 @@ def test_old_samples_are_pruned(tmp_path):
     assert kept == {Series.FLEET: [1], Series.WORK: [40, 1]}
 
 
-def test_a_fault_in_the_books_stops_no_decision(site, monkeypatch, caplog):
+def test_a_fault_in_the_sampler_stops_no_decision(site, monkeypatch, caplog):
     monkeypatch.setattr("nodemanager.api.sampler.work_done", lambda *_: 1 / 0)
 
     assert site.run()
-    assert "the books could not be kept" in caplog.text
+    assert "sampling usage for `cost` and the charts failed" in caplog.text

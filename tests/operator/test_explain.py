@@ -1,4 +1,4 @@
-"""`explain` and `history`, on the modelled site."""
+"""Tests `explain` and `history` on the modelled site."""
 
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -12,7 +12,7 @@ from tests.support.worlds import GPU, GRACE, LARGE, SMALL, run_jobs
 MEDIUM = {"cpus": 8, "memory": "16GiB", "price": 0.4}
 
 
-def whys(report):
+def outcomes(report):
     return {row["size"]: (row["outcome"], row["why"]) for row in report["sizes"]}
 
 
@@ -27,7 +27,7 @@ def test_each_size_gets_the_reason_for_which_it_lost(make_site):
 
     assert report["verdict"] == "booting"
     assert report["sizes"][0]["size"] == "medium"
-    assert whys(report) == {
+    assert outcomes(report) == {
         "medium": ("chosen", "the job has capacity on a node of this size"),
         "cheap": ("blocked", "cheap of pool cpu is sold out, and is not tried for 3m"),
         "large": ("fits", "it would cost 1/h, against 0.4/h on medium"),
@@ -46,7 +46,7 @@ def test_a_pool_of_higher_priority_and_a_job_too_wide_are_reasons_too(make_site)
     site.world.submit(cpus=2, nodes=2, name="7")
     site.world.run_for(10)
 
-    found = whys(site.ask("explain", subject="7"))
+    found = outcomes(site.ask("explain", subject="7"))
 
     assert found["small"] == ("fits", "pool first has a higher priority")
     assert found["medium"] == ("blocked", "it needs 2 nodes and pools.narrow.max_job_nodes is 1")
@@ -84,7 +84,7 @@ def test_a_limit_is_named_by_its_key_and_the_start_follows_time_limits(make_site
     assert f"  Setting     {key}\n" in command(site, "explain", task.id).out
     site.world.run_until(lambda: task.running)
 
-    assert (report["verdict"], report["setting"], whys(report)["small"][0]) == ("blocked", key, "blocked")
+    assert (report["verdict"], report["setting"], outcomes(report)["small"][0]) == ("blocked", key, "blocked")
     assert report["starts_at"] == pytest.approx(site.world.loop.unix_time(), abs=10)
     assert later["starts_at"] is None and "1 blocked job ahead" in later["start"]
 
@@ -134,7 +134,7 @@ def test_a_node_says_what_it_was_booted_for_what_keeps_it_and_when_it_may_go(sit
     assert site.ask("explain", subject="7")["verdict"] == "gone"
 
 
-def test_a_floor_a_hold_and_a_pause_each_keep_a_node_and_say_so(make_site):
+def test_min_nodes_a_hold_and_a_pause_each_keep_a_node_and_say_so(make_site):
     site = make_site(pool={"min_nodes": 1})
     site.world.add_static_node("login", cpus=1)
     site.world.run_for(600)
@@ -148,20 +148,22 @@ def test_a_floor_a_hold_and_a_pause_each_keep_a_node_and_say_so(make_site):
     assert site.ask("explain", subject="login")["state"] == "not ours"
 
 
-def test_history_retells_a_node_a_job_and_a_span(site, command):
+def test_history_lists_the_decisions_on_a_node_a_job_and_a_period(site, command):
     [first] = run_jobs(site.world, name="7")
     site.world.run_for(3600)
     [second] = run_jobs(site.world, name="8_1")
 
-    def told(*arguments):
+    def listed(*arguments):
         decisions = command(site, "history", "--json", *arguments).json["decisions"]
         return [(each["kind"], *each["nodes"]) for each in decisions if each["kind"] != "learn"]
 
     site.serve_socket()
     life = [(kind, first) for kind in ("launch", "open", "drain", "terminate", "gone")]
-    assert told(first) == told("7") == told("--until", "30m") == life
-    assert told("8") == told("8_1") == told("--since", "00:30") == [("launch", second), ("open", second)]
-    assert told("--kind", "launch", "--limit", "1") == [("launch", second)]
+    assert listed(first) == listed("7") == listed("--until", "30m") == life
+    assert (
+        listed("8") == listed("8_1") == listed("--since", "00:30") == [("launch", second), ("open", second)]
+    )
+    assert listed("--kind", "launch", "--limit", "1") == [("launch", second)]
     assert "no size that fits job 7 costs less" in command(site, "history", first).out
     assert command(site, "history", "9").status == command(site, "history", "--since", "soon").status == 2
 
@@ -188,6 +190,6 @@ def test_times_are_read_in_the_files_zone(text, ahead, hours):
 
 
 @pytest.mark.parametrize("text", ["", "soon", "25:00", "-5", "nan", "1e400", "9999-12-31", "0001-01-01"])
-def test_what_is_no_time_is_refused(text):
+def test_text_that_is_not_a_time_is_refused(text):
     with pytest.raises(InputError):
         times.moment(text, EVE_OF_SUMMER_TIME, BERLIN, ahead=True)

@@ -1,4 +1,4 @@
-"""The API, the probes and the Arvados routes, over real TCP."""
+"""Tests the HTTP API, the health probes and the Arvados routes over real TCP."""
 
 import select
 import socket
@@ -20,7 +20,7 @@ from tests.support.slurm_lab import wait_for
 from tests.support.worlds import make_settings
 
 RIGHT = {"Authorization": "Bearer s3cret"}
-ORDERS = ("hold", "release", "retire", "pause", "resume", "reload")
+COMMANDS = ("hold", "release", "retire", "pause", "resume", "reload")
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_without_a_token_file_every_change_is_refused(site):
     site.serve_http()
 
     for headers in ({}, RIGHT, {"Authorization": "Bearer "}):
-        assert {site.request("POST", f"api/v1/{name}", headers=headers).status_code for name in ORDERS} == {
+        assert {site.request("POST", f"api/v1/{name}", headers=headers).status_code for name in COMMANDS} == {
             403
         }
     assert site.get("api/v1/pause").status_code in (404, 405)
@@ -152,14 +152,14 @@ def test_slow_clients_delay_neither_decisions_nor_other_clients(site):
 
 def test_a_port_in_use_or_a_missing_token_is_one_clear_error(site, tmp_path):
     http = Http(listen=str(free_port()))
-    with closing(WebServer(http, site.desk)), pytest.raises(NodeManagerError, match="already in use"):
-        WebServer(http, site.desk)
+    with closing(WebServer(http, site.handlers)), pytest.raises(NodeManagerError, match="already in use"):
+        WebServer(http, site.handlers)
     with pytest.raises(InputError, match="absent"):
-        WebServer(Http(listen=http.listen, token_file=tmp_path / "absent"), site.desk)
-    WebServer(http, site.desk).close()
+        WebServer(Http(listen=http.listen, token_file=tmp_path / "absent"), site.handlers)
+    WebServer(http, site.handlers).close()
 
 
-def test_the_demo_serves_the_page_and_tells_its_story_again(tmp_path):
+def test_the_demo_serves_the_page_and_repeats_its_script(tmp_path):
     port, session = free_port(), requests.Session()
     session.trust_env = False
     argv = [sys.executable, "-m", "nodemanager", "demo", "--web", "--listen", str(port), "--speed", "300"]

@@ -1,4 +1,4 @@
-"""Each command against the real daemon beside real Slurm."""
+"""Runs each operator command against the real daemon and real Slurm."""
 
 import pwd
 import socket
@@ -13,12 +13,12 @@ from tests.operator.rig import HTML
 pytestmark = pytest.mark.slurm
 
 NOBODY = pwd.getpwnam("nobody")
-STEERING = (["hold", "x"], ["release", "x"], ["retire", "x"], ["pause"], ["resume"], ["reload"])
+COMMANDS = (["hold", "x"], ["release", "x"], ["retire", "x"], ["pause"], ["resume"], ["reload"])
 
 
 @pytest.fixture
 def ask(cli):
-    """In the test's own process, which is quicker; `live.cli` runs a real one."""
+    """Return a function that runs a command in the test's own process, which is quicker than `live.cli`."""
 
     def run(live, command, *arguments, status=0):
         outcome = cli(command, "--config", live.config, *arguments)
@@ -29,7 +29,10 @@ def ask(cli):
 
 
 def as_nobody(live, *arguments, groups=()):
-    """It runs the command once as root with --help, since that user may be unable to read this checkout."""
+    """Run a command as the user nobody, and return its exit status and output.
+
+    It first runs with --help as root to import the code, because nobody may be unable to read this checkout.
+    """
     code = f"""
 import contextlib, io, os, sys
 from nodemanager.cli import main
@@ -44,7 +47,7 @@ main()
     return done.returncode, done.stdout + done.stderr
 
 
-def test_an_operator_sees_why_and_steers(make_live, ask):
+def test_an_operator_sees_why_and_gives_commands(make_live, ask):
     live = make_live(limits={"max_nodes": 1}).start()
     job = live.submit("-c2 -t 10", user="nobody")
     node = live.wait_running(job)
@@ -76,7 +79,7 @@ def test_an_operator_sees_why_and_steers(make_live, ask):
     live.kill()
     assert ask(live, "status", "--json").json["live"] is False
     assert "released (by " in ask(live, "history", node).out
-    for arguments in STEERING:
+    for arguments in COMMANDS:
         assert "the daemon is not running" in ask(live, *arguments, status=1).err
 
     live.start().wait_polls(3)
@@ -101,7 +104,7 @@ def test_retire_waits_for_the_job_unless_forced(live, ask):
     live.wait_empty()
 
 
-def test_the_servers_outlast_reloads_and_a_roll_out_is_steered(make_live, ask):
+def test_the_servers_outlast_reloads_and_outdated_nodes_are_retired(make_live, ask):
     live = make_live(http={"listen": 8989}, policy={"idle_grace": 600}).start()
     session = requests.Session()
     session.trust_env = False
@@ -135,7 +138,7 @@ def test_the_servers_outlast_reloads_and_a_roll_out_is_steered(make_live, ask):
     assert not (live.state_dir / "control.sock").exists()
 
 
-def test_file_permissions_decide_who_may_steer(live):
+def test_file_permissions_decide_who_may_give_commands(live):
     live.start()
 
     for arguments in (["status"], ["pause"]):

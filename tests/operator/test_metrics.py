@@ -1,4 +1,4 @@
-"""The metrics, the alert rules and the dashboard, checked by the real promtool."""
+"""Checks the metrics, the alert rules and the dashboard with the real promtool."""
 
 import json
 import re
@@ -20,7 +20,7 @@ RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
 QUERIES = [
     target["expr"] for panel in json.loads(DASHBOARD.read_text())["panels"] for target in panel["targets"]
 ]
-STEP = 300
+STEP_S = 300
 
 
 def promtool(*arguments, **options):
@@ -29,7 +29,7 @@ def promtool(*arguments, **options):
 
 
 def scrape(site):
-    families = text_string_to_metric_families(exposition(site.desk.view()).decode())
+    families = text_string_to_metric_families(exposition(site.handlers.view()).decode())
     return {
         sample.name
         + "{"
@@ -51,7 +51,7 @@ def troubled(make_site):
     return site
 
 
-def test_the_metrics_pass_promtool_and_say_what_is_so(troubled):
+def test_the_metrics_pass_promtool_and_have_the_right_values(troubled):
     troubled.serve_http()
 
     promtool("check", "metrics", input=troubled.get("metrics").text)
@@ -114,18 +114,18 @@ def _broken_image(site):
         ({"limits": {"budget": 1}}, lambda site: site.run(9000, time_limit=33000), 20, ["BudgetLow"]),
         ({}, lambda site: site.ask("pause"), 250, ["LeftPaused"]),
     ],
-    ids=["a job", "a floor", "hold", "image", "controller", "limit", "impossible", "budget", "pause"],
+    ids=["a job", "min_nodes", "hold", "image", "controller", "limit", "impossible", "budget", "pause"],
 )
 def test_trouble_on_the_site_fires_its_alert_and_no_other(
     make_site, tmp_path, settings, trouble, minutes, alerts
 ):
     site, series = make_site(sizes={"small": SMALL}, **settings), defaultdict(dict)
     trouble(site)
-    steps = range(minutes * 60 // STEP + 1)
+    steps = range(minutes * 60 // STEP_S + 1)
     for step in steps:
         for name, value in {**scrape(site), 'up{job="nodemanager"}': 1}.items():
             series[name][step] = f"{value:f}"
-        site.world.run_for(STEP)
+        site.world.run_for(STEP_S)
     inputs = [
         {"series": name, "values": " ".join(at.get(step, "stale") for step in steps)}
         for name, at in series.items()
@@ -144,7 +144,7 @@ def assert_firing(folder, inputs, minutes, alerts):
         "eval_time": f"{minutes}m",
         "exp_samples": [{"labels": f'{{alertname="Nodemanager{name}"}}', "value": 1} for name in alerts],
     }
-    test = {"interval": f"{STEP}s", "input_series": inputs, "promql_expr_test": [check]}
-    suite = {"rule_files": [str(ALERTS)], "evaluation_interval": f"{STEP}s", "tests": [test]}
+    test = {"interval": f"{STEP_S}s", "input_series": inputs, "promql_expr_test": [check]}
+    suite = {"rule_files": [str(ALERTS)], "evaluation_interval": f"{STEP_S}s", "tests": [test]}
     (folder / "suite.yaml").write_text(yaml.safe_dump(suite))
     promtool("test", "rules", folder / "suite.yaml")

@@ -1,4 +1,4 @@
-"""The status page in Chromium. The browser is driven from a second thread, as the site needs the first."""
+"""Tests the status page in Chromium. A second thread drives the browser, because the site needs the first."""
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -15,7 +15,7 @@ expect.set_options(timeout=60_000)
 
 
 def browse(site, visit):
-    """Also fails on any error in the page, and on any request to another host."""
+    """Open the page and call `visit`. Fail on any script error, and on any request to another host."""
     url, chromium = site.serve_http(), installed("chromium")
     errors, requested = [], []
 
@@ -55,7 +55,7 @@ def is_drawn(page, chart, colour):
     )
 
 
-def test_the_page_is_live_keeps_html_as_text_and_suits_a_phone_in_the_dark(make_site):
+def test_the_page_is_live_keeps_html_as_text_and_suits_a_phone_in_dark_mode(make_site):
     site = make_site(max_nodes=1)
     node = site.run(5000, user=HTML)
     site.world.scheduler.drain(node, HTML)

@@ -1,4 +1,4 @@
-"""The control socket, and the commands that steer through it, on the modelled site."""
+"""Tests the control socket, and the commands that are sent through it, on the modelled site."""
 
 import getpass
 import io
@@ -26,6 +26,8 @@ def send(site, line):
 
 
 class Terminal(io.StringIO):
+    """A standard input that claims to be a terminal, and calls a function before it answers."""
+
     def __init__(self, answer, before_answering=lambda: None):
         super().__init__(answer)
         self._before_answering = before_answering
@@ -54,7 +56,7 @@ def test_it_works_in_a_deep_directory_over_a_dead_daemons_socket(make_site, tmp_
     assert not (site.state_dir / "control.sock").exists()
 
 
-def test_who_asked_is_the_kernels_word_and_not_the_requests(site):
+def test_the_caller_is_named_by_the_kernel_and_not_by_the_request(site):
     site.serve_socket()
 
     refused = send(site, b'{"command": "pause", "arguments": {"by": "someone"}}')
@@ -105,7 +107,7 @@ def test_a_silent_client_holds_up_no_other(site, command):
 def test_a_command_that_timed_out_is_not_carried_out_later(site, monkeypatch):
     node = site.run()
     site.serve_socket()
-    monkeypatch.setattr(handlers, "_PATIENCE", 0.05)
+    monkeypatch.setattr(handlers, "_LOOP_TIMEOUT_S", 0.05)
 
     with pytest.raises(NodeManagerError, match="did not answer"):
         ask(site.state_dir, "retire", node=node, force=True)
@@ -134,10 +136,10 @@ def test_a_hold_a_release_and_a_retirement_that_the_scheduler_has_not_seen_outla
     site.ask("hold", node=released)
     site.world.run_for(5)
     site.world.scheduler.stop_controller()
-    for order, node in (("hold", held), ("release", released), ("retire", retired)):
-        site.ask(order, node=node)
+    for name, node in (("hold", held), ("release", released), ("retire", retired)):
+        site.ask(name, node=node)
     site.world.restart()
-    site.open_desk()
+    site.start_api()
     site.world.scheduler.restart_controller()
     site.world.run_for(30)
 

@@ -1,4 +1,4 @@
-"""`status`, on the modelled site."""
+"""Tests `status` on the modelled site."""
 
 import json
 import subprocess
@@ -108,11 +108,11 @@ def test_the_budget_shows_in_status_and_in_explain(make_site, command):
     assert "Starts      2026-02-01 00:0" in explained
 
 
-def test_a_long_list_is_cut_with_the_odd_nodes_first_and_can_be_searched(make_site, command):
+def test_a_long_list_is_cut_with_the_drained_node_first_and_can_be_searched(make_site, command):
     site = make_site(max_nodes=50, sizes={"small": SMALL})
     site.run(copies=40)
-    odd = site.world.alive[-1].name
-    site.world.scheduler.drain(odd, "looks busy\x1b[2J\nERROR: forged")
+    drained = site.world.alive[-1].name
+    site.world.scheduler.drain(drained, "looks busy\x1b[2J\nERROR: forged")
     site.world.run_for(5)
     site.serve_socket()
 
@@ -121,8 +121,8 @@ def test_a_long_list_is_cut_with_the_odd_nodes_first_and_can_be_searched(make_si
         assert "\x1b" not in out and "\nERROR" not in out
         return [line.split()[0] for line in out.splitlines() if line.startswith("lab-")]
 
-    assert (len(listed()), listed()[0], len(listed("--all"))) == (30, odd, 40)
-    assert listed("forged") == [odd]
+    assert (len(listed()), listed()[0], len(listed("--all"))) == (30, drained, 40)
+    assert listed("forged") == [drained]
     assert len(listed("busy", "--all")) == 39
     assert len(command(site, "status", "--json").json["nodes"]) == 40
 

@@ -42,7 +42,7 @@ def serve(http: Http, speed: float, announce: Callable[[str], None], show: Calla
         demo = Demo(_CopiedJournal(journal))
         world = demo.world
         handlers = ApiHandlers(
-            world.loop, lambda: demo.service, JournalReader(Path(folder)), sample_every=_SAMPLE_EVERY_S
+            world.loop, lambda: demo.service, JournalReader(Path(folder)), sample_every_s=_SAMPLE_EVERY_S
         )
         with closing(WebServer(http, handlers)) as server:
             announce(server.url)

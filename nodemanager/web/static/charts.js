@@ -1,4 +1,4 @@
-// The fleet and the spend over time.
+// Draws the charts of the fleet and of the spend over time.
 "use strict";
 
 const { since, timezone } = document.getElementById("charts").dataset;
@@ -9,12 +9,12 @@ const exact = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const steps = uPlot.paths.stepped({ align: 1 });
 let trend = { times: [] };
 
-// A function, so that a change to or from dark mode shows at the next drawing.
+// Returns a function that looks the colour up, so that each redraw follows dark mode.
 const colour = (name, alpha = "") => () =>
   getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim() + alpha;
 
 function series(column, label, more) {
-  // The legend shows the column's own value, not its height in the stack; by default, the latest.
+  // The legend shows the column's own value, not its height in the stack. With no cursor it shows the latest.
   const value = (_chart, _height, _series, index) => {
     const found = trend[column]?.[index ?? trend.times.length - 1];
     return found == null ? "-" : exact.format(found);
@@ -22,22 +22,22 @@ function series(column, label, more) {
   return { label, value, paths: steps, points: { show: false }, width: 1.5, ...more };
 }
 
-function draw(id, lines, whole) {
-  const place = document.getElementById(id);
+function draw(id, lines, integerTicks) {
+  const container = document.getElementById(id);
   const ticks = { stroke: colour("line"), width: 1 };
   const axis = { stroke: colour("quiet"), grid: ticks, ticks, font: "11px system-ui, sans-serif" };
   const amounts = {
     ...axis,
     size: 46,
-    values: (_, marks) => marks.map(compact.format),
-    ...(whole && { incrs: [0, 1, 2, 3, 4, 5, 6].flatMap((power) => [1, 2, 5].map((n) => n * 10 ** power)) }),
+    values: (_, splits) => splits.map(compact.format),
+    ...(integerTicks && { incrs: [0, 1, 2, 3, 4, 5, 6].flatMap((power) => [1, 2, 5].map((n) => n * 10 ** power)) }),
   };
   const fromZero = { range: (_chart, _least, most) => [0, 1.1 * (most || 1)] };
   const days = [86400, "{MMM} {D}", null, null, null, null, null, null, 1];
   const clock = (seconds, layout) => [seconds, layout, null, null, "\n{MMM} {D}", null, null, null, 1];
   const chart = new uPlot(
     {
-      width: place.clientWidth,
+      width: container.clientWidth,
       height: HEIGHT,
       tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), timezone),
       cursor: { y: false, drag: { x: false }, points: { show: false } },
@@ -50,9 +50,9 @@ function draw(id, lines, whole) {
       series: [{ label: "at", value: "{MMM} {D} {HH}:{mm}", class: "moment" }, ...lines],
     },
     [[], ...lines.map(() => [])],
-    place,
+    container,
   );
-  new ResizeObserver(() => chart.setSize({ width: place.clientWidth, height: HEIGHT })).observe(place);
+  new ResizeObserver(() => chart.setSize({ width: container.clientWidth, height: HEIGHT })).observe(container);
   return chart;
 }
 
@@ -74,11 +74,11 @@ function stacked(level) {
   return trend.times.map((_, row) => (trend.busy[row] === null ? null : height(row)));
 }
 
-// Samples come more slowly than the page is refreshed, and a long span is more work to read.
-let nextAt = 0;
+// Fetch less often than the page refreshes: samples are rarer than that, and a long period is costly to read.
+let nextFetchMs = 0;
 async function plot() {
-  if (performance.now() < nextAt) return;
-  nextAt = performance.now() + (since.endsWith("d") ? 60000 : 3000);
+  if (performance.now() < nextFetchMs) return;
+  nextFetchMs = performance.now() + (since.endsWith("d") ? 60000 : 3000);
   const reply = await fetch(`api/v1/trend?since=${encodeURIComponent(since)}`).catch(() => null);
   if (!reply?.ok) return;
   trend = await reply.json();

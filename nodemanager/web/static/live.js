@@ -1,32 +1,32 @@
 // Fetches the page again, and replaces the parts that have changed. The server has escaped all text.
 "use strict";
 
-const SHORTEST_WAIT_MS = 2000;
-const PATIENCE_MS = 15000;
+const MIN_WAIT_MS = 2000;
+const TIMEOUT_MS = 15000;
 let timer;
-let newest = 0;
+let latestRequest = 0;
 
 async function refresh() {
-  const mine = ++newest;
+  const thisRequest = ++latestRequest;
   const began = performance.now();
   clearTimeout(timer);
   if (document.hidden) return;
   const page = await load();
-  if (mine !== newest) return;
+  if (thisRequest !== latestRequest) return;
   document.getElementById("offline").hidden = page !== null;
   document.body.classList.toggle("offline", page === null);
   if (page) {
     document.querySelectorAll("[data-live]").forEach((part) => update(part, page.getElementById(part.id)));
     document.dispatchEvent(new Event("refreshed"));
   }
-  // A busy daemon is asked less often.
-  const wait = Math.min(10 * (performance.now() - began), PATIENCE_MS);
-  timer = setTimeout(refresh, Math.max(wait, SHORTEST_WAIT_MS));
+  // Wait ten times as long as the request took, so that a busy daemon is asked less often.
+  const wait = Math.min(10 * (performance.now() - began), TIMEOUT_MS);
+  timer = setTimeout(refresh, Math.max(wait, MIN_WAIT_MS));
 }
 
 async function load() {
   try {
-    const reply = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const reply = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     return page.getElementById("clock") && page;
   } catch {
@@ -48,9 +48,9 @@ document.getElementById("filter")?.addEventListener("input", (event) => {
   address.searchParams.set("search", event.target.value);
   address.searchParams.delete("offset");
   history.replaceState(null, "", address);
-  newest++;
+  latestRequest++;
   clearTimeout(timer);
   timer = setTimeout(refresh, 200);
 });
 document.addEventListener("visibilitychange", refresh);
-timer = setTimeout(refresh, SHORTEST_WAIT_MS);
+timer = setTimeout(refresh, MIN_WAIT_MS);
