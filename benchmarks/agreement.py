@@ -1,16 +1,16 @@
-"""How far the model is from real Slurm: 200 jobs in the lab and in a replay. Needs root and ten minutes.
+"""Compares the model with real Slurm, on 200 jobs in the lab and in a replay. Needs root and ten minutes.
 
     python -m benchmarks.agreement [--jobs 200] [--seed 1]
 
-The history is drawn at random, in bursts and singly, with long-tailed runtimes. It and the policy's times
-are about a quarter of life size.
+The jobs are drawn at random, in bursts and one by one, with long-tailed runtimes. Their times and the
+policy's are about a quarter of those on a real site.
 """
 
 import argparse
 from random import Random
 
 from nodemanager.simulator.traces import TraceJob
-from tests.support.agreement import LearnedSizes, compare
+from tests.support.agreement import Figures, compare
 from tests.support.live import Live
 
 BOOT_TIME = 20
@@ -43,7 +43,7 @@ def main():
         live.cloud.boot_delay = BOOT_TIME
         real, model = compare(live, history(options.jobs, options.seed))
     print("| | Real Slurm | Model | Difference |\n| --- | --- | --- | --- |")
-    for name, truth, guess in zip(LearnedSizes._fields, real, model, strict=True):
+    for name, truth, guess in zip(Figures._fields, real, model, strict=True):
         print(f"| {name.replace('_', ' ')} | {truth:.3g} | {guess:.3g} | {guess / truth - 1:+.1%} |")
 
 

@@ -98,7 +98,7 @@ class Process:
 
     def stop(self) -> None:
         if self._handlers:
-            self.loop.post(self._handlers.books.update)
+            self.loop.post(self._handlers.sampler.update)
         self.loop.post(lambda: self._when_quiet(("journal",), _QUIET_TIMEOUT_AT_EXIT_S, self.loop.stop))
 
     def reload(self, by: str) -> str:

@@ -147,7 +147,11 @@ class Live:
 
     def news(self):
         """The log's lines, but for those on stale data, which a starved machine can cause at any time."""
-        return [line for line in self.log.splitlines() if not re.search(": data from ", line)]
+        return [
+            line
+            for line in self.log.splitlines()
+            if not re.search(": data from |could not be read for five polls", line)
+        ]
 
     def decisions(self, kind, node=""):
         """The log's lines for decisions of a kind, such as "drain"."""
