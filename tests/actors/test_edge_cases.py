@@ -58,13 +58,13 @@ def test_a_node_in_an_unknown_state_is_not_given_up_for_room(monkeypatch):
 
 def test_room_is_made_outside_a_paused_pool():
     pools = {
-        "dear": {"cloud": "site", "sizes": {"small": {**SMALL, "price": 0.2}}, "features": ["dear"]},
+        "costly": {"cloud": "site", "sizes": {"small": {**SMALL, "price": 0.2}}, "features": ["costly"]},
         "cpu": {"cloud": "site", "sizes": {"small": SMALL, "large": LARGE}, "features": ["cpu"]},
     }
     world = started(max_nodes=2, pools=pools, policy={"idle_grace": 10 * HOUR})
-    run_jobs(world, features=["dear"])
+    run_jobs(world, features=["costly"])
     run_jobs(world, features=["cpu"])
-    steer(world, PausePools, "dear")
+    steer(world, PausePools, "costly")
     (task,) = world.submit(10, cpus=16)
     world.run_until(lambda: task.end, timeout=HOUR)
 
@@ -167,7 +167,7 @@ def test_a_vm_adopted_with_no_known_price_gets_one_when_its_size_returns_to_the_
     world.run_for(60)
     world.restart(make_settings())
     world.run_for(60)
-    assert [berth.price for berth in world.service.view().capacities] == [LARGE["price"]]
+    assert [each.price for each in world.service.view().capacities] == [LARGE["price"]]
 
 
 @pytest.mark.parametrize("registers_again", [False, True])

@@ -110,10 +110,10 @@ def test_an_unreachable_cloud_stops_only_its_own_pools():
     assert [each.vm.pool for each in world.alive] == ["near"]
 
 
-@pytest.mark.parametrize("lane", ["launch", "terminate"])
-def test_one_hung_call_stalls_no_other(lane):
+@pytest.mark.parametrize("kind", ["launch", "terminate"])
+def test_one_hung_call_stalls_no_other(kind):
     world = started()
-    world.hang(lane, before=550)
+    world.hang(kind, before=550)
     world.submit(10, features=["instancetype=small"])
     world.run_for(10)
     world.submit(100, cpus=16)

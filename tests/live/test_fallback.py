@@ -7,22 +7,22 @@ pytestmark = pytest.mark.slurm
 
 def test_every_job_finishes_when_one_of_two_clouds_sells_out_and_then_cannot_be_reached(make_live):
     live = make_live(policy={"sold_out_pause": 5}, pools={"cpu": {"sizes": {"large": None}}})
-    cheap, dear = live.cloud, live.add_cloud("aws", "overflow", "ec2")
+    cheap, expensive = live.cloud, live.add_cloud("aws", "overflow", "ec2")
     live.configure(pools={"overflow": {"sizes": {"c5.large": {"price": 0.2}, "c5.2xlarge": None}}})
     live.start()
 
     cheap.capacity["small"] = 1
     jobs = [live.submit("-c2"), live.submit("-c2")]
     live.wait_jobs(*jobs, state="RUNNING")
-    assert (len(cheap.launched), len(dear.launched)) == (1, 1)
+    assert (len(cheap.launched), len(expensive.launched)) == (1, 1)
 
     cheap.unreachable = True
     del cheap.capacity["small"]
     live.wait_log("cloud site could not be read for five polls")
     jobs.append(live.submit("-c2"))
-    assert dear.find(live.wait_running(jobs[-1]))
+    assert expensive.find(live.wait_running(jobs[-1]))
     live.complete(*jobs)
-    live.wait(lambda: not dear.alive, "the other cloud's VMs to go")
+    live.wait(lambda: not expensive.alive, "the other cloud's VMs to go")
     assert len(cheap.alive) == 1
 
     cheap.unreachable = False

@@ -115,13 +115,13 @@ def test_one_idle_small_node_is_given_up_for_a_large_job(make_live):
 def test_a_dear_node_is_closed_to_small_jobs_and_opened_for_one_that_is_worth_it(make_live):
     live = make_live(policy={"close_after": 5, **KEEP}).start()
     jobs = [live.submit("--mem=6G")]
-    dear = live.wait_running(jobs[0])
-    live.wait(lambda: live.lab.nodes("Reason")[dear] == "nodemanager:closed", "the node to be closed")
+    expensive = live.wait_running(jobs[0])
+    live.wait(lambda: live.lab.nodes("Reason")[expensive] == "nodemanager:closed", "the node to be closed")
 
     jobs.append(live.submit("-c2"))
     assert live.cloud.find(live.wait_running(jobs[-1])).size == "small"
     jobs.append(live.submit("--mem=6G"))
-    assert live.wait_running(jobs[-1]) == dear
+    assert live.wait_running(jobs[-1]) == expensive
 
     live.complete(*jobs)
     live.wait_idle(2)
