@@ -79,8 +79,8 @@ class DaemonActor(Actor):
                 self._clouds[cloud].tell(action)
             case do.RequestPlan() | do.RestartClaimTimers():
                 self._wishlist.tell(action)
-            case do.StartMonitor(node):
-                self._monitors[node.name] = MonitorActor.start(self.runtime, self.actor_ref, node)
+            case do.StartMonitor(name, timers):
+                self._monitors[name] = MonitorActor.start(self.runtime, self.actor_ref, timers)
             case do.StopMonitor(name):
                 self._monitors.pop(name).stop(block=False)
             case do.StartShutdown(name):

@@ -5,17 +5,17 @@ from typing import Any
 from nodemanager.actors.runtime.actor import Actor, Alarm, Ref, Runtime
 from nodemanager.core.actions import Observe
 from nodemanager.core.events import NodeAssessed
-from nodemanager.model.fleet import Node
 from nodemanager.policy.node import timeouts
+from nodemanager.policy.node.timers import NodeTimers, update_timers
 
 
 class MonitorActor(Actor):
     """One for each node. The rules are in policy/node/timeouts.py."""
 
-    def __init__(self, runtime: Runtime, daemon: Ref, node: Node) -> None:
+    def __init__(self, runtime: Runtime, daemon: Ref, timers: NodeTimers) -> None:
         super().__init__(runtime)
         self._daemon = daemon
-        self._timers = timeouts.start_timers(node, self.now())
+        self._timers = timers
         self._seen: Observe | None = None
         self._alarm = Alarm(self, self._assess)
 
@@ -23,7 +23,7 @@ class MonitorActor(Actor):
         match message:
             case Observe(node=node, poll=poll, fresh=fresh):
                 self._seen = message
-                self._timers = timeouts.update_timers(self._timers, node, poll, fresh, self.clock.monotonic())
+                self._timers = update_timers(self._timers, node, poll, fresh, self.clock.monotonic())
                 self._assess()
             case _:
                 super().on_receive(message)

@@ -13,6 +13,7 @@ from nodemanager.model.snapshot import Change, NodeReport
 from nodemanager.model.vms import LaunchRequest, Vm
 from nodemanager.model.wishlist import JobNote
 from nodemanager.policy.node.timeouts import NodePolicy
+from nodemanager.policy.node.timers import NodeTimers
 from nodemanager.policy.plan.inputs import PlanInput
 
 # For the scheduler actor.
@@ -135,9 +136,10 @@ class Observe:
 
 @dataclass(frozen=True, slots=True)
 class StartMonitor:
-    """Start a node's monitor actor."""
+    """Start a node's monitor actor, with these timers."""
 
-    node: Node
+    name: str
+    timers: NodeTimers
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from nodemanager.core import events, scale_down
+from nodemanager.core import events, failures, scale_down
 from nodemanager.core.actions import AnswerCommand, ReadSoon
 from nodemanager.core.events import SCHEDULER
 from nodemanager.core.state import ClusterState
@@ -183,6 +183,7 @@ def _resume(state: ClusterState, command: events.ResumePools) -> str:
 
 
 def _reloaded(state: ClusterState, command: events.Reloaded) -> str:
+    failures.allow_probes(state)
     clauses = ["reloaded the configuration"]
     if outdated := _outdated(state):
         clauses.append(f"{len(outdated)} nodes are outdated, which `nodemanager retire --outdated` replaces")

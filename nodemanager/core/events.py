@@ -9,7 +9,8 @@ from nodemanager.model.records import NodeRecord
 from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.vms import Vm
 from nodemanager.model.wishlist import Wishlist
-from nodemanager.policy.node.timeouts import Assessment, NodeTimers
+from nodemanager.policy.node.timeouts import Assessment
+from nodemanager.policy.node.timers import NodeTimers
 
 Source = str | None
 """Something that the daemon polls: a cloud, by its name, or SCHEDULER."""

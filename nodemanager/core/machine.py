@@ -8,8 +8,10 @@ from random import Random
 from typing import Any
 
 from nodemanager.core import (
+    clocks,
     commands,
     events,
+    failures,
     freshness,
     launches,
     nodes,
@@ -52,6 +54,7 @@ def initial_state(
         joiner=joiner,
         random=random,
         journal_was_intact=bool(recovered.facts),
+        recovered_facts=recovered.facts,
         now=now,
         stale=dict.fromkeys(sources, False),
         unheard=set(sources),
@@ -67,6 +70,7 @@ def initial_state(
     for record in sorted(ended, key=lambda record: record.ended_at or 0):
         state.remember_ended(record)
     commands.recover(state, recovered.facts)
+    failures.recover(state)
     return state
 
 
@@ -76,6 +80,7 @@ def handle(state: ClusterState, event: Event, now: Now) -> list[Action]:
     if isinstance(event, events.Reconcile):
         state.reconcile_queued = False
         reconcile(state)
+        failures.store(state)
     else:
         _reconcile_soon(state)
         if isinstance(event, events.Command):
@@ -121,6 +126,7 @@ def _on_started(state: ClusterState, event: events.Started) -> None:
     launches.resume(state, event.records)
     commands.resume_pending(state)
     commands.expire_pauses(state)
+    clocks.forget_ended_nodes(state)
 
 
 def _on_scheduler_read(state: ClusterState, event: events.SchedulerRead) -> None:

@@ -1,6 +1,6 @@
 """Reviews each changed node: notifies its monitor, requests scheduler changes, and updates its capacity."""
 
-from nodemanager.core import offers, scale_down, sizes
+from nodemanager.core import clocks, failures, scale_down, sizes
 from nodemanager.core.actions import (
     Observe,
     Probe,
@@ -13,9 +13,9 @@ from nodemanager.core.events import NodeAssessed
 from nodemanager.core.state import ClusterState, NodeEntry
 from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.demand import busy_until
-from nodemanager.model.fleet import CONFIRMATIONS
+from nodemanager.model.fleet import CONFIRMATIONS, Node
 from nodemanager.model.records import Kind
-from nodemanager.model.snapshot import DrainState
+from nodemanager.model.snapshot import Condition, DrainState
 from nodemanager.policy.node import repair
 from nodemanager.policy.node.capacity import capacity_of
 from nodemanager.policy.node.protection import is_drained_by_others, protected_reason
@@ -35,6 +35,8 @@ def review_dirty(state: ClusterState) -> None:
             if not entry.has_monitor:
                 _start_monitor(state, entry)
             _react_to_report(state, entry)
+            failures.note_listing(state, entry)
+            _note_end_of_billing(state, entry.node)
             if entry.node is not node:
                 continue  # That changed the node, so it is dirty again.
             _notify_actors(state, entry)
@@ -51,6 +53,7 @@ def on_assessed(state: ClusterState, event: NodeAssessed) -> None:
     if state.is_current(event.node):
         entry = state.nodes[event.node.name]
         entry.assessed = event
+        clocks.store_timers(state, entry, event.timers)
         scale_down.note_assessment(state, event)
         _request_change(state, entry)
         _update_capacity(state, entry)
@@ -106,7 +109,7 @@ def _learn_sizes(state: ClusterState) -> None:
 
 def _start_monitor(state: ClusterState, entry: NodeEntry) -> None:
     entry.has_monitor, entry.seen_booting = True, entry.node.report is None
-    state.emit(StartMonitor(entry.node))
+    state.emit(StartMonitor(entry.node.name, clocks.first_timers(state, entry)))
     state.idle_history.wanted(entry.node.place.offer, state.now.mono)
 
 
@@ -117,15 +120,26 @@ def _react_to_report(state: ClusterState, entry: NodeEntry) -> None:
     report = node.report if node.record.cloud else None
     if report or not node.report:
         entry.reviewed_report = report
+    if report and report.drain_state is DrainState.OPEN and node.condition is Condition.NORMAL:
+        entry.was_usable = True
     was_external = before is not None and before.drain_state is DrainState.EXTERNAL
     if report and not was_external and is_drained_by_others(report, state.policy_for(node)):
         reason = f"someone else drained it, so it is kept and its VM stays billed: {report.reason}"
         state.log(Kind.PROBLEM, reason, [node.name])
     if report and report.drain_state is DrainState.OPEN and node.record.ready_at is None:
-        offers.note_boot(state, node, timed=entry.seen_booting)
+        failures.note_boot(state, node, timed=entry.seen_booting)
         state.put_node(node._replace(record=node.record._replace(ready_at=state.now.unix)))
     else:
         scale_down.follow_report(state, node, is_first=report is not None and before is None)
+
+
+def _note_end_of_billing(state: ClusterState, node: Node) -> None:
+    """End the record of a VM that is gone while the scheduler keeps its node, or reopen it if it is back."""
+    if node.record.ended_at is None:
+        if node.vm_is_gone and node.terminating and node.report:
+            state.put_node(node._replace(record=node.record._replace(ended_at=state.now.unix)))
+    elif not node.vm_is_gone:
+        state.put_node(node._replace(record=node.record._replace(ended_at=None)))
 
 
 def _notify_actors(state: ClusterState, entry: NodeEntry) -> None:

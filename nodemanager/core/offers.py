@@ -1,19 +1,16 @@
-"""Keeps the offers current, learns from boots and failures, and lists the caps on launching."""
+"""Keeps the offers current, and lists the caps on launching."""
 
 import math
 
+from nodemanager.core import failures
 from nodemanager.core.events import SCHEDULER
 from nodemanager.core.state import ClusterState
 from nodemanager.model.caps import Cap, CapKind, Scope
-from nodemanager.model.fleet import Cause, Node
-from nodemanager.model.records import Kind, Pause
+from nodemanager.model.records import Pause
 from nodemanager.policy.limits.budget import Spending, budget_cap
 from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan.offer_index import OfferIndex
-
-_ENDS_A_BOOT = (Cause.BOOT_FAILED, Cause.STOPPED, Cause.LOST, Cause.UNHEALTHY)
-_RECLAIMS_SPOT = (Cause.INTERRUPTED, Cause.STOPPED, Cause.LOST)
 
 
 def rebuild(state: ClusterState) -> None:
@@ -28,46 +25,12 @@ def rebuild(state: ClusterState) -> None:
     state.invalidate_plan()
 
 
-def note_boot(state: ClusterState, node: Node, timed: bool) -> None:
-    """Note that a node has joined. `timed` says that this daemon saw it boot, and can learn its boot time."""
-    record = node.record
-    if timed and record.pool in state.settings.pools:
-        took_s = min(max(state.now.unix - record.launched_at, 0), state.policy_for(node).boot_timeout)
-        state.store(state.learned.learn_boot_time(record.pool, took_s))
-    if state.boot_breaker.succeeded(node.place):
-        state.log(Kind.RECOVER, f"size {record.size} boots again", [node.name])
-    state.invalidate_plan()
-
-
-def note_shutdown(state: ClusterState, node: Node, cause: Cause) -> None:
-    """Count the cause of a shutdown for or against the node's size, which may start a back-off."""
-    record, place, policy, now_mono = node.record, node.place, state.policy_for(node), state.now.mono
-    age_s = state.now.unix - record.launched_at
-    backoff = None
-    if not record.cloud:
-        return
-    if any(vm.sold_out for vm in node.vms):
-        backoff = state.backoffs.sold_out(place, policy, now_mono)
-    elif record.ready_at is None and cause in _ENDS_A_BOOT:
-        state.counts["boot_failures"] += 1
-        backoff = state.boot_breaker.failed(place, now_mono - age_s, policy, now_mono)
-    elif record.spot and cause in _RECLAIMS_SPOT:
-        backoff = state.backoffs.reclaimed(place, now_mono)
-    elif cause is Cause.UNHEALTHY and age_s < 2 * policy.boot_timeout:
-        backoff = state.health_breaker.failed(place, now_mono - age_s, policy, now_mono)
-    elif cause is Cause.IDLE:
-        state.health_breaker.succeeded(place)
-    if backoff:
-        state.log(Kind.PROBLEM, backoff)
-
-
 def caps(state: ClusterState) -> list[Cap]:
     """Return everything that stops or limits launches now. A job is told of the first cap that stops it."""
     now = state.now
     found = [_pause_cap(pause) for pause in state.pauses]
     found += limit_caps(state.settings)
-    for timed in (state.backoffs, state.boot_breaker, state.health_breaker):
-        found += timed.caps(now.mono)
+    found += failures.caps(state)
     for key in state.offers.by_key:
         if key not in state.snapshot.partitions and not state.dry_run:  # A dry run makes no templates.
             reason = f"size {key.size} of pool {key.pool} has no template node in the scheduler yet"
@@ -92,8 +55,7 @@ def spending(state: ClusterState) -> Spending:
 def next_deadline_mono(state: ClusterState) -> float:
     """Return when sizes are next rechecked, or a cap that the wishlist had ends. That may be past."""
     ends = [state.now.mono + pause.until - state.now.unix for pause in state.pauses if pause.until]
-    for timed in (state.backoffs, state.boot_breaker, state.health_breaker):
-        ends.append(timed.next_end_mono(state.caps_read_at_mono))
+    ends.append(failures.next_end_mono(state, state.caps_read_at_mono))
     if state.snapshot.waiting:
         ends.append(state.size_recheck_at_mono)
     return min(ends, default=math.inf)

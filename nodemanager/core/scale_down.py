@@ -7,7 +7,7 @@ node that a job claims stays. Its shutdown actor then takes the steps of policy/
 import math
 from collections import Counter, defaultdict
 
-from nodemanager.core import offers
+from nodemanager.core import failures
 from nodemanager.core.actions import ReadSoon, TerminateVms
 from nodemanager.core.events import NodeAssessed, NodeDrained, NodeGone, TerminationAccepted, TerminationDue
 from nodemanager.core.state import ClusterState, set_member
@@ -20,6 +20,10 @@ from nodemanager.policy.node.protection import protected_reason
 from nodemanager.policy.node.shutdown_steps import may_terminate
 
 _REPAIRS = (Cause.UNHEALTHY, Cause.STUCK_COMPLETING)
+_RESUMED_SHUTDOWNS = {
+    DrainState.IDLE: Shutdown(Cause.IDLE, "it was drained as idle before the daemon restarted"),
+    DrainState.LIMIT: Shutdown(Cause.LIMIT, "it was drained because of a limit before the daemon restarted"),
+}
 _BOOT_BATCH_S = 0.5
 """The wait after a failed boot. The VMs of one launch time out together, and the boot breaker should count
 them all before any is replaced."""
@@ -29,7 +33,7 @@ def begin(state: ClusterState, node: Node, shutdown: Shutdown, jobs: tuple[str, 
     """Begin to shut a node down, or replace its shutdown by one that goes further."""
     if not node.leaving_for_good:
         state.counts[f"exit_{shutdown.cause}"] += 1
-        offers.note_shutdown(state, node, shutdown.cause)
+        failures.note_shutdown(state, node, shutdown)
     kind, reason = Kind.DRAIN if node.report else Kind.PROBLEM, shutdown.reason
     if shutdown.cause is Cause.LOST:
         kind, jobs = Kind.LOST, tuple(job.id for job in state.snapshot.running if node.name in job.nodes)
@@ -51,8 +55,8 @@ def follow_report(state: ClusterState, node: Node, is_first: bool) -> None:
     if node.shutdown and node.shutdown.cause is Cause.LOST and node.listings_not_running < CONFIRMATIONS:
         # If its termination had been decided, its monitor at once has that go on as an ordinary shutdown.
         cancel(state, node, "its VM is listed again")
-    elif is_first and not node.shutdown and node.report and node.report.drain_state is DrainState.IDLE:
-        begin(state, node, Shutdown(Cause.IDLE, "it was drained as idle before the daemon restarted"))
+    elif is_first and not node.shutdown and node.report and node.report.drain_state in _RESUMED_SHUTDOWNS:
+        begin(state, node, _RESUMED_SHUTDOWNS[node.report.drain_state])
 
 
 def note_assessment(state: ClusterState, event: NodeAssessed) -> None:
@@ -122,7 +126,9 @@ def terminate_due(state: ClusterState) -> None:
     by_cloud: dict[str, list[Node]] = defaultdict(list)
     for name in names:
         node = state.node(name)
-        if node and may_terminate(node, state.policy_for(node)) and _may_act(state, node):
+        if node is None or (node.report is None and _has_listed_job(state, name)):
+            continue
+        if may_terminate(node, state.policy_for(node)) and _may_act(state, node):
             by_cloud[node.record.cloud].append(node)
     for cloud, nodes in by_cloud.items():
         never_joined = (
@@ -188,6 +194,11 @@ def _is_unwanted(state: ClusterState, assessed: NodeAssessed) -> bool:
     polls_idle = state.poll - assessed.timers.first_idle_poll + 1
     enough_polls = polls_idle >= state.policy_for(assessed.node).consecutive_idle_count
     return enough_polls and assessed.node.name not in state.wishlist.claimed
+
+
+def _has_listed_job(state: ClusterState, name: str) -> bool:
+    """Return whether a running job names the node. The list of nodes can hide one, as in state FUTURE."""
+    return any(name in job.nodes for job in state.snapshot.running)
 
 
 def _may_act(state: ClusterState, node: Node) -> bool:

@@ -13,14 +13,14 @@ from nodemanager.model.capacity import NodeCapacity, Placement
 from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Joiner
-from nodemanager.model.records import Decision, Entry, Kind, NodeRecord, Pause
+from nodemanager.model.records import Decision, Entry, Fact, Kind, NodeRecord, Pause
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
 from nodemanager.model.times import Now
 from nodemanager.model.vms import LaunchRequest, Vm
 from nodemanager.model.wishlist import Claim, Wishlist
 from nodemanager.policy.learned_sizes import LearnedSizes
 from nodemanager.policy.limits.backoff import Backoffs
-from nodemanager.policy.limits.breaker import Breaker
+from nodemanager.policy.limits.breaker import Breaker, scopes_of_cloud
 from nodemanager.policy.limits.budget import MonthlyCost
 from nodemanager.policy.node.health import JobHistory
 from nodemanager.policy.node.idle_grace import IdleHistory
@@ -30,6 +30,8 @@ from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.settings.schema import Policy, Settings
 
 _ENDED_KEPT = 10_000
+NODE_CLOCKS = "clocks/"
+"""The start of the key of the journal's fact that holds a node's timers. The node's name follows."""
 
 Names = dict[str, None]
 """A set of node names that keeps its order, so that a seed replays a run exactly."""
@@ -49,6 +51,12 @@ class NodeEntry:
     """The scheduler's report as of the last review, against which a change is noticed."""
     seen_booting: bool = False
     """Whether this daemon saw the node before it joined, so that its boot time is worth learning."""
+    was_usable: bool = False
+    """Whether this daemon has seen the node able to take jobs."""
+    was_unlisted: bool = False
+    """Whether no listing had shown its VM yet, as of the last review."""
+    counted_as_unlisted: bool = False
+    """Whether the listing breaker has been told that its VM never showed in a listing."""
     probing: bool = False
     """Whether the first probe of its agent is under way."""
     desired_change: Change | None = None
@@ -59,6 +67,8 @@ class NodeEntry:
     """Its idle grace, which is fixed for as long as it stays idle."""
     capacity: NodeCapacity | None = None
     """What the planner is told about it. None until the first review."""
+    stored_clocks: object = None
+    """Its timers as the journal has them, if it has any."""
 
 
 @dataclass(slots=True)
@@ -87,6 +97,19 @@ class Problem(NamedTuple):
     last_seen: float
 
 
+class NodeFailure(NamedTuple):
+    """A node that was shut down because it failed. The journal stores the fields by position."""
+
+    node: str
+    place: Placement
+    is_boot: bool
+    """Whether it failed before it had joined."""
+    reason: str
+    at: float
+    cost: float
+    """What a VM that never joined had cost by then."""
+
+
 @dataclass(slots=True, kw_only=True)
 class ClusterState:
     """The daemon's state. `machine.initial_state` builds it, and `validate.validate` checks its indexes."""
@@ -102,6 +125,9 @@ class ClusterState:
     """The source of launch tokens and of jitter. It is seeded in simulations."""
     journal_was_intact: bool
     """Whether the journal survived, so that it says what is billed in a cloud that cannot be listed."""
+
+    recovered_facts: Mapping[str, Any]
+    """The journal's facts as they were at the start."""
 
     # The event that is being handled.
     now: Now
@@ -166,8 +192,16 @@ class ClusterState:
     """The caps that follow from the clouds' refusals."""
     boot_breaker: Breaker = field(default_factory=lambda: Breaker("failed to boot"))
     """Pauses sizes whose VMs fail to join."""
-    health_breaker: Breaker = field(default_factory=lambda: Breaker("became unhealthy soon after booting"))
-    """Pauses sizes whose VMs join and then fail."""
+    health_breaker: Breaker = field(default_factory=lambda: Breaker("became unusable soon after booting"))
+    """Pauses sizes whose VMs join and then fail, or can take no job."""
+    listing_breaker: Breaker = field(
+        default_factory=lambda: Breaker("never showed in its listings", scopes_of_cloud)
+    )
+    """Pauses clouds that start VMs and do not list them."""
+    failures: list[NodeFailure] = field(default_factory=list)
+    """The latest nodes to have failed, for the list of problems."""
+    stored_backoffs: object = None
+    """The five fields above as the journal has them."""
     monthly_cost: MonthlyCost
     """What the ended VMs have cost this month."""
 
@@ -272,9 +306,12 @@ class ClusterState:
     def drop_node(self, name: str) -> NodeRecord:
         """Forget a node, end its record, and stop its actors. Return the ended record."""
         entry = self.nodes.pop(name)
-        record = entry.node.record._replace(ended_at=self.now.unix)
+        record = entry.node.record
+        record = record._replace(ended_at=record.ended_at or self.now.unix)
         if record.cloud:
             self.store(record)
+        if entry.stored_clocks:
+            self.store(Fact(NODE_CLOCKS + name, None))
         self.remember_ended(record)
         for index in (self.dirty, self.unsettled, self.cancellable, self.may_go):
             index.pop(name, None)

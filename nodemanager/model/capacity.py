@@ -35,6 +35,8 @@ class Availability(IntEnum):
     """The node takes no job, and will soon stop counting against the limits."""
     UNAVAILABLE = 6
     """The node takes no job, and still counts against the limits."""
+    GONE = 7
+    """The node's VM is gone, and only the scheduler's record of it is left."""
 
 
 class NodeCapacity(NamedTuple):
@@ -51,3 +53,11 @@ class NodeCapacity(NamedTuple):
     """Whether the node is ours, empty and unprotected, so that it may be shut down to make room."""
     cordoned_until: float | None = None
     """For a busy node that we have cordoned, the time by which its jobs' time limits run out."""
+    drainable: bool = False
+    """Whether the node is ours, unprotected and not paused, so that a plan may have it drained."""
+    unused: bool = False
+    """Whether the node is ours, has joined and has no job, whether or not it could take one."""
+    reserved: bool = False
+    """Whether the node is in a reservation for work."""
+    drained_for_limit: bool = False
+    """Whether an earlier plan has had the node drained because of the budget or a limit."""

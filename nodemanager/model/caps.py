@@ -2,19 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 from nodemanager.model.capacity import Availability, Placement
 
-BILLED = frozenset(Availability)
+BILLED = frozenset(Availability) - {Availability.GONE}
 """For `Cap.counts`: every node whose VM is or may be billed."""
 BOOTING = frozenset({Availability.BOOTING})
 """For `Cap.counts`: only the nodes that are still booting."""
 
 
-class CapKind(Enum):
-    """Why a cap exists. Code branches on this, and never on the cap's reason."""
+class CapKind(StrEnum):
+    """Why a cap exists. Code branches on this, and never on the cap's reason. The values are stored."""
 
     LIMIT = auto()
     """A limit on nodes or on price that the configuration file sets."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nodemanager.model.capacity import Placement
 from nodemanager.model.records import NodeRecord
-from nodemanager.model.snapshot import NodeReport, SetHold
+from nodemanager.model.snapshot import Condition, NodeReport, SetHold
 from nodemanager.model.vms import Vm, VmState
 
 CONFIRMATIONS = 2
@@ -19,6 +19,9 @@ class Cause(StrEnum):
     IDLE = "idle"
     MAKE_ROOM = "room"
     """A job of higher priority needs the node's place under a limit."""
+    LIMIT = "limit"
+    """The node may be busy. The budget pays for no more jobs on it, or the first job in the queue has waited
+    too long for its place under a limit."""
     BOOT_FAILED = "boot_failed"
     UNHEALTHY = "sick"
     STUCK_COMPLETING = "stuck"
@@ -44,8 +47,8 @@ class Shutdown(NamedTuple):
 
     @property
     def cancellable(self) -> bool:
-        """Whether demand for the node cancels the shutdown."""
-        return self.cause in (Cause.IDLE, Cause.MAKE_ROOM)
+        """Whether a later plan can cancel the shutdown."""
+        return self.cause in (Cause.IDLE, Cause.MAKE_ROOM, Cause.LIMIT)
 
 
 class Node(NamedTuple):
@@ -118,6 +121,19 @@ class Node(NamedTuple):
         if not self.listings_not_running:
             return False
         return self.was_listed or self.overdue or (self.has_answered and self.failed_probes > 0)
+
+    @property
+    def vm_is_gone(self) -> bool:
+        """Whether the cloud has accepted the VM's termination, and its listings no longer have it."""
+        is_settled = self.was_listed or self.overdue
+        return self.termination_accepted and self.listings_missing >= CONFIRMATIONS and is_settled
+
+    @property
+    def condition(self) -> Condition:
+        """The node's condition in the scheduler, or UNKNOWN if the cloud shows a state that we lack."""
+        if self.report and self.report.condition is not Condition.NORMAL:
+            return self.report.condition
+        return Condition.UNKNOWN if self.in_unknown_state else Condition.NORMAL
 
     @property
     def in_unknown_state(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from nodemanager.model.demand import EndedJob, Job, RunningJob
@@ -23,6 +23,8 @@ class DrainState(StrEnum):
     CORDONED = "closed"
     """The node is busy, and too expensive for the small jobs that its free resources would attract."""
     IDLE = "idle"
+    LIMIT = "limit"
+    """The node takes no more jobs because of the budget, or so that another VM will fit under a limit."""
     RETIRING = "retiring"
     LOST = "lost"
     INTERRUPTED = "interrupted"
@@ -30,8 +32,25 @@ class DrainState(StrEnum):
     TERMINATING = "terminating"
     EXTERNAL = "foreign"
     """An administrator or the scheduler itself drained the node or set it down; see `NodeReport.reason`."""
-    UNKNOWN = "unknown"
-    """The node is in a state that we do not act on."""
+
+
+class Condition(Enum):
+    """What keeps ordinary jobs off a node, apart from a drain."""
+
+    NORMAL = auto()
+    MAINTENANCE = auto()
+    RESERVED = auto()
+    """The node is in a reservation for work."""
+    POWER_SAVING = auto()
+    """The scheduler believes that it has powered the node down, or is powering it up or down."""
+    REBOOTING = auto()
+    UNKNOWN = auto()
+    """The node is in any other state."""
+
+    @property
+    def is_reservation(self) -> bool:
+        """Whether the node is in a reservation, from which the scheduler does not let it be deleted."""
+        return self is Condition.MAINTENANCE or self is Condition.RESERVED
 
 
 class NodeReport(NamedTuple):
@@ -69,6 +88,11 @@ class NodeReport(NamedTuple):
     """Whether the node was drained so lately that a job may still land on it."""
     evictable: bool = False
     """Whether the node's jobs can be asked to move, with `Evict`."""
+    condition: Condition = Condition.NORMAL
+    drained_by_scheduler: bool = False
+    """Whether an EXTERNAL drain is the scheduler's own, for a reboot or a change of power."""
+    called_busy: bool = False
+    """Whether the scheduler's state word says busy. Slurm can leave it so after the last job has ended."""
 
     @property
     def empty(self) -> bool:

@@ -67,6 +67,8 @@ def budget(view: View) -> Report:
 
 def price_of(each: NodeView) -> float:
     """Return the node's price per hour. If a cloud started several VMs under its name, all of them count."""
+    if each.node.record.ended_at is not None:
+        return 0.0
     return each.node.record.price * (len(each.node.vms) or 1)
 
 

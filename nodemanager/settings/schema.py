@@ -148,11 +148,18 @@ class Policy(Section):
     """Durations that say when in a VM's life it may be shut down for being idle. They count from its launch,
     alternate between "not allowed" and "allowed", and repeat. `[54m, 5m, 1m]` allows it only from minute 54
     to minute 59 of each hour."""
+    max_unused: Period = 1800.0
+    """The longest that a node stays up without a job, whatever state the scheduler or the cloud shows it in.
+    A longer `idle_grace` still holds. A node stays past this only for `min_nodes`, a hold, a pause, a
+    shutdown window, a person's drain, a reservation for work, or a waiting job that claims it."""
     boot_timeout: Period = 900.0
     """How long a VM may take to join the cluster before it is terminated as a failed boot."""
     claim_timeout: Period = 300.0
     """How long ready nodes are kept for a waiting job that fits on them but does not start. After that, no
     node is kept or bought for the job for a while."""
+    make_room_after: Period = 600.0
+    """How long a limit may block the first job in the queue before busy nodes are drained to make room for
+    it. Their jobs run to their end. The value at the top level applies to all pools."""
     burst_after: Duration = 0.0
     """How long a job that static nodes could run must wait for them before a VM is bought for it."""
     sold_out_pause: Period = 180.0
@@ -160,7 +167,8 @@ class Policy(Section):
     quota_pause: Period = 300.0
     """How long the ceiling learned from a quota error is respected before a launch tests it again."""
     boot_failure_limit: PositiveInt = 3
-    """The number of failed boots in a row after which launches of a size are paused."""
+    """The number of failed boots after which a size is paused in a zone and market, provided that they are
+    most of its latest boots there."""
     boot_failure_pause: Period = 300.0
     """The length of the first pause after failed boots. One VM is then tried, and each further failure
     doubles the pause."""

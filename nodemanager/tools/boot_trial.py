@@ -24,7 +24,7 @@ from nodemanager.model.snapshot import Change, DrainState, NodeReport, SetDrainS
 from nodemanager.model.times import Now
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.policy.limits.backoff import backoff_s
-from nodemanager.policy.node import liveness, timeouts
+from nodemanager.policy.node import liveness, timeouts, timers
 from nodemanager.policy.node.protection import protected_reason
 from nodemanager.policy.node.repair import is_due
 from nodemanager.policy.node.shutdown_steps import ShutdownTimers, Step, advance, may_terminate
@@ -255,7 +255,7 @@ class _TrialShutdown:
     ) -> None:
         self.node = node._replace(shutdown=Shutdown(Cause.RETIRED, "the trial is over"))
         self._policy, self._scheduler, self._cloud, self._own_hold = policy, scheduler, cloud, own_hold
-        self._node_timers, self._timers = timeouts.start_timers(node, now), ShutdownTimers()
+        self._node_timers, self._timers = timers.start_timers(node, now), ShutdownTimers()
         self._random = Random()
 
     def advance(self, list_vms: Callable[[], list[Vm]], time: Time) -> bool:
@@ -287,6 +287,6 @@ class _TrialShutdown:
             report is not None and self._own_hold is not None and report.held_until == self._own_hold
         )
         node = node._replace(report=report, hold_request=SetHold(node.name, None) if is_own_hold else None)
-        self._node_timers = timeouts.update_timers(self._node_timers, node, 0, True, now.mono)
-        lost = timeouts.check_lost(node, self._policy, timeouts.Deadlines(self._node_timers, now))
+        self._node_timers = timers.update_timers(self._node_timers, node, 0, True, now.mono)
+        lost = timeouts.check_lost(node, self._policy, timers.Deadlines(self._node_timers, now))
         self.node = node._replace(shutdown=lost or Shutdown(Cause.RETIRED, "the trial is over"))

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from nodemanager.actors import monitor
 from nodemanager.core import scale_down
 from nodemanager.model.capacity import Availability
 from nodemanager.model.snapshot import DrainState, SetDrainState
-from nodemanager.policy.node import capacity, repair, shutdown_steps, timeouts
+from nodemanager.policy.node import capacity, repair, shutdown_steps
 from nodemanager.policy.plan import claims, make_room
 from nodemanager.policy.plan.planner import plan
 from tests.support.worlds import GRACE, decisions, drain_state, report, run_jobs, sizes_bought, started
@@ -36,8 +37,8 @@ def one_idle_report_is_not_enough():
 
 
 def without_the_count(patch):
-    update = timeouts.update_timers
-    patch.setattr(timeouts, "update_timers", lambda *args: update(*args)._replace(first_idle_poll=0))
+    update = monitor.update_timers
+    patch.setattr(monitor, "update_timers", lambda *args: update(*args)._replace(first_idle_poll=0))
 
 
 def a_job_that_lands_before_the_drain_runs_on():

@@ -77,13 +77,9 @@ def test_a_timed_hold_ends_on_a_node_that_never_joins():
     world.run_until(lambda: vm.terminated, timeout=120)
 
 
-@pytest.mark.parametrize("why", ["held", "unknown"])
-def test_a_job_stops_waiting_for_a_failed_boot_that_is_left_alone(why):
+def test_a_job_stops_waiting_for_a_failed_boot_that_is_held():
     world, task, vm = with_a_boot_that_hangs()
-    if why == "held":
-        steer(world, HoldNode, vm.name)
-    else:
-        list_in_an_unknown_state(world, vm.name)
+    steer(world, HoldNode, vm.name)
     world.run_until(lambda: task.end, timeout=HOUR)
     assert vm.terminated is None
 
@@ -149,7 +145,7 @@ def test_a_vm_that_was_given_up_as_unlisted_and_then_joins_counts_against_its_po
     world = started(pool={"max_nodes": 1}, world={"boot_time": 200})
     world.submit(10, cpus=2)
     world.run_for(40)
-    world.cloud.set_faults(listing_empty=True)
+    world.cloud.set_faults(listing_empty=True, ignored_termination=1.0)
     world.scheduler.cancel(*world.scheduler.tasks.values())
     world.run_for(200)
     assert decisions(world, "gone")
@@ -183,6 +179,7 @@ def test_a_vm_that_is_declared_gone_and_then_listed_again_is_billed_once(registe
         world.run_until(lambda: len(decisions(world, "gone")) == 2)
     world.cloud.heal()
     world.run_until(lambda: decisions(world, "adopt"))
+    world.run_for(60)  # The cloud bills the replacement for a minute at least.
     assert world.service.view().spending.spent == pytest.approx(world.bill(), abs=0.01)
 
 

@@ -9,7 +9,8 @@ from nodemanager.model.machines import ANY_PARTITION, Resources
 from nodemanager.model.records import RecoveredState
 from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.vms import Joining
-from nodemanager.policy.node.timeouts import Assessment, NodeTimers
+from nodemanager.policy.node.timeouts import Assessment
+from nodemanager.policy.node.timers import NodeTimers
 from nodemanager.policy.plan.planner import plan
 from tests.support.values import NAME, OFFER, RECORD, SETTINGS, VM, at, report
 

@@ -88,7 +88,7 @@ def test_a_plan_for_an_older_revision_is_dropped_and_made_again():
 def test_an_unknown_vm_with_our_tag_is_adopted_and_gets_a_monitor():
     done = empty_cluster().listed(VM)
     assert logged(done) == ["adopt"]
-    assert [start.node.name for start in only(do.StartMonitor, done)] == [NAME]
+    assert [start.name for start in only(do.StartMonitor, done)] == [NAME]
 
 
 def test_a_node_that_has_joined_is_undrained_once_it_has_been_assessed():

@@ -59,21 +59,36 @@ def test_three_reclaims_within_half_an_hour_have_a_size_avoided(times, avoided):
 
 def test_the_breaker_pauses_then_probes_then_doubles_and_a_success_ends_it():
     breaker, pause_s = Breaker("failed"), POLICY.boot_failure_pause
-    tripped = [bool(breaker.failed(SMALL, 0, POLICY, 100)) for _ in range(4)]
+    tripped = [bool(breaker.failed(SMALL, 0, 0, POLICY, 100)) for _ in range(4)]
     assert tripped == [False, False, True, False]
     assert [cap.ceiling for cap in breaker.caps(100)] == [0]
     assert [cap.ceiling for cap in breaker.caps(100 + pause_s)] == [1]
-    assert breaker.failed(SMALL, 1000, POLICY, 2000)
+    assert breaker.failed(SMALL, 1000, 1000, POLICY, 2000)
     assert breaker.next_end_mono(2000) == 2000 + 2 * pause_s
     assert breaker.succeeded(SMALL)
     assert not breaker.caps(2000)
 
 
-def test_three_failing_sizes_pause_their_pool():
+@pytest.mark.parametrize(
+    ("zones", "paused"), [("aaa", Scope(None, "cpu", None, "a", False)), ("aab", Scope(pool="cpu"))]
+)
+def test_three_failing_sizes_pause_their_zone_or_else_their_pool(zones, paused):
     breaker = Breaker("failed")
-    for size in "abc":
-        breaker.failed(SMALL._replace(size=size), 0, POLICY, 100)
-    assert [cap.scope for cap in breaker.caps(100)] == [Scope(pool="cpu")]
+    for size, zone in zip("abc", zones, strict=True):
+        breaker.failed(SMALL._replace(size=size, zone=zone), 0, 0, POLICY, 100)
+    assert [cap.scope for cap in breaker.caps(100)] == [paused]
+
+
+@pytest.mark.parametrize(
+    ("good_launches", "trips"),
+    [([], True), ([50] * 2, True), ([50] * 29, False), ([10] * 100, True)],
+    ids=["none boot", "few boot", "most boot", "only earlier ones booted"],
+)
+def test_the_breaker_goes_by_the_share_of_boots_that_fail(good_launches, trips):
+    breaker = Breaker("failed")
+    for _ in range(3):
+        breaker.failed(SMALL, 50, 50, POLICY, 1000, lambda _: good_launches)
+    assert bool(breaker.caps(1000)) is trips
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,8 @@ from nodemanager.policy.node.capacity import capacity_of
 from nodemanager.policy.node.liveness import after_listing, after_probe
 from nodemanager.policy.node.repair import cordon_change, desired_change, is_due
 from nodemanager.policy.node.shutdown_steps import ShutdownTimers, Step, advance, may_terminate, next_step
-from nodemanager.policy.node.timeouts import NodePolicy, NodeTimers, assess, update_timers
+from nodemanager.policy.node.timeouts import NodePolicy, assess
+from nodemanager.policy.node.timers import NodeTimers, update_timers
 from tests.support.values import EPOCH, NAME, OFFER, POLICY, UNLISTED, VM, at, node, report
 
 OPEN, STARTUP, CORDONED, IDLE = DrainState.OPEN, DrainState.STARTUP, DrainState.CORDONED, DrainState.IDLE

@@ -225,7 +225,8 @@ one_component_jobs = st.builds(
 small_jobs = st.builds(job, st.integers(1, 2), copies=st.integers(1, 9))
 heterogeneous_jobs = st.builds(lambda a, b: Job("", a.shape + b.shape), small_jobs, one_component_jobs)
 queues = st.lists(small_jobs | one_component_jobs | heterogeneous_jobs, max_size=12)
-availabilities = st.sampled_from(sorted(set(Availability) - {Availability.PLANNED, Availability.DEFERRED}))
+NOT_IN_A_FLEET = {Availability.PLANNED, Availability.DEFERRED, Availability.GONE}
+availabilities = st.sampled_from(sorted(set(Availability) - NOT_IN_A_FLEET))
 fleets = st.lists(
     st.tuples(st.sampled_from(sorted(SIZES)), availabilities, st.sampled_from(["empty", "full", "cordoned"])),
     max_size=6,

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from nodemanager.model.demand import JobComponent, TaskGroup
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.model.snapshot import DrainState
+from nodemanager.model.snapshot import Condition, DrainState
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.constraints import parse_constraint
 from nodemanager.schedulers.slurm.nodes import parse_node
@@ -133,9 +133,6 @@ def test_nodes_read_alike(version):
         ("IDLE+DRAIN+DYNAMIC_NORM", " Comment=x Reason=nodemanager:idle", DrainState.STARTUP),
         ("IDLE+DRAIN+DYNAMIC_NORM", " Reason=nodemanager:something new [root@1]", DrainState.RETIRING),
         ("DOWN+DRAIN+DYNAMIC_NORM", "", DrainState.EXTERNAL),
-        ("IDLE+DRAIN+REBOOT_REQUESTED+DYNAMIC_NORM", "", DrainState.UNKNOWN),
-        ("IDLE+CLOUD+POWERED_DOWN", "", DrainState.UNKNOWN),
-        ("ASLEEP+DYNAMIC_NORM", "", DrainState.UNKNOWN),
     ],
 )
 def test_state_flags_become_drain_states(state, notes, drain_state):
@@ -144,6 +141,22 @@ def test_state_flags_become_drain_states(state, notes, drain_state):
         parse_node(record.replace("FUTURE+DYNAMIC_NORM", state) + notes, "lab").report.drain_state
         is drain_state
     )
+
+
+@pytest.mark.parametrize(
+    ("state", "condition"),
+    [
+        ("IDLE+PLANNED", Condition.NORMAL),
+        ("IDLE+MAINTENANCE+RESERVED", Condition.MAINTENANCE),
+        ("IDLE+RESERVED", Condition.RESERVED),
+        ("IDLE+DRAIN+REBOOT_REQUESTED", Condition.REBOOTING),
+        ("IDLE+CLOUD+POWERED_DOWN", Condition.POWER_SAVING),
+        ("ASLEEP", Condition.UNKNOWN),
+    ],
+)
+def test_state_flags_become_conditions(state, condition):
+    record = capture(VERSIONS[0], "scontrol-show-node")[1].splitlines()[0].removeprefix("NodeName=")
+    assert parse_node(record.replace("FUTURE", state), "lab").report.condition is condition
 
 
 def test_a_job_in_an_unknown_state_keeps_its_node_and_is_logged_once(caplog):

@@ -9,7 +9,15 @@ import pytest
 
 from nodemanager.model.errors import NodeManagerError, SchedulerError
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.model.snapshot import DrainState, Remove, SetDown, SetDrainState, SetFeatures, SetHold
+from nodemanager.model.snapshot import (
+    Condition,
+    DrainState,
+    Remove,
+    SetDown,
+    SetDrainState,
+    SetFeatures,
+    SetHold,
+)
 from tests.slurm.rig import Rig, record_calls, settings_for, shim
 from tests.support.slurm_lab import version, wait_for
 
@@ -135,15 +143,13 @@ def test_an_administrators_reason_is_read_whole_and_never_overwritten(rig, state
     assert rig.node("lab-a-0").drain_state is DrainState.TERMINATING
 
 
-def test_a_node_under_maintenance_is_unknown_and_logged_once(rig, caplog):
+def test_a_node_under_maintenance_can_be_drained(rig):
     rig.join("lab-a-0", undrained=True)
     window = ["StartTime=now", "Duration=60", "Users=root", "Flags=MAINT", "Nodes=lab-a-0"]
     rig.lab.run("scontrol", "create", "reservation", *window)
-    wait_for(lambda: rig.node("lab-a-0").drain_state is DrainState.UNKNOWN)
-    rig.lab.update_node("lab-a-0", "Comment=so that it is parsed again")
+    wait_for(lambda: rig.node("lab-a-0").condition is Condition.MAINTENANCE)
     rig.slurm.apply([SetDrainState("lab-a-0", DrainState.IDLE, DrainState.OPEN)])
-    assert "drain" not in rig.lab.nodes()["lab-a-0"]
-    assert len([message for message in caplog.messages if "MAINT" in message]) == 1
+    assert rig.node("lab-a-0").drain_state is DrainState.IDLE
 
 
 def test_a_node_with_less_than_it_declares_is_invalid(make_rig):

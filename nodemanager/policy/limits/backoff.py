@@ -1,7 +1,8 @@
 """Backing off: the one doubling delay, and the caps that follow when a cloud refuses or reclaims VMs."""
 
 import math
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
+from collections.abc import Iterable
 from dataclasses import replace
 from random import Random
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from nodemanager.settings.schema import Policy
 RECLAIMS = 3
 RECLAIM_WINDOW_S = 1800.0
 """If the cloud reclaims RECLAIMS spot VMs of a size within this time, the size is avoided for as long."""
+SIZES_THAT_WIDEN = 3
+"""The number of sizes that must fail in a zone and market before the others there are paused too."""
 QUOTA_RETRY_S = 30.0
 """The length to which a quota's back-off is cut when one of our VMs has gone."""
 
@@ -27,7 +30,17 @@ def backoff_s(attempt: int, first_s: float, longest_s: float, jitter: Random | N
     return delay_s * jitter.uniform(0.75, 1.0) if jitter else delay_s
 
 
-class _Backoff(NamedTuple):
+class Denials(NamedTuple):
+    """The launches that have been denied in one pool, zone and market since the last that worked there."""
+
+    scope: Scope
+    times: dict[str, int]
+    """The number of denials, by size."""
+
+
+class Backoff(NamedTuple):
+    """A cap that ends by itself."""
+
     cap: Cap
     began_at_mono: float
     ends_at_mono: float
@@ -38,9 +51,8 @@ class Backoffs:
 
     def __init__(self, random: Random) -> None:
         self._random = random
-        self._backoffs: dict[tuple[CapKind, Scope], _Backoff] = {}
-        self._denials: Counter[str] = Counter()
-        """The launches denied in a row, by pool."""
+        self._backoffs: dict[tuple[CapKind, Scope], Backoff] = {}
+        self.denials: dict[Scope, Denials] = {}
         self._reclaims: dict[Scope, deque[float]] = defaultdict(lambda: deque(maxlen=RECLAIMS))
         """The monotonic times of the latest reclaims."""
 
@@ -64,17 +76,25 @@ class Backoffs:
         return self._set(cap, now_mono, policy.quota_pause)
 
     def denied(self, place: Placement, message: str, now_mono: float) -> str:
-        """Pause the pool briefly and the size for longer, because a denial may be of one size alone."""
-        pause_s = backoff_s(self._denials[place.pool], 5, 300, self._random)
-        self._denials[place.pool] += 1
+        """Pause this size in this zone and market. Once several sizes have been denied there, pause all."""
+        exact = Scope(*place)
+        wide = exact._replace(size=None)
+        earlier = self.denials.get(wide, Denials(wide, {}))
+        times = earlier.times | {place.size: earlier.times.get(place.size, 0) + 1}
+        self.denials[wide] = Denials(wide, times)
         reason = f"cloud {place.cloud} denied a launch of {_size(place)}: {message}"
-        size, pool = Scope(pool=place.pool, size=place.size), Scope(pool=place.pool)
-        self._set(Cap(CapKind.DENIED, reason, scope=size), now_mono, 3 * pause_s)
-        return self._set(Cap(CapKind.DENIED, reason, scope=pool), now_mono, pause_s)
+        if len(times) >= SIZES_THAT_WIDEN:
+            pause_s = backoff_s(sum(times.values()) - SIZES_THAT_WIDEN, 5, 300, self._random)
+            self._set(Cap(CapKind.DENIED, reason, scope=wide), now_mono, pause_s)
+        pause_s = backoff_s(times[place.size] - 1, 15, 900, self._random)
+        return self._set(Cap(CapKind.DENIED, reason, scope=exact), now_mono, pause_s)
 
     def launched(self, place: Placement) -> None:
-        """Note a launch that worked, so that the pool's next denial starts from the shortest pause."""
-        self._denials.pop(place.pool, None)
+        """Note a launch that worked, so that the next denial in its zone and market pauses only briefly."""
+        self.denials.pop(Scope(*place)._replace(size=None), None)
+
+    def end_denials(self) -> None:
+        self._backoffs = {key: each for key, each in self._backoffs.items() if key[0] is not CapKind.DENIED}
 
     def reclaimed(self, place: Placement, now_mono: float) -> str | None:
         """Note a reclaimed spot VM, and avoid its size and zone if that happens often."""
@@ -93,8 +113,17 @@ class Backoffs:
                 end = min(backoff.ends_at_mono, backoff.began_at_mono + QUOTA_RETRY_S)
                 self._backoffs[key] = backoff._replace(ends_at_mono=end)
 
+    def in_force(self, now_mono: float) -> list[Backoff]:
+        return [backoff for backoff in self._backoffs.values() if backoff.ends_at_mono > now_mono]
+
     def caps(self, now_mono: float) -> list[Cap]:
-        return [backoff.cap for backoff in self._backoffs.values() if backoff.ends_at_mono > now_mono]
+        return [backoff.cap for backoff in self.in_force(now_mono)]
+
+    def restore(self, backoffs: Iterable[Backoff], denials: Iterable[Denials], shift_s: float) -> None:
+        """Take over an earlier daemon's back-offs, whose monotonic times are `shift_s` behind ours."""
+        for cap, began_at_mono, ends_at_mono in backoffs:
+            self._set(cap, began_at_mono + shift_s, ends_at_mono - began_at_mono)
+        self.denials = {each.scope: each for each in denials}
 
     def next_end_mono(self, after_mono: float) -> float:
         """Return the first time after the given one at which a back-off ends."""
@@ -103,8 +132,19 @@ class Backoffs:
 
     def _set(self, cap: Cap, now_mono: float, duration_s: float) -> str:
         end = now_mono + duration_s
-        self._backoffs[cap.kind, cap.scope] = _Backoff(replace(cap, ends_at_mono=end), now_mono, end)
+        self._backoffs[cap.kind, cap.scope] = Backoff(replace(cap, ends_at_mono=end), now_mono, end)
         return cap.reason
+
+
+def describe(scope: Scope) -> str:
+    """Return a scope in words: "size large of pool cpu (spot, zone b)"."""
+    if scope.pool is None:
+        return f"cloud {scope.cloud}"
+    name = f"size {scope.size} of pool {scope.pool}" if scope.size else f"pool {scope.pool}"
+    where = ["spot"] if scope.spot else []
+    if scope.zone:
+        where.append(f"zone {scope.zone}")
+    return f"{name} ({', '.join(where)})" if where else name
 
 
 def _size(place: Placement) -> str:

@@ -1,12 +1,12 @@
 """Turns a node into what the planner needs to know of it: its free resources, and how soon it takes jobs."""
 
 from nodemanager.model.capacity import Availability, NodeCapacity
-from nodemanager.model.fleet import Node
+from nodemanager.model.fleet import Cause, Node
 from nodemanager.model.machines import Machine, Offer, Resources
-from nodemanager.model.snapshot import DrainState, NodeReport
+from nodemanager.model.snapshot import Condition, DrainState, NodeReport
 from nodemanager.policy.node.health import lacks_gpus
 
-_WE_CAN_UNDRAIN = (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE, DrainState.LOST)
+_WE_CAN_UNDRAIN = (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE, DrainState.LIMIT, DrainState.LOST)
 
 
 def capacity_of(
@@ -30,26 +30,42 @@ def capacity_of(
         availability = Availability.UNAVAILABLE
     machine, free = _resources(node, offer)
     weight = offer.weight if offer else 1
-    reclaimable, cordoned_until = False, None
+    drainable = fresh and not paused and not protected and not node.in_unknown_state
+    reclaimable, unused, cordoned_until = False, False, None
     if report:
         weight = report.weight
         ready = availability is Availability.READY
         in_service = ready and report.drain_state is DrainState.OPEN
         if report.empty and (in_service or availability is Availability.DRAINING):
-            reclaimable = fresh and not paused and not protected
+            reclaimable = drainable
+        has_joined = availability is not Availability.BOOTING and node.record.ready_at is not None
+        unused = has_joined and report.empty and not node.leaving_for_good and not node.missing
         if ready and report.busy and report.drain_state is DrainState.CORDONED:
             cordoned_until = busy_until
     if availability is Availability.BOOTING and node.rank:
         weight = node.rank
     price = node.record.price * max(len(node.vms), 1)
     return NodeCapacity(
-        node.name, availability, machine, free, node.place, price, weight, reclaimable, cordoned_until
+        node.name,
+        availability,
+        machine,
+        free,
+        node.place,
+        price,
+        weight,
+        reclaimable,
+        cordoned_until,
+        drainable=drainable,
+        unused=unused,
+        reserved=report is not None and report.condition is Condition.RESERVED,
+        drained_for_limit=node.shutdown is not None and node.shutdown.cause is Cause.LIMIT,
     )
 
 
 def capacity_of_other(report: NodeReport) -> NodeCapacity:
     """Return the capacity of a node that we did not boot."""
     in_service = report.drain_state is DrainState.OPEN and not report.down and not report.invalid
+    in_service = in_service and report.condition is Condition.NORMAL
     availability = Availability.READY if in_service else Availability.UNAVAILABLE
     return NodeCapacity(report.name, availability, report.machine, report.free, weight=report.weight)
 
@@ -57,6 +73,8 @@ def capacity_of_other(report: NodeReport) -> NodeCapacity:
 def availability_of(node: Node, fresh: bool) -> Availability:
     report = node.report
     if node.leaving_for_good:
+        if node.vm_is_gone and report and report.empty:
+            return Availability.GONE
         return Availability.LEAVING if report is None or report.empty else Availability.UNAVAILABLE
     if report is None:
         return Availability.BOOTING if is_expected_to_join(node, fresh) else Availability.UNAVAILABLE
@@ -66,8 +84,10 @@ def availability_of(node: Node, fresh: bool) -> Availability:
         return Availability.UNAVAILABLE
     if report.drain_state is DrainState.STARTUP:
         return Availability.BOOTING if node.record.cloud else Availability.UNAVAILABLE
-    if report.drain_state not in _WE_CAN_UNDRAIN:
+    if report.drain_state not in _WE_CAN_UNDRAIN or report.condition is not Condition.NORMAL:
         return Availability.UNAVAILABLE
+    if report.drain_state is not DrainState.OPEN and node.in_unknown_state:
+        return Availability.UNAVAILABLE  # It would not be undrained.
     return Availability.DRAINING if node.shutdown else Availability.READY
 
 

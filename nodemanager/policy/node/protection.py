@@ -1,7 +1,7 @@
 """Promise 5: which nodes we must not drain or terminate, whatever their timers say."""
 
 from nodemanager.model.fleet import Node
-from nodemanager.model.snapshot import DrainState, NodeReport
+from nodemanager.model.snapshot import Condition, DrainState, NodeReport
 from nodemanager.settings.schema import Policy
 
 
@@ -10,16 +10,22 @@ def protected_reason(node: Node, policy: Policy) -> str | None:
     report = node.report
     if node.held_until is not None:
         return "an operator holds it"
-    if node.in_unknown_state or (report and (report.drain_state is DrainState.UNKNOWN or not report.dynamic)):
-        return "it is in a state that nodemanager leaves alone"
-    if report and is_drained_by_others(report, policy):
+    if report is None:
+        return None
+    if not report.dynamic:
+        return "it is defined in the scheduler's own configuration"
+    if is_drained_by_others(report, policy):
         return f"someone else drained it: {report.reason}"
+    if report.condition is Condition.RESERVED and not node.leaving_for_good:
+        return "it is in a reservation for work"
     return None
 
 
 def is_drained_by_others(report: NodeReport, policy: Policy) -> bool:
-    """Return whether someone else has drained the node, for a Reason that does not mean that it is broken."""
-    return report.drain_state is DrainState.EXTERNAL and not report.invalid and not is_broken(report, policy)
+    """Return whether a person has drained the node, for a Reason that does not mean that it is broken."""
+    if report.drain_state is not DrainState.EXTERNAL or report.drained_by_scheduler:
+        return False
+    return not report.invalid and not is_broken(report, policy)
 
 
 def is_broken(report: NodeReport, policy: Policy) -> bool:

@@ -35,7 +35,7 @@ def desired_change(node: Node, offer: Offer | None, paused: bool, now: Now) -> N
     """Return the most urgent change that the node needs: a drain if its VM is missing, a hold, an undrain,
     or the repair of its features."""
     report = node.report
-    if report is None or not report.dynamic or report.drain_state is DrainState.UNKNOWN:
+    if report is None or not report.dynamic:
         return None
     state = report.drain_state
     if node.missing and state in (DrainState.OPEN, DrainState.CORDONED) and not paused:
@@ -79,7 +79,12 @@ def cordon_change(node: Node, may_cordon: bool, claim: Claim | None) -> NodeChan
 
 def may_undrain(node: Node, report: NodeReport) -> bool:
     """Return whether the node's drain is one of ours that has no more purpose, and it is fit for jobs."""
-    drained_by_us = report.drain_state in (DrainState.STARTUP, DrainState.IDLE, DrainState.LOST)
+    drained_by_us = report.drain_state in (
+        DrainState.STARTUP,
+        DrainState.IDLE,
+        DrainState.LIMIT,
+        DrainState.LOST,
+    )
     unfit = node.missing or node.terminating or node.in_unknown_state or report.invalid or report.down
     return drained_by_us and not unfit and not report.awaits
 
@@ -103,7 +108,7 @@ def is_due(change: Change, report: NodeReport | None) -> bool:
         case SetDown():
             return not report.empty
         case Remove():
-            return report.empty
+            return report.empty and not report.condition.is_reservation
         case SetFeatures():
             return not change.features <= report.machine.features or change.weight != report.weight
         case SetHold():
@@ -123,6 +128,8 @@ def _drain_state_is_due(change: SetDrainState, report: NodeReport) -> bool:
         return False
     if change.drain_state is DrainState.IDLE:
         return report.empty and report.held_until is None
+    if change.drain_state is DrainState.LIMIT:
+        return report.held_until is None
     if change.drain_state is DrainState.CORDONED:
         return report.busy and report.held_until is None
     return True

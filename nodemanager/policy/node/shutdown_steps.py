@@ -51,7 +51,7 @@ def may_terminate(node: Node, policy: Policy) -> bool:
 def next_step(node: Node, shutdown: Shutdown, policy: Policy) -> Step | Change:
     """Return what to do next. Only the last read matters, so a shutdown resumes after a restart."""
     report = node.report
-    if _vm_is_gone(node, shutdown):
+    if _only_the_node_is_left(node, shutdown, policy):
         if report is not None:
             return Remove(node.name) if report.empty else SetDown(node.name)
         if node.was_listed or node.overdue:
@@ -80,8 +80,8 @@ def drain_and_empty(node: Node, report: NodeReport, shutdown: Shutdown) -> Step 
     takes_jobs = report.drain_state in (DrainState.OPEN, DrainState.CORDONED)
     if shutdown.cancellable and not node.terminating:
         if takes_jobs:
-            return _set_state(report, DrainState.IDLE)
-    elif takes_jobs or (report.drain_state is DrainState.IDLE and not report.empty):
+            return _set_state(report, DrainState.LIMIT if shutdown.cause is Cause.LIMIT else DrainState.IDLE)
+    elif takes_jobs or (report.drain_state in (DrainState.IDLE, DrainState.LIMIT) and not report.empty):
         return _set_state(report, DrainState.TERMINATING if node.terminating else DrainState.RETIRING)
     if report.empty:
         return Step.WAIT if report.recently_drained else None
@@ -141,11 +141,20 @@ def next_attempt_mono(timers: ShutdownTimers, node: Node) -> float:
     return timers.attempted_at_mono + REMINDER_S if going else timers.retry_at_mono
 
 
-def _vm_is_gone(node: Node, shutdown: Shutdown) -> bool:
+def _only_the_node_is_left(node: Node, shutdown: Shutdown, policy: Policy) -> bool:
+    """Return whether the next step is to remove the node from the scheduler, or to forget it.
+
+    Promise 11: a listing can be wrong, so a VM whose id we know is terminated before it is forgotten.
+    """
+    report = node.report
     if node.listings_missing < CONFIRMATIONS:
         return False
-    empty = node.report is None or node.report.empty
-    return shutdown.cause is Cause.LOST or (node.termination_accepted and empty)
+    if shutdown.cause is not Cause.LOST:
+        return node.termination_accepted and (report is None or report.empty)
+    if node.termination_accepted or not node.vms:
+        return True
+    # A hold or a person's drain is never overwritten. Such a node is removed first, and then its VM.
+    return report is not None and protected_reason(node, policy) is not None
 
 
 def _set_state(report: NodeReport, state: DrainState) -> SetDrainState:

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from nodemanager.model.fleet import Node
-from nodemanager.model.snapshot import DrainState
+from nodemanager.model.snapshot import Condition, DrainState
 
 
 class NodeState(StrEnum):
@@ -19,6 +19,7 @@ class NodeState(StrEnum):
     DRAINED = "drained"
     """An administrator or the scheduler has drained the node."""
     UNKNOWN = "unknown"
+    """The node has no job and is in an unusual state, such as a reservation or a reboot."""
 
 
 def state_of(node: Node) -> NodeState:
@@ -31,7 +32,7 @@ def state_of(node: Node) -> NodeState:
         return NodeState.DRAINING
     if report is None or report.drain_state is DrainState.STARTUP:
         return NodeState.BOOTING if node.vms or report else NodeState.REQUESTED
-    if report.drain_state is DrainState.UNKNOWN:
+    if node.condition is not Condition.NORMAL and report.empty:
         return NodeState.UNKNOWN
     if report.drain_state is DrainState.EXTERNAL or report.down:
         return NodeState.DRAINED

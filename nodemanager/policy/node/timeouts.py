@@ -1,6 +1,6 @@
 """Decides whether one node may go: because it is idle, failed to boot, is too old, unhealthy or lost.
 
-`update_timers` notes since when each condition has held, and `assess` compares that with the policy.
+timers.py notes since when each condition has held, and `assess` compares that with the policy.
 An idle node that may go is still kept if the queue wants it; core/scale_down.py checks that.
 """
 
@@ -10,10 +10,11 @@ from typing import NamedTuple
 from nodemanager.files.units import format_duration
 from nodemanager.model.fleet import CONFIRMATIONS, Cause, Node, Shutdown
 from nodemanager.model.machines import Offer
-from nodemanager.model.snapshot import DrainState
+from nodemanager.model.snapshot import Condition, DrainState
 from nodemanager.model.times import Now
 from nodemanager.policy.node.health import lacks_gpus
 from nodemanager.policy.node.protection import is_broken, protected_reason
+from nodemanager.policy.node.timers import Deadlines, NodeTimers
 from nodemanager.settings.schema import Policy
 
 UNRESPONSIVE_S = 60.0
@@ -21,30 +22,15 @@ UNRESPONSIVE_S = 60.0
 STALLED_S = 60.0
 """The time after which the planner stops counting on a node that is still cleaning up after its jobs."""
 
-
-class NodeTimers(NamedTuple):
-    """Since when each condition of a node has held, or None if it does not hold.
-
-    The `_since` times are on the node's own clock: the monotonic clock, stopped while data is stale.
-    """
-
-    launched_at_mono: float = 0.0
-    stale_from_mono: float | None = None
-    """The time at which the node's clock stopped. None while its data is fresh."""
-    stopped_s: float = 0.0
-    """The total time for which the node's clock has been stopped."""
-    booting_since: float | None = None
-    idle_since: float | None = None
-    completing_since: float | None = None
-    unresponsive_since: float | None = None
-    unlisted_since: float | None = None
-    no_new_job_since: float | None = None
-    """The time at which a job last started on the node, while it is busy and undrained."""
-    first_idle_poll: int = 0
-    """The number of the first poll that showed the node idle, for `consecutive_idle_count`."""
-    last_busy: float = 0.0
-    """`NodeReport.last_busy` as last seen. With `free_cpus`, it shows that a job has started since."""
-    free_cpus: float = 0
+_CONDITION_CLAUSES = {
+    Condition.MAINTENANCE: "it is in a maintenance reservation",
+    Condition.RESERVED: "it is in a reservation for work",
+    Condition.POWER_SAVING: "the scheduler's own power saving has taken it out of use",
+    Condition.REBOOTING: "it is being rebooted",
+    Condition.UNKNOWN: "it is in a state that nodemanager does not know",
+}
+_PLAINLY_USELESS = (Condition.MAINTENANCE, Condition.POWER_SAVING)
+"""The conditions in which an empty node has only its idle grace, and not all of `max_unused`."""
 
 
 class NodePolicy(NamedTuple):
@@ -72,68 +58,6 @@ class Assessment(NamedTuple):
     may_cordon: bool = False
 
 
-def start_timers(node: Node, now: Now) -> NodeTimers:
-    return NodeTimers(launched_at_mono=now.mono - max(now.unix - node.record.launched_at, 0))
-
-
-def update_timers(timers: NodeTimers, node: Node, poll: int, fresh: bool, now_mono: float) -> NodeTimers:
-    """Start the timer of each condition that now holds, and clear the others."""
-    stopped_s = timers.stopped_s
-    if timers.stale_from_mono is not None:
-        stopped_s += now_mono - timers.stale_from_mono
-    stale_from_mono = None if fresh else now_mono
-
-    def since(earlier: float | None, holds: bool, restart: bool = False) -> float | None:
-        if not holds:
-            return None
-        return now_mono - stopped_s if earlier is None or restart else earlier
-
-    report, unlisted_since = node.report, since(timers.unlisted_since, node.listings_missing > 0)
-    if report is None:
-        booting_since = since(timers.booting_since, bool(node.vms))
-        return NodeTimers(
-            timers.launched_at_mono, stale_from_mono, stopped_s, booting_since, unlisted_since=unlisted_since
-        )
-    state, free_cpus = report.drain_state, report.free.cpus
-    ran_a_job = report.last_busy > timers.last_busy
-    job_started = free_cpus < timers.free_cpus or (ran_a_job and free_cpus == timers.free_cpus)
-    is_idle = report.empty and state in (DrainState.OPEN, DrainState.IDLE)
-    idle_since = since(timers.idle_since, is_idle, restart=ran_a_job)
-    return NodeTimers(
-        timers.launched_at_mono,
-        stale_from_mono,
-        stopped_s,
-        booting_since=since(timers.booting_since, state is DrainState.STARTUP),
-        idle_since=idle_since,
-        completing_since=since(timers.completing_since, report.completing and not report.busy),
-        unresponsive_since=since(timers.unresponsive_since, not report.responding),
-        unlisted_since=unlisted_since,
-        no_new_job_since=since(
-            timers.no_new_job_since, report.busy and state is DrainState.OPEN, job_started
-        ),
-        first_idle_poll=timers.first_idle_poll if idle_since == timers.idle_since else poll,
-        last_busy=report.last_busy,
-        free_cpus=free_cpus,
-    )
-
-
-class Deadlines:
-    """Tests a node's timers against their limits, and remembers which of them runs out next."""
-
-    def __init__(self, timers: NodeTimers, now: Now) -> None:
-        self.timers, self.now = timers, now
-        self.age_s = now.mono - timers.launched_at_mono
-        self.next_in_s = math.inf
-
-    def reached(self, left_s: float) -> bool:
-        if left_s > 1e-6:
-            self.next_in_s = min(self.next_in_s, left_s)
-        return left_s <= 1e-6
-
-    def lasted(self, since: float | None, limit_s: float) -> bool:
-        return since is not None and self.reached(since + limit_s - (self.now.mono - self.timers.stopped_s))
-
-
 def assess(node: Node, timers: NodeTimers, rules: NodePolicy, now: Now) -> Assessment:
     """Return whether the node may go, why, and when to look again. The first rule that applies decides."""
     if timers.stale_from_mono is not None:
@@ -150,6 +74,7 @@ def assess(node: Node, timers: NodeTimers, rules: NodePolicy, now: Now) -> Asses
         or check_failed_boot(node, rules, deadlines)
         or check_retirement(node, rules, deadlines)
         or check_health(node, policy)
+        or check_unused(node, rules, deadlines)
         or check_idle(node, rules, deadlines)
     )
     stalled = deadlines.lasted(timers.completing_since, STALLED_S)
@@ -238,11 +163,35 @@ def check_retirement(node: Node, rules: NodePolicy, deadlines: Deadlines) -> Shu
 
 def check_health(node: Node, policy: Policy) -> Shutdown | None:
     report = node.report
-    if report is None:
+    if report is None or report.condition is Condition.REBOOTING:
         return None
     if not report.busy and (report.invalid or is_broken(report, policy)):
         return Shutdown(Cause.UNHEALTHY, f"the scheduler took it out of service: {report.reason or 'down'}")
     return Shutdown(Cause.UNHEALTHY, node.suspicion) if node.suspicion else None
+
+
+def check_unused(node: Node, rules: NodePolicy, deadlines: Deadlines) -> Shutdown | str | None:
+    """Promise 9: let a node go that has had no job for `max_unused`, whatever state it is in.
+
+    For an empty node in an unusual state, say why it stays until then.
+    """
+    policy, condition, since = rules.policy, node.condition, deadlines.timers.unused_since
+    if since is None:
+        return None
+    setting, limit_s = "policy.max_unused", policy.max_unused
+    if condition in _PLAINLY_USELESS or rules.idle_grace_s > limit_s:
+        setting, limit_s = "policy.idle_grace", rules.idle_grace_s
+    if deadlines.timers.booting_since is not None and policy.boot_timeout > limit_s:
+        setting, limit_s = "policy.boot_timeout", policy.boot_timeout
+    limit = f"{setting} ({format_duration(limit_s)})"
+    clause = _CONDITION_CLAUSES.get(condition)
+    if not deadlines.lasted(since, limit_s):
+        return f"{clause}, and stays without a job for at most {limit}" if clause else None
+    if not _in_shutdown_window(policy, deadlines):
+        return "it has no job, and waits for policy.shutdown_windows"
+    if condition is Condition.NORMAL and deadlines.lasted(deadlines.timers.idle_since, rules.idle_grace_s):
+        return None  # It is simply idle.
+    return Shutdown(Cause.IDLE, f"{clause or 'no job wants it'}, and it has had no job for {limit}")
 
 
 def check_idle(node: Node, rules: NodePolicy, deadlines: Deadlines) -> Shutdown | str:
@@ -261,6 +210,8 @@ def check_idle(node: Node, rules: NodePolicy, deadlines: Deadlines) -> Shutdown 
         return "it is booting" if node.vms else "the cloud has not confirmed its launch"
     if report.drain_state is DrainState.CORDONED and report.busy:
         return "it is running jobs, and policy.close_after has cordoned it against small ones"
+    if report.empty and report.drain_state is DrainState.EXTERNAL:
+        return f"the scheduler took it out of service, and it goes at policy.max_unused: {report.reason}"
     if idle_since is None or report.drain_state is not DrainState.OPEN:
         return "it is being undrained" if report.empty else "it is running jobs"
     if not deadlines.lasted(idle_since, grace_s):

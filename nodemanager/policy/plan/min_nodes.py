@@ -49,7 +49,11 @@ def keep_min_nodes(draft: Draft, pool: str, count: int, claimed: dict[str, Claim
         node
         for node in draft.inputs.ours
         if node.place.pool == pool
-        and node.availability <= Availability.BOOTING
+        # A reserved node stays anyway, and one bought in its place might join the same reservation.
+        and (
+            node.availability <= Availability.BOOTING
+            or (node.reserved and node.availability is not Availability.GONE)
+        )
         and node.name not in draft.to_reclaim
     ]
     serving.sort(key=lambda node: (node.price, is_unused(node), node.availability, node.name))

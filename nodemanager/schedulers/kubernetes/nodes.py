@@ -30,6 +30,7 @@ _DRAIN_STATES = {
     state.value: state
     for state in (
         DrainState.IDLE,
+        DrainState.LIMIT,
         DrainState.RETIRING,
         DrainState.LOST,
         DrainState.INTERRUPTED,
@@ -81,7 +82,7 @@ class KubeNode(NamedTuple):
         if cordon == DrainState.INTERRUPTED and drain_value != DrainState.TERMINATING:
             return DrainState.INTERRUPTED
         if drain_value is not None:
-            return _DRAIN_STATES.get(drain_value, DrainState.UNKNOWN)
+            return _DRAIN_STATES.get(drain_value, DrainState.RETIRING)
         if self.has_startup_taint or cordon == DrainState.STARTUP:
             return DrainState.STARTUP
         return DrainState.EXTERNAL if self.cordoned else DrainState.OPEN

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from nodemanager.model.snapshot import (
     Change,
+    Condition,
     DrainState,
     NodeReport,
     Remove,
@@ -26,6 +27,9 @@ def commands_for(changes: Sequence[Change], nodes: Mapping[str, NodeReport]) -> 
     `nodes` holds the current state of the nodes that may be changed.
     """
     nodes = dict(nodes)
+    # Slurm refuses to delete a node that it calls busy, though it has no job, until the node has been down.
+    removed = [nodes[each.node] for each in changes if isinstance(each, Remove) and each.node in nodes]
+    changes = [*changes, *(SetDown(node.name) for node in removed if node.called_busy and node.empty)]
     for kind in _ORDER:
         groups: dict[Argv, list[str]] = defaultdict(list)
         for change in {each.node: each for each in changes if isinstance(each, kind)}.values():
@@ -79,7 +83,8 @@ def _drain_words(change: SetDrainState, node: NodeReport) -> Argv:
         return "update", "State=RESUME"
     # UNDRAIN keeps jobs off until the node has answered a ping, and so misses the scheduling pass that
     # it triggers. IDLE lifts the drain at once, but Slurm takes it only for a node without jobs.
-    return "update", "State=IDLE" if node.empty and node.responding else "State=UNDRAIN"
+    is_idle = node.empty and node.responding and not node.called_busy and node.condition is Condition.NORMAL
+    return "update", "State=IDLE" if is_idle else "State=UNDRAIN"
 
 
 def _after(change: Change, node: NodeReport) -> NodeReport:

@@ -5,12 +5,13 @@ import re
 from typing import NamedTuple
 
 from nodemanager.model.machines import Machine, Resources, cluster_feature
-from nodemanager.model.snapshot import DrainState, NodeReport
+from nodemanager.model.snapshot import Condition, DrainState, NodeReport
 from nodemanager.schedulers.slurm import values
 
 _OUR_DRAIN_STATES = (
     DrainState.CORDONED,
     DrainState.IDLE,
+    DrainState.LIMIT,
     DrainState.RETIRING,
     DrainState.LOST,
     DrainState.INTERRUPTED,
@@ -22,7 +23,19 @@ REASONS = {drain_state: _PREFIX + drain_state.value for drain_state in _OUR_DRAI
 _OUT_OF_SERVICE = frozenset({"DRAIN", "DOWN", "FAIL", "INVALID_REG"})
 _BUSY = frozenset({"ALLOCATED", "MIXED"})
 _HARMLESS = frozenset({"IDLE", "COMPLETING", "NOT_RESPONDING", "PLANNED", "CLOUD"})
-_UNDERSTOOD = _OUT_OF_SERVICE | _BUSY | _HARMLESS | {"UNKNOWN", "FUTURE", "DYNAMIC_NORM", "DYNAMIC_FUTURE"}
+_ORDINARY = _OUT_OF_SERVICE | _BUSY | _HARMLESS | {"FUTURE", "DYNAMIC_NORM", "DYNAMIC_FUTURE"}
+_CONDITIONS = {
+    Condition.MAINTENANCE: {"MAINTENANCE", "MAINT"},
+    Condition.RESERVED: {"RESERVED"},
+    Condition.POWER_SAVING: {"POWER_DOWN", "POWERING_DOWN", "POWERED_DOWN", "POWER_UP", "POWERING_UP"},
+    Condition.REBOOTING: {"REBOOT_REQUESTED", "REBOOT_ISSUED"},
+    Condition.UNKNOWN: {"UNKNOWN"},  # The node has not registered since the controller started.
+}
+"""The state flags of each condition. The first condition that a node has a flag of is the node's."""
+_SLURMS_OWN_REASON = re.compile(
+    r"^(ResumeTimeout reached|Reboot ASAP|reboot requested)|reboot (issued|timed out)$", re.IGNORECASE
+)
+"""The Reasons that slurmctld itself gives to a node when it reboots it or powers it up."""
 
 _NAME = re.compile(r"\S+(?= )")
 _FIELD = re.compile(r" (\w+)=(\S*)")
@@ -83,7 +96,7 @@ def _report(
         reason=reason,
         dynamic=dynamic,
         ours=dynamic and cluster_feature(cluster) in machine.features,
-        busy=bool(states & _BUSY) or int(fields["CPUAlloc"]) > 0,
+        busy=int(fields["CPUAlloc"]) > 0,
         completing="COMPLETING" in states,
         down="DOWN" in states,
         invalid="INVALID_REG" in states,
@@ -92,17 +105,28 @@ def _report(
         held_until=float(hold[1]) if hold else None,
         weight=int(fields["Weight"]),
         address=f"{fields.get('NodeAddr', name)} {fields.get('Port', '')}".strip(),
+        condition=_condition(states),
+        drained_by_scheduler=bool(reason and _SLURMS_OWN_REASON.search(reason)),
+        called_busy=not states.isdisjoint(_BUSY),
     )
+
+
+def _condition(states: frozenset[str]) -> Condition:
+    if states <= _ORDINARY:
+        return Condition.NORMAL
+    for condition, flags in _CONDITIONS.items():
+        if states & flags:
+            return condition
+    unknown = "+".join(sorted(states - _ORDINARY))
+    values.warn_once(
+        f"Slurm's node state {unknown} is unknown. An empty node in it goes at policy.max_unused."
+    )
+    return Condition.UNKNOWN
 
 
 def _drain_state(states: frozenset[str], reason: str) -> DrainState:
     """Return the drain state that the node's state flags and Reason stand for."""
     out_of_service = states & _OUT_OF_SERVICE
-    if "UNKNOWN" in states and not out_of_service:  # It has not registered since the controller started.
-        return DrainState.UNKNOWN
-    if strange := states - _UNDERSTOOD:
-        values.warn_once(f"Nodes in Slurm's state {'+'.join(sorted(strange))} are left alone.")
-        return DrainState.UNKNOWN
     if not out_of_service:
         return DrainState.OPEN
     if "DYNAMIC_NORM" not in states or "FAIL" in out_of_service:

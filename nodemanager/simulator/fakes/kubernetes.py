@@ -17,6 +17,7 @@ from nodemanager.simulator.fakes.slurm.state import Agent, Delays, JobState, Kil
 
 _TAINTED = (
     DrainState.IDLE,
+    DrainState.LIMIT,
     DrainState.RETIRING,
     DrainState.LOST,
     DrainState.INTERRUPTED,

@@ -80,6 +80,10 @@ class ModelInstances:
         """Halt the VM. It stays listed and billed."""
         self._stop(self.find(name), "stopped")
 
+    def show_as(self, name: str, state: VmState) -> None:
+        """List the VM in another state, although it runs on."""
+        self._set_state(self.find(name), state)
+
     def reclaim(self, name: str, notice: float = 120.0) -> None:
         """Take a VM back, as a spot market does, after `notice` seconds."""
         instance = self.find(name)

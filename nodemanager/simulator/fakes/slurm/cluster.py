@@ -3,7 +3,7 @@
 from functools import partial
 
 from nodemanager.model.demand import Job
-from nodemanager.model.snapshot import DrainState
+from nodemanager.model.snapshot import Condition, DrainState
 from nodemanager.simulator.fakes.slurm.controller import Controller
 from nodemanager.simulator.fakes.slurm.placement import main_pass
 from nodemanager.simulator.fakes.slurm.state import Agent, JobState, ModelNode, Submission, Task
@@ -72,7 +72,7 @@ class ModelCluster(Controller):
         node = ModelNode(
             name, next(self._serial), agent, machine, machine.capacity, agent.weight, drain_state
         )
-        node.last_busy = self._clock.unix_time()
+        node.last_busy, node.condition = self._clock.unix_time(), self.condition_of_new_nodes
         if agent.invalid:
             node.drain_state, node.reason = DrainState.EXTERNAL, "Low RealMemory"
         self._register(node)
@@ -117,6 +117,12 @@ class ModelCluster(Controller):
         node = self.nodes[name]
         if node.drain_state is not DrainState.OPEN and not node.agent.invalid:
             self._undrain(node, ping=True)
+
+    def set_condition(self, name: str, condition: Condition) -> None:
+        """Put the node into a reservation or another state in which it takes no job. Its jobs run on."""
+        node = self.nodes[name]
+        node.condition = condition
+        self._node_changed(node)
 
     def wipe_features(self, name: str, keep: frozenset[str] = frozenset()) -> None:
         node = self.nodes[name]

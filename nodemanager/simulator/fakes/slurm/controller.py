@@ -9,7 +9,7 @@ from functools import partial
 from nodemanager.model.demand import EndedJob, RunningJob
 from nodemanager.model.machines import Machine, OfferKey, cluster_feature
 from nodemanager.model.ports import Clock
-from nodemanager.model.snapshot import DrainState, NodeReport, Snapshot
+from nodemanager.model.snapshot import Condition, DrainState, NodeReport, Snapshot
 from nodemanager.simulator.fakes.slurm.fit import Allocation, add
 from nodemanager.simulator.fakes.slurm.node_index import NodeIndex
 from nodemanager.simulator.fakes.slurm.placement import backfill_pass, main_pass
@@ -39,6 +39,8 @@ class Controller:
         """Start with no nodes. `partitions` maps each name to the feature of its nodes, or None for all."""
         self.delays = delays or Delays()
         self.up = True
+        self.condition_of_new_nodes = Condition.NORMAL
+        """The condition in which nodes join, as under a reservation of all nodes."""
         self.nodes: dict[str, ModelNode] = {}
         self.agents: dict[str, Agent] = {}
         self.tasks: dict[str, Task] = {}

@@ -99,7 +99,7 @@ class ModelScheduler(ModelCluster):
         return True
 
     def _remove(self, node: ModelNode) -> bool:
-        if node.tasks or node.completing:
+        if node.tasks or node.completing or node.condition.is_reservation:
             return False
         del self.nodes[node.name], self._reports[node.name]
         self._node_index.drop(node)

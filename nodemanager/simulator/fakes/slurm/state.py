@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nodemanager.model.demand import Job
 from nodemanager.model.machines import Machine, Resources
 from nodemanager.model.ports import Timer
-from nodemanager.model.snapshot import DrainState, NodeReport
+from nodemanager.model.snapshot import Condition, DrainState, NodeReport
 
 
 @dataclass(slots=True)
@@ -134,6 +134,7 @@ class ModelNode:
     completing: int = 0
     last_busy: float = 0.0
     held_until: float | None = None
+    condition: Condition = Condition.NORMAL
     awaits: str = ""
     unprepared: bool = False
     evictable: bool = False
@@ -147,7 +148,7 @@ class ModelNode:
     @property
     def in_service(self) -> bool:
         takes_jobs = self.drain_state is DrainState.OPEN or self.binds_late
-        return takes_jobs and self.responding and not self.down
+        return takes_jobs and self.responding and not self.down and self.condition is Condition.NORMAL
 
     def report(self, our_feature: str) -> NodeReport:
         starting = self.drain_state is DrainState.STARTUP
@@ -172,4 +173,5 @@ class ModelNode:
             unprepared=self.unprepared and starting,
             recently_drained=self.recently_drained,
             evictable=self.evictable,
+            condition=self.condition,
         )
