@@ -24,6 +24,15 @@ groups:
         annotations:
           summary: "Calls keep failing: {{ $labels.operation }}."
 
+      # The kinds left out have alerts of their own, or are an operator's choice.
+      - alert: NodemanagerProblem
+        expr: >-
+          nodemanager_problems{kind!~"stale|call_failing|backoff|paused|jobs_.*|node_(held|outdated|reserved)"} > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "`nodemanager status` shows a problem, with its cost and its cure: {{ $labels.kind }}."
+
       - alert: NodemanagerSpendWithoutWork
         expr: nodemanager_price_without_work_per_hour > 0.5 * nodemanager_price_per_hour
         for: 1h
@@ -57,7 +66,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Over 90% of limits.budget is spent or committed. At 100%, launches stop.
+          summary: Over 90% of limits.budget is spent or committed. Nodes stop taking jobs before it runs out.
 
       - alert: NodemanagerLeftPaused
         expr: nodemanager_paused == 1

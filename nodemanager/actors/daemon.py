@@ -77,7 +77,7 @@ class DaemonActor(Actor):
                 self._scheduler.tell(action)
             case do.ListSoon(cloud) | do.StartVms(cloud) | do.TerminateVms(cloud):
                 self._clouds[cloud].tell(action)
-            case do.RequestPlan() | do.RestartClaimTimers():
+            case do.RequestPlan():
                 self._wishlist.tell(action)
             case do.StartMonitor(name, timers):
                 self._monitors[name] = MonitorActor.start(self.runtime, self.actor_ref, timers)

@@ -1,13 +1,13 @@
-"""The wishlist actor: runs the planner on request, and holds the timers of claims between plans."""
+"""The wishlist actor: runs the planner on request, and logs why jobs wait."""
 
 from typing import Any
 
 from nodemanager.actors.journal import Recorder
 from nodemanager.actors.runtime.actor import Actor, Ref, Runtime
-from nodemanager.core.actions import RequestPlan, RestartClaimTimers
+from nodemanager.core.actions import RequestPlan
 from nodemanager.core.events import Planned
 from nodemanager.core.waits import new_waits
-from nodemanager.policy.plan.claims import ClaimTimers, plan_with_claims
+from nodemanager.policy.plan.claims import plan_with_claims
 
 
 class WishlistActor(Actor):
@@ -16,18 +16,15 @@ class WishlistActor(Actor):
     def __init__(self, runtime: Runtime, daemon: Ref, recorder: Recorder) -> None:
         super().__init__(runtime)
         self._daemon, self._recorder = daemon, recorder
-        self._claims = ClaimTimers()
         self._logged_waits: set[str] = set()
 
     def on_receive(self, message: Any) -> None:
         match message:
-            case RestartClaimTimers():
-                self._claims = self._claims.without_deadlines()
-            case RequestPlan(revision, inputs):
-                self._claims, wishlist = plan_with_claims(self._claims, inputs, self.clock.monotonic())
+            case RequestPlan(revision, inputs, claims):
+                claims, wishlist = plan_with_claims(claims, inputs, self.clock.monotonic())
                 waits, self._logged_waits = new_waits(wishlist, self._logged_waits, self.clock.unix_time())
                 for decision in waits:
                     self._recorder.record(decision)
-                self._daemon.tell(Planned(revision, wishlist))
+                self._daemon.tell(Planned(revision, wishlist, claims))
             case _:
                 super().on_receive(message)

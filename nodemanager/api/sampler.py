@@ -108,7 +108,7 @@ class UsageSampler:
         """Return the node states, the summary and the samples that have changed or are due."""
         entries: list[Entry] = []
         groups = defaultdict(list)
-        for row in map(row_of, view.nodes):
+        for row in (row_of(each, view.at) for each in view.nodes):
             groups[row["state"], row["reason"], row["held"], row["outdated"]].append(row["name"])
         if groups != self._stored_states and not view.scheduler_stale:
             self._stored_states = groups

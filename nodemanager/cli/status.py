@@ -17,7 +17,15 @@ from nodemanager.logs import printable
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.model.wording import counted, some_of
 from nodemanager.reports import Report
-from nodemanager.reports.formatting import budget_line, local, money, pool_states, problem_line, span
+from nodemanager.reports.formatting import (
+    budget_line,
+    local,
+    money,
+    node_reason,
+    pool_states,
+    problem_line,
+    span,
+)
 
 _NODES_SHOWN = 30
 _WATCH_EVERY_S = 2.0
@@ -114,4 +122,4 @@ def _pool_row(pool: Report) -> tuple[object, ...]:
 def _node_row(report: Report, node: Report) -> tuple[object, ...]:
     state = ",".join([node["state"], *(flag for flag in ("held", "outdated") if node[flag])])
     age = span(report["at"] + report["age"] - node["launched_at"])
-    return node["name"], node["pool"] or "-", node["size"] or "-", state, age, node["reason"]
+    return node["name"], node["pool"] or "-", node["size"] or "-", state, age, node_reason(node)

@@ -14,6 +14,7 @@ from nodemanager.model.vms import LaunchRequest, Vm
 from nodemanager.model.wishlist import JobNote
 from nodemanager.policy.node.timeouts import NodePolicy
 from nodemanager.policy.node.timers import NodeTimers
+from nodemanager.policy.plan.charges import ClaimTimers
 from nodemanager.policy.plan.inputs import PlanInput
 
 # For the scheduler actor.
@@ -109,11 +110,7 @@ class RequestPlan:
 
     revision: int
     inputs: PlanInput
-
-
-@dataclass(frozen=True, slots=True)
-class RestartClaimTimers:
-    """Restart every claim's clock, because the scheduler's data has gone stale."""
+    claims: ClaimTimers
 
 
 # For a node's monitor and shutdown actors.
@@ -202,7 +199,6 @@ Action = (
     | LogDecision
     | Store
     | RequestPlan
-    | RestartClaimTimers
     | Observe
     | StartMonitor
     | StopMonitor

@@ -1,6 +1,6 @@
-"""Stores the nodes' timers in the journal, so that a restart or a reload does not start them again.
+"""Stores the timers of nodes and claims in the journal, so that a restart does not start them again.
 
-`stamped` and `recall` also serve the back-offs and the jobs' charges.
+`stamped` and `recall` also serve the back-offs.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,10 @@ from pydantic import TypeAdapter, ValidationError
 from nodemanager.core.state import NODE_CLOCKS, ClusterState, NodeEntry
 from nodemanager.model.records import Fact
 from nodemanager.policy.node.timers import NodeTimers, start_timers
+from nodemanager.policy.plan.charges import ClaimTimers, StoredClaims
 
+CLAIMS = "claims"
+"""The key of the journal's fact."""
 T = TypeVar("T")
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 _STORED_TIMERS = ("booting_since", "idle_since", "unused_since", "leaving_since", "completing_since")
@@ -104,3 +107,17 @@ def forget_ended_nodes(state: ClusterState) -> None:
     for key in state.recovered_facts:
         if key.startswith(NODE_CLOCKS) and key.removeprefix(NODE_CLOCKS) not in state.nodes:
             state.store(Fact(key, None))
+
+
+def keep_claims(state: ClusterState, claims: ClaimTimers) -> None:
+    """Take the timers that a plan has left, and store them if they have changed."""
+    state.claims, to_store = claims, claims.to_store()
+    if to_store != state.stored_claims:
+        state.stored_claims = to_store
+        state.store(stamped(state, CLAIMS, to_store))
+
+
+def recover_claims(state: ClusterState) -> None:
+    if recalled := recall(state, CLAIMS, StoredClaims):
+        state.stored_claims, shift_s = recalled
+        state.claims = ClaimTimers.restored(state.stored_claims, shift_s, state.now.mono)

@@ -11,6 +11,7 @@ from nodemanager.model.vms import Vm
 from nodemanager.model.wishlist import Wishlist
 from nodemanager.policy.node.timeouts import Assessment
 from nodemanager.policy.node.timers import NodeTimers
+from nodemanager.policy.plan.charges import ClaimTimers
 
 Source = str | None
 """Something that the daemon polls: a cloud, by its name, or SCHEDULER."""
@@ -122,6 +123,7 @@ class Planned(Event):
 
     revision: int
     wishlist: Wishlist
+    claims: ClaimTimers
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """Promise 6: which sources are too old to act on, and which calls are failing."""
 
-from nodemanager.core.actions import RestartClaimTimers
 from nodemanager.core.events import SCHEDULER, CallEnded, Source, WentStale
 from nodemanager.core.state import ClusterState, Problem
 from nodemanager.model.records import Kind
@@ -34,7 +33,7 @@ def on_went_stale(state: ClusterState, event: WentStale) -> None:
     state.review_all_nodes()
     state.invalidate_plan()
     if source is SCHEDULER:
-        state.emit(RestartClaimTimers())
+        state.claims = state.claims.restarted()
     else:
         state.unheard.discard(source)  # One unreachable cloud must not stop the pools of the others.
 

@@ -71,6 +71,7 @@ def initial_state(
         state.remember_ended(record)
     commands.recover(state, recovered.facts)
     failures.recover(state)
+    clocks.recover_claims(state)
     return state
 
 

@@ -72,7 +72,7 @@ def adopt(state: ClusterState, cloud: str, vm: Vm) -> None:
     record = liveness.record_of_vm(vm, cloud, state.settings)
     ended = state.ended.pop(vm.name, None)
     if ended and ended.vm_id:
-        state.monthly_cost.reopen(ended, state.now.unix)
+        state.monthly_cost.reopen(ended)
         record = ended._replace(ended_at=None)
     elif ended:
         record = record._replace(condemned=ended.condemned)

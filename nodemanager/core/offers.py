@@ -1,15 +1,18 @@
 """Keeps the offers current, and lists the caps on launching."""
 
 import math
+from collections.abc import Sequence
 
 from nodemanager.core import failures
 from nodemanager.core.events import SCHEDULER
 from nodemanager.core.state import ClusterState
+from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap, CapKind, Scope
 from nodemanager.model.records import Pause
-from nodemanager.policy.limits.budget import Spending, budget_cap
+from nodemanager.policy.limits.budget import Spending
 from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
+from nodemanager.policy.plan.funding import Funding
 from nodemanager.policy.plan.offer_index import OfferIndex
 
 
@@ -25,9 +28,8 @@ def rebuild(state: ClusterState) -> None:
     state.invalidate_plan()
 
 
-def caps(state: ClusterState) -> list[Cap]:
+def caps(state: ClusterState, funding: Funding | None) -> list[Cap]:
     """Return everything that stops or limits launches now. A job is told of the first cap that stops it."""
-    now = state.now
     found = [_pause_cap(pause) for pause in state.pauses]
     found += limit_caps(state.settings)
     found += failures.caps(state)
@@ -42,10 +44,15 @@ def caps(state: ClusterState) -> list[Cap]:
             found.append(
                 Cap(CapKind.STALE, f"cloud {cloud} has not been listed lately", scope=Scope(cloud=cloud))
             )
-    if budget := state.settings.limits.budget:
-        boot_time_s = state.learned.longest_boot_time_s()
-        found.append(budget_cap(budget, spending(state), state.snapshot.waiting, boot_time_s, now.unix))
-    return found
+    return found + funding.caps if funding else found
+
+
+def funding(state: ClusterState, nodes: Sequence[NodeCapacity]) -> Funding | None:
+    """Return what the budget allows now, if there is a budget."""
+    if not state.settings.limits.budget:
+        return None
+    boot_time_s = state.learned.longest_boot_time_s()
+    return Funding(spending(state), state.offers, state.snapshot, nodes, boot_time_s, state.now.unix)
 
 
 def spending(state: ClusterState) -> Spending:

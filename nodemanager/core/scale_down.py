@@ -76,12 +76,16 @@ def cancel_wanted(state: ClusterState) -> None:
 
 
 def make_room(state: ClusterState) -> None:
-    """Drain the idle nodes whose place under a limit the plan gives to a job."""
+    """Drain the nodes whose place under a limit the plan gives to a job, or that the budget has given up."""
     for name, job in state.wishlist.to_reclaim.items():
         node = state.nodes[name].node
         if not node.shutdown and _may_act(state, node):
             reason = f"it is idle, and must go so that a VM for job {job} fits under a limit"
             begin(state, node, Shutdown(Cause.MAKE_ROOM, reason), jobs=(job,))
+    for name, reason in state.wishlist.to_drain.items():
+        node = state.nodes[name].node
+        if not node.shutdown and _may_act(state, node):
+            begin(state, node, Shutdown(Cause.LIMIT, reason))
 
 
 def begin_assessed(state: ClusterState) -> None:
@@ -156,7 +160,7 @@ def on_termination_accepted(state: ClusterState, event: TerminationAccepted) -> 
 def on_gone(state: ClusterState, event: NodeGone) -> None:
     node = event.node
     if state.is_current(node):
-        state.monthly_cost.add_ended(state.drop_node(node.name), state.now.unix)
+        state.monthly_cost.add_ended(state.drop_node(node.name))
         state.backoffs.vm_gone(node.record.cloud)
         reason = (
             "its VM is gone"
@@ -178,14 +182,16 @@ def next_deadline_mono(state: ClusterState) -> float:
 def why_stay(state: ClusterState, node: Node) -> str | None:
     """Return why a cancellable shutdown should be cancelled, or None if it should go on."""
     assert node.shutdown is not None
-    if node.report and not node.report.empty:
+    cause, wishlist = node.shutdown.cause, state.wishlist
+    if node.report and not node.report.empty and cause is not Cause.LIMIT:
         return "a job started on it before the drain"
     if state.is_paused(node.record.pool):
         return "its pool is paused"
-    if claim := state.wishlist.claimed.get(node.name):
-        return claim.reason
-    if node.shutdown.cause is Cause.MAKE_ROOM and node.name not in state.wishlist.to_reclaim:
-        return "no job needs it to go any more, to stay under a limit"
+    if node.name not in wishlist.to_drain:
+        if claim := wishlist.claimed.get(node.name):
+            return claim.reason
+        if cause is not Cause.IDLE and node.name not in wishlist.to_reclaim:
+            return "it no longer has to go because of a limit"
     return protected_reason(node, state.policy_for(node))
 
 

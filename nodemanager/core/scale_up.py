@@ -2,7 +2,7 @@
 
 import math
 
-from nodemanager.core import launches, offers
+from nodemanager.core import clocks, launches, offers
 from nodemanager.core.actions import Annotate, RequestPlan
 from nodemanager.core.events import Planned
 from nodemanager.core.state import ClusterState
@@ -22,13 +22,14 @@ def refresh_plan(state: ClusterState) -> None:
         state.wishlist_revision, state.caps_read_at_mono = state.revision, state.now.mono
     elif not state.plan_is_current:
         state.requested, state.caps_read_at_mono = _plan_input(state), state.now.mono
-        state.emit(RequestPlan(state.revision, state.requested))
+        state.emit(RequestPlan(state.revision, state.requested, state.claims))
 
 
 def on_planned(state: ClusterState, event: Planned) -> None:
     """Accept the plan and begin its launches, or drop it whole if the state has changed meanwhile."""
     inputs, state.requested = state.requested, None
     assert inputs is not None
+    clocks.keep_claims(state, event.claims)
     if event.revision != state.revision or state.dirty:
         return
     wishlist = event.wishlist
@@ -36,7 +37,8 @@ def on_planned(state: ClusterState, event: Planned) -> None:
     state.wishlist, state.wishlist_revision = wishlist, event.revision
     review_in_s = min(wishlist.review_in_s, state.calendar_review_in_s)
     state.review_at_mono = state.now.mono + max(review_in_s, _SOONEST_REVIEW_S)
-    state.nothing_to_plan = not inputs.waiting and not inputs.min_nodes and review_in_s == math.inf
+    has_demand = bool(inputs.waiting or inputs.min_nodes or inputs.funding)
+    state.nothing_to_plan = not has_demand and review_in_s == math.inf
     if state.settings.scheduler.explain_to_users:
         state.emit(Annotate(_notes_for_users(wishlist)))
     launches.begin(state, wishlist.launches)
@@ -45,13 +47,16 @@ def on_planned(state: ClusterState, event: Planned) -> None:
 def _plan_input(state: ClusterState) -> PlanInput:
     snapshot, unix_time = state.snapshot, state.now.unix
     min_nodes, state.calendar_review_in_s = min_nodes_at(state.settings, unix_time)
-    if state.settings.limits.budget:
-        state.calendar_review_in_s = min(state.calendar_review_in_s, state.monthly_cost.month.end - unix_time)
+    ours = state.capacities()
+    if funding := offers.funding(state, ours):
+        ours = funding.withhold(ours)
+        month_left_s = state.monthly_cost.month(unix_time).end - unix_time
+        state.calendar_review_in_s = min(state.calendar_review_in_s, month_left_s)
     return PlanInput(
         offers=state.offers,
         waiting=snapshot.waiting,
-        caps=offers.caps(state),
-        ours=[entry.capacity for entry in state.nodes.values() if entry.capacity],
+        caps=offers.caps(state, funding),
+        ours=ours,
         others=tuple(state.others.values()),
         headroom=snapshot.headroom,
         min_nodes=min_nodes,
@@ -59,6 +64,8 @@ def _plan_input(state: ClusterState) -> PlanInput:
         boot_time_s=state.learned.longest_boot_time_s(),
         caveats=snapshot.caveats,
         ended=snapshot.ended,
+        running=snapshot.running,
+        funding=funding,
     )
 
 

@@ -25,6 +25,7 @@ from nodemanager.policy.limits.budget import MonthlyCost
 from nodemanager.policy.node.health import JobHistory
 from nodemanager.policy.node.idle_grace import IdleHistory
 from nodemanager.policy.node.liveness import every_listing_counts
+from nodemanager.policy.plan.charges import ClaimTimers, StoredClaims
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.settings.schema import Policy, Settings
@@ -224,6 +225,10 @@ class ClusterState:
     """Whether the wishlist is empty, and stays so for any fleet until a job comes."""
     applied_claims: Mapping[str, Claim] = field(default_factory=dict)
     """The claims by which nodes are being cordoned and uncordoned."""
+    claims: ClaimTimers = field(default_factory=ClaimTimers)
+    """The clocks of the claims, and what each waiting job has been charged."""
+    stored_claims: StoredClaims = field(default_factory=StoredClaims)
+    """The part of them that the journal has."""
 
     # Launches.
     launches: dict[str, LaunchAttempt] = field(default_factory=dict)
@@ -274,6 +279,9 @@ class ClusterState:
 
     def all_nodes(self) -> Iterator[Node]:
         return (entry.node for entry in self.nodes.values())
+
+    def capacities(self) -> list[NodeCapacity]:
+        return [entry.capacity for entry in self.nodes.values() if entry.capacity]
 
     def is_current(self, node: Node) -> bool:
         """Return whether the node has not changed since this value of it was handed out."""

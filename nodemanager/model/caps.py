@@ -1,11 +1,13 @@
 """Caps: one form for everything that can stop a launch, from a limit in the file to a sold-out size."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NamedTuple
 
 from nodemanager.model.capacity import Availability, Placement
+from nodemanager.model.machines import OfferKey
 
 BILLED = frozenset(Availability) - {Availability.GONE}
 """For `Cap.counts`: every node whose VM is or may be billed."""
@@ -19,6 +21,8 @@ class CapKind(StrEnum):
     LIMIT = auto()
     """A limit on nodes or on price that the configuration file sets."""
     BUDGET_LOW = auto()
+    BUDGET_WIDE = auto()
+    """The budget would not pay for a job of several nodes, so there must be too few for it to start."""
     BUDGET_SPENT = auto()
     PAUSE = auto()
     BURST_AFTER = auto()
@@ -39,6 +43,7 @@ class CapKind(StrEnum):
 _CHOSEN_BY_OPERATOR = (
     CapKind.LIMIT,
     CapKind.BUDGET_LOW,
+    CapKind.BUDGET_WIDE,
     CapKind.BUDGET_SPENT,
     CapKind.PAUSE,
     CapKind.BURST_AFTER,
@@ -81,12 +86,16 @@ class Cap:
     """Whether the cap only slows launches down. If nothing counts against it, one job passes whole."""
     ends_at_mono: float = math.inf
     """The time at which the cap is lifted at the latest."""
+    cost: Callable[[OfferKey], float] | None = field(default=None, compare=False)
+    """Gives how much of the ceiling one VM of an offer uses, where that is neither 1 nor its price."""
 
     @property
     def key(self) -> tuple[CapKind, str, Scope]:
         """What identifies the cap from one plan to the next, while its ceiling and its reason change."""
         return self.kind, self.setting, self.scope
 
-    def charge(self, price: float) -> float:
-        """Return how much of the ceiling one VM of this price uses."""
+    def charge(self, offer: OfferKey, price: float) -> float:
+        """Return how much of the ceiling one VM uses."""
+        if self.cost:
+            return self.cost(offer)
         return price if self.in_price else 1.0

@@ -106,3 +106,7 @@ class Wishlist:
     results: Sequence[JobResult] = ()
     review_in_s: float = math.inf
     """The time after which the same queue and fleet would give another plan."""
+    to_drain: Mapping[str, str] = field(default_factory=dict)
+    """The nodes that must take no more jobs, and go once they are empty, each with the reason."""
+    first_blocked: str | None = None
+    """The id of the first job that a limit would admit once some busy nodes have gone."""

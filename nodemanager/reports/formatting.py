@@ -7,6 +7,8 @@ from nodemanager.files.durations import format_duration
 from nodemanager.reports import Report
 from nodemanager.reports.listing import STATES
 
+_LEAST_SHOWN = 0.005
+
 
 def span(seconds: float) -> str:
     return format_duration(max(round(seconds), 0))
@@ -41,8 +43,21 @@ def budget_line(report: Report) -> str:
 
 
 def problem_line(report: Report, problem: Report) -> str:
-    times = [f"{word} {when(report, problem[word])}" for word in ("since", "until") if problem[word]]
-    return "; ".join([problem["message"], *times])
+    """Return a problem with its times, cost and cure. One that an older daemon stored lacks the last two."""
+    clauses = [problem["message"]]
+    clauses += [f"{word} {when(report, problem[word])}" for word in ("since", "until") if problem[word]]
+    if problem.get("cost"):
+        clauses.append(f"cost so far {money(problem['cost'])}")
+    if problem.get("cure"):
+        clauses.append(f"to mend it, {problem['cure']}")
+    return "; ".join(clauses)
+
+
+def node_reason(node: Report) -> str:
+    """Return why a node is up and, if it has joined and has no job, what that has cost."""
+    if node.get("unused_since") and node["unused_cost"] >= _LEAST_SHOWN:
+        return f"{node['reason']}; {money(node['unused_cost'])} spent without a job"
+    return str(node["reason"])
 
 
 def pool_states(pool: Report) -> str:

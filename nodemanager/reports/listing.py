@@ -37,6 +37,8 @@ def node_row(record: NodeRecord, state: str, reason: str, held: bool, outdated: 
         "launched_at": record.launched_at,
         "held": held,
         "outdated": outdated,
+        "unused_since": None,
+        "unused_cost": 0.0,
     }
 
 

@@ -4,6 +4,7 @@ import math
 
 from nodemanager.core.view import NodeView, View
 from nodemanager.model.records import NodeRecord
+from nodemanager.model.snapshot import Condition
 from nodemanager.policy.limits.budget import cost_between
 from nodemanager.policy.node.states import NodeState
 from nodemanager.reports import Report
@@ -23,7 +24,7 @@ def explain_node(view: View, name: str) -> Report | None:
     goes_at, goes = _expected_shutdown(view, each, jobs)
     return {
         **record_report(each.node.record, view.at),
-        **row_of(each),
+        **row_of(each, view.at),
         "jobs": jobs,
         "cpus": round(report.machine.capacity.cpus, 3) if report else None,
         "free_cpus": round(report.free.cpus, 3) if report else None,
@@ -57,7 +58,9 @@ def _expected_shutdown(view: View, each: NodeView, jobs: list[Report]) -> tuple[
         if max(ends) < math.inf:
             return max(ends), "after its jobs have ended, at the latest by their time limits"
         return None, "after its jobs have ended; not all have a time limit"
-    if each.state is not NodeState.IDLE:
+    if node.condition is Condition.RESERVED and not node.leaving_for_good:
+        return None, "not before its reservation ends, or `nodemanager retire` is run on it"
+    if each.state not in (NodeState.IDLE, NodeState.UNKNOWN):
         return None, _SHUTDOWN_CONDITIONS[each.state]
     if claim := view.wishlist.claimed.get(node.name):
         return None, f"not while {claim.reason}"
@@ -73,5 +76,5 @@ _SHUTDOWN_CONDITIONS = {
     NodeState.TERMINATING: "as soon as the cloud stops listing it",
     NodeState.LOST: "once two listings show its VM gone and the node has stopped responding",
     NodeState.DRAINED: "not before it is resumed in the scheduler, or `nodemanager retire` is run on it",
-    NodeState.UNKNOWN: "not before the scheduler shows it in an ordinary state",
+    NodeState.UNKNOWN: "unless it can take jobs again by then",
 }

@@ -8,6 +8,7 @@ from nodemanager.model.errors import JournalError
 from nodemanager.model.records import NodeRecord
 from nodemanager.reports import Report
 from nodemanager.reports.listing import Selection, node_row
+from nodemanager.reports.problem import ProblemKind, problem
 
 # The keys of the journal's facts, which released versions have written.
 SUMMARY = "last summary"
@@ -28,7 +29,7 @@ def stored_status(journal: JournalReader, selection: Selection, now: float) -> R
         node_row(record, *(last_states.get(record.name) or _state_from_record(record))) for record in records
     ]
     summary: Report = facts[SUMMARY]
-    down = {"level": "error", "message": DAEMON_DOWN, "setting": "", "since": summary["at"], "until": None}
+    down = problem("error", ProblemKind.DAEMON_DOWN, DAEMON_DOWN, since=summary["at"])
     return {
         **summary,
         "live": False,

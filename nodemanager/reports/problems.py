@@ -1,32 +1,41 @@
-"""The list of problems in `status`: what is failing or blocking jobs, the most serious first."""
+"""Promise 12: the one list of problems, for `status`, the page, the metrics and the alerts.
+
+"Nothing is wrong" is said only while this list is empty. The most serious problems come first.
+"""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from nodemanager.core.view import View
-from nodemanager.model.caps import Cap, CapKind
+from nodemanager.model.caps import Cap, CapKind, Scope
 from nodemanager.model.wishlist import Verdict
-from nodemanager.model.wording import counted, some_of
-from nodemanager.policy.node.states import NodeState
+from nodemanager.model.wording import counted
+from nodemanager.policy.plan.claims import CLAIM_TIMEOUT
 from nodemanager.reports import Report
+from nodemanager.reports.node_problems import node_problems
+from nodemanager.reports.problem import LEVELS, ProblemKind, problem
 from nodemanager.reports.queue import JobGroup
 
-_MAX_PROBLEMS = 20
-_NOTABLE_STATES = {
-    NodeState.LOST: ("warning", "with no running VM"),
-    NodeState.UNKNOWN: ("warning", "in a state that nodemanager leaves alone"),
-    NodeState.DRAINED: ("warning", "drained by someone else, and billed"),
+_BACKOFF_CURES = {
+    CapKind.SOLD_OUT: "add sizes, zones or markets to the pool",
+    CapKind.RECLAIMED: "add sizes, zones or markets to the pool",
+    CapKind.QUOTA: "raise the quota in the cloud",
+    CapKind.DENIED: "run `nodemanager doctor`, and then `nodemanager reload`",
+    CapKind.BREAKER: "run `nodemanager doctor --boot`, and `nodemanager reload` once that passes",
+    CapKind.NO_TEMPLATE: "run `nodemanager doctor`",
 }
 
 
 def problems(view: View, queue: Sequence[JobGroup]) -> list[Report]:
-    found = [*_failures(view), *_blockers(view, queue), *_impossible(queue), *_notable_nodes(view)]
-    return found[:_MAX_PROBLEMS]
-
-
-def problem(level: str, message: str, **details: object) -> Report:
-    return {"level": level, "message": message, "setting": "", "since": None, "until": None, **details}
+    found = [
+        *_failures(view),
+        *_stuck_jobs(view),
+        *_blockers(view, queue),
+        *_impossible(queue),
+        *node_problems(view),
+    ]
+    return sorted(found, key=lambda each: LEVELS.index(each["level"]))
 
 
 def end_of(cap: Cap, view: View) -> float | None:
@@ -39,10 +48,25 @@ def end_of(cap: Cap, view: View) -> float | None:
 
 
 def _failures(view: View) -> Iterator[Report]:
-    for source in view.stale:
-        yield problem("error", f"data from {source} is stale, so whatever depends on it waits")
+    cure = "run `nodemanager doctor`"
+    for source, cloud in zip(view.stale, [None] * view.scheduler_stale + [*view.stale_clouds], strict=True):
+        message = f"data from {source} is stale, so whatever depends on it waits"
+        yield problem("error", ProblemKind.STALE, message, cost=_unused_cost(view, Scope(cloud)), cure=cure)
     for each in view.problems:
-        yield problem("error", f"{each.topic} fails: {each.message}", since=each.since)
+        yield problem(
+            "error", ProblemKind.CALL_FAILING, f"{each.topic} fails: {each.message}", since=each.since
+        )
+
+
+def _stuck_jobs(view: View) -> Iterator[Report]:
+    if stuck := view.stuck_jobs:
+        worst = max(stuck, key=lambda job: job.cost)
+        message = f"{counted(len(stuck), 'job')} stuck, such as job {worst.id}: {worst.reason}"
+        cure = f"look in `scontrol show job {worst.id}` for a reservation, limit or partition that bars it"
+        if view.settings.scheduler.type != "slurm":
+            cure = "look in the pod's events for what keeps it off the nodes"
+        cost = sum(job.cost for job in stuck)
+        yield problem("warning", ProblemKind.JOB_STUCK, message, setting=CLAIM_TIMEOUT, cost=cost, cure=cure)
 
 
 def _blockers(view: View, queue: Sequence[JobGroup]) -> Iterator[Report]:
@@ -55,16 +79,31 @@ def _blockers(view: View, queue: Sequence[JobGroup]) -> Iterator[Report]:
     for group in queue:
         if group.verdict.cap and group.verdict.cap.key in caps:
             jobs_by_reason[caps[group.verdict.cap.key].reason] += group.copies
-        elif group.verdict.kind is Verdict.BLOCKED:
+        elif group.verdict.kind is Verdict.BLOCKED and group.verdict.setting != CLAIM_TIMEOUT:
             others.append(group)
     for reason, cap in shown.items():
         jobs = jobs_by_reason[reason]
         if jobs or _is_always_a_problem(cap, view):
             message = f"{counted(jobs, 'job')} blocked: {reason}" if jobs else reason
-            yield problem("warning", message, setting=cap.setting, until=end_of(cap, view))
+            yield _cap_problem(cap, message, view)
     for group in others:
         message = f"{counted(group.copies, 'job')} blocked: {group.reason}"
-        yield problem("warning", message, setting=group.verdict.setting)
+        yield problem("warning", ProblemKind.JOBS_BLOCKED, message, setting=group.verdict.setting)
+
+
+def _cap_problem(cap: Cap, message: str, view: View) -> Report:
+    kind, cost, cure = ProblemKind.JOBS_BLOCKED, 0.0, ""
+    if cap.kind is CapKind.PAUSE:
+        kind, cost, cure = ProblemKind.PAUSED, _unused_cost(view, cap.scope), "run `nodemanager resume`"
+    elif cap.kind.is_backoff:
+        kind, cure = ProblemKind.BACKOFF, _BACKOFF_CURES.get(cap.kind, "")
+    return problem(
+        "warning", kind, message, setting=cap.setting, until=end_of(cap, view), cost=cost, cure=cure
+    )
+
+
+def _unused_cost(view: View, scope: Scope) -> float:
+    return sum(each.unused_cost(view.at) for each in view.nodes if scope.covers(each.node.place))
 
 
 def _is_always_a_problem(cap: Cap, view: View) -> bool:
@@ -80,20 +119,5 @@ def _is_always_a_problem(cap: Cap, view: View) -> bool:
 def _impossible(queue: Sequence[JobGroup]) -> Iterator[Report]:
     if groups := [group for group in queue if group.verdict.kind is Verdict.IMPOSSIBLE]:
         jobs, first = counted(sum(group.copies for group in groups), "job"), groups[0]
-        yield problem(
-            "warning", f"{jobs} can never run, such as job {first.results[0].job.id}: {first.reason}"
-        )
-
-
-def _notable_nodes(view: View) -> Iterator[Report]:
-    """Yield the nodes that may need an operator: lost, unknown, drained, held and outdated ones."""
-    names = defaultdict(list)
-    for each in view.nodes:
-        if each.state in _NOTABLE_STATES:
-            names[_NOTABLE_STATES[each.state]].append(each.node.name)
-        if each.node.hold_request or (each.node.report and each.node.report.held_until is not None):
-            names["notice", "held by an operator, and billed"].append(each.node.name)
-        if each.outdated:
-            names["notice", "outdated, until `nodemanager retire --outdated`"].append(each.node.name)
-    for (level, what), nodes in sorted(names.items(), reverse=True):
-        yield problem(level, f"{counted(len(nodes), 'node')} {what}: {some_of(nodes, 2)}")
+        message = f"{jobs} can never run, such as job {first.results[0].job.id}: {first.reason}"
+        yield problem("warning", ProblemKind.JOBS_IMPOSSIBLE, message)

@@ -13,10 +13,11 @@ from nodemanager.reports.problems import problems
 from nodemanager.reports.queue import group_jobs
 
 _MAX_QUEUE_ROWS = 30
+_MAX_PROBLEMS = 20
 
 
 def status(view: View, selection: Selection) -> Report:
-    return summary(view) | selection.apply([row_of(each) for each in view.nodes])
+    return summary(view) | selection.apply([row_of(each, view.at) for each in view.nodes])
 
 
 def common_fields(view: View) -> Report:
@@ -34,7 +35,7 @@ def summary(view: View) -> Report:
     return {
         **common_fields(view),
         "version": __version__,
-        "problems": problems(view, queue),
+        "problems": problems(view, queue)[:_MAX_PROBLEMS],
         "stale": list(view.stale),
         "paused": bool(view.pauses),
         "pauses": [pause._asdict() for pause in view.pauses],
@@ -49,9 +50,10 @@ def summary(view: View) -> Report:
     }
 
 
-def row_of(each: NodeView) -> Report:
+def row_of(each: NodeView, now: float) -> Report:
     node = each.node
-    return node_row(node.record, each.state, each.reason, node.held_until is not None, each.outdated)
+    row = node_row(node.record, each.state, each.reason, node.held_until is not None, each.outdated)
+    return row | {"unused_since": each.unused_since, "unused_cost": round(each.unused_cost(now), 6)}
 
 
 def budget(view: View) -> Report:

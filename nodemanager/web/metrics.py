@@ -13,6 +13,9 @@ from nodemanager.core.view import NodeView, View
 from nodemanager.model.fleet import Cause
 from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.node.states import NodeState
+from nodemanager.reports.problem import ProblemKind
+from nodemanager.reports.problems import problems
+from nodemanager.reports.queue import group_jobs
 from nodemanager.reports.status import price_of
 
 _OPERATIONS = ("launch", "terminate", "list", "scheduler_read", "scheduler_write", "journal")
@@ -34,7 +37,7 @@ class _ViewCollector(Collector):
         self._view = view
 
     def collect(self) -> Iterator[Metric]:
-        for section in (_fleet, _queue, _limits, _health, _events):
+        for section in (_fleet, _queue, _limits, _health, _problems, _events):
             yield from section(self._view)
 
 
@@ -127,6 +130,16 @@ def _health(view: View) -> Iterator[Metric]:
     yield _metric("paused", "1 while an operator has paused the pool.", paused, "pool")
     help_text = "Back-offs in force: sold-out sizes, quotas, denials and tripped breakers."
     yield _metric("setbacks", help_text, backoffs, "pool", "setting")
+
+
+def _problems(view: View) -> Iterator[Metric]:
+    kinds = [kind for kind in ProblemKind if kind is not ProblemKind.DAEMON_DOWN]
+    counts, costs = dict.fromkeys(kinds, 0), dict.fromkeys(kinds, 0.0)
+    for problem in problems(view, group_jobs(view.wishlist.results)):
+        counts[problem["kind"]] += 1
+        costs[problem["kind"]] += problem["cost"]
+    yield _metric("problems", "The problems that `status` lists.", counts, "kind")
+    yield _metric("problem_cost", "What those problems have cost so far.", costs, "kind")
 
 
 def _events(view: View) -> Iterator[Metric]:

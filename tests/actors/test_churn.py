@@ -128,7 +128,7 @@ def a_claim_times_out_when_nothing_starts():
 
 
 def without_claim_timeouts(patch):
-    patch.setattr(claims, "update_claims", lambda earlier, *_: earlier)
+    patch.setattr(claims.ClaimReview, "run", lambda _: claims.ClaimTimers())
 
 
 def room_is_made_for_the_top_job():

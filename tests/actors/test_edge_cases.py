@@ -141,18 +141,14 @@ def test_a_job_at_the_limit_does_not_wait_for_a_retiring_node_that_an_administra
     world.run_until(lambda: large.end, timeout=300)
 
 
-def test_a_vm_that_was_given_up_as_unlisted_and_then_joins_counts_against_its_pool():
-    world = started(pool={"max_nodes": 1}, world={"boot_time": 200})
+def test_a_booting_vm_that_leaves_the_listings_is_terminated_by_its_id():
+    world = started(world={"boot_time": 200})
     world.submit(10, cpus=2)
     world.run_for(40)
-    world.cloud.set_faults(listing_empty=True, ignored_termination=1.0)
+    world.cloud.set_faults(listing_empty=True)
     world.scheduler.cancel(*world.scheduler.tasks.values())
-    world.run_for(200)
-    assert decisions(world, "gone")
-    (task,) = world.submit(10, cpus=2)
-    world.run_for(60)
-    assert len(world.instances) == 1
-    assert task.start is None
+    world.run_until(lambda: decisions(world, "gone"))
+    assert world.instances[0].terminated
 
 
 def test_a_vm_adopted_with_no_known_price_gets_one_when_its_size_returns_to_the_file():

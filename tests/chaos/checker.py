@@ -1,8 +1,8 @@
 """Checks the daemon's promises against the true state of the modelled site.
 
 The checker imports nothing from the policy, the core or the actors. No daemon can act on what it has not been
-told, so each check says what it excuses. Nothing else is excused. Promise 2 is checked in demand.py, and
-promise 3 in limits.py.
+told, so each check says what it excuses. Nothing else is excused. Promise 2 is checked in demand.py, promise
+3 in limits.py, and promises 9 to 12 in outcomes.py.
 """
 
 import math
@@ -14,9 +14,11 @@ from nodemanager.model.vms import VmState
 from tests.chaos.demand import DemandChecks
 from tests.chaos.faults import ADMIN_REASON
 from tests.chaos.limits import LaunchChecks
+from tests.chaos.outcomes import OutcomeChecks
 
 OUR_DOING = ("terminated", "set down")
 FINAL_STATES = (DrainState.RETIRING, DrainState.TERMINATING, DrainState.INTERRUPTED)
+STAYING_STATES = (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE, DrainState.LIMIT)
 LEAK_SLACK_S = 1200.0
 """The time allowed for polls, back-offs, and the 400 s that Slurm takes to give up on a node."""
 
@@ -43,6 +45,7 @@ class Checker:
         self.wrongly_unlisted = set()
         """The names of the VMs that had joined and still ran when a listing lacked them."""
         self.limits, self.demand = LaunchChecks(self), DemandChecks(self)
+        self.outcomes = OutcomeChecks(self)
         self._kills_seen = 0
         self._tokens = {}
         self._set_terminating_by = {}
@@ -69,6 +72,7 @@ class Checker:
         if self.world.now >= self._next_leak_check_mono:
             self._next_leak_check_mono = self.world.now + 60
             self._check_leaks()
+            self.outcomes.each_minute()
 
     def told(self, cloud, reading):
         """Note a read that has reached the daemon: a cloud's listing or, if `cloud` is None, a snapshot."""
@@ -88,6 +92,8 @@ class Checker:
         elif decision.kind is Kind.TERMINATE:
             for name in decision.nodes:
                 self.demand.terminating(name)
+        elif decision.kind is Kind.GONE:
+            self.outcomes.forgotten(*decision.nodes)
 
     def launching(self, cloud, request):
         """Check promise 7: a token is never used for two different launches."""
@@ -131,7 +137,7 @@ class Checker:
             case SetDrainState(drain_state=DrainState.TERMINATING):
                 self._check_startup_deadline(node)
                 self._set_terminating_by[node.name] = observer
-            case Evict() if node.drain_state in (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE):
+            case Evict() if node.drain_state in STAYING_STATES:
                 self.broken(1, f"jobs were evicted from {node.name}, which does not have to go")
             case SetDrainState(drain_state=DrainState.IDLE) if observer is self.world.observer:
                 self.demand.drained(node.name)
@@ -181,11 +187,14 @@ class Checker:
         return doomed or (not node.tasks and self.limits.long_unlisted(node.name, node.agent.reachable))
 
     def _check_boot_deadline(self, observer, instance):
-        """Check promise 6: whatever the wall clock does, a booting VM gets all of `boot_timeout`."""
+        """Check promise 6: whatever the wall clock does, a booting VM gets all of `boot_timeout`.
+
+        Excused: a budget, which may no longer pay for the VM's first job.
+        """
         policy = self.world.policy_for(instance)
         booting = instance.ready is None and instance.vm.state is not VmState.STOPPED
         age = self.world.now - instance.launched
-        if policy and booting and age < policy.boot_timeout:
+        if policy and booting and not self.world.had_budget and age < policy.boot_timeout:
             self.broken(6, f"{instance.name} was terminated while it booted, after only {age:.0f} s")
 
     def _check_startup_deadline(self, node):
@@ -196,7 +205,11 @@ class Checker:
         """
         if node.drain_state is not DrainState.STARTUP or not node.awaits or node.agent.death:
             return
-        if node.name in self.wrongly_unlisted or node.name in self._set_terminating_by:
+        if (
+            self.world.had_budget
+            or node.name in self.wrongly_unlisted
+            or node.name in self._set_terminating_by
+        ):
             return
         instance = self.world.instance(node.name)
         policy, age = self.world.policy_for(instance), self.world.now - instance.launched
@@ -223,14 +236,14 @@ class Checker:
         if _is_the_administrators(node) or any(task.timer for task in node.tasks):
             return True
         pool = self.world.settings.pools.get(vm.vm.pool)
-        wanted = self.world.scheduler.snapshot().waiting or (pool and pool.min_nodes)
+        wanted = self.world.scheduler.snapshot().waiting or (pool and (pool.min_nodes or pool.schedule))
         return bool(wanted) and node.in_service and not node.completing
 
     def _longest_wait_s(self):
         settings = self.world.settings
         policies = [settings.policy, *(pool.policy for pool in settings.pools.values())]
         return LEAK_SLACK_S + max(
-            max(p.boot_timeout, p.completing_timeout + p.repair_pause) for p in policies
+            max(p.boot_timeout, p.max_unused, p.completing_timeout + p.repair_pause) for p in policies
         )
 
 

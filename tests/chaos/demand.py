@@ -1,10 +1,11 @@
 """Checks promise 2 and the idle grace, using only the reads that the daemon was given."""
 
-from nodemanager.model.snapshot import DrainState, Snapshot
+from nodemanager.model.snapshot import Condition, DrainState, Snapshot
 from nodemanager.model.vms import VmState
 from nodemanager.simulator.fakes.slurm.fit import add, grant
+from tests.chaos.faults import FLIPPING_USER
 
-SERVING = (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE, DrainState.LOST)
+SERVING = (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE, DrainState.LIMIT, DrainState.LOST)
 FAILURES_THAT_RAISE_SUSPICION = 3
 
 
@@ -92,10 +93,11 @@ class DemandChecks:
         """Note the jobs whose claim may have expired.
 
         That is so once the job, or an identical one of the same user, has fitted on a node for
-        `claim_timeout` without starting.
+        `claim_timeout` without starting. A job whose reason flips may have lost its claim at any time.
         """
         timeout = min(pool.policy.claim_timeout for pool in self._world.settings.pools.values())
         timeout = min(timeout, self._world.settings.policy.claim_timeout)
+        self._expired.update(job.id for job in self._snapshot.waiting if job.user == FLIPPING_USER)
         overdue = {
             job for job, since in self._fits_since.items() if self._world.now - since >= timeout - 1e-3
         }
@@ -121,6 +123,8 @@ class DemandChecks:
             and failures < FAILURES_THAT_RAISE_SUSPICION
             and node.empty
             and not node.down
+            and node.condition is Condition.NORMAL
+            and not world.had_budget
         )
 
     def _a_limit_may_bind(self):

@@ -4,15 +4,16 @@ import math
 from contextlib import suppress
 from functools import partial
 
-from nodemanager.core.events import HoldNode, PausePools, ReleaseNode, ResumePools, RetireNode
+from nodemanager.core.events import HoldNode, PausePools, ReleaseNode, Reloaded, ResumePools, RetireNode
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import cluster_feature
-from nodemanager.model.snapshot import DrainState, SetHold
+from nodemanager.model.snapshot import Condition, DrainState, SetHold
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.simulator.fakes.cloud.state import Faults
 from tests.chaos import scenario
 
 ADMIN_REASON = "maintenance"
+FLIPPING_USER = "barred"
 CALL_KINDS = ("scheduler", "probe", "journal", "list", "launch", "terminate", "console")
 SOMETIMES = (0.3, 1.0)
 DIALS = {
@@ -130,6 +131,23 @@ def features_wiped(world, name, random):
     world.scheduler.wipe_features(name, keep)
 
 
+def node_is_reserved(world, name, random):
+    world.scheduler.set_condition(name, random.choice([Condition.MAINTENANCE, Condition.RESERVED]))
+    return lambda: name in world.scheduler.nodes and world.scheduler.set_condition(name, Condition.NORMAL)
+
+
+def node_stays_in_a_strange_state(world, name, random):
+    if not world.scheduler.nodes[name].condition.is_reservation:
+        strange = [Condition.POWER_SAVING, Condition.REBOOTING, Condition.UNKNOWN]
+        world.scheduler.set_condition(name, random.choice(strange))
+
+
+def _show_in_an_unknown_state(cloud, name, random):
+    if cloud.find(name).vm.state is VmState.RUNNING:
+        cloud.fired["VM in an unknown state"] += 1
+        cloud.show_as(name, VmState.UNKNOWN)
+
+
 def removed_nodes_register_again(world, random):
     for name in list(world.scheduler.agents):
         world.scheduler.register_again(name)
@@ -180,6 +198,11 @@ def job_never_starts(world, random):
     return random.choice([None, partial(world.scheduler.release, task)])
 
 
+def reason_flips(world, random):
+    (task,) = world.submit(30, user=FLIPPING_USER, obstacle="a reservation is in its way")
+    return random.choice([None, partial(world.scheduler.release, task)])
+
+
 def job_held(world, random):
     world.fired["job held or deferred"] += 1
     if random.random() < 0.5:
@@ -221,6 +244,19 @@ def daemon_restarts(world, random):
     world.restart(scenario.revise(world.settings, random) if edit else None, lose_journal=lose)
 
 
+def operator_reloads_again_and_again(world, random):
+    def reload():
+        if world.service and not world.is_healed:
+            world.fired["operator reloads"] += 1
+            world.restart()
+            world.steer(Reloaded("", by="operator"))
+
+    interval_s = random.choice([100, 250])
+    for turn in range(15):
+        world.loop.call_later(turn * interval_s, reload)
+    world.postpone_healing(15 * interval_s)
+
+
 def daemon_stays_down(world, random):
     world.fired["daemon stays down"] += 1
     world.kill()
@@ -239,6 +275,7 @@ FAULTS = {
     "stop": _on_a_vm(lambda cloud, name, _: cloud.stop(name)),
     "reclaim": _on_a_vm(lambda cloud, name, random: cloud.reclaim(name, random.choice([30, 120]))),
     "unlist": _on_a_vm(_unlist),
+    "unknown_vm_state": _on_a_vm(_show_in_an_unknown_state),
     **{
         action.__name__: _on_a_node(action)
         for action in (
@@ -250,6 +287,8 @@ FAULTS = {
             agent_crashes,
             node_stops_cleaning_up,
             features_wiped,
+            node_is_reserved,
+            node_stays_in_a_strange_state,
         )
     },
     **{
@@ -264,20 +303,30 @@ FAULTS = {
             call_hangs,
             job_cancelled,
             job_never_starts,
+            reason_flips,
             job_held,
             jobs_race_drains,
             stray_vm,
             wall_clock_steps,
             journal_fails,
             daemon_restarts,
+            operator_reloads_again_and_again,
             daemon_stays_down,
             daemon_killed_around_calls,
         )
     },
 }
-
+NO_EXCUSE = (
+    "unknown_vm_state",
+    "node_stays_in_a_strange_state",
+    "operator_reloads_again_and_again",
+    "reason_flips",
+    "job_never_starts",
+)
+"""The faults that neither blind the daemon nor tie its hands. Every deadline holds while they last."""
 
 THEMES = {
+    "strange states": " ".join([*NO_EXCUSE, "node_is_reserved"]),
     "unsure launches": "lost_reply late_launch listing_lag throttled expired_credentials quota sold_out",
     "restarts": "daemon_killed_around_calls daemon_restarts lost_reply late_launch listing_lag journal_fails",
     "false listings": "listing_empty unlist firewalled vanish stop agent_crashes ignored_termination",

@@ -143,7 +143,7 @@ class LaunchChecks:
         Nothing may be launched while the booting VMs of an earlier run would give every waiting job nodes of
         its own.
         """
-        if any(pool.min_nodes for pool in observer.settings.pools.values()):
+        if any(pool.min_nodes or pool.schedule for pool in observer.settings.pools.values()):
             return
         jobs = [job for job in snapshot.waiting if not job.not_ready]
         coming = [

@@ -48,6 +48,8 @@ class Observer:
         """The latest Reading of each cloud."""
         self.known = set()
         """The names of the VMs that the daemon has launched, recalled from its journal or seen listed."""
+        self.listed = set()
+        """The names of the VMs that a listing has shown it, with their ids."""
         self.recalled_terminating = set()
         self.call = None
         """The knowledge with which the call now taking effect was made, and the delay of its reply."""
@@ -84,6 +86,7 @@ class Observer:
             self.listings[cloud] = reading
             if in_time:
                 self.known.update(vm.name for vm in reading.value)
+                self.listed.update(vm.name for vm in reading.value)
         if self is self.world.observer:
             self.checker.told(cloud, reading)
 

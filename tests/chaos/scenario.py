@@ -7,6 +7,7 @@ from nodemanager.simulator.fakes.slurm.state import Delays
 
 ARRIVALS_S = 1500.0
 """The time during which jobs arrive."""
+EARLY_IN_THE_RUN = "thu 00:05-00:25"
 PARTITIONS = {"all": None, "cpu": "pool_cpu", "extra": "pool_extra"}
 USERS = ("u1", "u2", "u3", "u4")
 SIZES = {
@@ -51,6 +52,7 @@ def _draw_limits(random):
         max_nodes=random.choice([2, 3, 5, 8, 20]),
         max_price_per_hour=random.choice([None, None, None, 2.0, 3.5]),
         max_booting=random.choice([None, None, None, 1, 3]),
+        budget=random.choice([None] * 12 + [0.1, 0.5, 3.0]),
     )
 
 
@@ -61,6 +63,8 @@ def _draw_policy(random):
         consecutive_idle_count=pick([1, 2, 2, 4]),
         drain_grace=pick([0, 5, 5, 40]),
         shutdown_windows=pick([(), (), (), (), (200, 60, 40)]),
+        max_unused=pick([300, 1800]),
+        make_room_after=pick([30, 600]),
         boot_timeout=pick([200, 400, 900]),
         claim_timeout=pick([90, 300]),
         burst_after=pick([0, 0, 0, 100]),
@@ -82,6 +86,7 @@ def _draw_pool(random, name, cloud, policy):
         cloud=cloud,
         sizes={size: SIZES[size] for size in chosen},
         min_nodes=pick([0, 0, 0, 0, 1]),
+        schedule=pick([()] * 7 + [(schema.ScheduleEntry(when=EARLY_IN_THE_RUN, min_nodes=1),)]),
         max_nodes=pick([None, None, None, 2, 4]),
         max_price_per_hour=pick([None, None, None, None, 1.2]),
         priority=pick([0, 0, 1]),
@@ -159,7 +164,7 @@ def _draw_kind(random, settings):
         "cpus": cpus * pick([1] * 19 + [64]),
         "memory_mib": int(SIZES[size].memory * pick([0.1, 0.1, 0.4, 0.4, 0.8, 0.93])),
         "gpus": SIZES[size].gpus,
-        "nodes": pick([1, 1, 1, 1, 1, 2, 3]),
+        "nodes": pick([1, 1, 1, 1, 1, 2, 3, 5]),
         "features": pick([(), (), (), [size_feature(size)]]),
         "partition": pick([None, None, pool]),
     }

@@ -12,12 +12,14 @@ from nodemanager.core.events import ReleaseNode, ResumePools
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.machines import Machine, Resources, gpus, size_feature
 from nodemanager.model.snapshot import DrainState, Evict, Prepare, SetDrainState, SetHold
+from nodemanager.reports.status import summary
 from nodemanager.simulator.fakes.slurm.fit import grant
 from nodemanager.simulator.world import World
 from tests.chaos import scenario
 from tests.chaos.checker import Checker
-from tests.chaos.faults import FAULTS, draw_faults
+from tests.chaos.faults import FAULTS, NO_EXCUSE, draw_faults
 from tests.chaos.observer import CloudTap, JournalTap, Observer, SchedulerTap
+from tests.chaos.outcomes import STUCK_JOBS_WATCHED_S
 
 PROGRESS = "of progress"
 """The name of one more promise: once the faults stop, every possible job runs and the fleet empties."""
@@ -47,7 +49,7 @@ class Simulation(World):
         self.reached = Counter()
         """The number of times that the daemon met each situation which only Kubernetes has."""
         self.racing = self.crashing_call = None
-        self.journal_fails = False
+        self.journal_fails = self.wall_has_stepped = self.is_healed = False
         self.resumed_mono, self.undrained_too_late = {}, set()
         self.retired = set()
         self.calls = 0
@@ -77,7 +79,8 @@ class Simulation(World):
         """Run the seed, and return the violations at the first instant that has any."""
         with _decisions_to(self.checker.decided):
             self.start()
-            self._run_checked(self._faults_end_mono, lambda: False)
+            while self.now < self._faults_end_mono and not self.checker.violations:
+                self._run_checked(self._faults_end_mono, lambda: False)
             if not self.checker.violations:
                 self._heal()
             if (
@@ -88,8 +91,21 @@ class Simulation(World):
                 self.checker.broken(
                     PROGRESS, "long after the faults, jobs {} and VMs {} remain".format(*left)
                 )
+            self._watch_stuck_jobs()
             self.kill()
         return self.checker.violations
+
+    def _watch_stuck_jobs(self):
+        """If jobs that never start are left, run on with a few restarts, and check what they have cost."""
+        stuck = [task for task in self.scheduler.tasks.values() if task.array.stalled and not task.outcome]
+        has_min_nodes = any(pool.min_nodes or pool.schedule for pool in self.settings.pools.values())
+        if not stuck or has_min_nodes or self.checker.violations:
+            return
+        began_mono = self.now
+        for _ in range(12):
+            self.run_for(STUCK_JOBS_WATCHED_S / 12)
+            self.restart()
+        self.checker.outcomes.check_stuck_jobs(len(stuck), began_mono)
 
     def all_fired(self):
         return sum((cloud.fired for cloud in self.clouds.values()), self.fired + self.scheduler.fired)
@@ -112,19 +128,28 @@ class Simulation(World):
 
     def _begin(self, name, seconds, random):
         self.narrate(f"fault {name} begins")
-        self._faults_on, self.calm_since_mono = self._faults_on + 1, math.inf
+        if name not in NO_EXCUSE:
+            self._faults_on, self.calm_since_mono = self._faults_on + 1, math.inf
         self.loop.call_later(seconds, partial(self._end, name, FAULTS[name](self, random)))
 
     def _end(self, name, undo):
         if undo:
             self.narrate(f"fault {name} ends")
             undo()
-        self._faults_on -= 1
-        if not self._faults_on:
-            self.calm_since_mono = self.now
+        if name not in NO_EXCUSE:
+            self._faults_on -= 1
+            if not self._faults_on:
+                self.calm_since_mono = self.now
+
+    def postpone_healing(self, seconds):
+        self._faults_end_mono = max(self._faults_end_mono, self.now + seconds)
 
     def _heal(self):
         self.narrate("the faults are over")
+        self.is_healed = True
+        if self.settings.limits.budget:
+            limits = self.settings.limits.model_copy(update={"budget": None})
+            self.restart(self.settings.model_copy(update={"limits": limits}))
         self.steer(ResumePools(by="operator"))
         for name in sorted(self.names_of_ours()):
             self.steer(ReleaseNode(name, by="operator"))
@@ -140,6 +165,7 @@ class Simulation(World):
 
     def step_wall(self, seconds):
         self.loop.epoch += seconds
+        self.wall_has_stepped = True
         self.wall_gained_s += max(seconds, 0)
 
     def race(self, moment, changes):
@@ -199,7 +225,8 @@ class Simulation(World):
     # The daemon
 
     def ports(self):
-        self._settings_so_far.append(self.settings)
+        if self.settings is not self._settings_so_far[-1]:
+            self._settings_so_far.append(self.settings)
         observer = self.observer = Observer(self, self.checker)
         clouds = {name: CloudTap(observer, cloud) for name, cloud in self.clouds.items()}
         return app.Ports(SchedulerTap(observer, self.scheduler), clouds, JournalTap(observer, self.journal))
@@ -211,6 +238,13 @@ class Simulation(World):
         return before, after
 
     # The truth, for the checker
+
+    def problems(self):
+        return summary(self.service.view())["problems"]
+
+    @property
+    def had_budget(self):
+        return any(settings.limits.budget for settings in self._settings_so_far)
 
     def names_of_ours(self):
         return {vm.name for vm in self.instances}

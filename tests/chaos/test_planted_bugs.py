@@ -5,13 +5,16 @@ from dataclasses import replace
 
 import pytest
 
-from nodemanager.core import events, machine, scale_down
+from nodemanager.core import clocks, events, machine, scale_down
 from nodemanager.model.capacity import Availability
 from nodemanager.model.errors import CloudError, SoldOut
 from nodemanager.model.fleet import CONFIRMATIONS, Cause, Node, Shutdown
-from nodemanager.model.snapshot import DrainState
+from nodemanager.model.snapshot import Condition, DrainState
 from nodemanager.policy.limits import breaker, ledger
 from nodemanager.policy.node import capacity, protection, repair, shutdown_steps, timeouts
+from nodemanager.policy.plan import claims, funding
+from nodemanager.reports import node_problems
+from tests.chaos.outcomes import BUDGET
 from tests.chaos.simulation import PROGRESS, Simulation
 
 MOST_SEEDS = 400
@@ -161,6 +164,52 @@ def retirements_are_not_taken_up_again(patch):
         patch, timeouts, "check_already_leaving", lambda real, node: None if retiring(node) else real(node)
     )
     around(patch, repair, "may_undrain", lambda real, node, report: retiring(node) or real(node, report))
+
+
+@breaks(9, "node_stays_in_a_strange_state", "unknown_vm_state")
+def a_node_in_a_strange_state_is_left_alone(patch):
+    def check_unused(real, node, *rest):
+        return real(node, *rest) if node.condition is Condition.NORMAL else "it is left alone"
+
+    around(patch, timeouts, "check_unused", check_unused)
+
+
+@breaks(9, "node_stays_in_a_strange_state", "operator_reloads_again_and_again")
+def a_restart_starts_the_clocks_again(patch):
+    patch.setattr(clocks, "store_timers", lambda *_: None)
+
+
+@breaks(10, "reason_flips")
+def a_job_is_charged_only_while_its_reason_stays_the_same(patch):
+    patch.setattr(claims.ClaimReview, "_has_left", lambda *_: False)
+
+
+@breaks(10, "job_never_starts")
+def a_restart_forgets_the_charges(patch):
+    patch.setattr(clocks, "recover_claims", lambda _: None)
+
+
+@breaks(11, "unlist", "listing_empty", "firewalled")
+def a_vm_that_listings_lack_is_forgotten(patch):
+    def only_the_node_is_left(real, node, shutdown, policy):
+        return shutdown.cause is Cause.LOST or real(node, shutdown, policy)
+
+    around(patch, shutdown_steps, "_only_the_node_is_left", only_the_node_is_left)
+
+
+@breaks(12, "broken_image")
+def a_boot_is_never_overdue(patch):
+    patch.setattr(node_problems, "LATE_BOOT_S", math.inf)
+
+
+@breaks(12, "ignored_termination")
+def a_termination_is_never_overdue(patch):
+    patch.setattr(node_problems, "LATE_TERMINATION_S", math.inf)
+
+
+@breaks(BUDGET, "job_held")
+def the_budget_only_stops_launches(patch):
+    patch.setattr(funding.Funding, "apply", lambda _, wishlist: wishlist)
 
 
 @breaks(PROGRESS, "broken_image")

@@ -77,7 +77,7 @@ def test_a_replay_tells_the_story():
     assert all(words in story for words in ("* job 1 arrives", " launch chaos-", "every promise held"))
 
 
-@pytest.mark.parametrize("module", ["checker", "limits", "demand", "observer"])
+@pytest.mark.parametrize("module", ["checker", "limits", "demand", "outcomes", "observer"])
 def test_the_checker_shares_no_code_with_the_daemon(module):
     tree = ast.parse(Path(__file__).with_name(f"{module}.py").read_text())
     imported = []

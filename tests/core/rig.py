@@ -38,7 +38,7 @@ class Core:
                 if isinstance(action, actions.ReconcileSoon):
                     queue.append(events.Reconcile())
                 elif isinstance(action, actions.RequestPlan):
-                    queue.append(events.Planned(action.revision, plan(action.inputs)))
+                    queue.append(events.Planned(action.revision, plan(action.inputs), action.claims))
                 else:
                     done.append(action)
         return done

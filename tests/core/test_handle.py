@@ -81,7 +81,7 @@ def test_a_plan_for_an_older_revision_is_dropped_and_made_again():
     core.handle(core.read_event(waiting=[JOB]))
     (request,) = core.handle(events.Reconcile())
     core.handle(core.read_event())
-    assert core.handle(events.Planned(request.revision, plan(request.inputs))) == []
+    assert core.handle(events.Planned(request.revision, plan(request.inputs), request.claims)) == []
     assert not core.state.nodes
 
 

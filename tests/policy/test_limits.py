@@ -1,4 +1,4 @@
-"""Back-offs, the boot breaker, the budget's cap and claim timeouts: values in, caps out."""
+"""Back-offs and the boot breaker: values in, caps out."""
 
 from random import Random
 
@@ -6,17 +6,11 @@ import pytest
 
 from nodemanager.model.capacity import Placement
 from nodemanager.model.caps import CapKind, Scope
-from nodemanager.model.demand import Job, JobComponent
-from nodemanager.model.machines import Resources
-from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict
 from nodemanager.policy.limits.backoff import Backoffs, backoff_s
 from nodemanager.policy.limits.breaker import Breaker
-from nodemanager.policy.limits.budget import Month, Spending, budget_cap
-from nodemanager.policy.plan.claims import ClaimTimers, update_claims
-from tests.support.values import POLICY, at
+from tests.support.values import POLICY
 
 SMALL = Placement("site", "cpu", "small", "a")
-SHAPE = (JobComponent(Resources(1)),)
 
 
 @pytest.mark.parametrize(
@@ -89,49 +83,3 @@ def test_the_breaker_goes_by_the_share_of_boots_that_fail(good_launches, trips):
     for _ in range(3):
         breaker.failed(SMALL, 50, 50, POLICY, 1000, lambda _: good_launches)
     assert bool(breaker.caps(1000)) is trips
-
-
-@pytest.mark.parametrize(
-    ("spent", "committed", "idle_price", "kind", "ceiling"),
-    [
-        (0, 0, 0, CapKind.BUDGET_LOW, 10),
-        (10, 4, 0, CapKind.BUDGET_LOW, 3),
-        (10, 4, 1, CapKind.BUDGET_LOW, 2),
-        (10, 10, 0, CapKind.BUDGET_SPENT, 0),
-    ],
-)
-def test_the_budget_admits_what_it_can_pay_for_until_the_job_ends(
-    spent, committed, idle_price, kind, ceiling
-):
-    spending = Spending(spent, committed, Month(0, 10**6), idle_price)
-    cap = budget_cap(20, spending, [Job("1", SHAPE, time_limit=7000)], 200, 0)
-    assert (cap.kind, cap.ceiling) == (kind, ceiling)
-
-
-def claims_after(*plans):
-    """Each plan is a time, and the ids of the jobs that have capacity on a ready node then."""
-    timers = ClaimTimers()
-    for now, ids in plans:
-        verdict = JobVerdict(Verdict.STARTING, "", ("node",))
-        results = [JobResult(Job(id, SHAPE), 1, verdict) for id in ids]
-        timers = update_claims(timers, results, lambda _: POLICY, POLICY, at(now))
-    return timers
-
-
-TIMEOUT = POLICY.claim_timeout
-
-
-@pytest.mark.parametrize(
-    ("plans", "backed_off_until"),
-    [
-        ([(0, "a"), (TIMEOUT - 1, "a")], {}),
-        ([(0, "a"), (TIMEOUT, "a")], {"a": 3 * TIMEOUT}),
-        ([(0, "ab"), (TIMEOUT - 1, "b"), (TIMEOUT, "b")], {}),
-        ([(0, "a"), (TIMEOUT, "a"), (3 * TIMEOUT, "a"), (4 * TIMEOUT, "a")], {"a": 8 * TIMEOUT}),
-        ([(0, "a"), (TIMEOUT, "a"), (TIMEOUT + 1, "")], {}),
-    ],
-    ids=["in time", "timed out", "a like job started", "timed out twice", "left the queue"],
-)
-def test_a_claim_times_out_and_its_back_off_doubles(plans, backed_off_until):
-    backoffs = claims_after(*plans).backoffs
-    assert {job: backoff.until_mono for job, backoff in backoffs.items()} == backed_off_until

@@ -1,6 +1,7 @@
 """A modelled site with the real daemon running in it."""
 
 from nodemanager import configuration
+from nodemanager.reports.status import summary
 from nodemanager.simulator.world import World
 
 SMALL = {"cpus": 2, "memory": "4GiB", "price": 0.1}
@@ -64,3 +65,8 @@ def verdicts(world, task):
 
 def sizes_bought(world):
     return sorted(instance.vm.size for instance in world.instances)
+
+
+def problems(world):
+    """Return the problems that `status` lists, by kind."""
+    return {each["kind"]: each for each in summary(world.service.view())["problems"]}

@@ -128,7 +128,7 @@ class Ledger:
         """
         left = {}
         for index in self._indexes(Placement(cloud, pool)):
-            if self._caps[index].scope.spans_whole_pools:
+            if self._caps[index].scope.spans_whole_pools and not self._caps[index].cost:
                 later = self._left_later[index]
                 left[index] = min(self._left_now[index], later) if after_removing is None else later
         for node in after_removing or ():
@@ -155,12 +155,13 @@ class Ledger:
 
     def _charges_of_node(self, place: Placement, availability: Availability, price: float) -> Charges:
         caps = self._caps
-        return {i: caps[i].charge(price) for i in self._indexes(place) if availability in caps[i].counts}
+        counting = (index for index in self._indexes(place) if availability in caps[index].counts)
+        return {index: caps[index].charge(place.offer, price) for index in counting}
 
     def _charges(self, options: Sequence[LaunchOption]) -> Charges:
         charges: Charges = {}
         for option in options:
             for index in self._indexes(option.place):
-                charge = option.vms * self._caps[index].charge(option.offer.price)
+                charge = option.vms * self._caps[index].charge(option.offer.key, option.offer.price)
                 charges[index] = charges.get(index, 0.0) + charge
         return charges

@@ -61,6 +61,8 @@ def every_listing_counts(node: Node) -> bool:
 
     For such a node even a listing that is identical to the last one is news.
     """
+    if node.vm_is_gone:
+        return False  # Its node may stay in the scheduler for the whole of a reservation.
     unconfirmed = not node.was_listed or node.expected_until_mono < math.inf
     return unconfirmed or node.listings_not_running > 0 or node.record.condemned
 

@@ -19,6 +19,7 @@ from nodemanager.policy.plan.multinode import Layout, launches_of
 from nodemanager.policy.plan.packing import Packer
 from nodemanager.policy.plan.purchase import Purchaser
 from nodemanager.policy.plan.readiness import Headroom, Readiness
+from nodemanager.policy.plan.starvation import BusyNodes, Room
 
 
 @dataclass(slots=True)
@@ -52,6 +53,8 @@ class Draft:
         self.headroom = Headroom(inputs.headroom)
         self.results: list[JobResult] = []
         self.to_reclaim: dict[str, str] = {}
+        self.to_drain: dict[str, str] = {}
+        self.first_blocked: str | None = None
         self.position = 0
         """The index in the queue of the job that is being placed."""
         self._new_vms: dict[tuple[OfferKey, str], _NewVms] = {}
@@ -71,6 +74,10 @@ class Draft:
     @cached_property
     def room_maker(self) -> RoomMaker:
         return RoomMaker(self.capacity, self.purchaser, self.to_reclaim)
+
+    @cached_property
+    def busy_nodes(self) -> BusyNodes:
+        return BusyNodes(self.inputs, self.capacity, self.purchaser, self.to_reclaim)
 
     @cached_property
     def refusals(self) -> explain.Refusals:
@@ -138,10 +145,29 @@ class Draft:
         if cap is None:
             self.launch_for(todo, layouts)
             return
-        self.room_maker.reclaim_for(todo.job, layouts)
-        verdict = explain.waits_for_room(cap)
-        self._occupy(todo.job, layouts, deferred=verdict)
+        self.clear_room_for(todo, Room(layouts, cap, self.room_maker.victims(layouts) or []))
+
+    def clear_room_for(self, todo: Unplaced, room: Room) -> None:
+        """Take the victims out of the plan, and keep what they free for one copy of the job."""
+        job_id, names = todo.job.id, {node.name for node in room.victims}
+        self.purchaser.ledger.reserve(launches_of(room.layouts), room.victims)
+        for node in room.victims:
+            if node.reclaimable:
+                self.to_reclaim[node.name] = job_id
+            else:
+                self.to_drain[node.name] = (
+                    f"it takes no more jobs and then goes, so that a VM for job {job_id} fits under a limit"
+                )
+        self.capacity.withdraw(names)
+        verdict = explain.waits_for_room(room.cap)
+        self._occupy(todo.job, room.layouts, deferred=verdict)
         self.settle(todo, 1, verdict)
+
+    def keep_while_others_finish(self, todo: Unplaced, room: Room) -> None:
+        """Give one copy of the job the free nodes of these layouts. The rest of its nodes are still busy."""
+        for node, needed in (share for layout in room.layouts for share in layout.shares):
+            node.take(needed, todo.job)
+        self.settle(todo, 1, JobVerdict.blocked_by(room.cap))
 
     def new_vms_in(self, pool: str) -> int:
         return sum(len(vms.nodes) for vms in self._new_vms.values() if vms.option.offer.key.pool == pool)
@@ -162,7 +188,10 @@ class Draft:
             loads, why = [node.jobs for node in vms.nodes], self.purchaser.reasons.get(key, "")
             launches.append(Launch(vms.option.offer, vms.option.zone, loads, vms.ranks, why))
         results = explain.with_caveats(self.results, self.inputs.caveats)
-        return Wishlist(launches, claimed, self.to_reclaim, results, self.readiness.review_in_s)
+        review_in_s = self.readiness.review_in_s
+        return Wishlist(
+            launches, claimed, self.to_reclaim, results, review_in_s, self.to_drain, self.first_blocked
+        )
 
     def _occupy(self, job: Job, layouts: list[Layout], deferred: JobVerdict | None) -> list[FreeCapacity]:
         """Deduct the job from each of its nodes, and return them.

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
+from functools import cached_property
 
 from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.demand import Job, JobComponent, Shape
@@ -46,10 +47,6 @@ class FreeCapacity:
         self.cpus -= copies * cpus
         self.memory -= copies * memory
         self.jobs.append((job, copies))
-
-    def withdraw(self) -> None:
-        """Leave nothing free, because the node is to be shut down."""
-        self.cpus, self.memory, self.devices, self.detail = Resources()
 
 
 class FirstFit:
@@ -153,6 +150,16 @@ class CapacityIndex:
     def add(self, node: NodeCapacity) -> FreeCapacity:
         self.all.append(FreeCapacity(node, node.free))
         return self.all[-1]
+
+    def withdraw(self, names: Collection[str]) -> None:
+        """Leave nothing free on these nodes, because they are to be shut down."""
+        for name in names:
+            if free := self._by_name.get(name):
+                free.cpus, free.memory, free.devices, free.detail = Resources()
+
+    @cached_property
+    def _by_name(self) -> dict[str, FreeCapacity]:
+        return {each.node.name: each for each in self.all}
 
     def first_fit(self, shape: Shape) -> FirstFit | None:
         """Return the search for a one-node job of this shape, or None for any other shape."""

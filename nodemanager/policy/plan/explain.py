@@ -14,6 +14,9 @@ from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity, could_
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.purchase import Purchaser
 
+MOST_NODES = 65536
+"""Slurm's highest `MaxNodeCount`. Kubernetes supports fewer."""
+
 
 def has_capacity(nodes: Sequence[FreeCapacity]) -> JobVerdict:
     """Return the verdict on a job that the plan has put on these nodes. The slowest of them decides it."""
@@ -41,6 +44,10 @@ def why_refused(
     job: Job, inputs: PlanInput, capacity: CapacityIndex, purchaser: Purchaser, too_soon: frozenset[str]
 ) -> JobVerdict:
     """Return why no step found nodes for the job: the cap on its best layout, or that it has no layout."""
+    if sum(component.min_nodes for component in job.shape) > MOST_NODES:
+        return JobVerdict(
+            Verdict.IMPOSSIBLE, f"it needs more than the {MOST_NODES:,} nodes that a cluster can have"
+        )
     any_price = dict.fromkeys(inputs.offers.settings.pools, math.inf)
     best: list[multinode.Layout] = []
     for component in job.shape:

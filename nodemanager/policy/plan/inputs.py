@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap
-from nodemanager.model.demand import EndedJob, Job
+from nodemanager.model.demand import EndedJob, Job, RunningJob
+from nodemanager.policy.plan.funding import Funding
 from nodemanager.policy.plan.offer_index import OfferIndex
 
 
@@ -30,3 +31,8 @@ class PlanInput:
     """For some jobs, a clause to add to the verdict."""
     ended: Sequence[EndedJob] = ()
     """The jobs that ended lately, which the launch window looks at."""
+    running: Sequence[RunningJob] = ()
+    blocked_for_s: Mapping[str, float] = field(default_factory=dict)
+    """For the last plan's `first_blocked`, the time for which it has been that."""
+    funding: Funding | None = None
+    """What the budget allows, if there is one. Its caps are among `caps`."""

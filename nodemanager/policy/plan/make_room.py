@@ -2,11 +2,12 @@
 
 import math
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 
+from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.demand import Job
-from nodemanager.policy.limits.ledger import ROUNDING, Charges
+from nodemanager.policy.limits.ledger import ROUNDING, Charges, Ledger
 from nodemanager.policy.plan import multinode
 from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity, one_node_component
 from nodemanager.policy.plan.multinode import Layout, launches_of, nodes_of
@@ -16,8 +17,8 @@ from nodemanager.policy.plan.purchase import Purchaser
 class RoomMaker:
     """Chooses victims during one plan. A candidate is an idle node of ours that no job ahead has claimed."""
 
-    def __init__(self, capacity: CapacityIndex, purchaser: Purchaser, to_reclaim: dict[str, str]) -> None:
-        """The victims are added to `to_reclaim`, each with the id of the job that it makes room for."""
+    def __init__(self, capacity: CapacityIndex, purchaser: Purchaser, to_reclaim: Collection[str]) -> None:
+        """`to_reclaim` has the victims that the plan has chosen so far."""
         self._capacity, self._purchaser, self._to_reclaim = capacity, purchaser, to_reclaim
         self._reclaimable = [each for each in capacity.all if each.node.reclaimable]
         self.has_candidates = bool(self._reclaimable)
@@ -42,43 +43,13 @@ class RoomMaker:
             self._max_prices = self._purchaser.max_prices([each.node for each in self._candidates(set())])
         return chosen
 
-    def reclaim_for(self, job: Job, layouts: list[Layout]) -> None:
-        """Take the victims for these layouts out of the plan, and keep what they free for the job."""
-        victims = self.victims(layouts) or []
-        self._purchaser.ledger.reserve(launches_of(layouts), [victim.node for victim in victims])
-        for victim in victims:
-            victim.withdraw()
-            self._to_reclaim[victim.node.name] = job.id
-
-    def victims(self, layouts: list[Layout]) -> list[FreeCapacity] | None:
+    def victims(self, layouts: list[Layout]) -> list[NodeCapacity] | None:
         """Return the fewest candidates whose going would admit the launches, or None if no choice would."""
-        ledger = self._purchaser.ledger
+        ledger, spared = self._purchaser.ledger, nodes_of(layouts)
         excess = ledger.excess(launches_of(layouts))
         if excess is None:
             return None
-        victims, spared = [], nodes_of(layouts)
-        while excess:
-            victim = self._most_helpful(self._candidates(spared), excess)
-            if victim is None:
-                return None
-            victims.append(victim)
-            spared.add(victim)
-            refunds = ledger.refunds(victim.node)
-            left = {cap: amount - refunds.get(cap, 0.0) for cap, amount in excess.items()}
-            excess = {cap: amount for cap, amount in left.items() if amount > ROUNDING}
-        return victims
-
-    def _most_helpful(self, candidates: Iterable[FreeCapacity], excess: Charges) -> FreeCapacity | None:
-        """Return the first of the candidates that would remove the largest share of the excess."""
-        best, most = None, 0.0
-        for candidate in candidates:
-            refunds = self._purchaser.ledger.refunds(candidate.node)
-            relief = sum(min(refunds.get(cap, 0.0) / amount, 1.0) for cap, amount in excess.items())
-            if relief == len(excess):
-                return candidate
-            if relief > most:
-                best, most = candidate, relief
-        return best
+        return fewest_that_remove(excess, ledger, lambda: (each.node for each in self._candidates(spared)))
 
     def _candidates(self, spared: Collection[FreeCapacity]) -> Iterator[FreeCapacity]:
         nodes = self._in_order
@@ -99,3 +70,39 @@ class RoomMaker:
             return -node.availability, node.name in self.wanted_later, -node.price
 
         return deque(sorted(self._reclaimable, key=order))
+
+
+def fewest_that_remove(
+    excess: Charges, ledger: Ledger, candidates: Callable[[], Iterable[NodeCapacity]]
+) -> list[NodeCapacity] | None:
+    """Return the fewest candidates whose going would remove the excess, or None if all would not.
+
+    Among candidates that help equally, the first is taken.
+    """
+    victims: dict[str, NodeCapacity] = {}
+    while excess:
+        victim = _most_helpful((node for node in candidates() if node.name not in victims), excess, ledger)
+        if victim is None:
+            return None
+        victims[victim.name] = victim
+        refunds = ledger.refunds(victim)
+        left = {cap: amount - refunds.get(cap, 0.0) for cap, amount in excess.items()}
+        excess = {cap: amount for cap, amount in left.items() if amount > ROUNDING}
+    return list(victims.values())
+
+
+def _most_helpful(candidates: Iterable[NodeCapacity], excess: Charges, ledger: Ledger) -> NodeCapacity | None:
+    """Return the first of the candidates that would remove the largest share of the excess."""
+    best, most = None, 0.0
+    seen = set()
+    for candidate in candidates:
+        if (candidate.place, candidate.price) in seen:
+            continue
+        seen.add((candidate.place, candidate.price))
+        refunds = ledger.refunds(candidate)
+        relief = sum(min(refunds.get(cap, 0.0) / amount, 1.0) for cap, amount in excess.items())
+        if relief == len(excess):
+            return candidate
+        if relief > most:
+            best, most = candidate, relief
+    return best

@@ -55,6 +55,7 @@ def keep_min_nodes(draft: Draft, pool: str, count: int, claimed: dict[str, Claim
             or (node.reserved and node.availability is not Availability.GONE)
         )
         and node.name not in draft.to_reclaim
+        and node.name not in draft.to_drain
     ]
     serving.sort(key=lambda node: (node.price, is_unused(node), node.availability, node.name))
     kept = serving[:count]

@@ -76,6 +76,23 @@ def uncordon_at_any_price(draft: Draft, todo: Unplaced) -> bool:
     return draft.cordoned.uncordon_one(todo.job, draft.capacity, at_any_price=True)
 
 
+def drain_busy_nodes(draft: Draft, todo: Unplaced) -> bool:
+    """For the first job that a limit blocks, after `make_room_after`: drain the fewest busy nodes."""
+    if draft.first_blocked:
+        return False
+    room = draft.busy_nodes.choose(todo.job, draft.readiness.too_soon(todo.job))
+    if room is None:
+        return False
+    draft.first_blocked = todo.job.id
+    if not draft.readiness.has_waited_for_room(todo.job):
+        return False
+    if draft.busy_nodes.nodes_will_do(todo.job, room):
+        draft.keep_while_others_finish(todo, room)
+    else:
+        draft.clear_room_for(todo, room)
+    return True
+
+
 def refuse(draft: Draft, todo: Unplaced) -> bool:
     """Say why the job gets nothing: it is blocked, it waits for nodes that are there, or it is impossible."""
     too_soon = draft.readiness.too_soon(todo.job)
@@ -94,6 +111,7 @@ STEPS: tuple[Callable[[Draft, Unplaced], bool], ...] = (
     place_whole_job,
     make_room,
     uncordon_at_any_price,
+    drain_busy_nodes,
     refuse,
 )
 """For each job, the first step that makes progress wins, and the list starts again until every copy of the
@@ -114,7 +132,8 @@ def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) 
     claimed = draft.claimed_by_jobs()
     for pool, count in inputs.min_nodes.items():
         keep_min_nodes(draft, pool, count, claimed)
-    return apply_launch_window(draft.wishlist(claimed), inputs)
+    wishlist = apply_launch_window(draft.wishlist(claimed), inputs)
+    return inputs.funding.apply(wishlist) if inputs.funding else wishlist
 
 
 def _place(draft: Draft, job: Job, copies: int) -> int:

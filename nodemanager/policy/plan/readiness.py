@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from nodemanager.model.capacity import Availability
 from nodemanager.model.demand import Job, Shape
+from nodemanager.model.times import TIMER_SLACK_S
 from nodemanager.model.wishlist import JobVerdict, Verdict
 from nodemanager.policy.plan.existing import could_run
 from nodemanager.policy.plan.inputs import PlanInput
@@ -44,6 +45,14 @@ class Readiness:
             return _NO_POOLS
         self.review_in_s = min(self.review_in_s, *left_s.values())
         return frozenset(left_s)
+
+    def has_waited_for_room(self, job: Job) -> bool:
+        """Return whether the job has been the first blocked one for `make_room_after`."""
+        limit_s = self._inputs.offers.settings.policy.make_room_after
+        left_s = limit_s - self._inputs.blocked_for_s.get(job.id, 0.0)
+        if left_s > TIMER_SLACK_S:
+            self.review_in_s = min(self.review_in_s, left_s)
+        return left_s <= TIMER_SLACK_S
 
     def _could_run_on_static_nodes(self, shape: Shape) -> bool:
         if shape not in self._fits_static_nodes:

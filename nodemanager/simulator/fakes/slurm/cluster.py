@@ -22,10 +22,12 @@ class ModelCluster(Controller):
         fails: bool = False,
         requeue: bool = True,
         stalled: bool = False,
+        obstacle: str | None = None,
     ) -> list[Task]:
         """Queue a job, or an array if `job.copies` is over 1.
 
-        It runs for `runtime` seconds, whatever its time limit.
+        It runs for `runtime` seconds, whatever its time limit. With an `obstacle` it never starts, and that
+        is given as its reason only while a node is in service, as Slurm does for a coming reservation.
         """
         job = job._replace(submitted_at=self._clock.unix_time())
         rank = (-priority, next(self._serial), 0)
@@ -33,13 +35,16 @@ class ModelCluster(Controller):
             limit = f"the % throttle of array {job.id}"
             job = job._replace(quotas=(*job.quotas, (limit, 1)))
             self.set_headroom(limit, throttle)
-        array = Submission(job, rank, requeue=requeue, stalled=stalled)
+        array = Submission(job, rank, requeue=requeue, stalled=stalled or obstacle is not None)
         ids = [job.id] if job.copies == 1 else [f"{job.id}_{index}" for index in range(job.copies)]
         tasks = [Task(each, runtime, self._clock.monotonic(), array, fails) for each in ids]
         array.waiting.extend(tasks)
         self.tasks.update(zip(ids, tasks, strict=True))
         self.unfinished += len(tasks)
         self._enqueue(array)
+        if obstacle:
+            self._obstacles[array] = obstacle
+            self._show_obstacles()
         return tasks
 
     def cancel(self, task: Task) -> None:
@@ -50,8 +55,13 @@ class ModelCluster(Controller):
             self._job_changed(task.array)
         self._finish(task, JobState.CANCELLED)
 
+    def hold(self, task: Task) -> None:
+        task.array.job = task.array.job._replace(not_ready="it is held")
+        self._job_changed(task.array)
+
     def release(self, task: Task) -> None:
         """Allow a job to start that was submitted as not ready, or as stalled."""
+        self._obstacles.pop(task.array, None)
         task.array.job, task.array.stalled = task.array.job._replace(not_ready=None), False
         self._job_changed(task.array)
 
@@ -123,6 +133,12 @@ class ModelCluster(Controller):
         node = self.nodes[name]
         node.condition = condition
         self._node_changed(node)
+
+    def shun(self, name: str) -> None:
+        """Give the node no more jobs, although nothing in its report says so."""
+        node = self.nodes[name]
+        node.shunned = True
+        self._node_index.file(node)
 
     def wipe_features(self, name: str, keep: frozenset[str] = frozenset()) -> None:
         node = self.nodes[name]

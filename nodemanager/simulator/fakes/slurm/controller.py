@@ -55,6 +55,7 @@ class Controller:
         self._partitions = partitions or {"main": None}
         self._serial = itertools.count()
         self._queue = ModelQueue()
+        self._obstacles: dict[Submission, str] = {}
         self._node_index = NodeIndex()
         self._main_due = self._backfill_due = False
         self._reports: dict[str, NodeReport] = {}
@@ -108,6 +109,17 @@ class Controller:
             self._node_index.file(node)
             self._invalidate("nodes")
             self._request_pass()
+            if self._obstacles:
+                self._clock.call_later(self.delays.schedule, self._show_obstacles)
+
+    def _show_obstacles(self) -> None:
+        in_service = any(node.in_service for node in self.nodes.values())
+        for submission, obstacle in self._obstacles.items():
+            reason = obstacle if in_service else None
+            if submission.waiting and submission.job.not_ready != reason:
+                self.fired["reason flipped"] += 1
+                submission.job = submission.job._replace(not_ready=reason)
+                self._job_changed(submission)
 
     def _job_changed(self, submission: Submission) -> None:
         self._queue.file(submission)

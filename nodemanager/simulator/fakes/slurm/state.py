@@ -135,6 +135,7 @@ class ModelNode:
     last_busy: float = 0.0
     held_until: float | None = None
     condition: Condition = Condition.NORMAL
+    shunned: bool = False
     awaits: str = ""
     unprepared: bool = False
     evictable: bool = False
@@ -147,7 +148,7 @@ class ModelNode:
 
     @property
     def in_service(self) -> bool:
-        takes_jobs = self.drain_state is DrainState.OPEN or self.binds_late
+        takes_jobs = (self.drain_state is DrainState.OPEN or self.binds_late) and not self.shunned
         return takes_jobs and self.responding and not self.down and self.condition is Condition.NORMAL
 
     def report(self, our_feature: str) -> NodeReport:

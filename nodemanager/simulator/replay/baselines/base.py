@@ -78,7 +78,7 @@ class Baseline(ABC):
         fleet.
         """
         return all(
-            (0 if from_nothing else self._used[cap.setting]) + count * cap.charge(offer.price)
+            (0 if from_nothing else self._used[cap.setting]) + count * cap.charge(offer.key, offer.price)
             <= cap.ceiling + 1e-7
             for cap in self._caps[offer.key]
         )
@@ -132,4 +132,4 @@ class Baseline(ABC):
 
     def _count(self, offer: Offer, step: int) -> None:
         for cap in self._caps[offer.key]:
-            self._used[cap.setting] += step * cap.charge(offer.price)
+            self._used[cap.setting] += step * cap.charge(offer.key, offer.price)

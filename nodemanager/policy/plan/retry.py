@@ -1,0 +1,81 @@
+"""Where a job that has failed to start is tried next: on other nodes, first in another partition or size."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from nodemanager.model.demand import Job, JobComponent, Rule
+from nodemanager.model.machines import Machine, Offer
+from nodemanager.model.wishlist import JobVerdict, Wishlist
+from nodemanager.policy.plan.charges import Charge
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.planner import plan
+
+
+@dataclass(frozen=True, slots=True)
+class _OtherSizes:
+    """A Rule that rejects the machines of some offers, which are known by their features."""
+
+    features: frozenset[frozenset[str]]
+    jobs_own_rule: Rule | None
+
+    def __call__(self, machine: Machine) -> str | None:
+        if machine.features in self.features:
+            return "is of a size on which the job did not start"
+        return self.jobs_own_rule(machine) if self.jobs_own_rule else None
+
+
+def plan_elsewhere(
+    inputs: PlanInput, charges: Mapping[str, Charge], backed_off: Mapping[str, JobVerdict]
+) -> Wishlist:
+    """Plan with each charged job kept away from where it failed. One that then gets no node goes back."""
+    if not charges:
+        return plan(inputs)
+    originals = {job.id: job for job in inputs.waiting if job.id in charges}
+    to_move = {job_id for job_id, charge in charges.items() if charge.offers and job_id not in backed_off}
+    while True:
+        changed = {
+            job_id: _changed(job, charges[job_id], inputs.offers if job_id in to_move else None)
+            for job_id, job in originals.items()
+            if job_id not in backed_off
+        }
+        waiting = [changed.get(job.id, job) for job in inputs.waiting]
+        wishlist = plan(replace(inputs, waiting=waiting), backed_off)
+        have_nodes = {job.id for job, _, verdict in wishlist.results if verdict.kind.has_nodes}
+        unserved = {job_id for job_id in to_move & originals.keys() if not originals[job_id].not_ready}
+        unserved -= have_nodes
+        if not unserved:
+            break
+        to_move -= unserved
+    results = [each._replace(job=originals.get(each.job.id, each.job)) for each in wishlist.results]
+    return replace(wishlist, results=results)
+
+
+def _changed(job: Job, charge: Charge, offers: OfferIndex | None) -> Job:
+    """Return the job without the nodes on which it failed and, if `offers` is given, without their like."""
+    shape = []
+    for component in job.shape:
+        if component.only is None:
+            if offers:
+                failed = [offers.by_key[key] for key in charge.offers if key in offers.by_key]
+                component = _elsewhere(component, failed, offers)
+            component = component._replace(excluded=component.excluded | charge.nodes)
+        shape.append(component)
+    return job._replace(shape=tuple(shape))
+
+
+def _elsewhere(component: JobComponent, failed: Sequence[Offer], offers: OfferIndex) -> JobComponent:
+    """Keep the component off as many of the failed offers as leaves it a size to buy, the latest first."""
+    may_have_gpus = any(offer.machine.capacity.gpus for offer in offers.fitting(component))
+    for oldest in range(len(failed)):
+        machines = [offer.machine for offer in failed[oldest:]]
+        choices = []
+        if untried := component.partitions.difference(*(machine.partitions for machine in machines)):
+            choices.append(component._replace(partitions=untried))
+        features = frozenset(machine.features for machine in machines)
+        choices.append(component._replace(rule=_OtherSizes(features, component.rule)))
+        for choice in choices:
+            fitting = offers.fitting(choice)
+            if fitting and (may_have_gpus or not fitting[0].machine.capacity.gpus):
+                return choice
+    return component

@@ -1,0 +1,103 @@
+"""`policy.make_room_after`: drains busy nodes, so that a limit does not starve the first job in the queue.
+
+Without it, the jobs behind would keep every node busy, and the VM that the first job needs would never fit.
+"""
+
+import math
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple
+
+from nodemanager.model.capacity import Availability, NodeCapacity
+from nodemanager.model.caps import Cap
+from nodemanager.model.demand import Job
+from nodemanager.policy.plan import multinode
+from nodemanager.policy.plan.existing import CapacityIndex, could_run
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.make_room import fewest_that_remove
+from nodemanager.policy.plan.multinode import Layout, launches_of, nodes_of
+from nodemanager.policy.plan.purchase import Purchaser
+
+
+class Room(NamedTuple):
+    """How the first blocked job would get under its limit."""
+
+    layouts: list[Layout]
+    cap: Cap
+    victims: list[NodeCapacity]
+    """The nodes that would have to go."""
+
+
+class BusyNodes:
+    """Chooses, once in a plan, the nodes to drain for a job: the fewest, and those that are free soonest."""
+
+    def __init__(
+        self, inputs: PlanInput, capacity: CapacityIndex, purchaser: Purchaser, leaving: Collection[str]
+    ) -> None:
+        """`leaving` names the nodes that the plan already shuts down for jobs further up the queue."""
+        self._inputs, self._capacity, self._purchaser, self._leaving = inputs, capacity, purchaser, leaving
+
+    def choose(self, job: Job, too_soon: frozenset[str]) -> Room | None:
+        """Return the best layouts that the limits would admit once some nodes have gone, if any would."""
+
+        def has_victims(layouts: list[Layout]) -> bool:
+            return self._victims(layouts) is not None
+
+        if not self._in_order:
+            return None
+        layouts = multinode.choose(
+            job, self._capacity, self._purchaser, too_soon, self._max_prices, has_victims
+        )
+        cap = layouts and self._purchaser.ledger.blocker(launches_of(layouts))
+        return Room(layouts, cap, self._victims(layouts) or []) if layouts and cap else None
+
+    def nodes_will_do(self, job: Job, room: Room) -> bool:
+        """Return whether nodes that are up will be free for the job by the time that the victims are.
+
+        The scheduler keeps such nodes for its first job, so none need be drained.
+        """
+        victims_free_at = max((self._free_at(node) for node in room.victims), default=0.0)
+        free_by_then = [
+            node
+            for node in (*self._inputs.ours, *self._inputs.others)
+            if node.availability <= Availability.DRAINING and self._free_at(node) <= victims_free_at
+        ]
+        return len(job.shape) == 1 and could_run(job.shape[0], free_by_then)
+
+    def _victims(self, layouts: list[Layout]) -> list[NodeCapacity] | None:
+        ledger = self._purchaser.ledger
+        excess = ledger.excess(launches_of(layouts))
+        if excess is None:
+            return None
+        spared = {each.node.name for each in nodes_of(layouts)}
+        spared.update(each.node.name for each in self._capacity.all if each.jobs)
+        spared.update(self._leaving)
+        return fewest_that_remove(
+            excess, ledger, lambda: (node for node in self._in_order if node.name not in spared)
+        )
+
+    def _free_at(self, node: NodeCapacity) -> float:
+        return self._job_ends.get(node.name, 0.0)
+
+    @cached_property
+    def _job_ends(self) -> dict[str, float]:
+        """For each busy node, when its last time limit runs out. A job without one never ends."""
+        ends: dict[str, float] = {}
+        for job in self._inputs.running:
+            end = job.started_at + (job.time_limit or math.inf)
+            for name in job.nodes:
+                if end > ends.get(name, 0.0):
+                    ends[name] = end
+        return ends
+
+    @cached_property
+    def _in_order(self) -> list[NodeCapacity]:
+        """The nodes that may be drained. Those drained already come first, so that the choice is stable."""
+        nodes = [n for n in self._inputs.ours if n.drainable and n.availability <= Availability.DRAINING]
+        return sorted(
+            nodes, key=lambda n: (not n.unused, not n.drained_for_limit, self._free_at(n), -n.price)
+        )
+
+    @cached_property
+    def _max_prices(self) -> dict[str, float]:
+        return self._purchaser.max_prices(self._in_order)
