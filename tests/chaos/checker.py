@@ -189,12 +189,16 @@ class Checker:
     def _check_boot_deadline(self, observer, instance):
         """Check promise 6: whatever the wall clock does, a booting VM gets all of `boot_timeout`.
 
-        Excused: a budget, which may no longer pay for the VM's first job.
+        Excused: a budget, which may no longer pay for the VM's first job; and listings that have lacked the
+        VM for so long that it would otherwise be forgotten.
         """
         policy = self.world.policy_for(instance)
         booting = instance.ready is None and instance.vm.state is not VmState.STOPPED
         age = self.world.now - instance.launched
-        if policy and booting and not self.world.had_budget and age < policy.boot_timeout:
+        given_up = not self.limits.is_listed(instance.name) and self.limits.long_unlisted(
+            instance.name, False
+        )
+        if policy and booting and not self.world.had_budget and not given_up and age < policy.boot_timeout:
             self.broken(6, f"{instance.name} was terminated while it booted, after only {age:.0f} s")
 
     def _check_startup_deadline(self, node):

@@ -8,7 +8,7 @@ from tests.chaos.faults import ADMIN_REASON
 BUDGET = "of the budget"
 SLACK_S = 300.0
 """The time allowed for polls, drains and the call to terminate."""
-LONGEST_AUTO_GRACE_S = 1200.0
+LONGEST_AUTO_GRACE_S = 900.0
 LONGEST_BOOT_S = 200.0
 STUCK_JOBS_WATCHED_S = 12 * 3600.0
 MOST_TRIES = 10

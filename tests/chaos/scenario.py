@@ -86,7 +86,7 @@ def _draw_pool(random, name, cloud, policy):
         cloud=cloud,
         sizes={size: SIZES[size] for size in chosen},
         min_nodes=pick([0, 0, 0, 0, 1]),
-        schedule=pick([()] * 7 + [(schema.ScheduleEntry(when=EARLY_IN_THE_RUN, min_nodes=1),)]),
+        schedule=pick([()] * 7 + [(schema.Warm(when=EARLY_IN_THE_RUN, min_nodes=1),)]),
         max_nodes=pick([None, None, None, 2, 4]),
         max_price_per_hour=pick([None, None, None, None, 1.2]),
         priority=pick([0, 0, 1]),

@@ -91,6 +91,7 @@ def test_a_failed_boot_is_shown_until_a_later_vm_joins():
 
 def test_status_prints_the_cost_and_the_cure(make_site, command):
     site = make_site(sizes={"large": LARGE})
+    site.serve_socket()
     a_termination_is_ignored(site.world)
     site.world.run_for(1800)
     first, *rest = command(site, "status").out.splitlines()
