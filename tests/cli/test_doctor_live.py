@@ -19,7 +19,9 @@ def test_beside_a_running_daemon_it_costs_one_vm_and_disturbs_no_job(make_live):
     assert len(live.cloud.launched) == 2
     assert [vm.name for vm in live.cloud.alive] == list(live.lab.nodes()) == [node]
     assert live.lab.job(job) == "RUNNING"
-    assert not live.lines("WARNING|ERROR")
+    # A listing may show the trial's VM gone before the daemon has read that its node is terminating.
+    trial = live.cloud.launched[1].name
+    assert not [line for line in live.lines("WARNING|ERROR") if f" lost {trial}:" not in line]
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])

@@ -13,7 +13,7 @@ CALLS = [
     ("scheduler", "read", [], SchedulerError),
     ("scheduler", "read_nodes", [], SchedulerError),
     ("scheduler", "apply", ["changes"], SchedulerError),
-    ("scheduler", "annotate", ["reasons"], SchedulerError),
+    ("scheduler", "annotate", ["notes"], SchedulerError),
     ("scheduler", "advertise", ["offers"], None),
     ("scheduler", "probe", ["nodes"], None),
     ("scheduler", "joining", ["offer", "boot"], None),

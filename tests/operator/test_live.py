@@ -31,14 +31,15 @@ def ask(cli):
 def as_nobody(live, *arguments, groups=()):
     """Run a command as the user nobody, and return its exit status and output.
 
-    It first runs with --help as root to import the code, because nobody may be unable to read this checkout.
+    It first imports the code as root, by --help and by reading the file, as nobody may be unable to read it.
     """
     code = f"""
 import contextlib, io, os, sys
 from nodemanager.cli import main
 with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
     main([sys.argv[1], "--help"])
-import encodings.utf_8_sig
+from nodemanager.files.text import Path, read_text
+read_text(Path(sys.argv[-1]))
 os.setgroups({list(groups)}); os.setgid({NOBODY.pw_gid}); os.setuid({NOBODY.pw_uid})
 main()
 """
@@ -143,7 +144,7 @@ def test_file_permissions_decide_who_may_give_commands(live):
 
     for arguments in (["status"], ["pause"]):
         status, said = as_nobody(live, *arguments)
-        assert (status, said[:13]) == (1, "no permission")
+        assert (status, said[:13]) == (1, "no permission"), said
     live.state_dir.chmod(0o755)
     assert as_nobody(live, "pause")[0] == 1
 
