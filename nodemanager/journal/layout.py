@@ -1,11 +1,8 @@
-"""The journal's SQLite schema, its migrations, and the conversion between records and rows."""
+"""The journal's SQLite schema, its migrations, and the writing of records as rows."""
 
 import json
-import math
 import sqlite3
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from nodemanager.model.errors import JournalError
 from nodemanager.model.records import Decision, Entry, NodeRecord, Sample
@@ -88,19 +85,3 @@ def _store_decision(database: sqlite3.Connection, decision: Decision) -> None:
 def storable(text: str) -> str:
     """Escape lone surrogates, which text from outside may hold and SQLite refuses."""
     return text.encode(errors="backslashreplace").decode()
-
-
-def load_nodes(database: sqlite3.Connection, since: float, until: float = math.inf) -> list[NodeRecord]:
-    query = (
-        "SELECT record FROM nodes WHERE (ended_at IS NULL OR ended_at >= ?) AND launched_at < ? "
-        "ORDER BY launched_at, name"
-    )
-    return node_records(database.execute(query, (since, until)))
-
-
-def node_records(rows: Iterable[tuple[str]]) -> list[NodeRecord]:
-    return [NodeRecord(**json.loads(record)) for (record,) in rows]
-
-
-def load_facts(database: sqlite3.Connection) -> dict[str, Any]:
-    return {key: json.loads(value) for key, value in database.execute("SELECT key, value FROM facts")}

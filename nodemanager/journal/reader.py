@@ -1,6 +1,6 @@
 """Queries the journal from any thread or process, whether or not a daemon is writing to it."""
 
-import json
+import logging
 import math
 import sqlite3
 from collections.abc import Collection, Iterator
@@ -9,15 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from nodemanager.journal import layout
+from nodemanager.journal.rows import Damage, Rows
 from nodemanager.model.errors import JournalError
 from nodemanager.model.records import Decision, Kind, NodeRecord, Sample, Series
 
+log = logging.getLogger(__name__)
+
 
 class JournalReader:
-    """Read-only access to a journal. Each query opens the file anew, and may raise JournalError."""
+    """Read-only access to a journal. Each query opens the file anew, and may raise JournalError.
+
+    A damaged row is left out, with one warning.
+    """
 
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / layout.FILE_NAME
+        self._reported: set[Damage] = set()
 
     def decisions(
         self,
@@ -44,55 +51,51 @@ class JournalReader:
         if kinds:
             conditions.append(f"kind IN ({', '.join('?' * len(kinds))})")
             values += kinds
-        query = (
-            f"SELECT at, kind, reason, nodes, jobs, by FROM decisions WHERE {' AND '.join(conditions)} "
-            "ORDER BY at DESC, id DESC LIMIT ?"
-        )
-        with self._opened() as database:
-            rows = database.execute(query, [*values, -1 if limit is None else limit]).fetchall()
-            return [
-                Decision(at, Kind(kind), reason, tuple(json.loads(nodes)), tuple(json.loads(jobs)), by)
-                for at, kind, reason, nodes, jobs, by in reversed(rows)
-            ]
+        clauses = f"WHERE {' AND '.join(conditions)} ORDER BY at DESC, id DESC LIMIT ?"
+        with self._opened() as rows:
+            return rows.decisions(clauses, [*values, -1 if limit is None else limit])[::-1]
 
     def nodes(self, since: float = -math.inf, until: float = math.inf) -> list[NodeRecord]:
         """Return the nodes that were alive at some time in that span, in order of launch.
 
         With `since` infinite, these are the nodes that are alive now.
         """
-        with self._opened() as database:
-            return layout.load_nodes(database, since, until)
+        with self._opened() as rows:
+            return rows.nodes(since, until)
 
     def node(self, name: str) -> NodeRecord | None:
-        with self._opened() as database:
-            rows = database.execute("SELECT record FROM nodes WHERE name = ?", (layout.storable(name),))
-            return next(iter(layout.node_records(rows)), None)
+        with self._opened() as rows:
+            return rows.node(name)
 
     def samples(self, series: Series, since: float, until: float, step: float = 1.0) -> list[Sample]:
         """Return the last sample of each `step` seconds, oldest first."""
-        query = (
-            "SELECT max(at), value FROM samples WHERE series = ? AND at >= ? AND at < ? "
-            "GROUP BY CAST(at / ? AS INTEGER) ORDER BY 1"
-        )
-        with self._opened() as database:
-            rows = database.execute(query, (series, since, until, step))
-            return [Sample(series, at, json.loads(value)) for at, value in rows]
+        with self._opened() as rows:
+            return rows.samples(series, since, until, step)
 
     def facts(self) -> dict[str, Any]:
-        with self._opened() as database:
-            return layout.load_facts(database)
+        with self._opened() as rows:
+            return rows.facts()
 
     @contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
+    def _opened(self) -> Iterator[Rows]:
         try:
             with closing(sqlite3.connect(self._address(), timeout=5, uri=True)) as database:
                 layout.version(database, self.path)
-                yield database
+                rows = Rows(database)
+                yield rows
+                self._report(rows.damage)
         except FileNotFoundError as error:
             cure = "no daemon has run with this state_dir yet"
             raise JournalError(f"there is no journal at {self.path}: {cure}") from error
         except (sqlite3.Error, OSError, ValueError, TypeError) as error:
             raise JournalError(f"cannot read the journal {self.path}: {error}") from error
+
+    def _report(self, damage: list[Damage]) -> None:
+        if new := [each for each in damage if each not in self._reported]:
+            self._reported.update(new)
+            more = f", as are {len(new) - 1:,} more" if new[1:] else ""
+            cure = "answers leave such rows out; restore the file from a backup if you need them"
+            log.warning("%s: %s%s; %s", self.path, new[0], more, cure)
 
     def _address(self) -> str:
         """Return the URI that opens the file read-only.

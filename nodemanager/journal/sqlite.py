@@ -4,12 +4,13 @@ import logging
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
 from nodemanager.journal import layout
+from nodemanager.journal.rows import Damage, Rows
 from nodemanager.model.errors import JournalError
 from nodemanager.model.records import Entry, Fact, NodeRecord, RecoveredState
 
@@ -25,16 +26,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class _Damaged(Exception):
-    """The file holds a record that cannot be decoded."""
-
-
 class SqliteJournal:
     """The Journal port on SQLite.
 
     The file is opened on first use and again after any failure, so the journal recovers when the disk does. A
-    damaged file is renamed and a new one is begun. If the file is lost while the daemon runs, the live nodes
-    and the facts are written again into the new one.
+    damaged file is renamed and a new one is begun. A damaged value costs only its own row. If the file is
+    lost while the daemon runs, the live nodes and the facts are written again into the new one.
     """
 
     def __init__(self, state_dir: Path, keep_seconds: float, wall: Callable[[], float] = time.time) -> None:
@@ -63,11 +60,29 @@ class SqliteJournal:
             self._database = None
 
     def _recall(self, database: sqlite3.Connection) -> RecoveredState:
+        rows = Rows(database)
+        recovered = RecoveredState(rows.nodes(self._unix_time() - RECALL_S), rows.facts())
+        if rows.damage:
+            self._remove(database, rows.damage)
+        return recovered
+
+    def _remove(self, database: sqlite3.Connection, damage: list[Damage]) -> None:
+        """Copy the file, and then delete its damaged rows. If there is no room for a copy, they stay."""
+        target = self._name_for_damaged()
         try:
-            nodes = layout.load_nodes(database, self._unix_time() - RECALL_S)
-            return RecoveredState(nodes, layout.load_facts(database))
-        except (ValueError, TypeError) as error:
-            raise _Damaged("a record cannot be decoded") from error
+            with closing(sqlite3.connect(target)) as copy:
+                database.backup(copy)
+        except sqlite3.Error as error:
+            target.unlink(missing_ok=True)
+            kept = f"no copy of the file could be made ({error})"
+        else:
+            kept = f"the file as it was is kept as {target}"
+            with suppress(sqlite3.Error), database:
+                for each in damage:
+                    database.execute(f"DELETE FROM {each.table} WHERE rowid = ?", (each.rowid,))
+        more = f", as are {len(damage) - 1:,} more" if damage[1:] else ""
+        cure = "VMs are adopted from their tags; repeat any `pause` or `retire` that `status` no longer shows"
+        log.error("%s: %s%s; the rest is in use, and %s. %s", self.path, damage[0], more, kept, cure)
 
     def _write(self, database: sqlite3.Connection, entries: Sequence[Entry]) -> None:
         # Prune first, in a transaction of its own, because on a full disk that is what frees space.
@@ -116,12 +131,12 @@ class SqliteJournal:
         try:
             try:
                 return action(self._connection())
-            except (sqlite3.DatabaseError, _Damaged) as error:
+            except sqlite3.DatabaseError as error:
                 if not _is_damage(error):
                     raise
                 self._set_aside(error)
                 return action(self._connection())
-        except (sqlite3.Error, OSError, _Damaged) as error:
+        except (sqlite3.Error, OSError) as error:
             self.close()
             cure = "check the free space and the permissions of state_dir"
             raise JournalError(f"cannot {verb} the journal {self.path}: {error}; {cure}") from error
@@ -156,10 +171,13 @@ class SqliteJournal:
             raise
         return database
 
+    def _name_for_damaged(self) -> Path:
+        stem = f"{self.path}.damaged-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(self._unix_time()))}"
+        return next(path for number in count(1) if not (path := Path(f"{stem}-{number}")).exists())
+
     def _set_aside(self, cause: Exception) -> None:
         self.close()
-        stem = f"{self.path}.damaged-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(self._unix_time()))}"
-        target = next(path for number in count(1) if not (path := Path(f"{stem}-{number}")).exists())
+        target = self._name_for_damaged()
         for suffix in (*_SIDE_FILES, ""):
             with suppress(FileNotFoundError):
                 Path(f"{self.path}{suffix}").rename(f"{target}{suffix}")
@@ -171,8 +189,5 @@ def _is_damage(error: Exception) -> bool:
 
     Our statements are fixed, so SQLITE_ERROR means that the tables are not ours.
     """
-    if isinstance(error, _Damaged):
-        return True
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    undecodable = str(error).startswith("Could not decode")
-    return undecodable or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)

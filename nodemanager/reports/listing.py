@@ -22,7 +22,7 @@ class Selection(NamedTuple):
     def apply(self, rows: Sequence[Report]) -> Report:
         for word in self.search.lower().split():
             rows = [row for row in rows if _mentions(row, word)]
-        rows = sorted(rows, key=lambda row: _RANKS[row["state"]])
+        rows = sorted(rows, key=lambda row: _RANKS.get(row["state"], 0))
         return {"nodes_matching": len(rows), "nodes": rows[self.offset :][: self.limit]}
 
 

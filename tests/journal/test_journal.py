@@ -121,8 +121,6 @@ DAMAGE = {
     "not sqlite": lambda content: b"garbage" * 1000,
     "cut short": lambda content: content[:5000],
     "pages overwritten": lambda content: content[:4096] + b"\xff" * (len(content) - 4096),
-    "bad record": lambda content: content.replace(b'"cloud"', b'"cl"ud"'),
-    "bad text": lambda content: content.replace(b'"cloud"', b'"cl\xffud"'),
 }
 
 
