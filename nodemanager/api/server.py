@@ -6,6 +6,7 @@ import pwd
 import socket
 import struct
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,7 +19,10 @@ from nodemanager.reports import Report
 log = logging.getLogger(__name__)
 
 _OWNER_AND_GROUP = 0o660
-_MAX_CLIENTS = 32
+MAX_CLIENTS = 128
+_MAX_ANSWERING = 32
+_PATIENCE_S = 1.0
+"""How long a client may keep us waiting while another waits for its place."""
 _MAX_REQUEST_BYTES = 1 << 20
 _CLIENT_TIMEOUT_S = 10.0
 _NO_LOGIN_UID = 2**32 - 1
@@ -53,17 +57,50 @@ def control_socket(state_dir: Path, handlers: ApiHandlers) -> Iterator[None]:
                 path.unlink()
 
 
+class _SlowClients:
+    """The connections that are waiting for their client to write or to read."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._since_mono: dict[socket.socket, float] = {}
+
+    @contextmanager
+    def waiting_for(self, connection: socket.socket) -> Iterator[None]:
+        with self._lock:
+            self._since_mono[connection] = time.monotonic()
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._since_mono[connection]
+
+    def hang_up(self) -> None:
+        with self._lock:
+            for connection, since_mono in self._since_mono.items():
+                if time.monotonic() - since_mono > _PATIENCE_S:
+                    with suppress(OSError):
+                        connection.shutdown(socket.SHUT_RDWR)
+
+
 def _accept(listener: socket.socket, handlers: ApiHandlers, closed: threading.Event) -> None:
-    slots = threading.Semaphore(_MAX_CLIENTS)
+    slots, answering = threading.Semaphore(MAX_CLIENTS), threading.Semaphore(_MAX_ANSWERING)
+    slow = _SlowClients()
 
     def serve(connection: socket.socket) -> None:
         with suppress(OSError), connection, connection.makefile("rb") as stream:
             connection.settimeout(_CLIENT_TIMEOUT_S)
-            answer = _answer(handlers, stream.readline(_MAX_REQUEST_BYTES), _peer(connection))
-            connection.sendall(json.dumps(answer).encode() + b"\n")
+            with slow.waiting_for(connection):
+                line = stream.readline(_MAX_REQUEST_BYTES)
+            with answering:
+                answer = json.dumps(_answer(handlers, line, _peer(connection))).encode()
+            with slow.waiting_for(connection):
+                connection.sendall(answer + b"\n")
         slots.release()
 
-    while slots.acquire() and not closed.is_set():
+    while not closed.is_set():
+        if not slots.acquire(timeout=_PATIENCE_S / 10):
+            slow.hang_up()
+            continue
         try:
             connection, _ = listener.accept()
             threading.Thread(target=serve, args=(connection,), name="client", daemon=True).start()

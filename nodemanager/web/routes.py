@@ -1,5 +1,6 @@
 """The Flask application: the token check, the health probes, the metrics and the API."""
 
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,14 @@ def _error_response(error: NodeManagerError) -> ResponseReturnValue:
     return {"error": str(error)}, HTTPStatus.BAD_REQUEST if isinstance(error, InputError) else otherwise
 
 
+def _body() -> dict[str, Any]:
+    with suppress(RecursionError):
+        body = request.get_json(force=True, silent=True) if request.get_data() else {}
+        if isinstance(body, dict):
+            return body
+    raise InputError('the body must be a JSON object, such as {"pool": "gpu"}')
+
+
 def _add_probes(app: Flask, handlers: ApiHandlers) -> None:
     @app.get("/metrics")
     def metrics() -> ResponseReturnValue:
@@ -93,7 +102,5 @@ def _add_api(app: Flask, handlers: ApiHandlers) -> None:
 
     @app.post(f"/api/v1/<any({', '.join(COMMANDS)}):command>")
     def run_command(command: str) -> ResponseReturnValue:
-        body: Any = request.get_json(force=True, silent=True) if request.get_data() else {}
-        if not isinstance(body, dict):
-            raise InputError("the body must be a JSON object")
+        body = _body()
         return handlers.answer(command, request.args.to_dict() | body, by=f"token from {request.remote_addr}")

@@ -14,6 +14,7 @@ from nodemanager.model.errors import NodeManagerError
 from nodemanager.settings.names import host_and_port
 from nodemanager.settings.schema import Http
 from nodemanager.web.access import read_token
+from nodemanager.web.channel import MAX_CLIENTS, Channel
 from nodemanager.web.routes import application
 
 _THREADS = 3
@@ -31,18 +32,21 @@ class WebServer:
         # Waitress warns whenever a request waits for a thread, which is normal with so few threads.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._channels: dict[int, Any] = {}
-        self._server: Any = create_server(
+        server: Any = create_server(
             application(handlers, http.token_file),
             map=self._channels,
             sockets=[listener],
             threads=_THREADS,
             asyncore_use_poll=True,
             ident="nodemanager",
-            connection_limit=200,
+            connection_limit=MAX_CLIENTS + 20,
             channel_timeout=30,
             cleanup_interval=10,
+            max_request_header_size=1 << 16,
             max_request_body_size=1 << 20,
         )
+        self._server = server
+        self._server.channel_class = Channel
         self._thread = threading.Thread(target=self._server.run, name="http", daemon=True)
         self._thread.start()
 

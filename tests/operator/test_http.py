@@ -14,6 +14,7 @@ import requests
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.settings.names import host_and_port
 from nodemanager.settings.schema import Http
+from nodemanager.web.channel import MAX_CLIENTS
 from nodemanager.web.server import WebServer
 from tests.operator.rig import free_port
 from tests.support.slurm_lab import wait_for
@@ -148,6 +149,69 @@ def test_slow_clients_delay_neither_decisions_nor_other_clients(site):
 
         assert node in site.get("").text
         assert not select.select(slow[:10], [], [], 0)[0]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [b"", b"GET / HTTP/1.1\r\nHo", b"POST /api/v1/pause HTTP/1.1\r\nContent-Length: 99\r\n\r\n{"],
+    ids=["silent", "in the headers", "in the body"],
+)
+def test_more_slow_clients_than_there_are_places_do_not_silence_the_health_probe(site, start):
+    address = urlsplit(site.serve_http())
+    with ExitStack() as stack:
+        slow = []
+        for _ in range(MAX_CLIENTS + 50):
+            slow.append(stack.enter_context(socket.create_connection((address.hostname, address.port))))
+            slow[-1].sendall(start)
+
+        assert site.get("healthz").json()["health"] == "OK"
+        assert not select.select(slow[-100:], [], [], 0)[0], "only the oldest made way, and none timed out"
+
+
+def test_a_client_cannot_pile_up_replies(site):
+    address = urlsplit(site.serve_http())
+    with socket.create_connection((address.hostname, address.port), timeout=60) as connection:
+        connection.sendall(b"GET /static/page.css HTTP/1.1\r\nHost: x\r\n\r\n" * 20)
+        assert connection.makefile("rb").read().count(b"200 OK") == 1
+
+
+BAD_BODIES = [
+    b"[" * 100_000,
+    b'{"pool": ' * 50_000,
+    b'{"pool": ' + b"[" * 500 + b"]" * 500 + b"}",
+    b'{"pool": ' + b"9" * 5000 + b"}",
+    b'{"\\ud800": 1}',
+    b'{"reason": "\\ud800"}',
+    b'{"until": NaN, "duration": NaN, "max_unavailable": Infinity}',
+    b"\xff\xfe\xff",
+    b"null",
+]
+
+
+def test_a_bad_body_is_refused_by_every_command(site, token_file):
+    site.serve_http(token_file)
+    for name in COMMANDS:
+        for body in BAD_BODIES:
+            reply = site.request("POST", f"api/v1/{name}", data=body, headers=RIGHT)
+            assert reply.status_code == 400, (name, body[:30])
+            assert 0 < len(reply.json()["error"]) < 300
+    assert not site.ask("history", kind="steer")["decisions"]
+
+
+def test_no_argument_of_a_query_gives_a_server_error(site):
+    site.serve_http()
+    arguments = {
+        "": ("explain", "search", "offset", "since"),
+        "api/v1/status": ("search", "offset", "limit"),
+        "api/v1/explain": ("subject",),
+        "api/v1/history": ("subject", "since", "until", "kind", "limit"),
+        "api/v1/cost": ("by", "since", "until", "format"),
+        "api/v1/trend": ("since",),
+    }
+    values = ("", "%00", "%ff", "-1", "nan", "1e400", "9" * 5000, "0001-01", "9999-12-31", "99:99", "9e10")
+    for path, names in arguments.items():
+        for query in (f"{path}?{name}={value}" for name in names for value in values):
+            assert site.get(query).status_code < 500, query[:60]
 
 
 def test_a_port_in_use_or_a_missing_token_is_one_clear_error(site, tmp_path):

@@ -6,10 +6,11 @@ import json
 import socket
 import stat
 import threading
+from contextlib import ExitStack
 
 import pytest
 
-from nodemanager.api import handlers
+from nodemanager.api import handlers, server
 from nodemanager.api.client import ask
 from nodemanager.journal import JournalReader
 from nodemanager.model.errors import NodeManagerError
@@ -102,6 +103,18 @@ def test_a_silent_client_holds_up_no_other(site, command):
         silent.setblocking(False)
         with pytest.raises(BlockingIOError):
             silent.recv(1)
+
+
+def test_more_slow_clients_than_there_are_places_lock_no_operator_out(site, command, monkeypatch):
+    monkeypatch.setattr(server, "_CLIENT_TIMEOUT_S", 1000)  # As for clients that send a byte now and then.
+    site.serve_socket()
+    with ExitStack() as stack:
+        for _ in range(200):
+            slow = stack.enter_context(socket.socket(socket.AF_UNIX))
+            slow.connect(str(site.state_dir / "control.sock"))
+            slow.sendall(b'{"comm')
+
+        assert command(site, "pause").status == 0
 
 
 def test_a_command_that_timed_out_is_not_carried_out_later(site, monkeypatch):
