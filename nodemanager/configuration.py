@@ -1,6 +1,6 @@
 """Loads the whole configuration, with each provider and scheduler validating its own sections."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,13 +10,15 @@ from pydantic import ValidationError
 from nodemanager import clouds, schedulers
 from nodemanager.files.text import quoted
 from nodemanager.model.errors import InputError
-from nodemanager.settings.catalog import read_catalog
+from nodemanager.settings.catalog import MAX_SIZES, read_catalog
 from nodemanager.settings.consistency import contradictions
 from nodemanager.settings.document import Document, Key, read_document
+from nodemanager.settings.doubts import doubts
 from nodemanager.settings.problems import ConfigProblem, describe, nearest, suggest
 from nodemanager.settings.schema import Policy, SchedulerSettings, Section, Settings, Size
 
 MAX_PROBLEMS_SHOWN = 20
+_MAX_PROBLEMS_SOUGHT = 200
 
 S = TypeVar("S", bound=Section)
 
@@ -28,6 +30,13 @@ def load(path: Path | str) -> Settings:
     """
     path = Path(path)
     return _Reader(read_document(path), path.absolute().parent).settings()
+
+
+def load_with_warnings(path: Path) -> tuple[Settings, list[str]]:
+    """Do as `load` does, and also return a line for each setting that cannot have its effect."""
+    document = read_document(path)
+    settings = _Reader(document, path.absolute().parent).settings()
+    return settings, _lines(document, list(doubts(settings)))
 
 
 def load_without_catalogs(path: Path) -> Settings:
@@ -56,6 +65,7 @@ class _Reader:
     ) -> None:
         self._document, self._folder, self._read_catalog = document, folder, cache(catalog)
         self._problems: list[ConfigProblem] = []
+        self._sizes_read = 0
         self._reported: list[Key] = []
         """The keys whose problem has been reported, so that it is not reported again."""
 
@@ -65,8 +75,8 @@ class _Reader:
             needs = "holds no settings; it needs `cluster`, `clouds`, `pools` and `limits`"
             raise self._refusal([ConfigProblem((), f"{needs}, as `nodemanager init` prints them")])
         typed = {**data, "scheduler": self._scheduler(data.get("scheduler"))}
-        _replace_each(typed, "clouds", self._cloud)
-        _replace_each(typed, "pools", self._pool)
+        self._replace_each(typed, "clouds", self._cloud)
+        self._replace_each(typed, "pools", self._pool)
         settings = self._validate(Settings, typed, ())
         if settings is None or self._problems:
             raise self._refusal(self._problems)
@@ -105,16 +115,20 @@ class _Reader:
             key = ("pools", name, "sizes")
             try:
                 pool["sizes"] = self._read_catalog(self._folder / catalog)
+                self._sizes_read += len(pool["sizes"])
             except InputError as error:
                 self._problems.append(ConfigProblem(key, str(error)))
                 self._reported.append(key)
+            if self._sizes_read > MAX_SIZES:
+                limit = f"the catalogs of all pools come to over {MAX_SIZES:,} sizes, the limit"
+                raise self._refusal([ConfigProblem(key, f"{limit}; keep only the sizes that you would buy")])
         return pool
 
     def _launch(self, name: str, pool: dict[str, Any]) -> Any:
         known, cloud = self._document.data.get("clouds"), pool.get("cloud")
         if not isinstance(known, dict) or not known or cloud is None:
             return None
-        if not self._is_among(str(cloud), list(known), ("pools", name, "cloud")):
+        if not self._is_among(str(cloud), known, ("pools", name, "cloud")):
             return None
         section = known[str(cloud)]
         provider = section.get("provider") if isinstance(section, dict) else None
@@ -123,7 +137,7 @@ class _Reader:
         data = {} if pool.get("launch") is None else pool["launch"]
         return self._validate(clouds.provider(provider).launch_settings, data, ("pools", name, "launch"))
 
-    def _is_among(self, value: object, choices: Sequence[str], key: Key) -> bool:
+    def _is_among(self, value: object, choices: Collection[str], key: Key) -> bool:
         if isinstance(value, str) and value in choices:
             return True
         self._problems.append(
@@ -142,22 +156,30 @@ class _Reader:
             self._reported.append(key)
             return None
 
+    def _replace_each(
+        self, data: dict[str, Any], key: str, convert: Callable[[str, dict[str, Any]], Any]
+    ) -> None:
+        if not isinstance(named := data.get(key), dict):
+            return
+        data[key] = dict(named)
+        for name, part in named.items():
+            if isinstance(part, dict):
+                data[key][name] = convert(name, part)
+            if len(self._problems) > _MAX_PROBLEMS_SOUGHT:
+                raise self._refusal(self._problems)
+
     def _refusal(self, problems: list[ConfigProblem]) -> InputError:
-        document = self._document
-        lines = [
-            f"{document.path}:{document.line_of(problem.key)}: {problem}" if document.path else str(problem)
-            for problem in sorted(problems, key=lambda problem: document.line_of(problem.key))
-        ]
-        if len(lines) > MAX_PROBLEMS_SHOWN:
-            lines[MAX_PROBLEMS_SHOWN:] = ["and more; fix these first"]
-        return InputError("\n".join(lines))
+        return InputError("\n".join(_lines(self._document, problems)))
 
 
-def _replace_each(data: dict[str, Any], key: str, convert: Callable[[str, dict[str, Any]], Any]) -> None:
-    if isinstance(named := data.get(key), dict):
-        data[key] = {
-            name: convert(name, part) if isinstance(part, dict) else part for name, part in named.items()
-        }
+def _lines(document: Document, problems: list[ConfigProblem]) -> list[str]:
+    lines = [
+        f"{document.path}:{document.line_of(problem.key)}: {problem}" if document.path else str(problem)
+        for problem in sorted(problems, key=lambda problem: document.line_of(problem.key))
+    ]
+    if len(lines) > MAX_PROBLEMS_SHOWN:
+        lines[MAX_PROBLEMS_SHOWN:] = ["and more; fix these first"]
+    return lines
 
 
 def _with_merged_policies(settings: Settings) -> Settings:

@@ -26,6 +26,7 @@ from nodemanager.model.records import Fact
 from nodemanager.policy.limits.budget import month_of
 from nodemanager.reports.reload_warning import stranded_by
 from nodemanager.schedulers.lease import guarded
+from nodemanager.settings.doubts import watchdog_limit_s
 from nodemanager.settings.schema import Http, Settings
 
 log = logging.getLogger(__name__)
@@ -107,7 +108,7 @@ class Process:
         A reload is a restart within the process: new actors adopt what the old ones leave.
         """
         with self._reloading:
-            settings = configuration.load(self._config)
+            settings, warnings = configuration.load_with_warnings(self._config)
             view = self.service.view()
             for key in _NEED_A_RESTART:
                 if getattr(settings, key) != getattr(view.settings, key):
@@ -118,6 +119,7 @@ class Process:
                 )
             app.check_identity(settings, app.identity(view.settings), [n.node.record for n in view.nodes])
             ports, warning = self._connect(settings), stranded_by(settings, view)
+            warning = "; ".join(filter(None, [warning, *warnings]))
             moves_http = settings.http != view.settings.http
             try:
                 if moves_http:
@@ -182,7 +184,9 @@ class Process:
     def _start(self, settings: Settings, ports: Ports) -> None:
         self.service = app.start(settings, ports, self.loop, dry_run=self._dry_run)
         self._ports = ports  # Only now: a refused start must leave the old ports to go back to.
-        Watchdog(self.service.runtime, settings.watchdog, _HEARTBEAT_S, lambda: _notify("WATCHDOG=1"))
+        Watchdog(
+            self.service.runtime, watchdog_limit_s(settings), _HEARTBEAT_S, lambda: _notify("WATCHDOG=1")
+        )
         mode = ", changing nothing" if self._dry_run else ""
         log.info("nodemanager %s serves cluster %s%s", __version__, settings.cluster, mode)
 

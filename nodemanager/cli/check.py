@@ -1,5 +1,7 @@
 """`nodemanager check`: validates the configuration file."""
 
+import sys
+
 from nodemanager import configuration
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table
 from nodemanager.model.errors import InputError
@@ -11,14 +13,16 @@ def check(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) ->
     With --json, print every setting as it was understood, defaults included, in seconds and MiB.
     """
     try:
-        settings = configuration.load(config)
+        settings, warnings = configuration.load_with_warnings(config)
     except InputError as error:
         if as_json:
             print_json({"valid": False, "problems": str(error).split("\n")})
         raise
     if as_json:
-        print_json({"valid": True, "settings": settings.model_dump(mode="json")})
+        print_json({"valid": True, "warnings": warnings, "settings": settings.model_dump(mode="json")})
         return
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
     limit = settings.limits.max_nodes
     print(f"{config} is valid: cluster {settings.cluster} on {settings.scheduler.type}, max_nodes {limit}")
     rows = []

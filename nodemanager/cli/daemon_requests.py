@@ -31,7 +31,7 @@ def state_dir_of(config: Path) -> Path:
         data = read_document(config).data
     except InputError:
         data = None
-        with suppress(yaml.YAMLError, StopIteration):
+        with suppress(yaml.YAMLError, StopIteration, RecursionError):
             lines = read_text(config).splitlines()
             data = yaml.load(next(line for line in lines if line.startswith("state_dir:")), yaml.BaseLoader)
         if data is None:

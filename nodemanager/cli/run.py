@@ -1,5 +1,6 @@
 """`nodemanager run`: runs the daemon."""
 
+import logging
 from typing import Annotated
 
 import typer
@@ -7,6 +8,8 @@ import typer
 from nodemanager import configuration, logs
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption
 from nodemanager.process import Process
+
+log = logging.getLogger(__name__)
 
 DryRunOption = Annotated[
     bool,
@@ -19,7 +22,9 @@ def run(config: ConfigOption = DEFAULT_CONFIG, dry_run: DryRunOption = False) ->
 
     SIGTERM stops the daemon promptly and leaves every node as it is. The next start adopts the nodes.
     """
-    settings = configuration.load(config)
+    settings, warnings = configuration.load_with_warnings(config)
     logs.configure(settings.log)
+    for warning in warnings:
+        log.warning("%s", warning)
     with Process(config, settings, dry_run=dry_run) as process:
         process.serve()

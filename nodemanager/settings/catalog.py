@@ -13,6 +13,8 @@ from nodemanager.settings.schema import Size
 
 COLUMNS = ("name", "cpus", "cores", "memory_mib", "gpus", "scratch_gb", "price")
 EXTRA_COLUMNS = ("gpu_type", "spot_price", "features")
+MAX_SIZES = 100_000
+"""The most sizes that catalogs may give to all pools together."""
 
 _REQUIRED = ("name", "cpus", "memory_mib", "price")
 

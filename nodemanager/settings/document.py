@@ -13,6 +13,7 @@ from nodemanager.model.errors import InputError
 
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
+MAX_CHARACTERS = 16_000_000
 
 Key = Sequence[str | int]
 """The path from the top of the file to one value."""
@@ -92,10 +93,11 @@ def _scalar(event: yaml.ScalarEvent) -> object:
 
 
 class _Anchored(NamedTuple):
-    """An anchor's value, with the number of values and of levels that each alias to it adds."""
+    """An anchor's value, with the number of values, characters and levels that each alias to it adds."""
 
     value: Any
     values: int
+    characters: int
     depth: int
 
 
@@ -107,6 +109,7 @@ class _Builder:
         self._events = events
         self._anchors: dict[str, _Anchored] = {}
         self._count = 0
+        self._characters = 0
         self._deepest = 0
         self._containers: list[object] = []
         """Every mapping and list, kept alive so that no other object takes the `id` that its lines use."""
@@ -125,19 +128,23 @@ class _Builder:
             if not (anchored := self._anchors.get(event.anchor or "")):
                 raise self._error(event, f"no complete anchor {quoted(event.anchor)} comes before this alias")
             self._grow(event, anchored.values, depth + anchored.depth)
+            self._add_text(event, anchored.characters)
             return anchored.value
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             raise self._error(event, f"the YAML tag {quoted(event.tag)} is not supported; remove it")
         before, deepest, self._deepest = self._count, self._deepest, 0
+        characters_before = self._characters
         self._grow(event, 1, depth)
         if isinstance(event, yaml.ScalarEvent):
+            self._check_text(event)
             value = _scalar(event)
         else:
             is_mapping = isinstance(event, yaml.MappingStartEvent)
             value = self._mapping(depth + 1) if is_mapping else self._list(depth + 1)
             self._containers.append(value)
         if event.anchor:
-            self._anchors[event.anchor] = _Anchored(value, self._count - before, self._deepest - depth)
+            values, characters = self._count - before, self._characters - characters_before
+            self._anchors[event.anchor] = _Anchored(value, values, characters, self._deepest - depth)
         self._deepest = max(deepest, self._deepest)
         return value
 
@@ -154,6 +161,7 @@ class _Builder:
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._error(event, "a key must be plain text; quote it")
+            self._check_text(event)
             key = event.value
             if key in written:
                 raise self._error(
@@ -186,6 +194,17 @@ class _Builder:
             raise self._error(
                 event, f"with aliases expanded, there are over {MAX_VALUES:,} values, the limit"
             )
+
+    def _check_text(self, event: yaml.ScalarEvent) -> None:
+        if "\0" in event.value:
+            raise self._error(event, "no name, path or command can hold a zero byte; remove its escape")
+        self._add_text(event, len(event.value))
+
+    def _add_text(self, event: Any, characters: int) -> None:
+        self._characters += characters
+        if self._characters > MAX_CHARACTERS:
+            limit = f"with aliases expanded, there are over {MAX_CHARACTERS:,} characters, the limit"
+            raise self._error(event, f"{limit}; keep long scripts in the image")
 
     def _error(self, event: Any, message: str) -> InputError:
         return InputError(f"{self._document.path}:{_line(event)}: {message}")

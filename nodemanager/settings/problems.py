@@ -57,7 +57,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     if match := nearest(word, choices):
         return f"did you mean `{match}`?"
-    return f"choose from {', '.join(choices)}" if choices else "remove it"
+    return f"choose from {', '.join(choices)[:1000]}" if choices else "remove it"
 
 
 def describe(error: ValidationError, model: type[BaseModel], prefix: Key = ()) -> list[ConfigProblem]:

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from nodemanager.files import tables, text
 from nodemanager.files.units import format_duration
-from nodemanager.settings import document
+from nodemanager.settings import catalog, document
 from nodemanager.settings.json_schema import Extensions, Schema, definitions
 from nodemanager.settings.schema import CloudSettings, SchedulerSettings, Settings
 
@@ -37,6 +37,8 @@ def reference(extensions: Extensions) -> str:
             gzip_ratio=text.MAX_GZIP_RATIO,
             depth=document.MAX_DEPTH,
             values=document.MAX_VALUES,
+            characters=document.MAX_CHARACTERS,
+            sizes=catalog.MAX_SIZES,
             title_lines=tables.MAX_TITLE_LINES,
         )
     )

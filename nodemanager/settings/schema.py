@@ -421,7 +421,8 @@ class Settings(Section):
     history: Period = 400 * 86400.0
     """How long the journal keeps decisions and ended nodes."""
     watchdog: Period = 600.0
-    """How long an actor or a single call may be stuck before the process ends with a stack dump."""
+    """How long an actor or a single call may be stuck before the process ends with a stack dump. It
+    should be longer than every `timeout`."""
 
     def policy_of(self, pool: str) -> Policy:
         """Return the pool's policy, or the top-level one for a pool that is no longer in the file."""

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import sys
 
 import pytest
 
@@ -92,9 +93,21 @@ def test_systemd_hears_that_the_daemon_is_ready_alive_and_stopping(live):
 
 
 def test_the_watchdog_ends_a_stuck_process_with_a_stack_dump(make_live):
-    live = make_live(watchdog=8)
-    live.cloud.inject("list", HANG)
-    live.start(wait=False)
+    live = make_live(watchdog=8, scheduler={"timeout": 7}, clouds={"site": {"timeout": 7}})
+    stuck = (
+        "import threading; from nodemanager.cli import main; from nodemanager.clouds.command import driver; "
+        "driver.CommandDriver._wait = lambda *_: threading.Event().wait(); main()"
+    )
+    with live.log_file.open("a") as log:
+        live.daemon = live.lab.popen(sys.executable, "-c", stuck, "run", "-c", live.config, stderr=log)
     assert live.daemon.wait(90) == 1
     assert live.lines("list:site has been stuck")
     assert live.lines(r'driver\.py", line \d+ in list_vms'), "the stack dump shows where"
+
+
+def test_a_watchdog_below_a_timeout_is_a_warning_and_the_call_gets_its_time(make_live):
+    live = make_live(clouds={"site": {"timeout": 5}}).start()
+    live.configure(watchdog=1)
+    assert "watchdog: 1s would end the daemon" in live.cli("reload").out
+    live.cloud.inject("list", HANG)
+    live.wait_log("did not end within 5 s")

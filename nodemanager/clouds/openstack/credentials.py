@@ -39,7 +39,7 @@ def _entry(file: str, variable: str, profile: str) -> dict[str, str]:
         }
     except OSError as error:
         raise Denied(f"cannot read {path}: {error.strerror}") from None
-    except (yaml.YAMLError, KeyError, TypeError, AttributeError):
+    except (yaml.YAMLError, RecursionError, KeyError, TypeError, AttributeError):
         raise Denied(f"{path} must be YAML with its entries under `clouds`") from None
 
 

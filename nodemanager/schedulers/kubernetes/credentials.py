@@ -51,7 +51,7 @@ def find_context(settings: KubernetesSettings) -> KubeContext:
     path = settings.kubeconfig or Path(usual).expanduser()
     try:
         return _context_in(path, yaml.safe_load(read_text(path)), settings.context)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         # The parser's own message quotes the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)
         raise InputError(f"{path}:{mark.line + 1 if mark else 1}: this is not valid YAML") from None
