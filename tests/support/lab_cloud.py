@@ -45,6 +45,7 @@ class Hypervisor:
         """What a VM of each size seems to have."""
         self.launched = []
         self.peak = 0
+        self.before_termination = lambda vm: None
         self._lab = lab
         self._boots = {}
 
@@ -77,9 +78,19 @@ class Hypervisor:
 
     def power_off(self, vm, terminated):
         if vm and vm.ended is None:
+            if terminated:
+                self.before_termination(vm)
             self._settle(self._boots[vm.id])
             self._lab.kill_node(vm.id)
             vm.ended, vm.terminated = time.time(), terminated
+
+    def reboot(self, vm, comes_back=True):
+        """Cut the VM's power, and run its boot script again. It is listed as running throughout."""
+        with self.lock:
+            if vm.ended is None:
+                self._lab.kill_node(vm.id)
+                if comes_back:
+                    self._lab.boot(*self._boots[vm.id].args)
 
     def stop(self):
         try:

@@ -219,6 +219,9 @@ class Lab:
     def start_controller(self):
         self._serve("slurmctld", ["slurmctld", "-D"], ["scontrol", "ping"], "UP")
 
+    def start_slurmdbd(self):
+        self._serve("slurmdbd", ["slurmdbd", "-D"], ["sacctmgr", "-n", "show", "qos"], "normal")
+
     def stop_controller(self):
         """It saves its state first."""
         self.run("scontrol", "shutdown", "slurmctld")
@@ -276,7 +279,7 @@ class Lab:
         self._serve("mariadb", server, ["mariadb-admin", "--no-defaults", socket, "ping"], "alive")
         (self.dir / "slurmdbd.conf").write_text(SLURMDBD_CONF.format(dir=self.dir))
         (self.dir / "slurmdbd.conf").chmod(0o600)
-        self._serve("slurmdbd", ["slurmdbd", "-D"], ["sacctmgr", "-n", "show", "qos"], "normal")
+        self.start_slurmdbd()
         self.run("sacctmgr", "-i", "add", "cluster", "lab")
 
     def _serve(self, unit, argv, check, expected):
