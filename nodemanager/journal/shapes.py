@@ -108,7 +108,12 @@ _SUMMARY = fields(
 )
 """The fields of the stored status that commands read while the daemon is down."""
 
+_STAMPED = fields(mono=core_schema.float_schema(strict=True, allow_inf_nan=False), unix=TIME)
+"""A value with the time of its storing. core/clocks.py checks the value itself."""
+
 _FACTS = {
+    "backoffs": _STAMPED,
+    "clocks": _STAMPED,
     "identity": fields(cluster=TEXT, clouds=by_name(TEXT)),
     "boot": TIME,
     "size": fields(cpus=core_schema.float_schema(strict=True, gt=0, le=1e9), memory_mib=AMOUNT, of=TEXT),
