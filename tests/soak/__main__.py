@@ -21,8 +21,12 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=5, help="how long the administrator works")
     parser.add_argument("--slurm", choices=["22.05", *SUITES], help="the default is the installed version")
-    parser.add_argument("--out", type=Path, help="the folder for the records and logs; the default is a new one")
-    parser.add_argument("--judge", type=Path, metavar="FOLDER", help="only judge an earlier run's records again")
+    parser.add_argument(
+        "--out", type=Path, help="the folder for the records and logs; the default is a new one"
+    )
+    parser.add_argument(
+        "--judge", type=Path, metavar="FOLDER", help="only judge an earlier run's records again"
+    )
     options = parser.parse_args()
     folder = options.judge
     if folder is None:

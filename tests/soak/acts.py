@@ -20,7 +20,7 @@ NODE_STATES = [
     "scontrol update NodeName={node} State=FUTURE",
     f"{_NODE} State=<POWER_DOWN|POWER_DOWN_ASAP|POWER_DOWN_FORCE|POWER_UP> <|{_REASON}>",
     "scontrol power <up|down|down asap|down force> {nodes}",
-    f"scontrol reboot <|ASAP|ASAP|FORCE> <|nextstate=RESUME|nextstate=DOWN> <|reason={ADMIN_REASON}> {{nodes}}",
+    f"scontrol reboot <|ASAP|ASAP|FORCE> <|nextstate=RESUME|nextstate=DOWN> <|{_REASON}> {{nodes}}",
     "scontrol reboot <|ASAP> {nodes} ~ scontrol cancel_reboot {nodes}",
 ]
 NODES = [
@@ -31,12 +31,14 @@ NODES = [
     "scontrol delete NodeName=<{node}|{template}>",
     "scontrol update NodeName={template} State=<RESUME|IDLE|POWER_UP>",
     f"scontrol update NodeName={{template}} State=<DRAIN|DOWN> {_REASON}",
-    "scontrol create NodeName={new} CPUs=4 RealMemory=8000 State=<FUTURE|CLOUD> ~ scontrol delete NodeName={new}",
+    "scontrol create NodeName={new} CPUs=4 RealMemory=8000 State=<FUTURE|CLOUD>"
+    " ~ scontrol delete NodeName={new}",
     "scontrol update SuspendExcNodes={node} ~ scontrol update SuspendExcNodes=",
 ]
 
 _RESERVE = (
-    "scontrol create reservation ReservationName={new} <Users=root|Users={user}|Accounts={account}|Users=-{user}>"
+    "scontrol create reservation ReservationName={new} "
+    "<Users=root|Users={user}|Accounts={account}|Users=-{user}>"
 )
 _WHEN = "StartTime=<now|now|now+15|now+3minutes|now+7days> Duration=<1|10|UNLIMITED>"
 _RELEASE = " ~ scontrol delete ReservationName={new}"
@@ -45,12 +47,14 @@ RESERVATIONS = [
     f"{_RESERVE} {_WHEN} Nodes=ALL Flags=<MAINT,IGNORE_JOBS|IGNORE_JOBS|IGNORE_JOBS,OVERLAP>{_RELEASE}",
     f"{_RESERVE} {_WHEN} Nodes={{nodes}} Flags=IGNORE_JOBS,<FLEX|MAGNETIC|STATIC_ALLOC|NO_HOLD_JOBS_AFTER|"
     f"PURGE_COMP=00:01:00|USER_DELETE|OVERLAP>{_RELEASE}",
-    f"{_RESERVE} StartTime=now Duration=1 Nodes={{nodes}} Flags=IGNORE_JOBS,<HOURLY|DAILY|WEEKDAY|WEEKEND|WEEKLY>"
-    + _RELEASE,
+    f"{_RESERVE} StartTime=now Duration=1 Nodes={{nodes}} "
+    f"Flags=IGNORE_JOBS,<HOURLY|DAILY|WEEKDAY|WEEKEND|WEEKLY>{_RELEASE}",
     f"{_RESERVE} {_WHEN} <NodeCnt=1|NodeCnt=2|CoreCnt=1|TRES=cpu=2|NodeCnt=1 Features=pool_cpu> "
     f"<|Flags=IGNORE_JOBS|Flags=REPLACE|Flags=REPLACE_DOWN|MaxStartDelay=1>{_RELEASE}",
-    f"{_RESERVE} {_WHEN} Nodes=ALL PartitionName={{partition}} Flags=PART_NODES,IGNORE_JOBS<|,MAINT>{_RELEASE}",
-    f"{_RESERVE} StartTime=now+<1|5>minutes Duration=60 Nodes={{nodes}} Flags=TIME_FLOAT,IGNORE_JOBS{_RELEASE}",
+    f"{_RESERVE} {_WHEN} Nodes=ALL PartitionName={{partition}} "
+    f"Flags=PART_NODES,IGNORE_JOBS<|,MAINT>{_RELEASE}",
+    f"{_RESERVE} StartTime=now+<1|5>minutes Duration=60 Nodes={{nodes}} "
+    f"Flags=TIME_FLOAT,IGNORE_JOBS{_RELEASE}",
     f"{_RESERVE} {_WHEN} Licenses=solver:<1|2> Flags=<LICENSE_ONLY|ANY_NODES>{_RELEASE}",
     "scontrol update ReservationName={reservation} <Duration=1|Nodes={nodes}|NodeCnt=1|Users+={user}|Skip|"
     "Flags+=MAINT|Flags-=MAINT|StartTime=now|EndTime=now+10>",
@@ -93,7 +97,8 @@ PARTITIONS = [
         *((key, "YES", "NO") for key in ("Hidden", "RootOnly", "ReqResv", "ExclusiveUser", "LLN")),
         *((key, "YES", "NO") for key in ("DisableRootJobs", "PowerDownOnIdle")),
     ),
-    "scontrol update PartitionName=main Nodes=<|{node}|cpus|gpus> ~ scontrol update PartitionName=main Nodes=ALL",
+    "scontrol update PartitionName=main Nodes=<|{node}|cpus|gpus>"
+    " ~ scontrol update PartitionName=main Nodes=ALL",
     "scontrol update PartitionName={partition} Default=YES ~ scontrol update PartitionName=main Default=YES",
     "scontrol create PartitionName={new} Nodes={nodes} ~ scontrol delete PartitionName={new}",
     "scontrol delete PartitionName=short ~ scontrol create PartitionName=short Nodes=cpus MaxTime=5",
@@ -141,12 +146,14 @@ JOBS = [
     "scontrol requeue <|Incomplete> {running} ~ scontrol update JobId={running} StartTime=now",
     "scontrol requeuehold <|State=SpecialExit> {running} ~ scontrol release {running}",
     "scontrol top {pending}",
-    "scontrol update JobId={pending} <NumNodes=2|NumNodes=1-3|NumCPUs=6|NumTasks=3|CPUsPerTask=4|MinCPUsNode=8|"
-    "TasksPerNode=2|MinMemoryNode=9000|MinMemoryCPU=3000|MinTmpDiskNode=100|Gres=gpu:1|Licenses=solver:2>",
-    "scontrol update JobId={pending} <Features=pool_gpu|Features=instancetype=large|Prefer=pool_gpu|CoreSpec=1|"
-    "ThreadSpec=1|ReqSockets=2|ReqCores=4|ReqThreads=2|Contiguous=yes|Switches=1|OverSubscribe=no|Reboot=yes>",
+    "scontrol update JobId={pending} <NumNodes=2|NumNodes=1-3|NumCPUs=6|NumTasks=3|CPUsPerTask=4|"
+    "MinCPUsNode=8|TasksPerNode=2|MinMemoryNode=9000|MinMemoryCPU=3000|MinTmpDiskNode=100|"
+    "Gres=gpu:1|Licenses=solver:2>",
+    "scontrol update JobId={pending} <Features=pool_gpu|Features=instancetype=large|Prefer=pool_gpu|"
+    "CoreSpec=1|ThreadSpec=1|ReqSockets=2|ReqCores=4|ReqThreads=2|Contiguous=yes|"
+    "Switches=1|OverSubscribe=no|Reboot=yes>",
     "scontrol update JobId={pending} <ReqNodeList={node}|ExcNodeList={node}|ReservationName={reservation}>",
-    "scontrol update JobId={pending} <Partition={partition}|Partition=main,short|QOS={qos}|Account={account}>",
+    "scontrol update JobId={pending} <Partition={partition},main|QOS={qos}|Account={account}>",
     "scontrol update JobId={pending} <StartTime=now+30|Deadline=now+2minutes|Dependency=afterok:{running}|"
     "Dependency=afternotok:{running}|Dependency=singleton|Priority=0|Priority=99999|Nice=500|ResetAccrueTime>",
     "scontrol update JobId={job} <TimeLimit=1|TimeLimit=10-0|TimeLimit=UNLIMITED|TimeMin=1|Requeue=0|"
@@ -167,7 +174,7 @@ SERVICES = [
     "@signal_controller STOP ~ @signal_controller CONT",
     "sacctmgr -i shutdown ~ @start_slurmdbd",
     "sacctmgr -i reconfigure",
-    "@reconfigure <SuspendTime=10|PrivateData=jobs,nodes,reservations|SchedulerType=sched/builtin|"
+    "@reconfigure <SuspendTime=10|SuspendTime=10|PrivateData=jobs,nodes,reservations|SchedulerType=sched/builtin|"
     "EnforcePartLimits=ALL|ReturnToService=2|SlurmdTimeout=15|MinJobAge=2|CompleteWait=10> ~ @reconfigure",
     "scontrol <setdebug verbose|setdebugflags +Reservation|schedloglevel 0|fsdampeningfactor 2>",
     "@stop_daemon <TERM|KILL> ~ @start_daemon",
@@ -177,4 +184,12 @@ SERVICES = [
 OUTAGES = ("@start_controller", "@signal_controller CONT", "@start_slurmdbd")
 """The administrator does nothing else until an act with one of these undoings is undone."""
 
-WEIGHTS = [(NODE_STATES, 5), (NODES, 2), (RESERVATIONS, 3), (PARTITIONS, 3), (LIMITS, 3), (JOBS, 5), (SERVICES, 2)]
+WEIGHTS = [
+    (NODE_STATES, 5),
+    (NODES, 2),
+    (RESERVATIONS, 3),
+    (PARTITIONS, 3),
+    (LIMITS, 3),
+    (JOBS, 5),
+    (SERVICES, 2),
+]

@@ -1,4 +1,4 @@
-"""The seeded administrator, who does the acts of acts.py, undoes them after a while, and at last cleans up."""
+"""The seeded administrator, who does the acts of acts.py, undoes them after a while, and cleans up."""
 
 import random
 import re
@@ -9,7 +9,7 @@ from tests.soak import acts
 from tests.soak.checker import ADMIN_REASON
 from tests.soak.site import ACCOUNTS, PARTITIONS, QOS, USERS
 
-PAUSES_S = (1, 1, 2, 3, 5, 8)
+PAUSES_S = (0.3, 0.5, 1, 2, 3, 6)
 UNDO_AFTER_S = (2, 5, 10, 20, 30, 60, 90)
 OUTAGES_S = (1, 1, 3, 10, 45)
 
@@ -40,15 +40,16 @@ class Administrator:
                 command, _, undo = act.format_map(self._subjects(number, dice)).partition(" ~ ")
             except KeyError:
                 continue  # There is no such thing just now.
-            self._site.do("admin", command)
+            succeeded = self._site.do("admin", command)
             if undo in acts.OUTAGES:
                 ending.wait(outage_s)
                 self._site.do("admin", undo)
-            elif undo:
+            elif undo and succeeded:
+                after_s = outage_s if undo == "@start_daemon" else after_s
                 self._to_undo.append((time.monotonic() + after_s, undo))
 
     def clean_up(self):
-        """Empty the queue, and take back all that lets a VM stay. Nodes in odd states are the daemon's task."""
+        """Empty the queue, and take back all that lets a VM stay. Other odd nodes are the daemon's task."""
         for user in USERS:
             self._site.do("admin", f"scancel --user={user}")
         self._undo(float("inf"))

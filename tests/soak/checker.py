@@ -51,7 +51,7 @@ def terminated_under_a_job(records):
 
 
 def ended_by_a_command(records):
-    """Find the jobs that Slurm ended just after a command of the daemon, and after no such one of a person."""
+    """Find the jobs that Slurm ended just after a command of the daemon, with no such one from a person."""
     for attempt in records.attempts:
         # sacct gives whole seconds.
         recent = [each for each in records.commands if attempt.end - 2 <= each.at < attempt.end + 1]
@@ -95,7 +95,7 @@ def unused_too_long(records):
         for since, sample in _lasting(_overdue(vm, records), records.promised.slack):
             node = sample.nodes.get(vm.name)
             shown = f"{'+'.join(node.state)} ({node.reason or 'no Reason'})" if node else "no such node"
-            text = f"{vm.name} has no job, is {sample.at - since:.0f} s past its deadline, and Slurm shows {shown}"
+            text = f"{vm.name} has no job {sample.at - since:.0f} s past its deadline; Slurm shows {shown}"
             yield Violation("unused VM", since - records.promised.max_unused, sample.at, text, (vm.name,))
 
 

@@ -33,7 +33,9 @@ class Recorder:
         nodes = None if jobs is None else site.slurm.nodes()
         if nodes is not None:
             names = {vm.name for vm in site.cloud.launched}
-            nodes = {name: node for name, node in nodes.items() if name in names or "FUTURE" not in node.state}
+            nodes = {
+                name: node for name, node in nodes.items() if name in names or "FUTURE" not in node.state
+            }
         self.records.samples.append(Sample(time.time(), nodes, jobs or [], problems, daemon is None))
 
     def finish(self):

@@ -158,7 +158,10 @@ class Site:
 
     def reconfigure(self, *changes):
         self._configure(*changes)
-        self._run("admin", ["scontrol", "reconfigure"])
+        if not self.do("admin", "scontrol reconfigure"):
+            # Some keys need a restart.
+            self.do("admin", "scontrol shutdown slurmctld")
+            self.start_controller()
 
     def stop_daemon(self, name):
         if self.live.daemon:
@@ -205,7 +208,9 @@ class Site:
         programs = {folder / "reboot": REBOOT.format(dir=folder)}
         for name in ("scontrol", "scancel"):
             program = shlex.quote(shutil.which(name, path=self.lab.env["PATH"]))
-            programs[folder / "wiretap" / name] = WIRETAP.format(name=name, program=program, log=self._wiretap_log)
+            programs[folder / "wiretap" / name] = WIRETAP.format(
+                name=name, program=program, log=self._wiretap_log
+            )
         for path, text in programs.items():
             path.write_text(text)
             path.chmod(0o755)

@@ -49,7 +49,15 @@ class Slurm:
         ]
 
     def attempts(self):
-        options = ("--allusers", "--allocations", "--duplicates", "--noheader", "--parsable2", "-S", "now-7days")
+        options = (
+            "--allusers",
+            "--allocations",
+            "--duplicates",
+            "--noheader",
+            "--parsable2",
+            "-S",
+            "now-7days",
+        )
         lines = self._read("sacct", *options, "--format=JobIDRaw,State,NodeList,End", timeout_s=60)
         if lines is None:
             return None

@@ -80,7 +80,7 @@ def _shown(violation, sample):
         return shown
     for name in violation.nodes:
         node, jobs = sample.nodes.get(name), [f"{j.id} {j.state}" for j in sample.jobs if name in j.nodes]
-        state = " ".join(["+".join(node.state), node.reason, *jobs]) if node else "is absent"
+        state = " ".join(filter(None, ["+".join(node.state), node.reason, *jobs])) if node else "is absent"
         shown["slurm", name] = f"{name} {state}"
     for job_id in violation.jobs:
         states = {f"{j.state} ({j.reason}) {','.join(j.nodes)}" for j in sample.jobs if j.id == job_id}

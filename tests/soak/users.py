@@ -31,14 +31,14 @@ def submit_jobs(site, seed, ending):
     """Submit jobs until the event is set."""
     dice, submitted = random.Random(f"{seed}/jobs"), {}
     while True:
-        for _ in range(dice.choice((2, 4, 8))):
+        for _ in range(dice.choice((3, 6, 12))):
             options = choose(f"{dice.choice(SHAPES)} {EXTRAS}", dice)
             if job := site.submit(dice.choice(USERS), options, choose(SCRIPTS, dice)):
                 submitted[job] = time.monotonic()
-            if ending.wait(dice.choice((0, 1, 3, 6))):
+            if ending.wait(dice.choice((0, 1, 2, 4))):
                 return
         if old := [job for job, at in submitted.items() if time.monotonic() - at > PATIENCE_S]:
             site.do("user", f"scancel --quiet {' '.join(old)}")
             submitted = {job: at for job, at in submitted.items() if job not in old}
-        if ending.wait(dice.choice((3, 10, 20, 60))):
+        if ending.wait(dice.choice((3, 10, 20, 50))):
             return
