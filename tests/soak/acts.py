@@ -174,8 +174,9 @@ SERVICES = [
     "@signal_controller STOP ~ @signal_controller CONT",
     "sacctmgr -i shutdown ~ @start_slurmdbd",
     "sacctmgr -i reconfigure",
-    "@reconfigure <SuspendTime=10|SuspendTime=10|PrivateData=jobs,nodes,reservations|SchedulerType=sched/builtin|"
-    "EnforcePartLimits=ALL|ReturnToService=2|SlurmdTimeout=15|MinJobAge=2|CompleteWait=10> ~ @reconfigure",
+    "@reconfigure <SuspendTime=10|SuspendTime=10|PrivateData=jobs,nodes,reservations|"
+    "SchedulerType=sched/builtin|EnforcePartLimits=ALL|ReturnToService=2|"
+    "SlurmdTimeout=15|MinJobAge=2|CompleteWait=10> ~ @reconfigure",
     "scontrol <setdebug verbose|setdebugflags +Reservation|schedloglevel 0|fsdampeningfactor 2>",
     "@stop_daemon <TERM|KILL> ~ @start_daemon",
     "@reload_daemon",

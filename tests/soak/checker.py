@@ -226,7 +226,7 @@ def left_over(records):
         if vm.terminated is None or vm.name in last.nodes:
             what = "is still billed" if vm.terminated is None else "is still in Slurm, with no VM,"
             text = f"{vm.name} {what} {last.at - since:.0f} s after the clean-up"
-            yield Violation("left over", since, last.at, text, (vm.name,))
+            yield Violation("left over", min(since, vm.terminated or since), last.at, text, (vm.name,))
 
 
 RULES = (

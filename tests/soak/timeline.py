@@ -52,11 +52,12 @@ def _cloud(violation, records):
 
 
 def _commands(violation, records):
-    """Yield all that the administrator did, and what others did to the violation's nodes and jobs."""
+    """Yield what was done to the violation's nodes and jobs, and to the cluster as a whole."""
     subjects = {*violation.nodes, *violation.jobs}
+    others = {vm.name for vm in records.vms} - subjects
     for each in records.commands:
         named = {name for word in [*each.words, each.answer] for name in expand(word.rpartition("=")[2])}
-        if each.by == "admin" or named & subjects:
+        if named & subjects or (each.by == "admin" and not each.answer and not named & others):
             yield each.at, each.by, _spelled(each)
 
 
@@ -71,10 +72,21 @@ def _slurm(violation, records, start):
                 known[key] = text
 
 
+def _said(violation, problems):
+    if not problems:
+        return "no answer" if problems is None else "Nothing is wrong"
+    # Their words would fill the page, because costs and durations change with every sample.
+    is_named = any(_mention(violation).search(problem) for problem in problems)
+    return "names it in a problem" if is_named else "lists other problems"
+
+
+def _mention(violation):
+    words = [*map(re.escape, violation.nodes), *(f"jobs? {job}" for job in violation.jobs), "ERROR|CRITICAL"]
+    return re.compile(rf"\b({'|'.join(words)})\b")
+
+
 def _shown(violation, sample):
-    said = "no answer" if sample.problems is None else "; ".join(sample.problems) or "Nothing is wrong"
-    # Costs and durations change with every sample.
-    shown = {("status",): re.sub(r"(?<= )\d[\d.hms]*\b", "N", said)}
+    shown = {("status",): _said(violation, sample.problems)}
     shown["slurm",] = "the controller is silent" if sample.nodes is None else "the controller answers"
     if sample.nodes is None:
         return shown
@@ -89,8 +101,7 @@ def _shown(violation, sample):
 
 
 def _log(violation, daemon_log):
-    words = [*map(re.escape, violation.nodes), *(f"job {job}" for job in violation.jobs), "ERROR", "CRITICAL"]
     for stamp, text in re.findall(r"(?m)^(\d{4}-\S+Z) (.*)", daemon_log):
-        if re.search(rf"\b({'|'.join(words)})\b", text):
+        if _mention(violation).search(text):
             # The log has whole seconds, and a line mostly follows its cause.
             yield datetime.fromisoformat(stamp).timestamp() + 0.999, "log", " ".join(text.split())
