@@ -32,6 +32,7 @@ class Administrator:
             dice = random.Random(f"{self._seed}/{number}")
             if ending.wait(dice.choice(PAUSES_S)):
                 return
+            self.mind_the_controller()
             self._undo(time.monotonic())
             [family] = dice.choices(*zip(*acts.WEIGHTS, strict=True))
             act, after_s = choose(dice.choice(family), dice), dice.choice(UNDO_AFTER_S)
@@ -50,6 +51,7 @@ class Administrator:
 
     def clean_up(self):
         """Empty the queue, and take back all that lets a VM stay. Other odd nodes are the daemon's task."""
+        self.mind_the_controller()
         for user in USERS:
             self._site.do("admin", f"scancel --user={user}")
         self._undo(float("inf"))
@@ -61,6 +63,11 @@ class Administrator:
         for name, node in (self._site.slurm.nodes() or {}).items():
             if ADMIN_REASON in node.reason:
                 self._site.do("admin", f"scontrol update NodeName={name} State=RESUME")
+
+    def mind_the_controller(self):
+        """Start the controller again if it has crashed or hangs, as some acts make it."""
+        if self._recorder.latest.nodes is None and all(self._site.slurm.jobs() is None for _ in range(3)):
+            self._site.do("admin", "@revive_controller")
 
     def _undo(self, now):
         due = [command for at, command in self._to_undo if at <= now]

@@ -3,16 +3,18 @@
 import math
 import re
 from collections import Counter
-from itertools import groupby, pairwise
+from itertools import combinations, groupby, pairwise
 from typing import NamedTuple
 
-from tests.soak.hostlist import expand
+from tests.soak.hostlist import names_in
 
 ADMIN_REASON = "admin"
 """Every Reason that the administrator gives a node holds this word."""
 ON_ITS_NODES = {"RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "STOPPED", "SIGNALING", "RESIZING"}
 LONGEST_GAP_S = 5
 """A longer gap between two samples means that the controller or the machine stood still."""
+SPARE_TRIES = 2
+"""A job also tries another partition or size first, and a person may change what it asks for."""
 
 _TAKES_JOBS = {"IDLE", "DYNAMIC_NORM", "PLANNED", "NOT_RESPONDING"}
 _NOT_ELIGIBLE = re.compile(r"JobHeld|Dependency|BeginTime|job requeued in held state")
@@ -56,13 +58,21 @@ def ended_by_a_command(records):
         # sacct gives whole seconds.
         recent = [each for each in records.commands if attempt.end - 2 <= each.at < attempt.end + 1]
         causes = [each for each in recent if _could_end(each, attempt)]
-        if causes and all(each.by == "daemon" for each in causes):
+        if causes and all(each.by == "daemon" for each in causes) and _was_on(attempt, causes[0].at, records):
             text = f"job {attempt.job} ended as {attempt.state} on the daemon's `{' '.join(causes[0].words)}`"
             yield Violation("job killed", causes[0].at, attempt.end, text, (*attempt.nodes,), (attempt.job,))
 
 
+def _was_on(attempt, at, records):
+    """Return whether the job can have been on its nodes then. Requeuing an ended job moves its end."""
+    earlier = [
+        each for each in records.samples if attempt.start + 2 < each.at < at and each.nodes is not None
+    ]
+    return not earlier or any(_jobs_on(name, earlier[-1].jobs) for name in attempt.nodes)
+
+
 def _could_end(command, attempt):
-    named = {name for word in command.words for name in expand(word.rpartition("=")[2])}
+    named = names_in(command.words)
     if command.words[0] == "scancel":
         return attempt.state == "CANCELLED" and (command.by != "daemon" or attempt.job in named)
     if attempt.state not in ("NODE_FAIL", "REQUEUED") or not _ENDS_JOBS.search(" ".join(command.words)):
@@ -144,9 +154,38 @@ def _could_claim(job, vm):
 
 
 def _longest_claim_s(job, waited_s, promised):
-    """Promise 10: each try is bounded, and the pause between tries doubles."""
-    tries = 1 + int(math.log2(1 + waited_s / (2 * promised.claim_timeout)))
-    return tries * (promised.claim_timeout + (promised.boot_timeout if job.node_count > 1 else 0))
+    """Return a job's tries times their length. Half of its wait goes into the tries themselves."""
+    one_try_s = promised.claim_timeout + (promised.boot_timeout if job.node_count > 1 else 0)
+    return _most_tries(waited_s / 2, promised) * one_try_s
+
+
+def _most_tries(span_s, promised):
+    """Return how many tries fit into that time, if the pause between them doubles from `claim_timeout`."""
+    return 1 + int(math.log2(1 + span_s / promised.claim_timeout))
+
+
+# A job that does not start has a bounded cost
+
+
+def bought_in_vain(records):
+    """Find the jobs for which VMs were bought and left unused more often than a doubling pause allows."""
+    spared = {name for each in records.attempts for name in each.nodes}
+    # What the administrator does to a node is not the job's failure.
+    spared |= {name for each in records.commands if each.by == "admin" for name in names_in(each.words)}
+    unused = [vm for vm in records.vms if vm.name not in spared]
+    # Each task of an array has tries of its own.
+    rows = (Counter(job.id for job in sample.jobs) for sample in records.samples)
+    arrays = {job for counts in rows for job, count in counts.items() if count > 1}
+    for job in sorted({job for vm in unused for job in vm.bought_for} - arrays):
+        vms = [vm for vm in unused if job in vm.bought_for]
+        # The VMs of a wide job can come in several launches.
+        tries = [vms[0], *(vm for before, vm in pairwise(vms) if vm.launched - before.launched > 2)]
+        for first, last in combinations(range(len(tries)), 2):
+            since, at, count = tries[first].launched, tries[last].launched, last - first + 1
+            if count > _most_tries(at - since, records.promised) + SPARE_TRIES:
+                text = f"VMs were bought for job {job} {count} times in {at - since:.0f} s, and ran no job"
+                yield Violation("bought in vain", since, at, text, (tries[last].name,), (job,))
+                break
 
 
 # No limit is passed
@@ -234,6 +273,7 @@ RULES = (
     ended_by_a_command,
     terminated_under_a_drain,
     unused_too_long,
+    bought_in_vain,
     limit_passed,
     false_comfort,
     daemon_failed,

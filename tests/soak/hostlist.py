@@ -14,3 +14,8 @@ def expand(hostlist):
             else:
                 names.append(prefix + part)
     return names
+
+
+def names_in(words):
+    """Return all that the words of a command may name, such as `a-0` for `NodeName=a-[0-1]`."""
+    return {name for word in words for name in expand(word.rpartition("=")[2])}

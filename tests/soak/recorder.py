@@ -43,6 +43,8 @@ class Recorder:
         records = self.records
         records.commands = self._site.commands()
         records.attempts = self._site.slurm.attempts() or []
+        history = self._site.live.cli("history", "--json", "--kind", "launch", "--limit", "10000").json
+        bought_for = {name: each["jobs"] for each in history["decisions"] for name in each["nodes"]}
         records.vms = [
             Vm(
                 vm.name,
@@ -52,6 +54,7 @@ class Recorder:
                 vm.launched,
                 vm.ended,
                 self._jobs_at_end.get(vm.id),
+                bought_for.get(vm.name, []),
             )
             for vm in self._site.cloud.launched
         ]

@@ -65,6 +65,8 @@ class Vm:
     terminated: float | None = None
     jobs_at_end: list[Job] | None = None
     """Slurm's jobs on its node, read while the cloud held the call to terminate. None if Slurm was silent."""
+    bought_for: list[str] = field(default_factory=list)
+    """The jobs that the daemon's `history` names for its launch. Nobody else knows."""
 
 
 @dataclass
@@ -74,6 +76,7 @@ class Attempt:
     job: str
     state: str
     nodes: list[str]
+    start: float
     end: float
 
 
@@ -83,7 +86,7 @@ class Command:
 
     at: float
     by: str
-    """`daemon`, `admin` or `user`."""
+    """`daemon`, `admin`, `user` or `cloud`."""
     words: list[str]
     answer: str = ""
 

@@ -36,7 +36,7 @@ def soak(seed, minutes, folder):
                     wait(people, minutes * 60, FIRST_EXCEPTION)
                 administrator.clean_up()
                 recorder.records.cleaned_up_at = time.time()
-                _settle(site, recorder.records)
+                _settle(site, administrator, recorder.records)
             recorder.take_sample()
         finally:
             (folder / "records.json").write_bytes(_JSON.dump_json(recorder.finish()))
@@ -66,6 +66,7 @@ def _summary(records, violations):
             f"{len(acts)} acts, of which Slurm refused {sum(bool(each.answer) for each in acts)}",
             f"Jobs ended as: {_counted(each.state for each in records.attempts)}",
             f"{len(records.vms)} VMs, of which {sum(vm.name not in used for vm in records.vms)} ran no job",
+            f"{sum(each.words == ['@revive_controller'] for each in acts)} crashes or hangs of slurmctld",
             f"Node states seen: {' '.join(sorted(states))}",
             f"Violations: {_counted(each.kind for each in violations)}",
         ]
@@ -76,10 +77,11 @@ def _counted(words):
     return ", ".join(f"{count} {word}" for word, count in Counter(words).most_common()) or "none"
 
 
-def _settle(site, records):
+def _settle(site, administrator, records):
     """Wait for one plain job to run and for the fleet to empty. If they do not, the checker says so."""
 
     def has_settled():
+        administrator.mind_the_controller()
         records.last_job = records.last_job or site.submit(USERS[0], "-p main -t 1", "true")
         nodes = site.slurm.nodes()
         if site.cloud.alive or nodes is None or any(vm.name in nodes for vm in site.cloud.launched):

@@ -29,7 +29,9 @@ PROMISED = Promised(
     slack=20,
 )
 
+# Before 25.11, cred_expire is also the time for which a requeued job waits.
 SLURM_CONF = """\
+AuthInfo=socket={dir}/munge.sock,cred_expire=20
 NodeSet=cpus Feature=pool_cpu
 NodeSet=gpus Feature=pool_gpu
 PartitionName=main Nodes=ALL Default=YES
@@ -61,7 +63,7 @@ ACCOUNTING = (
 REBOOT = '#!/bin/sh\ntouch "{dir}/reboots/$(uname -n)"\n'
 WIRETAP = """\
 #!/bin/bash
-[[ " $* " == *" show "* ]] || echo "$EPOCHREALTIME {name} $*" >>{log}
+[[ " $* " == *" show "* || $* == "-a -o" ]] || echo "$EPOCHREALTIME {name} $*" >>{log}
 exec {program} "$@"
 """
 
@@ -152,6 +154,10 @@ class Site:
         self._end("slurmctld")
         self.lab.start_controller()
 
+    def revive_controller(self):
+        self.lab.kill_node("slurmctld")
+        self.lab.start_controller()
+
     def start_slurmdbd(self):
         self._end("slurmdbd")
         self.lab.start_slurmdbd()
@@ -215,6 +221,8 @@ class Site:
             path.write_text(text)
             path.chmod(0o755)
         self._wiretap_log.touch()
+        # The controller looks up the names of templates that leave FUTURE, and would wait for a name server.
+        (folder / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
         self.live.env["PATH"] = f"{folder}/wiretap:{self.live.env['PATH']}"
 
     def _keep_logs(self):

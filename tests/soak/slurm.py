@@ -58,14 +58,14 @@ class Slurm:
             "-S",
             "now-7days",
         )
-        lines = self._read("sacct", *options, "--format=JobIDRaw,State,NodeList,End", timeout_s=60)
+        lines = self._read("sacct", *options, "--format=JobIDRaw,State,NodeList,Start,End", timeout_s=60)
         if lines is None:
             return None
         rows = (line.split("|") for line in lines)
         return [
-            Attempt(job, state.split()[0], expand(nodes), int(end))
-            for job, state, nodes, end in rows
-            if end.isdigit()
+            Attempt(job, state.split()[0], expand(nodes), int(start), int(end))
+            for job, state, nodes, start, end in rows
+            if start.isdigit() and end.isdigit()
         ]
 
     def _show(self, entity):

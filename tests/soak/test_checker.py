@@ -29,7 +29,10 @@ class Story:
     def __init__(self, gone=50, problems=("something",)):
         self.vm = Vm("n-0", "cpu", 2, 0.1, 10, gone, [])
         samples = [Sample(at, {}, [], list(problems)) for at in range(END)]
-        attempts = [Attempt("1", "COMPLETED", ["n-0"], 40), Attempt("9", "COMPLETED", ["other"], END - 5)]
+        attempts = [
+            Attempt("1", "COMPLETED", ["n-0"], 20, 40),
+            Attempt("9", "COMPLETED", ["other"], END - 6, END - 5),
+        ]
         self.records = Records(PROMISED, samples, [self.vm], attempts, cleaned_up_at=END - 10, last_job="9")
         self.node(15, gone, Node(IDLE)).job(20, 40, Job("1", "RUNNING", ["n-0"]))
 
@@ -82,8 +85,8 @@ def test_a_termination_during_an_outage_is_judged_by_the_next_answer():
     ("state", "commands", "found"),
     [
         ("NODE_FAIL", [(39.5, "daemon", "scontrol update NodeName=n-[0-1] State=DOWN")], ["job killed"]),
-        ("REQUEUED", [(40.5, "daemon", "scontrol requeue 1")], ["job killed"]),
-        ("CANCELLED", [(40.2, "daemon", "scancel 1")], ["job killed"]),
+        ("REQUEUED", [(39.9, "daemon", "scontrol requeue 1")], ["job killed"]),
+        ("CANCELLED", [(39.2, "daemon", "scancel 1")], ["job killed"]),
         ("COMPLETED", [(39.5, "daemon", "scontrol update NodeName=n-0 State=DOWN")], []),
         ("NODE_FAIL", [(39.5, "daemon", "scontrol update NodeName=n-0 State=DRAIN")], []),
         ("NODE_FAIL", [(39.5, "daemon", "scontrol update NodeName=n-1 State=DOWN")], []),
@@ -91,8 +94,8 @@ def test_a_termination_during_an_outage_is_judged_by_the_next_answer():
         (
             "NODE_FAIL",
             [
-                (40.1, "admin", "scontrol update NodeName=ALL State=DOWN"),
-                (40.9, "daemon", "scontrol delete NodeName=n-0"),
+                (39.1, "admin", "scontrol update NodeName=ALL State=DOWN"),
+                (39.9, "daemon", "scontrol delete NodeName=n-0"),
             ],
             [],
         ),
@@ -103,6 +106,26 @@ def test_a_job_that_a_command_ended(state, commands, found):
     story.records.attempts[0].state = state
     story.records.commands = [Command(at, by, text.split()) for at, by, text in commands]
     assert story.found() == found
+
+
+def test_the_requeue_of_a_job_that_has_ended_is_no_kill():
+    story = Story()
+    story.records.attempts[0] = Attempt("1", "REQUEUED", ["n-0"], 20, 52)
+    story.records.commands = [Command(51, "daemon", ["scontrol", "delete", "NodeName=n-0"])]
+    assert story.found() == []
+
+
+def test_vms_that_are_bought_for_one_job_without_a_doubling_pause():
+    def bought_at(*times):
+        story = Story()
+        story.records.vms += [Vm(f"m-{at}", "gpu", 2, 0.1, at, at + 5, [], ["2"]) for at in times]
+        return story
+
+    assert bought_at(60, 80, 110, 170, 290).found() == []
+    story = bought_at(*range(60, 160, 10))
+    assert story.found() == ["bought in vain"]
+    story.records.commands = [Command(0, "admin", ["scontrol", "delete", "NodeName=m-[60-130]"])]
+    assert story.found() == []
 
 
 def test_a_termination_under_a_persons_drain():
@@ -147,7 +170,7 @@ def test_an_outage_stops_the_clock(outage):
 
 def test_a_job_between_two_samples_restarts_the_clock():
     story = Story(gone=110)
-    story.records.attempts.append(Attempt("2", "COMPLETED", ["n-0"], 65))
+    story.records.attempts.append(Attempt("2", "COMPLETED", ["n-0"], 65, 65))
     assert story.found() == []
 
 

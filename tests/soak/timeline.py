@@ -4,7 +4,7 @@ import re
 import time
 from datetime import datetime
 
-from tests.soak.hostlist import expand
+from tests.soak.hostlist import names_in
 
 LEAD_S = 30
 MAX_LINES = 70
@@ -56,7 +56,9 @@ def _commands(violation, records):
     subjects = {*violation.nodes, *violation.jobs}
     others = {vm.name for vm in records.vms} - subjects
     for each in records.commands:
-        named = {name for word in [*each.words, each.answer] for name in expand(word.rpartition("=")[2])}
+        named = names_in([*each.words, each.answer])
+        if any(word.startswith("AdminComment=nodemanager") for word in each.words):
+            continue
         if named & subjects or (each.by == "admin" and not each.answer and not named & others):
             yield each.at, each.by, _spelled(each)
 

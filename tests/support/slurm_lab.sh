@@ -12,6 +12,7 @@
 #
 # A VM inherits the caller's environment. LAB_MEMORY_MIB is the memory that it seems to have, and
 # LAB_ADDRESS its address, if it must have a certain one. Its output goes to DIR/log/VM.out.
+# If there is a DIR/nsswitch.conf, VMs and services use it.
 #
 # The lab is a PID namespace, and each unit in it is another, so nothing can outlive either, and no
 # process is ever looked up by name or number. A unit's first process takes orders from a pipe.
@@ -80,6 +81,7 @@ _wire)
     exec bash "$self" "$lab" _isolate "$1" "" "${@:3}" ;;
 _init)
     cd "$lab/units/$1"
+    [ ! -e "$lab/nsswitch.conf" ] || mount --bind "$lab/nsswitch.conf" /etc/nsswitch.conf
     exec 3<>orders
     { status=0; "${@:2}" || status=$?; echo "$status" >status; } 3<&- &
     touch started
