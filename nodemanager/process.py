@@ -19,7 +19,7 @@ from nodemanager.actors.runtime.watchdog import Watchdog, die
 from nodemanager.api.handlers import ApiHandlers
 from nodemanager.api.server import control_socket
 from nodemanager.core.events import Reloaded
-from nodemanager.journal import JournalReader, MemoryJournal, SqliteJournal, lock
+from nodemanager.journal import JournalReader, Lock, MemoryJournal, SqliteJournal, lock
 from nodemanager.model.errors import InputError, JournalError, NodeManagerError
 from nodemanager.model.ports import Journal, Ports
 from nodemanager.model.records import Fact
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 _QUIET_TIMEOUT_AT_EXIT_S = 1.0
 _QUIET_TIMEOUT_AT_RELOAD_S = 5.0
 _HEARTBEAT_S = 5.0
+_LOCK_CHECK_S = 0.25
 _NEED_A_RESTART = ("state_dir", "history")
 
 
@@ -52,6 +53,7 @@ class Process:
         self._journal: Journal = MemoryJournal()
         self._handlers: ApiHandlers | None = None
         self._web = ExitStack()
+        self._failure: NodeManagerError | None = None
         self._lease = None if dry_run else schedulers.lease(settings)
 
     def __enter__(self) -> "Process":
@@ -60,7 +62,7 @@ class Process:
             if self._dry_run:
                 self._journal = journal_copy(settings)
             else:
-                stack.enter_context(lock(settings.state_dir))
+                self._watch_lock(stack.enter_context(lock(settings.state_dir)))
                 self._journal = SqliteJournal(settings.state_dir, settings.history)
             ports = self._connect(settings)
             if self._lease:
@@ -83,7 +85,7 @@ class Process:
         self._cleanup.close()
 
     def serve(self) -> None:
-        """Run until `stop`, SIGTERM or SIGINT. Nodes are left as they are."""
+        """Run until `stop`, SIGTERM or SIGINT, or raise if the lock is lost. Nodes are left as they are."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.stop())
         on_hangup = self._reload_in_background if self._reloads else self.stop
@@ -95,6 +97,8 @@ class Process:
             log.critical("%s", death, exc_info=death.__cause__)
             die(str(death))
         _notify("STOPPING=1")
+        if self._failure:
+            raise self._failure
 
     def stop(self) -> None:
         if self._handlers:
@@ -155,6 +159,21 @@ class Process:
                 log.error("reload refused, and the old settings stay in force: %s", error)
 
         threading.Thread(target=reload, name="reload", daemon=True).start()
+
+    def _watch_lock(self, held: Lock) -> None:
+        """End the process once the lock no longer keeps a second daemon out of `state_dir`."""
+
+        def check() -> None:
+            if held.is_lost():
+                self._failure = NodeManagerError(
+                    f"lost the lock on state_dir {self._settings.state_dir}, which was deleted or replaced; "
+                    "start the daemon again, and it adopts every VM"
+                )
+                self.loop.stop()
+            else:
+                self.loop.call_later(_LOCK_CHECK_S, check)
+
+        self.loop.call_later(0, check)
 
     def _serve_http(self, http: Http | None) -> None:
         """Serve the status page with these settings, in place of any server that runs."""

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import pwd
 import socket
 import struct
@@ -38,6 +39,7 @@ def control_socket(state_dir: Path, handlers: ApiHandlers) -> Iterator[None]:
             with address_in(state_dir) as address:
                 listener.bind(address)
             path.chmod(_OWNER_AND_GROUP)
+            created = path.stat()
             listener.listen(socket.SOMAXCONN)
         except OSError as error:
             raise NodeManagerError(f"cannot create {path}: {error.strerror}") from error
@@ -50,7 +52,8 @@ def control_socket(state_dir: Path, handlers: ApiHandlers) -> Iterator[None]:
             closed.set()
             with suppress(OSError):
                 listener.shutdown(socket.SHUT_RDWR)
-                path.unlink()
+                if os.path.samestat(created, path.stat()):  # After a lost lock it may be another daemon's.
+                    path.unlink()
 
 
 def _accept(listener: socket.socket, handlers: ApiHandlers, closed: threading.Event) -> None:

@@ -19,9 +19,20 @@ _held_guard = threading.Lock()
 class Lock:
     """A held lock. It ends with `release`, with a `with` block, or with the process, however that ends."""
 
-    def __init__(self, path: Path, descriptor: int) -> None:
-        self._path = path
+    def __init__(self, path: Path, descriptor: int, named: Path) -> None:
+        """`named` is the same file as `path`, reached by way of any links in `state_dir`."""
+        self._path, self._named = path, named
         self._descriptor: int | None = descriptor
+        self._file = os.fstat(descriptor)
+
+    def is_lost(self) -> bool:
+        """Return whether the file was deleted or replaced, so that another daemon could lock its path."""
+        try:
+            return not os.path.samestat(self._file, self._named.stat())
+        except (FileNotFoundError, NotADirectoryError):
+            return True
+        except OSError:
+            return False  # A disk that fails to answer says nothing about the file.
 
     def release(self) -> None:
         with _held_guard:
@@ -51,7 +62,7 @@ def lock(state_dir: Path) -> Lock:
             raise NodeManagerError(f"cannot use state_dir {state_dir}: {error.strerror}; {cure}") from error
         _acquire(state_dir, descriptor)
         _held.add(path)
-        return Lock(path, descriptor)
+        return Lock(path, descriptor, state_dir.absolute() / "lock")
 
 
 def _acquire(state_dir: Path, descriptor: int) -> None:

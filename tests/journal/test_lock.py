@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -44,3 +45,26 @@ def test_an_unusable_directory_names_the_key_to_set(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(NodeManagerError, match="set `state_dir`"):
         lock(tmp_path / "file" / "state")
+
+
+def replace_folder(state_dir):
+    state_dir.rename(state_dir.with_name("old"))
+    shutil.copytree(state_dir.with_name("old"), state_dir)
+
+
+@pytest.mark.parametrize("act", [shutil.rmtree, replace_folder, lambda folder: (folder / "lock").unlink()])
+def test_a_lock_is_lost_with_its_file(tmp_path, act):
+    with lock(tmp_path / "state") as held:
+        assert not held.is_lost()
+        act(tmp_path / "state")
+        assert held.is_lost()
+
+
+def test_a_lock_is_lost_when_a_link_to_its_folder_leads_elsewhere(tmp_path):
+    link = tmp_path / "state"
+    link.symlink_to(tmp_path)
+    with lock(link) as held:
+        assert not held.is_lost()
+        link.unlink()
+        link.mkdir()
+        assert held.is_lost()

@@ -1,6 +1,8 @@
 """The daemon as a process: signals, its lock, its journal, dry runs, logs and supervision."""
 
 import json
+import shutil
+import signal
 import socket
 
 import pytest
@@ -34,6 +36,25 @@ def test_sigterm_leaves_nodes_as_they_are_and_the_next_start_adopts_them(make_li
     assert [record["kind"] for record in story] == ["launch", "open", "drain", "terminate", "gone"]
     assert story[0]["jobs"] == [job]
     assert all(record["reason"] for record in story)
+
+
+def test_a_daemon_whose_state_dir_is_deleted_exits_and_leaves_the_next_one_alone(live):
+    first = live.start().daemon
+    job = live.submit()
+    node = live.wait_running(job)
+    first.send_signal(signal.SIGSTOP)
+    shutil.rmtree(live.state_dir)
+    live.start()
+    first.send_signal(signal.SIGCONT)
+
+    assert first.wait(30) == 1
+    assert len(live.lines("lost the lock on state_dir")) == 1
+    assert not live.lines("Traceback")
+    live.wait_decision("adopt", node)
+    assert live.cli("status", "--json").json["live"]
+    live.complete(job)
+    live.wait_empty()
+    assert len(live.cloud.launched) == 1
 
 
 def test_a_corrupt_journal_costs_no_job_and_leaks_no_vm(live):
