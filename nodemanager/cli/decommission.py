@@ -2,6 +2,7 @@
 
 import getpass
 import logging
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ from nodemanager.core.view import NodeView
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import DrainState
+from nodemanager.model.vms import Vm, describe_foreign
 from nodemanager.process import Process
 
 YesOption = Annotated[bool, typer.Option("--yes", help="Confirm that everything is to be removed.")]
@@ -44,6 +46,8 @@ def decommission(config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) 
             raise NodeManagerError("interrupted before all was removed; run it again to finish")
         schedulers.connect(settings).advertise([])
     print(f"Cluster {settings.cluster} has no VM, node or template left.")
+    if foreign := describe_foreign(progress.foreign_vms):
+        print(f"The clouds still list {foreign}.")
     print(f"Its history stays in {settings.state_dir}.")
 
 
@@ -60,6 +64,7 @@ class _Decommission:
         self._process = process
         self._by = f"decommission by {getpass.getuser()}"
         self.done = False
+        self.foreign_vms: Sequence[Vm] = ()
 
     def step(self) -> None:
         service = self._process.service
@@ -72,7 +77,7 @@ class _Decommission:
                     service.steer(ReleaseNode(each.node.name, by=self._by))
                 elif _stays(each):
                     service.steer(RetireNode(each.node.name, by=self._by))
-            self.done = not view.nodes
+            self.done, self.foreign_vms = not view.nodes, view.foreign_vms
         if self.done:
             self._process.stop()
         else:

@@ -22,7 +22,9 @@ from nodemanager.model.machines import Machine, Offer, Resources
 from nodemanager.model.ports import Cloud
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger, limit_caps
 from nodemanager.policy.offers import make_offers
+from nodemanager.schedulers.base import Adapter
 from nodemanager.settings.schema import Settings
+from nodemanager.tools import foreign_vms
 from nodemanager.tools.boot_trial import BootTrial, Time
 
 _INDENT = " " * 9
@@ -50,8 +52,11 @@ def doctor(
     try:
         report.add(_state_dir(settings.state_dir), *scheduler.diagnose(make_offers(settings)))
         for name, driver in drivers.items():
-            report.add(*(replace(each, subject=f"{name}: {each.subject}") for each in driver.diagnose()))
-        if boot and (obstacle := _obstacle(report, settings, drivers, offer)):
+            findings = driver.diagnose()
+            if not report.count(Level.ERROR):
+                findings += foreign_vms.diagnose(settings, scheduler, driver)
+            report.add(*(replace(each, subject=f"{name}: {each.subject}") for each in findings))
+        if boot and (obstacle := _obstacle(report, settings, scheduler, drivers, offer)):
             report.add(obstacle)
         elif boot:
             real_time = Time(time.monotonic, time.time, time.sleep)
@@ -98,7 +103,7 @@ def _state_dir(path: Path) -> Finding:
 
 
 def _obstacle(
-    report: _Report, settings: Settings, drivers: Mapping[str, Cloud], offer: Offer
+    report: _Report, settings: Settings, scheduler: Adapter, drivers: Mapping[str, Cloud], offer: Offer
 ) -> Finding | None:
     """Return a finding that says why no VM may be launched now, or None if one may."""
     if report.count(Level.ERROR):
@@ -107,7 +112,7 @@ def _obstacle(
     places = [
         Placement(name, vm.pool, vm.size, vm.zone, vm.spot)
         for name, driver in drivers.items()
-        for vm in driver.list_vms()
+        for vm in foreign_vms.sort_vms(settings, scheduler, driver).ours
     ]
     empty = Resources()
     billed = [

@@ -10,7 +10,16 @@ from nodemanager.clouds import checks
 from nodemanager.clouds.catalog import Catalog
 from nodemanager.model.errors import Denied
 from nodemanager.model.findings import Finding, Level
-from nodemanager.model.vms import POOL_TAG, REVISION_TAG, SIZE_TAG, TOKEN_TAG, LaunchRequest, Vm, VmState
+from nodemanager.model.vms import (
+    POOL_TAG,
+    REVISION_TAG,
+    SCHEDULER_TAG,
+    SIZE_TAG,
+    TOKEN_TAG,
+    LaunchRequest,
+    Vm,
+    VmState,
+)
 from nodemanager.settings.schema import CloudSettings, LaunchSettings, Pool
 
 C = TypeVar("C", bound=CloudSettings)
@@ -103,11 +112,12 @@ class Driver(ABC, Generic[C, L]):
     def tagged_vm(
         self, id: str, name: str, state: VmState, launched_at: float, tags: Mapping[str, str], **more: Any
     ) -> Vm:
-        """Build a Vm, with its pool, size, token and revision taken from its tags.
+        """Build a Vm, with its pool, size, token, revision and scheduler taken from its tags.
 
         A zone that the VM's pool does not name is left empty.
         """
         pool, size, token, revision = [tags.get(key, "") for key in _FIELD_TAGS]
+        more.setdefault("scheduler", tags.get(SCHEDULER_TAG, ""))
         vm = Vm(id, name, state, launched_at, pool, size, token, revision, **more)
         named = not vm.zone or (pool in self.launches and vm.zone in self.launches[pool].zone_names())
         return vm if named else vm._replace(zone="")

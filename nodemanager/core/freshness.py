@@ -1,5 +1,7 @@
 """Promise 6: which sources are too old to act on, and which calls are failing."""
 
+import math
+
 from nodemanager.core.actions import RestartClaimTimers
 from nodemanager.core.events import SCHEDULER, CallEnded, Source, WentStale
 from nodemanager.core.state import ClusterState, Problem
@@ -50,14 +52,14 @@ def on_call_ended(state: ClusterState, event: CallEnded) -> None:
         state.unheard.discard(event.listed_cloud)
 
 
-def set_problem(state: ClusterState, topic: str, message: str) -> None:
-    """Note a failure. Only the first of a run is logged."""
+def set_problem(state: ClusterState, topic: str, message: str, *, lasting: bool = False) -> None:
+    """Note a failure. Only the first of a run is logged. A `lasting` one is shown until it is cleared."""
     now = state.now.unix
     known = state.problems.pop(topic, None)
     if known is None or now - known.last_seen > _PROBLEM_LIFE_S:
         known = Problem(topic, message, now, now)
         state.log(Kind.PROBLEM, f"{topic} failed: {message}")
-    state.problems[topic] = known._replace(message=message, last_seen=now)
+    state.problems[topic] = known._replace(message=message, last_seen=math.inf if lasting else now)
 
 
 def clear_problem(state: ClusterState, topic: str) -> None:

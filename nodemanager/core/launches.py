@@ -71,6 +71,8 @@ def on_due(state: ClusterState, event: LaunchDue) -> None:
     elif state.is_paused(place.pool) or not state.is_fresh(place.cloud):
         _retry(state, attempt, 1)
     else:
+        if not attempt.tries:  # A launch that is resumed was built before the scheduler had been read.
+            attempt.request = replace(attempt.request, scheduler=state.snapshot.scheduler)
         attempt.tries += 1
         state.emit(StartVms(place.cloud, attempt.request))
 

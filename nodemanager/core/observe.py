@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from nodemanager.core import freshness, offers
+from nodemanager.core import freshness, offers, ownership
 from nodemanager.core.actions import ListSoon, Probe
 from nodemanager.core.events import SCHEDULER, CloudListed, Probed, SchedulerRead
 from nodemanager.core.state import ClusterState
@@ -23,6 +23,7 @@ def on_scheduler_read(state: ClusterState, event: SchedulerRead) -> None:
     state.job_ends = None
     if snapshot.nodes is not before.nodes:
         _update_reports(state, before.nodes, snapshot.nodes)
+    _sort_again(state, identity_changed=snapshot.scheduler != before.scheduler)
     if (snapshot.partitions, snapshot.machines) != (before.partitions, before.machines):
         offers.rebuild(state)
     if _demand_has_changed(state, before, snapshot):
@@ -43,9 +44,7 @@ def on_cloud_listed(state: ClusterState, event: CloudListed) -> None:
     names = list(state.unsettled)
     if event.vms is not state.listings.get(cloud):
         state.listings[cloud] = event.vms
-        for name, vms in vms_by_name.items():
-            if name not in state.nodes or not state.nodes[name].node.record.cloud:
-                adopt(state, cloud, vms[0])
+        _sort_vms(state, cloud, vms_by_name)
         names = [
             name
             for name, entry in state.nodes.items()
@@ -68,7 +67,7 @@ def on_probed(state: ClusterState, event: Probed) -> None:
 
 
 def adopt(state: ClusterState, cloud: str, vm: Vm) -> None:
-    """Take on a VM that has our cluster's tag, and that we have no open record of."""
+    """Take on a VM of ours that we have no open record of."""
     record = liveness.record_of_vm(vm, cloud, state.settings)
     ended = state.ended.pop(vm.name, None)
     if ended and ended.vm_id:
@@ -81,6 +80,38 @@ def adopt(state: ClusterState, cloud: str, vm: Vm) -> None:
         node = node._replace(report=known.report, probes=known.probes, has_answered=known.has_answered)
     state.put_node(node)
     state.log(Kind.ADOPT, f"its VM {vm.id} carries this cluster's tag", [vm.name])
+
+
+def _sort_vms(state: ClusterState, cloud: str, vms_by_name: Mapping[str, tuple[Vm, ...]]) -> list[str]:
+    """Adopt the VMs of a listing that are ours, and set the others aside. Return the adopted ones' names."""
+    before = state.foreign_vms.get(cloud, {})
+    foreign = {name: vms for name, vms in vms_by_name.items() if not ownership.owns(state, vms[0])}
+    state.foreign_vms[cloud] = foreign
+    adopted = []
+    for name, vms in vms_by_name.items():
+        if name in foreign:
+            if name in state.nodes:
+                ownership.disown(state, vms[0])
+        elif name not in state.nodes or not state.nodes[name].node.record.cloud:
+            adopt(state, cloud, vms[0])
+            adopted.append(name)
+    for name in before | foreign:
+        if name in state.snapshot.nodes and name not in state.nodes:
+            _update_report(state, name, state.snapshot.nodes[name])
+    ownership.report_foreign(state, cloud)
+    return adopted
+
+
+def _sort_again(state: ClusterState, identity_changed: bool) -> None:
+    """Sort the latest listings anew if a read of the scheduler may have changed whose a VM is."""
+    for cloud, listing in state.listings.items():
+        if identity_changed or any(name in state.nodes for name in state.foreign_vms[cloud]):
+            vms_by_name = _by_name(listing)
+            for name in _sort_vms(state, cloud, vms_by_name):
+                node = state.nodes[name].node
+                state.put_node(liveness.after_listing(node, vms_by_name[name], state.now.mono))
+        else:
+            ownership.report_foreign(state, cloud)
 
 
 def _update_reports(
@@ -97,7 +128,7 @@ def _update_reports(
 def _update_report(state: ClusterState, name: str, report: NodeReport | None) -> None:
     if node := state.node(name):
         state.put_node(node._replace(report=report))
-    elif report and report.ours:
+    elif report and report.ours and not ownership.is_another_schedulers(state, name):
         state.put_node(liveness.node_without_vm(report, state.ended.get(name), state.settings, state.now))
     elif report:
         capacity = capacity_of_other(report)

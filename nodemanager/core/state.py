@@ -120,6 +120,8 @@ class ClusterState:
     """A cache of `busy_until` for the snapshot's running jobs."""
     listings: dict[str, Sequence[Vm]] = field(default_factory=dict)
     """Each cloud's latest listing, by which an unchanged one is recognised."""
+    foreign_vms: dict[str, dict[str, tuple[Vm, ...]]] = field(default_factory=dict)
+    """The listed VMs that are not ours, or not known to be yet, by cloud and name. None is ever touched."""
     stale: dict[Source, bool]
     """The sources whose data is too old to act on, each with whether that has been logged."""
     unheard: set[Source]

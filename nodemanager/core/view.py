@@ -15,6 +15,7 @@ from nodemanager.model.machines import Offer
 from nodemanager.model.records import Pause
 from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.times import Now
+from nodemanager.model.vms import Vm
 from nodemanager.model.wishlist import Wishlist
 from nodemanager.policy.limits.budget import Spending
 from nodemanager.policy.node.states import NodeState, state_of
@@ -60,6 +61,8 @@ class View:
     """Each pool's usual boot time."""
     counts: Mapping[str, int]
     """The numbers of events since the start."""
+    foreign_vms: Sequence[Vm] = ()
+    """The listed VMs that are not ours."""
 
     @property
     def stale(self) -> list[str]:
@@ -87,6 +90,7 @@ def build_view(state: ClusterState, now: Now) -> View:
         spending=offers.spending(state),
         boot_times_s={pool: state.learned.boot_time_s(pool) for pool in state.settings.pools},
         counts=dict(state.counts),
+        foreign_vms=[vms[0] for by_name in state.foreign_vms.values() for vms in by_name.values()],
     )
 
 

@@ -99,6 +99,8 @@ class Snapshot:
     """For each job whose shape leaves something out, a clause that says what."""
     failures: Mapping[str, str] = field(default_factory=dict)
     """What is failing in the cluster although the queue does not show it: a message for each topic."""
+    scheduler: str = ""
+    """The scheduler's identity, which its VMs carry as a tag. It is empty until the first read."""
 
 
 @dataclass(frozen=True, slots=True)

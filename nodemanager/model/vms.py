@@ -1,18 +1,21 @@
 """VMs as clouds list them, and requests for more."""
 
+import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
 from nodemanager.model.machines import OfferKey
+from nodemanager.model.wording import counted, some_of
 
 CLUSTER_TAG = "nodemanager-cluster"
 POOL_TAG = "nodemanager-pool"
 SIZE_TAG = "nodemanager-size"
 TOKEN_TAG = "nodemanager-token"
 REVISION_TAG = "nodemanager-revision"
+SCHEDULER_TAG = "nodemanager-scheduler"
 
 NAME_VARIABLE = "NODEMANAGER_NODE"
 ZONE_VARIABLE = "NODEMANAGER_ZONE"
@@ -45,6 +48,43 @@ class Vm(NamedTuple):
     spot: bool = False
     sold_out: bool = False
     """Whether the cloud accepted the launch and then found no capacity for it."""
+    scheduler: str = ""
+    """The identity of the scheduler that the VM was booted for. Older versions and drivers leave it empty."""
+
+
+def scheduler_identity(*traits: str) -> str:
+    """Return a digest of what sets a scheduler apart, in a form that every cloud's tags and labels allow."""
+    return hashlib.sha256("\n".join(traits).encode()).hexdigest()[:16]
+
+
+def is_ours(vm: Vm, scheduler: str, former: Sequence[str], known: bool) -> bool:
+    """Return whether a VM with our cluster's tag belongs to the scheduler of this or a `former` identity.
+
+    That the scheduler or the journal has `known` the VM counts only where there are no two identities to
+    compare, because a staging site may be made from a copy of either.
+    """
+    if vm.scheduler and scheduler:
+        return vm.scheduler == scheduler or vm.scheduler in former
+    return known
+
+
+def describe_foreign(vms: Sequence[Vm]) -> str:
+    """Say which VMs are not ours, and what to do about them. The text is empty if none is billed."""
+    billed = [vm for vm in vms if vm.state is not VmState.TERMINATING]
+    clauses = []
+    if names := sorted(vm.name for vm in billed if vm.scheduler):
+        identities = some_of(sorted({vm.scheduler for vm in billed if vm.scheduler}))
+        clauses.append(
+            f"{counted(len(names), 'VM')} with this cluster's tag, booted for another scheduler and left "
+            f"alone ({some_of(names)}): give each site its own `cluster`, or, only if this controller has "
+            f"itself been renamed or moved, add {identities} to `scheduler.former_identities`"
+        )
+    if names := sorted(vm.name for vm in billed if not vm.scheduler):
+        clauses.append(
+            f"{counted(len(names), 'VM')} with this cluster's tag but no tag {SCHEDULER_TAG}, unknown here "
+            f"and left alone ({some_of(names)}): terminate any that no other site uses and that does not join"
+        )
+    return "; ".join(clauses)
 
 
 def node_name(cluster: str, token: str, index: int) -> str:
@@ -80,6 +120,8 @@ class LaunchRequest:
     count: int
     revision: str
     joining: Joining
+    scheduler: str = ""
+    """The identity of the scheduler that the VMs are for."""
 
     @property
     def names(self) -> list[str]:
@@ -87,10 +129,13 @@ class LaunchRequest:
 
     @property
     def tags(self) -> dict[str, str]:
-        return {
+        tags = {
             CLUSTER_TAG: self.cluster,
             POOL_TAG: self.offer.pool,
             SIZE_TAG: self.offer.size,
             TOKEN_TAG: self.token,
             REVISION_TAG: self.revision,
         }
+        if self.scheduler:
+            tags[SCHEDULER_TAG] = self.scheduler
+        return tags

@@ -14,6 +14,9 @@ class Adapter(Scheduler, Protocol):
     def verify(self) -> None:
         """Raise NodeManagerError if this scheduler can never be served. A passing outage is no error."""
 
+    def identify(self) -> str:
+        """Return the scheduler's identity, as a snapshot would. Raises SchedulerError."""
+
     def diagnose(self, offers: Sequence[Offer]) -> list[Finding]:
         """Check for anything that would keep these offers' nodes from running jobs.
 

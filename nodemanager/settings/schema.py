@@ -77,6 +77,9 @@ class SchedulerSettings(Section):
     explain_to_users: bool = False
     """Whether to write why each job waits where its owner can see it. On Slurm that is the job's
     AdminComment."""
+    former_identities: tuple[str, ...] = ()
+    """The identities that this scheduler had before its controller was renamed or moved, as `status` names
+    them. VMs that were booted for those are managed too."""
 
     def objections(self, pool: "Pool") -> Iterator[tuple[tuple[str, ...], str]]:
         """Return the keys of a pool that this scheduler cannot honour, each with the fix."""

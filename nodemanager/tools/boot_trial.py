@@ -111,6 +111,7 @@ class BootTrial:
 
     def _launch(self) -> str:
         size, refusal = self._offer.key.size, "the cloud started no VM"
+        self._request = replace(self._request, scheduler=self._scheduler.identify())
         for zone in self._pool.launch.zone_names():
             # A token stands for one request, so each zone gets a new one.
             self._request = replace(self._request, token=secrets.token_hex(5), zone=zone)

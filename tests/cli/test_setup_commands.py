@@ -136,7 +136,10 @@ def test_doctor_boots_nothing_after_an_error(cli, findings):
 @pytest.mark.parametrize("limit", ["max_nodes: 1", "max_nodes: 9\n  max_price_per_hour: 0.1"])
 def test_doctor_boots_nothing_past_a_limit(cli, config, findings, monkeypatch, limit):
     config.write_text(changed(CONFIG, "max_nodes: 10", limit))
-    monkeypatch.setattr(Ec2, "list_vms", lambda _: [Vm("i-1", "n", VmState.RUNNING, 0, "cpu", "c7i.large")])
+    vm = Vm("i-1", "n", VmState.RUNNING, 0, "cpu", "c7i.large", scheduler="ours")
+    monkeypatch.setattr(Ec2, "list_vms", lambda _: [vm])
+    monkeypatch.setattr(Slurm, "identify", lambda _: "ours")
+    monkeypatch.setattr(Slurm, "read_nodes", lambda _: {})
     outcome = cli("doctor", "--boot")
     assert outcome.status == 1
     assert f"limits.{limit.split()[-2].strip(':')}" in outcome.out

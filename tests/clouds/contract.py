@@ -3,12 +3,13 @@
 import json
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, Refused, SoldOut, Throttled
 from nodemanager.model.findings import Level
-from nodemanager.model.vms import VmState
+from nodemanager.model.vms import VmState, scheduler_identity
 from tests.clouds.rigs import POOL
 from tests.support.stand_in import HANG, Response
 
@@ -50,6 +51,16 @@ def a_listing_alone_tells_all_about_a_vm(rig):
         assert abs(vm.launched_at - rig.now()) < 600
     assert {vm.state for vm in listed} == {VmState.RUNNING}
     assert isinstance(rig.connect().console(listed[0]), str)
+
+
+@clause(EVERY_CLOUD)
+def a_vm_names_its_scheduler_if_its_request_did(rig):
+    identity = scheduler_identity("head")
+    started = [*rig.connect().launch(replace(rig.request(), scheduler=identity))]
+    started += rig.connect().launch(rig.request())
+    rig.settle()
+    assert [vm.scheduler for vm in started] == [identity, ""]
+    assert {vm.id: vm.scheduler for vm in rig.connect().list_vms()} == {vm.id: vm.scheduler for vm in started}
 
 
 @clause(EVERY_CLOUD)

@@ -44,7 +44,7 @@ class Core:
 
     def read_event(self, *reports, waiting=()):
         nodes = {each.name: each for each in reports}
-        snapshot = Snapshot(nodes, waiting, partitions={OFFER.key: ANY_PARTITION})
+        snapshot = Snapshot(nodes, waiting, partitions={OFFER.key: ANY_PARTITION}, scheduler="ours")
         return events.SchedulerRead(snapshot, self.state.poll + 1)
 
     def read(self, *reports, waiting=()):

@@ -86,7 +86,7 @@ def test_a_plan_for_an_older_revision_is_dropped_and_made_again():
 
 
 def test_an_unknown_vm_with_our_tag_is_adopted_and_gets_a_monitor():
-    done = empty_cluster().listed(VM)
+    done = empty_cluster().listed(VM._replace(scheduler="ours"))
     assert logged(done) == ["adopt"]
     assert [start.node.name for start in only(do.StartMonitor, done)] == [NAME]
 

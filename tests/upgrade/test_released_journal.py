@@ -110,7 +110,7 @@ class UpgradedSite:
         """Add a VM and its node. The model stamps things with its clock, so that is set back first."""
         world, vm = self.world, Vm(state=VmState(state), **fields)
         world.loop.epoch = vm.launched_at
-        assert world.cloud.add_vm(vm).vm == vm
+        assert world.cloud.add_vm(vm, as_tagged=True).vm == vm
         offer = next(each for each in make_offers(world.settings) if each.key == OfferKey(vm.pool, vm.size))
         capacity = offer.machine.capacity._replace(memory_mib=3686)
         agent = Agent(offer.machine._replace(capacity=capacity), offer.weight)

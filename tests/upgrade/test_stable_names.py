@@ -69,7 +69,7 @@ PUBLIC_NAMES = {
     "nodemanager.model.machines": "OfferKey",
     "nodemanager.model.ports": "Cloud",
     "nodemanager.model.vms": "Vm VmState LaunchRequest Joining CLUSTER_TAG POOL_TAG SIZE_TAG TOKEN_TAG "
-    "REVISION_TAG",
+    "REVISION_TAG SCHEDULER_TAG",
     "nodemanager.settings.schema": "CloudSettings LaunchSettings",
     "nodemanager.simulator.traces": "Trace TraceJob read_trace",
 }
@@ -79,8 +79,9 @@ PUBLIC_FIELDS = {
     "nodemanager.model.findings:Finding": "level subject message cure",
     "nodemanager.model.machines:OfferKey": "pool size spot",
     "nodemanager.model.vms:Joining": "script on_notice details",
-    "nodemanager.model.vms:LaunchRequest": "cluster token offer zone count revision joining",
-    "nodemanager.model.vms:Vm": "id name state launched_at pool size token revision zone spot sold_out",
+    "nodemanager.model.vms:LaunchRequest": "cluster token offer zone count revision joining scheduler",
+    "nodemanager.model.vms:Vm": "id name state launched_at pool size token revision zone spot sold_out "
+    "scheduler",
 }
 
 
@@ -116,6 +117,7 @@ def test_vms_and_nodes_keep_their_names_tags_and_features():
         "nodemanager-token": "t0",
         "nodemanager-revision": "r0",
     }
+    assert dataclasses.replace(request, scheduler="s0").tags["nodemanager-scheduler"] == "s0"
     assert cluster_feature("lab") == "nodemanager=lab"
     assert (size_feature("small"), SPOT_FEATURE) == ("instancetype=small", "market=spot")
 

@@ -9,7 +9,7 @@ from nodemanager.model.machines import Offer
 from nodemanager.model.snapshot import Change, DrainState, NodeReport, Snapshot
 from nodemanager.model.vms import Joining
 from nodemanager.model.wishlist import JobNote
-from nodemanager.schedulers.kubernetes import doctor, notices
+from nodemanager.schedulers.kubernetes import doctor, identity, notices
 from nodemanager.schedulers.kubernetes.api import KubernetesApi
 from nodemanager.schedulers.kubernetes.changes import Changes
 from nodemanager.schedulers.kubernetes.credentials import find_context
@@ -40,13 +40,19 @@ class Kubernetes:
         )
         self._partitions = dict.fromkeys(self._inventory.expected_nodes, frozenset[str]())
         self._last_listing: ClusterListing | None = None
+        self._identity: str | None = None
         self._lock = threading.Lock()
         """A lock on reads and writes: after a takeover, a call by the stopped actors may still be running."""
 
     def verify(self) -> None:
         find_context(self._own)
 
+    def identify(self) -> str:
+        return identity.identify(self._api)
+
     def read(self) -> Snapshot:
+        if self._identity is None:
+            self._identity = self.identify()
         with self._lock:
             listing, self._last_listing = self._inventory.read(), None
             waiting, caveats = self._queue.read(listing)
@@ -63,6 +69,7 @@ class Kubernetes:
             machines=machines,
             caveats=caveats,
             failures=notices.rejections(listing.pods.values()) | self._stalled_evictions(listing),
+            scheduler=self._identity,
         )
 
     def read_nodes(self) -> Mapping[str, NodeReport]:

@@ -20,7 +20,7 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 PAGE = 500
-NOT_FOUND, CONFLICT, GONE = 404, 409, 410
+FORBIDDEN, NOT_FOUND, CONFLICT, GONE = 403, 404, 409, 410
 _RESTARTS = 3
 _TRANSPORT_ERRORS = (urllib3.exceptions.HTTPError, OSError)
 

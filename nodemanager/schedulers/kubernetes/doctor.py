@@ -9,6 +9,7 @@ from nodemanager.schedulers.kubernetes.api import KubernetesApi
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities
 from nodemanager.schedulers.kubernetes.daemons import Daemon, list_daemons
 from nodemanager.schedulers.kubernetes.expected_nodes import ExpectedNode
+from nodemanager.schedulers.kubernetes.identity import identify
 from nodemanager.schedulers.kubernetes.nodes import STARTUP_TAINT
 from nodemanager.schedulers.kubernetes.settings import own_settings
 from nodemanager.settings.schema import Settings
@@ -35,6 +36,7 @@ def diagnose(api: KubernetesApi, settings: Settings, expected_nodes: Sequence[Ex
         findings.append(_permissions(api, own_settings(settings).lease))
         if findings[-1].level is Level.OK:
             findings += _daemons(list_daemons(api), expected_nodes)
+            findings += _identity(api)
     except SchedulerError as error:
         cure = "Check `scheduler.kubeconfig`, and that this host can reach the server that it names."
         findings.append(Finding(Level.ERROR, "API server", f"{error}.", cure))
@@ -71,6 +73,15 @@ def _permissions(api: KubernetesApi, lease: str) -> Finding:
             Level.ERROR, "permissions", f"These credentials may not: {', '.join(lacking)}.", _APPLY_RBAC
         )
     return Finding(Level.OK, "permissions", "These credentials have every permission that is needed.")
+
+
+def _identity(api: KubernetesApi) -> Iterator[Finding]:
+    if not identify(api):
+        message = (
+            "These credentials may not get namespace kube-system, so VMs do not name their cluster, and one "
+            "that neither joins nor is in the journal is only reported."
+        )
+        yield Finding(Level.WARNING, "identity", message, _APPLY_RBAC)
 
 
 def _daemons(daemons: Sequence[Daemon], expected_nodes: Sequence[ExpectedNode]) -> Iterator[Finding]:

@@ -22,7 +22,7 @@ from nodemanager.schedulers.slurm.nodes import SlurmNode
 from nodemanager.schedulers.slurm.probe import answering
 from nodemanager.schedulers.slurm.queue import JobQueue
 from nodemanager.schedulers.slurm.settings import SlurmSettings
-from nodemanager.schedulers.slurm.site import SiteInfo, read_config, read_site, why_too_old
+from nodemanager.schedulers.slurm.site import SiteInfo, identity_of, read_config, read_site, why_too_old
 from nodemanager.schedulers.slurm.templates import Templates, is_template
 from nodemanager.schedulers.slurm.values import warn_once
 from nodemanager.settings.schema import Settings
@@ -60,6 +60,7 @@ class Slurm:
         self._kept_off_spot: set[str] = set()
         """The non-preemptible waiting jobs that are known to exclude every spot node."""
         self._slurmd_port = 6818
+        self._identity = ""
 
     def verify(self) -> None:
         try:
@@ -71,6 +72,9 @@ class Slurm:
         for version in versions:
             if reason := why_too_old(version):
                 raise NodeManagerError(reason)
+
+    def identify(self) -> str:
+        return identity_of(read_config(self._commands))
 
     def read(self) -> Snapshot:
         try:
@@ -151,7 +155,9 @@ class Slurm:
         waiting, running, ended, headroom = self._queue.jobs(self._site, time.time())
         reports = _reports(nodes, (job.nodes for job in running))
         self._keep_new_jobs_off_spot(waiting, reports)
-        return Snapshot(reports, waiting, running, ended, headroom, self._partitions)
+        return Snapshot(
+            reports, waiting, running, ended, headroom, self._partitions, scheduler=self._identity
+        )
 
     def _buys_spot(self) -> bool:
         """Return whether any offer is spot. Always False in a dry run, which advertises nothing."""
@@ -185,6 +191,7 @@ class Slurm:
         threads = max((node.report.machine.threads_per_core for node in nodes.values()), default=1)
         self._site = read_site(self._commands, config, threads)
         self._slurmd_port = config.number("SlurmdPort")
+        self._identity = identity_of(config)
         if self._offers is None:
             self._partitions = self._templates.found(_offer_keys(self._settings), nodes)
         else:

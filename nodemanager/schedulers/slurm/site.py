@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nodemanager.model.errors import SchedulerError
+from nodemanager.model.vms import scheduler_identity
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.accounting import Accounting, read_accounting
 from nodemanager.schedulers.slurm.commands import Commands
@@ -73,6 +74,15 @@ def read_config(commands: Commands) -> Config:
     if not config["SLURM_VERSION"] or not config["TreeWidth"]:
         raise SchedulerError("scontrol's configuration was cut short")
     return config
+
+
+def identity_of(config: Config) -> str:
+    """Return the controller's identity, from the settings in which two Slurms on one network differ.
+
+    A backup controller has the same slurm.conf, and so the same identity. No saved state goes into it.
+    """
+    keys = ("ClusterName", "SlurmctldHost[0]", "SlurmctldPort", "StateSaveLocation")
+    return scheduler_identity(*(config[key] for key in keys))
 
 
 def read_site(commands: Commands, config: Config, threads_per_core: int) -> SiteInfo:

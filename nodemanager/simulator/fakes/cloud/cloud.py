@@ -134,12 +134,13 @@ class ModelCloud(ModelInstances):
         vm = Vm(
             "", name, VmState.PENDING, 0.0, pool, size, request.token, request.revision, request.zone, spot
         )
+        vm = vm._replace(scheduler=request.scheduler)
         if sold_out:
-            instance = self.add_vm(vm)
+            instance = self.add_vm(vm, as_tagged=True)
             instance.vm = instance.vm._replace(sold_out=True)
             self._stop(instance, None)
             return instance
-        instance = self.add_vm(vm, product.price)
+        instance = self.add_vm(vm, product.price, as_tagged=True)
         declared = cast(Machine, request.joining.details["machine"])
         machine = self._real_machine(request, declared)
         self._boot(instance, Agent(machine, cast(int, request.joining.details["weight"]), declared=declared))

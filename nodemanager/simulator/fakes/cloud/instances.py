@@ -61,11 +61,14 @@ class ModelInstances:
     def find(self, name: str) -> Instance:
         return next(instance for instance in reversed(self.instances) if instance.name == name)
 
-    def add_vm(self, vm: Vm, price: float = 0.0, *, ours: bool = True) -> Instance:
+    def add_vm(self, vm: Vm, price: float = 0.0, *, ours: bool = True, as_tagged: bool = False) -> Instance:
         """Add a VM that never joins the scheduler.
 
-        Unless it is `ours`, it lacks our tag and is not listed.
+        Unless it is `ours`, it lacks our tag and is not listed. It names our scheduler, unless
+        `as_tagged` keeps what `vm.scheduler` says.
         """
+        if not as_tagged:
+            vm = vm._replace(scheduler=self._scheduler.identify())
         vm = vm._replace(id=f"{self.name}-{next(self._ids):06}", launched_at=self._clock.unix_time())
         instance = self.alive[vm.id] = Instance(vm, price, self._clock.monotonic(), ours)
         self.instances.append(instance)

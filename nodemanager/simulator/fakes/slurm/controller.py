@@ -10,6 +10,7 @@ from nodemanager.model.demand import EndedJob, RunningJob
 from nodemanager.model.machines import Machine, OfferKey, cluster_feature
 from nodemanager.model.ports import Clock
 from nodemanager.model.snapshot import DrainState, NodeReport, Snapshot
+from nodemanager.model.vms import scheduler_identity
 from nodemanager.simulator.fakes.slurm.fit import Allocation, add
 from nodemanager.simulator.fakes.slurm.node_index import NodeIndex
 from nodemanager.simulator.fakes.slurm.placement import backfill_pass, main_pass
@@ -39,6 +40,7 @@ class Controller:
         """Start with no nodes. `partitions` maps each name to the feature of its nodes, or None for all."""
         self.delays = delays or Delays()
         self.up = True
+        self._identity = scheduler_identity("model")
         self.nodes: dict[str, ModelNode] = {}
         self.agents: dict[str, Agent] = {}
         self.tasks: dict[str, Task] = {}
@@ -60,7 +62,7 @@ class Controller:
         self._ended: deque[EndedJob] = deque()
         self._headroom: dict[str, float] = {}
         self._templates: dict[OfferKey, frozenset[str]] = {}
-        self._snapshot = Snapshot()
+        self._snapshot = Snapshot(scheduler=self._identity)
         self._stale: set[str] = set()
         self._watchers = Watchers(clock)
 
@@ -78,8 +80,17 @@ class Controller:
                 ended=tuple(self._ended) if "ended" in stale else old.ended,
                 headroom=self._headroom.copy() if "headroom" in stale else old.headroom,
                 partitions=self._templates,
+                scheduler=self._identity,
             )
         return self._snapshot
+
+    def identify(self) -> str:
+        return self._identity
+
+    def rename(self, host: str) -> None:
+        """Move the controller to another host, which changes its identity."""
+        self._identity = scheduler_identity(host)
+        self._invalidate("identity")
 
     def watch(self, seen: object, wake: Callable[[], None]) -> bool:
         """Call `wake` when the snapshot `seen` changes. Return False if the caller must poll instead."""
