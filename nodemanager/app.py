@@ -1,5 +1,6 @@
 """Starts a daemon: builds the actors from the settings and from the ports that it is handed."""
 
+import hashlib
 import logging
 import threading
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,7 @@ from nodemanager.journal import NewerJournal
 from nodemanager.model.errors import JournalError, NodeManagerError
 from nodemanager.model.ports import Ports
 from nodemanager.model.records import Entry, Fact, NodeRecord, RecoveredState
-from nodemanager.settings.schema import Settings
+from nodemanager.settings.schema import CloudSettings, Settings
 
 __all__ = ["Ports", "Service", "check_identity", "identity", "start"]
 
@@ -87,29 +88,40 @@ def start(
 
 
 def identity(settings: Settings) -> dict[str, Any]:
-    """Return the settings by which our VMs are found: the cluster's name, and where each cloud is."""
+    """Return the settings by which our VMs are found: `cluster`, and each cloud's place and account."""
     places = {name: cloud.place() for name, cloud in settings.clouds.items()}
-    return {"cluster": settings.cluster, "clouds": places}
+    accounts = {name: _account(cloud) for name, cloud in settings.clouds.items()}
+    return {"cluster": settings.cluster, "clouds": places, "accounts": accounts}
 
 
 def check_identity(settings: Settings, before: Mapping[str, Any], live: Sequence[NodeRecord]) -> None:
     """Raise if the `identity` has changed under live VMs, which would then be unseen and billed for ever."""
-    for record in live:
-        if not record.cloud:
-            continue
-        cloud = settings.clouds.get(record.cloud)
-        if before["cluster"] != settings.cluster:
-            change = f"`cluster` was {before['cluster']}"
-        elif cloud is None:
-            change = f"cloud {record.cloud} has left the file"
-        elif (place := before["clouds"].get(record.cloud, cloud.place())) != cloud.place():
-            change = f"cloud {record.cloud} was {place}, and is now {cloud.place()}"
-        else:
-            continue
-        raise NodeManagerError(
-            f"{change}, but VMs such as {record.name} are still alive under the old setting; "
-            "put it back, and change it once they have gone or after `nodemanager decommission`"
-        )
+    for cloud, vm in {record.cloud: record.name for record in reversed(live) if record.cloud}.items():
+        if change := _change(settings, before, cloud):
+            raise NodeManagerError(
+                f"{change}, but VMs such as {vm} are still alive under the old setting; "
+                "put it back, and change it once they have gone or after `nodemanager decommission`"
+            )
+
+
+def _change(settings: Settings, before: Mapping[str, Any], name: str) -> str | None:
+    """Return what has changed in how this cloud's VMs are found, or None if nothing has."""
+    cloud = settings.clouds.get(name)
+    if before["cluster"] != settings.cluster:
+        return f"`cluster` was {before['cluster']}"
+    if cloud is None:
+        return f"cloud {name} has left the file"
+    if (place := before["clouds"].get(name, cloud.place())) != cloud.place():
+        return f"cloud {name} was {place}, and is now {cloud.place()}"
+    account = before.get("accounts", {}).get(name, {})  # Older versions stored none.
+    changed = (key for key, digest in _account(cloud).items() if account.get(key, digest) != digest)
+    return next((f"`clouds.{name}.{key}` has changed" for key in changed), None)
+
+
+def _account(cloud: CloudSettings) -> dict[str, str]:
+    """Return a digest of each key that chooses the account. A program's arguments may hold a secret."""
+    values = {key: repr(getattr(cloud, key)) for key in cloud.account_keys()}
+    return {key: hashlib.sha256(value.encode()).hexdigest()[:16] for key, value in values.items()}
 
 
 def _recall(ports: Ports) -> RecoveredState:

@@ -105,6 +105,10 @@ class CloudSettings(Section):
         """Return a name for where the VMs are, such as a region. It may not change while VMs are alive."""
         return self.provider
 
+    def account_keys(self) -> tuple[str, ...]:
+        """Return the keys that choose the account, apart from `place`. They may not change either."""
+        return ()
+
 
 class LaunchSettings(Section):
     """A pool's `launch` section. Each provider adds what it needs in order to start the pool's VMs."""

@@ -29,6 +29,9 @@ class AzureSettings(CloudSettings):
     def place(self) -> str:
         return f"azure {self.subscription} {self.resource_group} {self.location}".lower()
 
+    def account_keys(self) -> tuple[str, ...]:
+        return ("endpoint",)
+
 
 class AzureLaunch(LaunchSettings):
     """A pool's `launch` section for Azure."""

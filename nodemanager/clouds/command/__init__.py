@@ -24,6 +24,9 @@ class CommandSettings(CloudSettings):
     command: Annotated[tuple[Word, ...], Field(min_length=1), BeforeValidator(_words)]
     """The program and its first arguments. They are not passed through a shell."""
 
+    def account_keys(self) -> tuple[str, ...]:
+        return ("command",)
+
 
 class CommandLaunch(LaunchSettings):
     """Any keys are allowed. They are handed to the program as `launch`."""

@@ -32,6 +32,9 @@ class Ec2Settings(CloudSettings):
     def place(self) -> str:
         return f"ec2 {self.region}"
 
+    def account_keys(self) -> tuple[str, ...]:
+        return ("profile", "endpoint")
+
 
 class Ec2Launch(LaunchSettings):
     """A pool's `launch` section for EC2."""

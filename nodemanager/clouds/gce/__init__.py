@@ -27,6 +27,9 @@ class GceSettings(CloudSettings):
     def place(self) -> str:
         return f"gce {self.project} {self.region}"
 
+    def account_keys(self) -> tuple[str, ...]:
+        return ("endpoint",)
+
 
 class GceLaunch(LaunchSettings):
     """A pool's `launch` section for Compute Engine."""

@@ -24,6 +24,9 @@ class OpenStackSettings(CloudSettings):
     def place(self) -> str:
         return " ".join(part for part in ("openstack", self.profile, self.region) if part)
 
+    def account_keys(self) -> tuple[str, ...]:
+        return ("endpoint",)
+
 
 class OpenStackLaunch(LaunchSettings):
     """A pool's `launch` section for OpenStack."""
