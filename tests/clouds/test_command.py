@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -120,3 +122,22 @@ def test_a_child_that_keeps_the_output_open_neither_delays_the_call_nor_is_kille
     child = int((tmp_path / "child").read_text())
     wait_for(lambda: is_running(Path(f"/proc/{child}/cmdline")), "the child to be running")
     os.kill(child, signal.SIGKILL)
+
+
+@pytest.fixture
+def full_temporary_folder(tmp_path, monkeypatch):
+    folder = tmp_path / "full"
+    folder.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4k", "tmpfs", folder]).returncode:
+        pytest.skip("a full disk needs the right to mount one")
+    (folder / "filler").write_bytes(bytes(4096))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    yield
+    subprocess.run(["umount", folder], check=True)
+
+
+def test_the_program_runs_while_the_disk_is_full(command, full_temporary_folder):
+    cloud = command.connect()
+    started = cloud.launch(command.request())
+    assert cloud.list_vms()[0].id == started[0].id
+    cloud.terminate(started)

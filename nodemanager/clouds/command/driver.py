@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 
 from nodemanager.clouds import boot
 from nodemanager.clouds.base import Driver
@@ -80,7 +80,7 @@ class CommandDriver(Driver[CommandSettings, CommandLaunch]):
     def _run(self, verb: str, question: bytes) -> tuple[int, bytes, bytes]:
         # Files, not pipes: a VM that the program leaves running may keep them open for ever.
         try:
-            with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
+            with _scratch_file() as stdin, _scratch_file() as stdout, _scratch_file() as stderr:
                 stdin.write(question)
                 stdin.seek(0)
                 process = subprocess.Popen(
@@ -135,6 +135,13 @@ class CommandDriver(Driver[CommandSettings, CommandLaunch]):
         if vm.size and not spot:
             return vm
         return vm._replace(size=vm.size or str(entry.get("size") or ""), spot=spot)
+
+
+def _scratch_file() -> IO[bytes]:
+    """Return a nameless file. On Linux it is in memory, so that a full disk stops no termination."""
+    with suppress(AttributeError, OSError):
+        return os.fdopen(os.memfd_create("nodemanager"), "w+b")
+    return TemporaryFile()
 
 
 def _contents(descriptor: int) -> bytes:
