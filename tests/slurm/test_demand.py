@@ -10,7 +10,7 @@ from nodemanager.model.wishlist import JobNote, Verdict
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.planner import plan
-from tests.slurm.rig import Rig, shim
+from tests.slurm.rig import Rig, record_calls, shim
 from tests.support.slurm_lab import wait_for
 
 pytestmark = pytest.mark.slurm
@@ -145,6 +145,37 @@ def test_owners_see_why_their_jobs_wait(rig):
     assert rig.lab.job(array, "admin_comment") == "nodemanager: gone"
     annotate({plain: ""})
     assert "nodemanager" not in rig.lab.job(plain, "admin_comment")
+
+
+def notes(*jobs):
+    return {job: JobNote(Verdict.BLOCKED, "", f"reason {job}") for job in jobs}
+
+
+def test_a_job_that_its_partition_bars_gets_its_comment_and_so_do_those_behind_it(make_rig):
+    partitions = "PartitionName=main Nodes=ALL Default=YES", "PartitionName=staff Nodes=ALL"
+    rig = make_rig(*partitions, "EnforcePartLimits=ALL")
+    jobs = rig.lab.sbatch("-p staff", user="nobody"), rig.lab.sbatch()
+    rig.lab.run("scontrol", "update", "PartitionName=staff", "AllowGroups=root")
+    rig.slurm.annotate(notes(*jobs))
+    assert [rig.lab.job(job, "admin_comment") for job in jobs] == [f"nodemanager: reason {j}" for j in jobs]
+
+
+def test_any_other_refusal_is_reported_once_the_jobs_behind_have_their_comments(rig, monkeypatch, tmp_path):
+    refused, behind = rig.lab.sbatch(), rig.lab.sbatch()
+    refuse = f'[ "$2" != JobId={refused} ] || {{ echo "No for job {refused}" >&2; exit 1; }}'
+    shim(monkeypatch, tmp_path, "scontrol", f'{refuse}; exec "$REAL" "$@"')
+    with pytest.raises(SchedulerError, match=f"No for job {refused}"):
+        rig.slurm.annotate(notes(refused, behind))
+    assert rig.lab.job(behind, "admin_comment") == f"nodemanager: reason {behind}"
+
+
+def test_comments_are_given_up_at_once_while_the_controller_is_down(make_rig, monkeypatch, tmp_path):
+    rig = make_rig("MessageTimeout=2")
+    rig.lab.stop_controller()
+    calls = record_calls(monkeypatch, tmp_path)
+    with pytest.raises(SchedulerError):
+        rig.slurm.annotate(notes("1", "2", "3"))
+    assert sum("update" in call for call in calls()) == 1
 
 
 LIMITS = [

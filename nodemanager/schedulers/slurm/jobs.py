@@ -12,6 +12,8 @@ from nodemanager.schedulers.slurm.demands import BAD_CONSTRAINTS
 
 _JOB_ID = re.compile(r"\d+(_\d+)?")
 _JOB_LEFT = re.compile(r"Invalid job id|already finished|no longer pending")
+_NO_FAULT_OF_A_COMMENT = re.compile(f"{_JOB_LEFT.pattern}|Requested partition configuration not available")
+"""Slurm says the last of a job that its partition bars, after it has written the comment."""
 _LONGEST_COMMENT = 500
 
 
@@ -33,7 +35,7 @@ def skip_requeue_delay(commands: Commands, requeued: Collection[str]) -> set[str
         return set()
     states = {job: state for job, (state,) in listing(commands, "all", "State").items() if job in requeued}
     # With any start time later than now, nothing would wake the scheduler for up to a minute.
-    update(commands, [job for job, state in states.items() if state == "PENDING"], "StartTime=now")
+    update(commands, {"StartTime=now": [job for job, state in states.items() if state == "PENDING"]})
     return {job for job, state in states.items() if state == "COMPLETING"}
 
 
@@ -47,14 +49,12 @@ def release_bad_constraints(commands: Commands) -> None:
 
 def annotate(commands: Commands, reasons: Mapping[str, str]) -> None:
     """Write each reason into its job's AdminComment. An empty reason clears the comment."""
-    by_reason = defaultdict(list)
+    by_setting = defaultdict(list)
     for job, reason in reasons.items():
         if _JOB_ID.fullmatch(job):
-            by_reason[reason].append(job)
-    for reason, ids in by_reason.items():
-        text = "".join(letter if letter.isprintable() else " " for letter in reason[:_LONGEST_COMMENT])
-        comment = f"nodemanager: {text}" if text else ""
-        update(commands, ids, f"AdminComment={comment}")
+            text = "".join(letter if letter.isprintable() else " " for letter in reason[:_LONGEST_COMMENT])
+            by_setting[f"AdminComment=nodemanager: {text}" if text else "AdminComment="].append(job)
+    update(commands, by_setting, _NO_FAULT_OF_A_COMMENT)
 
 
 def listing(commands: Commands, states: str, *columns: str, containing: str = "") -> dict[str, list[str]]:
@@ -78,10 +78,18 @@ def listing(commands: Commands, states: str, *columns: str, containing: str = ""
     return jobs
 
 
-def update(commands: Commands, ids: list[str], setting: str) -> None:
-    """Apply one setting to these jobs. A job that has left the queue is no error."""
-    for job_list in name_lists(ids):
-        output = commands.attempt(["scontrol", "update", f"JobId={job_list}", setting])
-        faults = [line for line in output.err.splitlines() if not _JOB_LEFT.search(line)]
-        if output.status and faults:
-            raise SchedulerError(f"scontrol update of jobs failed: {faults[0][:300]}")
+def update(
+    commands: Commands, ids_by_setting: Mapping[str, list[str]], harmless: re.Pattern[str] = _JOB_LEFT
+) -> None:
+    """Apply each setting to its jobs, and only then raise for a complaint that is not `harmless`."""
+    faults = []
+    for setting, ids in ids_by_setting.items():
+        for job_list in name_lists(ids):
+            output = commands.attempt(["scontrol", "update", f"JobId={job_list}", setting])
+            complaints = [line for line in output.err.splitlines() if not harmless.search(line)]
+            if output.status and complaints:
+                faults += complaints
+                # An outage reads like a refusal, and would cost a timeout each time. This raises in one.
+                commands.run("scontrol", "show", "config")
+    if faults:
+        raise SchedulerError(f"scontrol update of jobs failed: {faults[0][:300]}")

@@ -35,11 +35,12 @@ def exclude_spot_nodes(commands: Commands, nodes: Mapping[str, NodeReport]) -> N
     for job, number in non_preemptible.items():
         if number in excluded:
             by_text[excluded[number]].append(job)
-    spot = spot_nodes(nodes)
+    spot, by_setting = spot_nodes(nodes), defaultdict[str, list[str]](list)
     for text, ids in by_text.items():
         try:
             current = set(values.hosts(text))
         except ValueError:
             raise SchedulerError(f"squeue's list of excluded nodes is garbled for job {ids[0]}") from None
         if (wanted := spot | (current & nodes.keys())) != current:
-            jobs.update(commands, ids, f"ExcNodeList={values.host_list(wanted)}")
+            by_setting[f"ExcNodeList={values.host_list(wanted)}"] += ids
+    jobs.update(commands, by_setting)
