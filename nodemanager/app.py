@@ -10,15 +10,18 @@ import pykka
 
 from nodemanager.actors.daemon import DaemonActor, Inspect
 from nodemanager.actors.journal import Write
+from nodemanager.actors.lease import Lease
 from nodemanager.actors.runtime.actor import Latency, Runtime
 from nodemanager.actors.runtime.loop import Loop
-from nodemanager.core.events import Command
+from nodemanager.core import handover
+from nodemanager.core.events import Command, Reloaded
 from nodemanager.core.view import View
 from nodemanager.dry_run import read_only
 from nodemanager.journal import NewerJournal
 from nodemanager.model.errors import JournalError, NodeManagerError
 from nodemanager.model.ports import Ports
 from nodemanager.model.records import Entry, Fact, NodeRecord, RecoveredState
+from nodemanager.schedulers.lease import guarded
 from nodemanager.settings.schema import CloudSettings, Settings
 
 __all__ = ["Ports", "Service", "check_identity", "identity", "start"]
@@ -33,20 +36,40 @@ class Service:
     """A running daemon. `view` and `steer` may be called from any thread."""
 
     def __init__(
-        self, runtime: Runtime, settings: Settings, ports: Ports, memory: RecoveredState, dry: bool
+        self,
+        runtime: Runtime,
+        settings: Settings,
+        ports: Ports,
+        memory: RecoveredState,
+        dry: bool,
+        lease: Lease | None = None,
     ) -> None:
         self.runtime = runtime
         self.settings = settings
+        self._lease = lease
         with runtime.holding_mail():
             self._daemon = DaemonActor.start(runtime, settings, ports, memory, dry)
 
     def view(self) -> View:
+        view = self.own_view()
+        if self._lease and (standby := self._lease.standby()):
+            return handover.standing_by(view, standby, self._lease.contest.handover)
+        return view
+
+    def own_view(self) -> View:
+        """Return what this daemon knows itself, even while another holds the lease."""
         view: View = self._ask(Inspect())
         return view
 
     def steer(self, command: Command) -> str:
         """Carry out an operator's command and return the answer, or raise NodeManagerError."""
-        return str(self._ask(command))
+        standby = self._lease.standby() if self._lease else None
+        if standby and standby.holder and not isinstance(command, Reloaded):
+            raise NodeManagerError(f"this daemon stands by for {standby.holder}; give the command there")
+        answer = str(self._ask(command))
+        if self._lease:
+            self._lease.renew_soon()
+        return answer
 
     def record(self, entries: Sequence[Entry], written: threading.Event | None = None) -> None:
         """Store entries. `written` is set once these and all earlier ones are written, or that has failed."""
@@ -73,18 +96,27 @@ def start(
     seed: int | None = None,
     latency: Latency | None = None,
     dry_run: bool = False,
+    lease: Lease | None = None,
 ) -> Service:
-    """Read the journal and start the actors, which run when the loop does. Call this on the loop's thread."""
+    """Read the journal and start the actors, which run when the loop does. Call this on the loop's thread.
+
+    With a `lease`, the daemon acts only while it holds that.
+    """
     memory = _recall(ports)
     if before := memory.facts.get(_IDENTITY):
         check_identity(settings, before, [record for record in memory.nodes if record.ended_at is None])
     if dry_run:
         ports = read_only(ports)
+    inherited = lease.inheritance(memory) if lease else []
     try:
-        ports.journal.write([Fact(_IDENTITY, identity(settings))])
+        ports.journal.write([Fact(_IDENTITY, identity(settings)), *inherited])
     except JournalError as error:
         log.warning("%s", error)
-    return Service(Runtime(loop, seed, latency), settings, ports, memory, dry_run)
+    if lease:
+        memory, ports = handover.recovered_with(memory, inherited), guarded(ports, lease.standby)
+        lease.attach(lambda: service.own_view(), leads=bool(inherited))
+    service = Service(Runtime(loop, seed, latency), settings, ports, memory, dry_run, lease)
+    return service
 
 
 def identity(settings: Settings) -> dict[str, Any]:

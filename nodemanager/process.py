@@ -1,4 +1,4 @@
-"""The daemon as a process on the real clock: its lock, signals, watchdog and reloads."""
+"""The daemon as a process on the real clock: its lock, lease, signals, watchdog and reloads."""
 
 import logging
 import os
@@ -13,7 +13,8 @@ from itertools import starmap
 from pathlib import Path
 
 from nodemanager import __version__, app, clouds, configuration, logs, schedulers
-from nodemanager.actors.runtime.actor import ActorDied
+from nodemanager.actors.lease import Lease
+from nodemanager.actors.runtime.actor import ActorDied, Runtime
 from nodemanager.actors.runtime.loop import RealLoop
 from nodemanager.actors.runtime.watchdog import Watchdog, die
 from nodemanager.api.handlers import ApiHandlers
@@ -25,7 +26,7 @@ from nodemanager.model.ports import Journal, Ports
 from nodemanager.model.records import Fact
 from nodemanager.policy.limits.budget import month_of
 from nodemanager.reports.reload_warning import stranded_by
-from nodemanager.schedulers.lease import guarded
+from nodemanager.schedulers.lease import holder_name, require_lease
 from nodemanager.settings.schema import Http, Settings
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,10 @@ _QUIET_TIMEOUT_AT_EXIT_S = 1.0
 _QUIET_TIMEOUT_AT_RELOAD_S = 5.0
 _HEARTBEAT_S = 5.0
 _LOCK_CHECK_S = 0.25
+_FIRST_CLAIM_TIMEOUT_S = 3.0
+_RELEASE_TIMEOUT_S = 2.0
 _NEED_A_RESTART = ("state_dir", "history")
+_WHICH_SCHEDULER = {"type", "kubeconfig", "context", "lease"}
 
 
 class Process:
@@ -54,7 +58,8 @@ class Process:
         self._handlers: ApiHandlers | None = None
         self._web = ExitStack()
         self._failure: NodeManagerError | None = None
-        self._lease = None if dry_run else schedulers.lease(settings)
+        self._lease: Lease | None = None
+        self._lease_terms: object = None
 
     def __enter__(self) -> "Process":
         settings = self._settings
@@ -65,10 +70,9 @@ class Process:
                 self._watch_lock(stack.enter_context(lock(settings.state_dir)))
                 self._journal = SqliteJournal(settings.state_dir, settings.history)
             ports = self._connect(settings)
-            if self._lease:
-                self._lease.keep(on_takeover=lambda: self.loop.post(self._take_over))
-                stack.callback(self._lease.release)
             if not self._dry_run:
+                self._claim_lease(settings)
+                stack.callback(self._release_lease)
                 reader, reload = JournalReader(settings.state_dir), self.reload if self._reloads else None
                 self._handlers = ApiHandlers(self.loop, lambda: self.service, reader, reload)
                 stack.enter_context(control_socket(settings.state_dir, self._handlers))
@@ -79,6 +83,7 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._release_lease()
         self.service.halt()
         if isinstance(self._journal, SqliteJournal) and not self._is_calling("journal"):
             self._journal.close()
@@ -116,7 +121,10 @@ class Process:
             for key in _NEED_A_RESTART:
                 if getattr(settings, key) != getattr(view.settings, key):
                     raise InputError(f"{self._config}: `{key}` cannot change while running; restart instead")
-            if self._lease and not self._lease.serves(settings):
+            old, new = (
+                each.scheduler.model_dump(include=_WHICH_SCHEDULER) for each in (view.settings, settings)
+            )
+            if self._lease and old != new:
                 raise InputError(
                     f"{self._config}: the scheduler cannot change while running; restart instead"
                 )
@@ -184,22 +192,57 @@ class Process:
             server = self._web.enter_context(closing(WebServer(http, self._handlers)))
             log.info("the status page is at %s", server.url)
 
-    def _take_over(self) -> None:
-        """Restart the actors on gaining the lease, so that what another copy has launched is counted."""
-        self.service.halt()
-        self._when_quiet(
-            ("journal",), _QUIET_TIMEOUT_AT_EXIT_S, lambda: self._start(self.service.settings, self._ports)
-        )
+    def _contend(self, settings: Settings) -> Lease:
+        """Return the lease, and begin to contend for it if these settings give it other terms."""
+        duration_s = settings.scheduler.lease_duration
+        if self._lease is None or self._lease_terms != (settings.cluster, duration_s):
+            if self._lease:
+                self._lease.halt()
+            store, name = schedulers.lease_store(settings), holder_name(settings.state_dir)
+            self._lease = Lease(Runtime(self.loop), store, name, duration_s, self._start_afresh)
+            self._lease_terms = settings.cluster, duration_s
+        return self._lease
+
+    def _claim_lease(self, settings: Settings) -> None:
+        """Give the first claim a moment, so that a lone daemon holds the lease by the time that it serves."""
+        lease, deadline_mono = self._contend(settings), self.loop.monotonic() + _FIRST_CLAIM_TIMEOUT_S
+
+        def is_decided() -> bool:
+            late = self.loop.monotonic() >= deadline_mono
+            return late or lease.is_held() or bool(lease.contest.rival or lease.failure)
+
+        self.loop.run(until=is_decided)  # The check of the lock wakes the loop often enough.
+
+    def _release_lease(self) -> None:
+        """Release the lease. If the scheduler does not answer soon, the lease is left to run out."""
+        if self._lease:
+            thread = threading.Thread(target=self._lease.last_word(), name="lease", daemon=True)
+            thread.start()
+            thread.join(_RELEASE_TIMEOUT_S)
+
+    def _start_afresh(self) -> None:
+        """Restart the actors when the lease changes hands, so that nothing rests on what they knew."""
+
+        def restart() -> None:
+            self.service.halt()
+            self._start(self.service.settings, self._ports)
+
+        self.loop.post(lambda: self._when_quiet(("journal",), _QUIET_TIMEOUT_AT_EXIT_S, restart))
+
+    def _permit(self) -> None:
+        """Stop a change unless the lease is held. It can run out between two commands of one call."""
+        if self._lease:
+            require_lease(self._lease.standby)
 
     def _connect(self, settings: Settings) -> Ports:
-        scheduler = schedulers.connect(settings)
+        scheduler = schedulers.connect(settings, self._permit)
         scheduler.verify()
         drivers = {name: clouds.connect(settings, name) for name in settings.clouds}
-        ports = Ports(scheduler, drivers, self._journal)
-        return guarded(ports, self._lease) if self._lease else ports
+        return Ports(scheduler, drivers, self._journal)
 
     def _start(self, settings: Settings, ports: Ports) -> None:
-        self.service = app.start(settings, ports, self.loop, dry_run=self._dry_run)
+        lease = None if self._dry_run else self._contend(settings)
+        self.service = app.start(settings, ports, self.loop, dry_run=self._dry_run, lease=lease)
         self._ports = ports  # Only now: a refused start must leave the old ports to go back to.
         Watchdog(self.service.runtime, settings.watchdog, _HEARTBEAT_S, lambda: _notify("WATCHDOG=1"))
         mode = ", changing nothing" if self._dry_run else ""

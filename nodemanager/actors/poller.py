@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from nodemanager.actors.runtime.actor import Actor, Alarm, Ref, Runtime
 from nodemanager.actors.runtime.workers import WorkerPool
 from nodemanager.core.events import CallEnded, WentStale
-from nodemanager.model.errors import NodeManagerError, Throttled
+from nodemanager.model.errors import NodeManagerError, StandingBy, Throttled
 from nodemanager.model.ports import Watchable
 
 T = TypeVar("T")
@@ -164,6 +164,11 @@ class Poller(Actor, Generic[T]):
     def _on_failure(self, error: NodeManagerError) -> None:
         self._failures += 1
         self._unchanged_polls = 0
+        if isinstance(error, StandingBy):
+            self.daemon.tell(CallEnded(self.topic))
+            if self.latest is None:
+                self._stale_timer.clear()  # There is no data to grow old.
+            return
         self.daemon.tell(CallEnded(self.topic, error, self.counter, self.cloud))
         asked_s = min(error.retry_after, _LONGEST_THROTTLE_S) if isinstance(error, Throttled) else 0
         self._schedule(

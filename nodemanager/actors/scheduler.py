@@ -10,7 +10,7 @@ from nodemanager.actors.runtime.actor import Alarm, Ref, Runtime
 from nodemanager.actors.runtime.workers import WorkerPool
 from nodemanager.core.actions import Annotate, Probe, ReadSoon, SetDesiredChange, SyncTemplates
 from nodemanager.core.events import CallEnded, Probed, SchedulerRead
-from nodemanager.model.errors import NodeManagerError
+from nodemanager.model.errors import NodeManagerError, StandingBy
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Scheduler
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
@@ -102,14 +102,20 @@ class SchedulerActor(Poller[Snapshot]):
         unwritten = ((job, note) for job, note in self._notes.items() if self._notes_written.get(job) != note)
         if notes := dict(itertools.islice(unwritten, _NOTES_PER_POLL)):
             self._notes_written.update(notes)
-            self.workers.call(
-                partial(self._port.annotate, notes), partial(self._report, "explaining to users")
-            )
+            self.workers.call(partial(self._port.annotate, notes), partial(self._on_annotated, notes))
+
+    def _on_annotated(self, notes: Mapping[str, JobNote], error: NodeManagerError | None) -> None:
+        # Only notes that were never sent are tried again, since refused ones would block the rest.
+        if isinstance(error, StandingBy):
+            self._notes_written = {job: note for job, note in self._notes_written.items() if job not in notes}
+        self._report("explaining to users", error)
 
     def _on_templates_synced(self, error: NodeManagerError | None) -> None:
         self._syncing_templates = False
         if error:
             self._templates_synced = False
+        if isinstance(error, StandingBy):
+            return
         self._sync_at_mono = self.clock.monotonic() + backoff_s(
             self._sync_attempts, 1, 60, self.runtime.random
         )
@@ -137,7 +143,8 @@ class SchedulerActor(Poller[Snapshot]):
             self._port.apply(due)
 
     def _report(self, topic: str, error: NodeManagerError | None) -> None:
-        self.daemon.tell(CallEnded(topic, error, "scheduler_write_errors"))
+        if not isinstance(error, StandingBy):
+            self.daemon.tell(CallEnded(topic, error, "scheduler_write_errors"))
 
     def _probe(self) -> None:
         if self._to_probe and not self._probe_workers.full:

@@ -25,8 +25,8 @@ _POLL_S = 0.5
 def decommission(config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) -> None:
     """Let running jobs end, then remove every VM, node and template of this cluster.
 
-    Stop the daemon first. Held and drained nodes are removed too. You can interrupt this command and run it
-    again.
+    Stop the daemon first, and any that stands by. Held and drained nodes are removed too. You can interrupt
+    this command and run it again.
     """
     settings = configuration.load(config)
     if not yes:
@@ -45,6 +45,7 @@ def decommission(config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) 
         if not progress.done:
             raise NodeManagerError("interrupted before all was removed; run it again to finish")
         schedulers.connect(settings).advertise([])
+    schedulers.lease_store(settings).remove()
     print(f"Cluster {settings.cluster} has no VM, node or template left.")
     if foreign := describe_foreign(progress.foreign_vms):
         print(f"The clouds still list {foreign}.")
@@ -69,7 +70,9 @@ class _Decommission:
     def step(self) -> None:
         service = self._process.service
         view = service.view()
-        if not view.stale:
+        if view.standby and view.standby.holder_is_alive:
+            raise NodeManagerError(f"the daemon {view.standby.holder} holds the lease; stop it first")
+        if not view.stale and not view.standby:
             if view.pauses:
                 service.steer(ResumePools(by=self._by))
             for each in view.nodes:

@@ -28,6 +28,7 @@ from nodemanager.model.times import Now
 from nodemanager.policy.learned_sizes import LearnedSizes
 from nodemanager.policy.limits.backoff import Backoffs
 from nodemanager.policy.limits.budget import MonthlyCost
+from nodemanager.policy.limits.inherited import InheritedSpend
 from nodemanager.policy.node.liveness import node_from_journal
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan.offer_index import OfferIndex
@@ -51,7 +52,7 @@ def initial_state(
         dry_run=dry_run,
         joiner=joiner,
         random=random,
-        journal_was_intact=bool(recovered.facts),
+        journal_was_intact=bool(recovered.facts) and not recovered.lacks_vms,
         now=now,
         stale=dict.fromkeys(sources, False),
         unheard=set(sources),
@@ -60,6 +61,7 @@ def initial_state(
         size_recheck_at_mono=now.mono + sizes.SIZE_RECHECK_S,
         backoffs=Backoffs(random),
         monthly_cost=MonthlyCost(settings.timezone, ended, now.unix),
+        inherited_spend=InheritedSpend(recovered),
     )
     for record in recovered.nodes:
         if record.ended_at is None:

@@ -75,6 +75,7 @@ def adopt(state: ClusterState, cloud: str, vm: Vm) -> None:
         record = ended._replace(ended_at=None)
     elif ended:
         record = record._replace(condemned=ended.condemned)
+    state.inherited_spend.note_adopted(record, ended)
     node = Node(record, (vm,))
     if known := state.node(vm.name):
         node = node._replace(report=known.report, probes=known.probes, has_answered=known.has_answered)

@@ -6,7 +6,7 @@ from nodemanager.core.events import SCHEDULER
 from nodemanager.core.state import ClusterState
 from nodemanager.model.caps import Cap, CapKind, Scope
 from nodemanager.model.fleet import Cause, Node
-from nodemanager.model.records import Kind, Pause
+from nodemanager.model.records import Kind, NodeRecord, Pause
 from nodemanager.policy.limits.budget import Spending, budget_cap
 from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
@@ -86,7 +86,18 @@ def caps(state: ClusterState) -> list[Cap]:
 
 
 def spending(state: ClusterState) -> Spending:
-    return state.monthly_cost.spending(state.all_nodes(), state.snapshot.running, state.now.unix)
+    own = state.monthly_cost.spending(state.all_nodes(), state.snapshot.running, state.now.unix)
+    return own._replace(spent=max(own.spent + inherited_spend(state, own.month.start), 0.0))
+
+
+def inherited_spend(state: ClusterState, month_start: float) -> float:
+    """Return what earlier holders of the lease spent in that month, beyond what our own records count."""
+
+    def latest(record: NodeRecord) -> NodeRecord:
+        node = state.node(record.name)
+        return node.record if node and node.record.cloud else state.ended.get(record.name, record)
+
+    return state.inherited_spend.amount(month_start, latest)
 
 
 def next_deadline_mono(state: ClusterState) -> float:

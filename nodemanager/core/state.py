@@ -22,6 +22,7 @@ from nodemanager.policy.learned_sizes import LearnedSizes
 from nodemanager.policy.limits.backoff import Backoffs
 from nodemanager.policy.limits.breaker import Breaker
 from nodemanager.policy.limits.budget import MonthlyCost
+from nodemanager.policy.limits.inherited import InheritedSpend
 from nodemanager.policy.node.health import JobHistory
 from nodemanager.policy.node.idle_grace import IdleHistory
 from nodemanager.policy.node.liveness import every_listing_counts
@@ -172,6 +173,8 @@ class ClusterState:
     """Pauses sizes whose VMs join and then fail."""
     monthly_cost: MonthlyCost
     """What the ended VMs have cost this month."""
+    inherited_spend: InheritedSpend = field(default_factory=InheritedSpend)
+    """What earlier holders of the lease spent this month."""
 
     # The plan.
     revision: int = 0

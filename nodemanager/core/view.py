@@ -11,6 +11,7 @@ from nodemanager.core.state import ClusterState, NodeEntry, Problem
 from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap
 from nodemanager.model.fleet import Node
+from nodemanager.model.lease import Standby
 from nodemanager.model.machines import Offer
 from nodemanager.model.records import Pause
 from nodemanager.model.snapshot import Snapshot
@@ -63,12 +64,19 @@ class View:
     """The numbers of events since the start."""
     foreign_vms: Sequence[Vm] = ()
     """The listed VMs that are not ours."""
+    standby: Standby | None = None
+    """Why this daemon may not act, if it lacks the lease."""
 
     @property
     def stale(self) -> list[str]:
         """The names of the stale sources, for people to read: "the scheduler", "cloud aws"."""
         sources = [SCHEDULER, *self.stale_clouds] if self.scheduler_stale else self.stale_clouds
         return [freshness.source_name(source) for source in sources]
+
+    @property
+    def unexpectedly_stale(self) -> list[str]:
+        """`stale`, without the scheduler while this daemon stands by for another, and so does not read it."""
+        return self.stale[1:] if self.standby and self.standby.is_normal else self.stale
 
 
 def build_view(state: ClusterState, now: Now) -> View:

@@ -13,6 +13,10 @@ class SchedulerError(NodeManagerError):
     """A read of the scheduler failed, or a write may have been applied only in part. Read again."""
 
 
+class StandingBy(SchedulerError):
+    """The call was not made, because this daemon does not hold the lease. Nothing has failed."""
+
+
 class JournalError(NodeManagerError):
     """The journal cannot be written or read. Report that and carry on."""
 

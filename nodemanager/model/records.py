@@ -134,3 +134,5 @@ class RecoveredState:
     nodes: Sequence[NodeRecord] = ()
     """The records that have not ended, or ended within the last 32 days."""
     facts: Mapping[str, Any] = field(default_factory=dict)
+    lacks_vms: bool = False
+    """Whether there may be VMs that this journal never heard of, although it has facts."""

@@ -39,7 +39,9 @@ def end_of(cap: Cap, view: View) -> float | None:
 
 
 def _failures(view: View) -> Iterator[Report]:
-    for source in view.stale:
+    if view.standby:
+        yield problem("notice" if view.standby.is_normal else "error", view.standby.reason)
+    for source in view.unexpectedly_stale:
         yield problem("error", f"data from {source} is stale, so whatever depends on it waits")
     for each in view.problems:
         yield problem("error", f"{each.topic} fails: {each.message}", since=each.since)

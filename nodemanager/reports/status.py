@@ -36,6 +36,7 @@ def summary(view: View) -> Report:
         "version": __version__,
         "problems": problems(view, queue),
         "stale": list(view.stale),
+        "standby": view.standby and {"holder": view.standby.holder or None, "reason": view.standby.reason},
         "paused": bool(view.pauses),
         "pauses": [pause._asdict() for pause in view.pauses],
         **_totals(view.nodes),

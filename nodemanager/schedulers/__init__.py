@@ -5,27 +5,27 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from nodemanager.model.errors import InputError
+from nodemanager.model.lease import LeaseStore
 from nodemanager.schedulers.base import Adapter
 from nodemanager.schedulers.kubernetes.settings import KubernetesSettings
-from nodemanager.schedulers.lease import Lease
 from nodemanager.schedulers.slurm.settings import SlurmSettings
 from nodemanager.settings.schema import SchedulerSettings, Settings
 
 
 class _Kind(NamedTuple):
-    """One scheduler's settings class, its adapter and, if it has leader election, its lease."""
+    """One scheduler's settings class, its adapter and the store of its lease."""
 
     settings: type[SchedulerSettings]
     adapter: str
     """The adapter's class as `module:class`, so that reading a configuration imports no adapter."""
-    lease: str | None = None
+    lease: str
 
 
 _KINDS = {
     "kubernetes": _Kind(
         KubernetesSettings, "kubernetes.adapter:Kubernetes", "kubernetes.lease:KubernetesLease"
     ),
-    "slurm": _Kind(SlurmSettings, "slurm.adapter:Slurm"),
+    "slurm": _Kind(SlurmSettings, "slurm.adapter:Slurm", "slurm.lease:SlurmLease"),
 }
 
 
@@ -37,16 +37,19 @@ def settings_type(name: str) -> type[SchedulerSettings]:
     return _kind(name).settings
 
 
-def connect(settings: Settings) -> Adapter:
-    """Return the adapter for the configured scheduler. Does no I/O."""
-    adapter: Callable[[Settings], Adapter] = _load(_kind(settings.scheduler.type).adapter)
-    return adapter(settings)
+def connect(settings: Settings, permit: Callable[[], None] = lambda: None) -> Adapter:
+    """Return the adapter for the configured scheduler. Does no I/O.
+
+    `permit` is called before each command or request that changes something, and raises to stop it.
+    """
+    adapter: Callable[[Settings, Callable[[], None]], Adapter] = _load(_kind(settings.scheduler.type).adapter)
+    return adapter(settings, permit)
 
 
-def lease(settings: Settings) -> Lease | None:
-    """Return the scheduler's lease for leader election, or None if it has none. Does no I/O."""
-    path = _kind(settings.scheduler.type).lease
-    return _load(path)(settings) if path else None
+def lease_store(settings: Settings) -> LeaseStore:
+    """Return the place of the lease in the configured scheduler. Does no I/O."""
+    store: Callable[[Settings], LeaseStore] = _load(_kind(settings.scheduler.type).lease)
+    return store(settings)
 
 
 def _load(path: str) -> Any:

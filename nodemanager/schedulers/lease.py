@@ -1,48 +1,49 @@
-"""Leader election: of several copies of the daemon, only the one that holds the scheduler's lease acts."""
+"""Keeps a daemon without the lease from acting. Each call is checked as it goes out, not as it is queued."""
 
+import hashlib
+import socket
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
 
-from nodemanager.model.errors import NodeManagerError, SchedulerError, Throttled
+from nodemanager.model.errors import SchedulerError, StandingBy, Throttled
+from nodemanager.model.lease import Standby
 from nodemanager.model.machines import Offer
-from nodemanager.model.ports import Cloud, Ports, Scheduler
+from nodemanager.model.ports import Cloud, Ports, Scheduler, Watchable
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
 from nodemanager.model.vms import Joining, LaunchRequest, Vm
 from nodemanager.model.wishlist import JobNote
-from nodemanager.settings.schema import Settings
+
+Obstacle = Callable[[], Standby | None]
+"""Returns why the daemon may not act at this moment, or None if it may. Does no I/O."""
 
 
-class Lease(Protocol):
-    """A lock in the scheduler that expires unless its holder renews it."""
+def holder_name(state_dir: Path) -> str:
+    """Return this daemon's name in the lease, which a restart keeps so that it need not wait.
 
-    def keep(self, on_takeover: Callable[[], None]) -> None:
-        """Try to acquire the lease once now, then keep acquiring or renewing it in the background.
-
-        `on_takeover` is called just before this copy leads, if another may have acted since the start.
-        """
-
-    def release(self) -> None: ...
-
-    def obstacle(self) -> str | None:
-        """Return why this copy may not act at this moment, or None if it may. Does no I/O."""
-
-    def serves(self, settings: Settings) -> bool:
-        """Return whether these settings name the same lease."""
-
-
-def guarded(ports: Ports, lease: Lease) -> Ports:
-    """Wrap the ports so that a copy without the lease changes nothing.
-
-    Such a copy cannot read the scheduler either, so it also decides nothing.
+    The lock on `state_dir` keeps the name unique on a host, and the boot id among copies of one disk.
     """
-    clouds = {name: _GuardedCloud(cloud, lease) for name, cloud in ports.clouds.items()}
-    return Ports(_GuardedScheduler(ports.scheduler, lease), clouds, ports.journal)
+    folder, boot = state_dir.stat(), ""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+    digest = hashlib.sha256(f"{boot} {folder.st_dev} {folder.st_ino}".encode()).hexdigest()
+    return f"{socket.gethostname()}_{digest[:12]}"
 
 
-def _require(lease: Lease, error: type[NodeManagerError]) -> None:
-    if obstacle := lease.obstacle():
-        raise error(obstacle)
+def guarded(ports: Ports, obstacle: Obstacle) -> Ports:
+    """Wrap the ports so that a daemon without the lease changes nothing.
+
+    Such a daemon cannot read the scheduler either, so it also decides nothing.
+    """
+    clouds = {name: _GuardedCloud(cloud, obstacle) for name, cloud in ports.clouds.items()}
+    return Ports(_GuardedScheduler(ports.scheduler, obstacle), clouds, ports.journal)
+
+
+def require_lease(obstacle: Obstacle) -> None:
+    """Raise SchedulerError unless the daemon may act."""
+    if standby := obstacle():
+        raise (SchedulerError if standby.failure else StandingBy)(standby.reason)
 
 
 @dataclass(frozen=True)
@@ -50,26 +51,26 @@ class _GuardedScheduler:
     """A Scheduler whose reads and writes raise SchedulerError unless the lease is held."""
 
     scheduler: Scheduler
-    lease: Lease
+    obstacle: Obstacle
 
     def read(self) -> Snapshot:
-        _require(self.lease, SchedulerError)
+        require_lease(self.obstacle)
         return self.scheduler.read()
 
     def read_nodes(self) -> Mapping[str, NodeReport]:
-        _require(self.lease, SchedulerError)
+        require_lease(self.obstacle)
         return self.scheduler.read_nodes()
 
     def apply(self, changes: Sequence[Change]) -> None:
-        _require(self.lease, SchedulerError)
+        require_lease(self.obstacle)
         self.scheduler.apply(changes)
 
     def annotate(self, notes: Mapping[str, JobNote]) -> None:
-        _require(self.lease, SchedulerError)
+        require_lease(self.obstacle)
         self.scheduler.annotate(notes)
 
     def advertise(self, offers: Sequence[Offer]) -> None:
-        # Not guarded, because a scheduler with a lease has no templates to write.
+        require_lease(self.obstacle)
         self.scheduler.advertise(offers)
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
@@ -78,24 +79,34 @@ class _GuardedScheduler:
     def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
         return self.scheduler.joining(offer, boot)
 
+    def watch(self, seen: object, wake: Callable[[], None]) -> bool:
+        return isinstance(self.scheduler, Watchable) and self.scheduler.watch(seen, wake)
+
 
 @dataclass(frozen=True)
 class _GuardedCloud:
     """A Cloud whose launches and terminations raise Throttled ("try later") unless the lease is held."""
 
     cloud: Cloud
-    lease: Lease
+    obstacle: Obstacle
 
     def list_vms(self) -> Sequence[Vm]:
         return self.cloud.list_vms()
 
     def launch(self, request: LaunchRequest) -> Sequence[Vm]:
-        _require(self.lease, Throttled)
+        self._require_lease()
         return self.cloud.launch(request)
 
     def terminate(self, vms: Sequence[Vm]) -> None:
-        _require(self.lease, Throttled)
+        self._require_lease()
         self.cloud.terminate(vms)
 
     def console(self, vm: Vm) -> str:
         return self.cloud.console(vm)
+
+    def watch(self, seen: object, wake: Callable[[], None]) -> bool:
+        return isinstance(self.cloud, Watchable) and self.cloud.watch(seen, wake)
+
+    def _require_lease(self) -> None:
+        if standby := self.obstacle():
+            raise Throttled(standby.reason)

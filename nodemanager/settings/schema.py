@@ -77,6 +77,9 @@ class SchedulerSettings(Section):
     explain_to_users: bool = False
     """Whether to write why each job waits where its owner can see it. On Slurm that is the job's
     AdminComment."""
+    lease_duration: Annotated[Period, Field(ge=3)] = 60.0
+    """How long a second daemon waits before it takes over from one that has stopped renewing the lease. The
+    holder stops acting after two thirds of this."""
     former_identities: tuple[str, ...] = ()
     """The identities that this scheduler had before its controller was renamed or moved, as `status` names
     them. VMs that were booted for those are managed too."""

@@ -50,7 +50,7 @@ class World:
         `memory_scaling` makes nodes report a different share of their memory than the settings expect. With
         `kubernetes`, nodes start and drain as they do there.
         """
-        self.settings = settings
+        self.settings, self.seed = settings, seed
         self.loop = VirtualLoop(epoch)
         scheduler_type = ModelKubernetes if kubernetes else ModelScheduler
         self.scheduler = scheduler_type(self.loop, settings.cluster, delays, partitions)

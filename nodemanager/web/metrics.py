@@ -114,7 +114,7 @@ def _limits(view: View) -> Iterator[Metric]:
 
 def _health(view: View) -> Iterator[Metric]:
     settings = view.settings
-    stale = {"scheduler": view.scheduler_stale}
+    stale = {"scheduler": view.scheduler_stale and not (view.standby and view.standby.is_normal)}
     stale |= {f"cloud {name}": name in view.stale_clouds for name in settings.clouds}
     paused = {name: any(pause.covers(name) for pause in view.pauses) for name in settings.pools}
     backoffs = Counter(
@@ -124,6 +124,8 @@ def _health(view: View) -> Iterator[Metric]:
     )
     yield _metric("info", "Always 1.", {(settings.cluster, __version__): 1}, "cluster_name", "version")
     yield _metric("stale", "1 while the source's data is too old to act on.", stale, "source")
+    standby = {view.standby.holder if view.standby else "": view.standby is not None}
+    yield _metric("standby", "1 while this daemon lacks the lease, with any other holder.", standby, "holder")
     yield _metric("paused", "1 while an operator has paused the pool.", paused, "pool")
     help_text = "Back-offs in force: sold-out sizes, quotas, denials and tripped breakers."
     yield _metric("setbacks", help_text, backoffs, "pool", "setting")

@@ -15,7 +15,7 @@ from dataclasses import astuple
 from multiprocessing import Pool
 from typing import NamedTuple
 
-from tests.chaos.simulation import Simulation
+from tests.chaos.pair import simulation_of
 from tests.support import validation
 
 validation.install()
@@ -59,14 +59,14 @@ def finish(world):
 
 
 def run_seed(seed):
-    return finish(Simulation(seed))
+    return finish(simulation_of(seed))
 
 
 def replay(seed):
     def say(line):
         print(f"{world.now:9.2f} {line}")
 
-    world = Simulation(seed, narrate=lambda line: say(f"* {line}"))
+    world = simulation_of(seed, narrate=lambda line: say(f"* {line}"))
     print(world.settings.model_dump_json(exclude_defaults=True), world.scheduler.delays, world.latencies)
     handler = logging.Handler()
     handler.emit = lambda record: say(record.getMessage())

@@ -31,6 +31,8 @@ PROGRESS_TIMEOUT_S = 48 * 3600.0
 class Simulation(World):
     """A World whose settings, jobs and faults are drawn from a seed, and whose daemon the checker watches."""
 
+    FAULTS = FAULTS
+
     def __init__(self, seed, *, faults=None, jumps=True, instant_calls=False, narrate=None):
         """Draw the run. `faults` names the only kinds to use, and `narrate` gets a line for each event."""
         random = Random(seed)
@@ -113,7 +115,7 @@ class Simulation(World):
     def _begin(self, name, seconds, random):
         self.narrate(f"fault {name} begins")
         self._faults_on, self.calm_since_mono = self._faults_on + 1, math.inf
-        self.loop.call_later(seconds, partial(self._end, name, FAULTS[name](self, random)))
+        self.loop.call_later(seconds, partial(self._end, name, self.FAULTS[name](self, random)))
 
     def _end(self, name, undo):
         if undo:

@@ -8,6 +8,7 @@ from nodemanager.model.demand import JobComponent, TaskGroup
 from nodemanager.model.machines import Resources
 from nodemanager.model.snapshot import DrainState, SetDrainState
 from nodemanager.policy.offers import make_offers
+from nodemanager.simulator.fakes.lease import ModelLease
 from nodemanager.simulator.fakes.slurm.state import Agent, Delays
 from nodemanager.simulator.world import World
 from tests.slurm.rig import settings_for
@@ -70,6 +71,9 @@ class Model(Site):
         self.stop_controller = self.port.stop_controller
         self.start_controller = self.port.restart_controller
 
+    def lease_store(self):
+        return ModelLease(self.port)
+
     def join(self, name, size):
         self.port.join(name, Agent(self.offers[size].machine, self.offers[size].weight))
 
@@ -121,6 +125,9 @@ class Real(Site):
         self.port.advertise(list(self.offers.values()))
         self.kill, self.wait, self.unix_time = lab.kill_node, wait_for, time.time
         self.stop_controller, self.start_controller = lab.stop_controller, lab.start_controller
+
+    def lease_store(self):
+        return schedulers.lease_store(self.settings)
 
     def join(self, name, size):
         conf = self.port.joining(self.offers[size], {}).details["slurmd_conf"]

@@ -5,6 +5,7 @@ from unittest.mock import Mock, call, sentinel
 import pytest
 
 from nodemanager.model.errors import SchedulerError, Throttled
+from nodemanager.model.lease import Standby
 from nodemanager.model.ports import Ports
 from nodemanager.schedulers.lease import guarded
 
@@ -13,8 +14,8 @@ CALLS = [
     ("scheduler", "read", [], SchedulerError),
     ("scheduler", "read_nodes", [], SchedulerError),
     ("scheduler", "apply", ["changes"], SchedulerError),
-    ("scheduler", "annotate", ["reasons"], SchedulerError),
-    ("scheduler", "advertise", ["offers"], None),
+    ("scheduler", "annotate", ["notes"], SchedulerError),
+    ("scheduler", "advertise", ["offers"], SchedulerError),
     ("scheduler", "probe", ["nodes"], None),
     ("scheduler", "joining", ["offer", "boot"], None),
     ("cloud", "launch", ["request"], Throttled),
@@ -24,17 +25,17 @@ CALLS = [
 ]
 
 
-@pytest.mark.parametrize("obstacle", [None, "this copy stands by"])
+@pytest.mark.parametrize("obstacle", [None, Standby("another")])
 @pytest.mark.parametrize(("kind", "method", "parameters", "error"), CALLS)
 def test_a_call_is_passed_on_unless_it_needs_a_lease_that_is_not_held(
     kind, method, parameters, error, obstacle
 ):
     inner = Mock()
-    ports = guarded(Ports(inner, {"site": inner}, Mock()), Mock(obstacle=lambda: obstacle))
+    ports = guarded(Ports(inner, {"site": inner}, Mock()), lambda: obstacle)
     guarded_method = getattr(ports.scheduler if kind == "scheduler" else ports.clouds["site"], method)
     arguments = {name: getattr(sentinel, name) for name in parameters}
     if obstacle and error:
-        with pytest.raises(error, match=obstacle):
+        with pytest.raises(error, match="stands by for another"):
             guarded_method(**arguments)
         assert inner.mock_calls == []
     else:

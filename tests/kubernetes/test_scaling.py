@@ -135,7 +135,7 @@ def test_only_the_holder_of_the_lease_acts_and_another_takes_over(make_site, pla
     site.daemon.start()
     site.wait_running(1)
     standby = site.add_daemon("second").start()
-    site.wait_log("stands by.*holds it", standby)
+    site.wait_log("stands by for .*holds the lease", standby)
     plane.create(pod("second", 2), pod("third", 2))
     site.wait_running(2)
     assert not standby.lines(" (launch|open|drain) ")

@@ -231,7 +231,8 @@ class Live:
 
     def templates(self):
         rows = self.lab.run("scontrol", "-o", "-F", "show", "nodes", check=False).splitlines()
-        return [row.split()[0].removeprefix("NodeName=") for row in rows if "State=FUTURE" in row]
+        names = [row.split()[0].removeprefix("NodeName=") for row in rows if "State=FUTURE" in row]
+        return [name for name in names if not name.endswith("_lease")]
 
 
 @pytest.fixture

@@ -79,9 +79,9 @@ class RealLoop(Loop):
     def unix_time(self) -> float:
         return time.time()
 
-    def run(self) -> None:
-        """Run until `stop`. Timers and posted callbacks take turns, so that neither starves the other."""
-        while not self._stopping:
+    def run(self, until: Callable[[], bool] = lambda: False) -> None:
+        """Run until `stop`, or `until` holds. Timers and posted callbacks take turns, so neither starves."""
+        while not self._stopping and not until():
             if self.next_due() <= self.monotonic():
                 self._fire_next()
             callback: Callback | None = None

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer
@@ -29,9 +29,9 @@ _FRESH_S = 0.5
 class Kubernetes:
     """Reads a cluster's nodes and pods, and changes the nodes that nodemanager booted."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, permit: Callable[[], None] = lambda: None) -> None:
         self._settings, self._own = settings, own_settings(settings)
-        self._api = KubernetesApi(self._own)
+        self._api = KubernetesApi(self._own, permit)
         self._inventory = ClusterInventory(self._api, settings, self._own.bind_wait)
         self._changes = Changes(self._api, self._inventory)
         claim_timeout = min(pool.policy.claim_timeout for pool in settings.pools.values())

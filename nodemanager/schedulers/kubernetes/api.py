@@ -45,13 +45,16 @@ class _Session(NamedTuple):
 class KubernetesApi:
     """Makes calls, paged listings and watches, and logs in again when credentials expire or are refused."""
 
-    def __init__(self, settings: KubernetesSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: KubernetesSettings, permit: Callable[[], None] = lambda: None) -> None:
+        """`permit` is called before each request that changes something, and raises to stop it."""
+        self._settings, self._permit = settings, permit
         self._lock = threading.Lock()
         self._session: _Session | None = None
 
     def call(self, method: str, path: str, body: Json | None = None, **query: object) -> Json:
         """Make one request and return the JSON object that answers it. A PATCH is a merge patch."""
+        if method != "GET":
+            self._permit()
         response = self._send(method, path, body, query, self._settings.timeout)
         try:
             answer = json.loads(response.data)

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from nodemanager.model.demand import Job
 from nodemanager.model.errors import NodeManagerError, SchedulerError
@@ -37,10 +37,10 @@ _RERUN_PAUSE_S = 3.0
 class Slurm:
     """Reads Slurm's nodes and jobs, changes our dynamic nodes, and maintains the templates."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, permit: Callable[[], None] = lambda: None) -> None:
         own = settings.scheduler if isinstance(settings.scheduler, SlurmSettings) else SlurmSettings()
         self._settings = settings
-        self._commands = Commands(own.timeout)
+        self._commands = Commands(own.timeout, permit)
         self._live = NodeInventory(self._commands, settings.cluster)
         self._all = NodeInventory(self._commands, settings.cluster, future=True)
         self._live.twin, self._all.twin = self._all, self._live

@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from nodemanager.model.errors import SchedulerError
@@ -32,8 +32,9 @@ class Output(NamedTuple):
 class Commands:
     """Runs Slurm's commands with a timeout, in an environment that cannot filter their output."""
 
-    def __init__(self, timeout_s: float) -> None:
-        self._timeout_s = timeout_s
+    def __init__(self, timeout_s: float, permit: Callable[[], None] = lambda: None) -> None:
+        """`permit` is called before each scontrol command that changes something, and raises to stop it."""
+        self._timeout_s, self._permit = timeout_s, permit
         self._with_odd_text: set[tuple[str, ...]] = set()
         """The listings in which some text held SEPARATOR when they were last read."""
 
@@ -45,6 +46,8 @@ class Commands:
         Raises only if the command did not run to its end. Slurm prints each time as `time_prefix` followed by
         Unix seconds.
         """
+        if argv[0] == "scontrol" and "show" not in argv and "--version" not in argv:
+            self._permit()
         environment = {key: value for key, value in os.environ.items() if not key.startswith(_FILTERS)}
         try:
             done = subprocess.run(

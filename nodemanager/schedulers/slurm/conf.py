@@ -16,12 +16,12 @@ _DEEPEST_INCLUDE = 8
 
 
 def node_records(settings: Settings, offers: Sequence[Offer]) -> int:
-    """Return the most node records, VMs and templates, that nodemanager adds to Slurm.
+    """Return the most node records that nodemanager adds to Slurm: VMs, templates and the lease.
 
     While templates are being replaced, one offer has both its old and its new ones.
     """
     templates = [offer.templates for offer in offers]
-    return settings.limits.max_nodes + sum(templates) + max(templates, default=0)
+    return settings.limits.max_nodes + sum(templates) + max(templates, default=0) + 1
 
 
 def gres_types(offers: Sequence[Offer]) -> list[str]:
@@ -37,7 +37,7 @@ def conf_lines(settings: Settings, offers: Sequence[Offer]) -> str:
         "SelectTypeParameters=CR_Core_Memory",
         "# Without a default, a job that names no memory takes all of its node's.",
         f"DefMemPerCPU={_memory_per_cpu(offers)}",
-        f"# VMs and templates need {needed}. The rest is for static nodes and for growth.",
+        f"# VMs, templates and the lease need {needed}. The rest is for static nodes and for growth.",
         f"MaxNodeCount={needed + _SPARE_NODES}",
         "# Nodes that come and go cannot forward messages to one another.",
         f"TreeWidth={WIDEST_TREE}",

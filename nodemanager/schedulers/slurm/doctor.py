@@ -12,6 +12,7 @@ from nodemanager.schedulers.slurm import conf
 from nodemanager.schedulers.slurm.commands import Commands
 from nodemanager.schedulers.slurm.conf_checks import RESTART, check_config
 from nodemanager.schedulers.slurm.inventory import NodeInventory
+from nodemanager.schedulers.slurm.lease import lease_node
 from nodemanager.schedulers.slurm.nodes import SlurmNode
 from nodemanager.schedulers.slurm.site import CLOCK, Config, read_config, why_too_old
 from nodemanager.schedulers.slurm.templates import Templates
@@ -91,7 +92,8 @@ def _node_count(
     config: Config, settings: Settings, offers: Sequence[Offer], nodes: Mapping[str, SlurmNode]
 ) -> Finding:
     ours = cluster_feature(settings.cluster)
-    others = sum(ours not in node.report.machine.features for node in nodes.values())
+    lease = lease_node(settings.cluster)
+    others = sum(ours not in node.report.machine.features for name, node in nodes.items() if name != lease)
     needed, allowed = others + conf.node_records(settings, offers), config.number("MaxNodeCount")
     message = f"It is {allowed}, and VMs, templates and other nodes need up to {needed}."
     if allowed >= needed:

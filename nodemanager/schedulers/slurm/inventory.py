@@ -11,6 +11,7 @@ from typing import NamedTuple
 from nodemanager.model.errors import SchedulerError
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.commands import SEPARATOR, Commands
+from nodemanager.schedulers.slurm.lease import lease_node
 from nodemanager.schedulers.slurm.nodes import SlurmNode, parse_node
 
 _START = "NodeName="
@@ -35,7 +36,7 @@ class NodeInventory:
 
     def __init__(self, commands: Commands, cluster: str, *, future: bool = False) -> None:
         self._commands = commands
-        self._cluster = cluster
+        self._cluster, self._future = cluster, future
         options = ["-a", "-d", "-o", "-F"] if future else ["-a", "-d", "-o"]
         self._argv = ("scontrol", *options, "show", "node")
         self._parsed: dict[str, SlurmNode | None] = {}
@@ -67,6 +68,8 @@ class NodeInventory:
         if len(nodes) != len(found) or not self._texts.keys() <= nodes.keys():
             raise _Inconsistent("scontrol's list of nodes is incomplete or garbled")
         self._matched_outline = None if texts_first else outline
+        if not self._future:
+            nodes.pop(lease_node(self._cluster), None)  # It is listed while someone has resumed it.
         return nodes
 
     def _parse(self, listing: str) -> list[SlurmNode | None]:

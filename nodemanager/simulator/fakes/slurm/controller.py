@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from nodemanager.model.demand import EndedJob, RunningJob
+from nodemanager.model.lease import LeaseRecord
 from nodemanager.model.machines import Machine, OfferKey, cluster_feature
 from nodemanager.model.ports import Clock
 from nodemanager.model.snapshot import DrainState, NodeReport, Snapshot
@@ -41,6 +42,7 @@ class Controller:
         self.delays = delays or Delays()
         self.up = True
         self._identity = scheduler_identity("model")
+        self.lease: LeaseRecord | None = None
         self.nodes: dict[str, ModelNode] = {}
         self.agents: dict[str, Agent] = {}
         self.tasks: dict[str, Task] = {}
