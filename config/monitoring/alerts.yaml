@@ -27,7 +27,7 @@ groups:
       # The kinds left out have alerts of their own, or are an operator's choice.
       - alert: NodemanagerProblem
         expr: >-
-          nodemanager_problems{kind!~"stale|call_failing|backoff|paused|jobs_.*|node_(held|outdated|reserved)"} > 0
+          nodemanager_problems{kind!~"standby|stale|call_failing|backoff|paused|jobs_.*|node_(held|outdated|reserved)"} > 0
         for: 1m
         labels: {severity: warning}
         annotations:

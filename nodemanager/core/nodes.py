@@ -161,11 +161,8 @@ def _idle_grace_s(state: ClusterState, entry: NodeEntry) -> float:
     node, report, now_mono = entry.node, entry.node.report, state.now.mono
     if report is None:
         return entry.idle_grace_s or 0.0
-    if (
-        entry.idle_grace_s is None
-        and report.empty
-        and report.drain_state in (DrainState.OPEN, DrainState.IDLE)
-    ):
+    is_in_service = report.drain_state in (DrainState.OPEN, DrainState.IDLE)
+    if entry.idle_grace_s is None and report.empty and (is_in_service or report.drained_by_scheduler):
         policy, boot_time_s = state.policy_for(node), state.learned.boot_time_s(node.record.pool)
         entry.idle_grace_s = state.idle_history.grace_s(policy, node.place.offer, boot_time_s, now_mono)
         state.idle_history.fell_idle(node.place.offer, now_mono)

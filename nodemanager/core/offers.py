@@ -8,7 +8,7 @@ from nodemanager.core.events import SCHEDULER
 from nodemanager.core.state import ClusterState
 from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap, CapKind, Scope
-from nodemanager.model.records import Pause
+from nodemanager.model.records import NodeRecord, Pause
 from nodemanager.policy.limits.budget import Spending
 from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
@@ -56,7 +56,18 @@ def funding(state: ClusterState, nodes: Sequence[NodeCapacity]) -> Funding | Non
 
 
 def spending(state: ClusterState) -> Spending:
-    return state.monthly_cost.spending(state.all_nodes(), state.snapshot.running, state.now.unix)
+    own = state.monthly_cost.spending(state.all_nodes(), state.snapshot.running, state.now.unix)
+    return own._replace(spent=max(own.spent + inherited_spend(state, own.month.start), 0.0))
+
+
+def inherited_spend(state: ClusterState, month_start: float) -> float:
+    """Return what earlier holders of the lease spent in that month, beyond what our own records count."""
+
+    def latest(record: NodeRecord) -> NodeRecord:
+        node = state.node(record.name)
+        return node.record if node and node.record.cloud else state.ended.get(record.name, record)
+
+    return state.inherited_spend.amount(month_start, latest)
 
 
 def next_deadline_mono(state: ClusterState) -> float:

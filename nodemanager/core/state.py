@@ -22,6 +22,7 @@ from nodemanager.policy.learned_sizes import LearnedSizes
 from nodemanager.policy.limits.backoff import Backoffs
 from nodemanager.policy.limits.breaker import Breaker, scopes_of_cloud
 from nodemanager.policy.limits.budget import MonthlyCost
+from nodemanager.policy.limits.inherited import InheritedSpend
 from nodemanager.policy.node.health import JobHistory
 from nodemanager.policy.node.idle_grace import IdleHistory
 from nodemanager.policy.node.liveness import every_listing_counts
@@ -147,6 +148,8 @@ class ClusterState:
     """A cache of `busy_until` for the snapshot's running jobs."""
     listings: dict[str, Sequence[Vm]] = field(default_factory=dict)
     """Each cloud's latest listing, by which an unchanged one is recognised."""
+    foreign_vms: dict[str, dict[str, tuple[Vm, ...]]] = field(default_factory=dict)
+    """The listed VMs that are not ours, or not known to be yet, by cloud and name. None is ever touched."""
     stale: dict[Source, bool]
     """The sources whose data is too old to act on, each with whether that has been logged."""
     unheard: set[Source]
@@ -205,6 +208,8 @@ class ClusterState:
     """The five fields above as the journal has them."""
     monthly_cost: MonthlyCost
     """What the ended VMs have cost this month."""
+    inherited_spend: InheritedSpend = field(default_factory=InheritedSpend)
+    """What earlier holders of the lease spent this month."""
 
     # The plan.
     revision: int = 0

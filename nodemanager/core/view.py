@@ -11,10 +11,12 @@ from nodemanager.core.state import ClusterState, NodeEntry, NodeFailure, Problem
 from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap
 from nodemanager.model.fleet import Node
+from nodemanager.model.lease import Standby
 from nodemanager.model.machines import Offer
 from nodemanager.model.records import Pause
 from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.times import Now
+from nodemanager.model.vms import Vm
 from nodemanager.model.wishlist import Wishlist
 from nodemanager.policy.limits.budget import Spending, cost_between
 from nodemanager.policy.node.states import NodeState, state_of
@@ -84,12 +86,21 @@ class View:
     failures: Sequence[NodeFailure]
     """The nodes that have failed lately."""
     stuck_jobs: Sequence[StuckJob]
+    foreign_vms: Sequence[Vm] = ()
+    """The listed VMs that are not ours."""
+    standby: Standby | None = None
+    """Why this daemon may not act, if it lacks the lease."""
 
     @property
     def stale(self) -> list[str]:
         """The names of the stale sources, for people to read: "the scheduler", "cloud aws"."""
         sources = [SCHEDULER, *self.stale_clouds] if self.scheduler_stale else self.stale_clouds
         return [freshness.source_name(source) for source in sources]
+
+    @property
+    def unexpectedly_stale(self) -> list[str]:
+        """`stale`, without the scheduler while this daemon stands by for another, and so does not read it."""
+        return self.stale[1:] if self.standby and self.standby.is_normal else self.stale
 
 
 def build_view(state: ClusterState, now: Now) -> View:
@@ -114,6 +125,7 @@ def build_view(state: ClusterState, now: Now) -> View:
         counts=dict(state.counts),
         failures=failures.recent(state),
         stuck_jobs=_stuck_jobs(state),
+        foreign_vms=[vms[0] for by_name in state.foreign_vms.values() for vms in by_name.values()],
     )
 
 

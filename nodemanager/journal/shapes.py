@@ -114,6 +114,7 @@ _STAMPED = fields(mono=core_schema.float_schema(strict=True, allow_inf_nan=False
 _FACTS = {
     "backoffs": _STAMPED,
     "clocks": _STAMPED,
+    "claims": _STAMPED,
     "identity": fields(cluster=TEXT, clouds=by_name(TEXT)),
     "boot": TIME,
     "size": fields(cpus=core_schema.float_schema(strict=True, gt=0, le=1e9), memory_mib=AMOUNT, of=TEXT),

@@ -11,6 +11,7 @@ class ProblemKind(StrEnum):
     """The values of a problem's `kind` in JSON, and of that label in the metrics."""
 
     DAEMON_DOWN = auto()
+    STANDBY = auto()
     STALE = auto()
     CALL_FAILING = auto()
     BOOT_FAILED = auto()

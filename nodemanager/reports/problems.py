@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from nodemanager.core.freshness import source_name
 from nodemanager.core.view import View
 from nodemanager.model.caps import Cap, CapKind, Scope
 from nodemanager.model.wishlist import Verdict
@@ -48,10 +49,15 @@ def end_of(cap: Cap, view: View) -> float | None:
 
 
 def _failures(view: View) -> Iterator[Report]:
-    cure = "run `nodemanager doctor`"
-    for source, cloud in zip(view.stale, [None] * view.scheduler_stale + [*view.stale_clouds], strict=True):
+    if view.standby:
+        yield problem(
+            "notice" if view.standby.is_normal else "error", ProblemKind.STANDBY, view.standby.reason
+        )
+    clouds: dict[str, str | None] = {source_name(cloud): cloud for cloud in view.stale_clouds}
+    for source in view.unexpectedly_stale:
         message = f"data from {source} is stale, so whatever depends on it waits"
-        yield problem("error", ProblemKind.STALE, message, cost=_unused_cost(view, Scope(cloud)), cure=cure)
+        cost = _unused_cost(view, Scope(clouds.get(source)))
+        yield problem("error", ProblemKind.STALE, message, cost=cost, cure="run `nodemanager doctor`")
     for each in view.problems:
         yield problem(
             "error", ProblemKind.CALL_FAILING, f"{each.topic} fails: {each.message}", since=each.since

@@ -77,6 +77,12 @@ class SchedulerSettings(Section):
     explain_to_users: bool = False
     """Whether to write why each job waits where its owner can see it. On Slurm that is the job's
     AdminComment."""
+    lease_duration: Annotated[Period, Field(ge=3)] = 60.0
+    """How long a second daemon waits before it takes over from one that has stopped renewing the lease. The
+    holder stops acting after two thirds of this."""
+    former_identities: tuple[str, ...] = ()
+    """The identities that this scheduler had before its controller was renamed or moved, as `status` names
+    them. VMs that were booted for those are managed too."""
 
     def objections(self, pool: "Pool") -> Iterator[tuple[tuple[str, ...], str]]:
         """Return the keys of a pool that this scheduler cannot honour, each with the fix."""
@@ -101,6 +107,10 @@ class CloudSettings(Section):
     def place(self) -> str:
         """Return a name for where the VMs are, such as a region. It may not change while VMs are alive."""
         return self.provider
+
+    def account_keys(self) -> tuple[str, ...]:
+        """Return the keys that choose the account, apart from `place`. They may not change either."""
+        return ()
 
 
 class LaunchSettings(Section):

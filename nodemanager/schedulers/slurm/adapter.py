@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from nodemanager.model.demand import Job
 from nodemanager.model.errors import NodeManagerError, SchedulerError
@@ -15,14 +15,21 @@ from nodemanager.model.vms import Joining
 from nodemanager.model.wishlist import JobNote
 from nodemanager.schedulers.slurm import doctor, jobs, rows, spot, trial
 from nodemanager.schedulers.slurm.changes import commands_for, refusals
-from nodemanager.schedulers.slurm.commands import Commands, MissingCommand
+from nodemanager.schedulers.slurm.commands import Commands, MissingCommand, name_lists
 from nodemanager.schedulers.slurm.inventory import NodeInventory
 from nodemanager.schedulers.slurm.join_script import joining
 from nodemanager.schedulers.slurm.nodes import SlurmNode
 from nodemanager.schedulers.slurm.probe import answering
 from nodemanager.schedulers.slurm.queue import JobQueue
 from nodemanager.schedulers.slurm.settings import SlurmSettings
-from nodemanager.schedulers.slurm.site import SiteInfo, read_config, read_site, why_too_old
+from nodemanager.schedulers.slurm.site import (
+    SiteInfo,
+    identity_of,
+    is_older,
+    read_config,
+    read_site,
+    why_too_old,
+)
 from nodemanager.schedulers.slurm.templates import Templates, is_template
 from nodemanager.schedulers.slurm.values import warn_once
 from nodemanager.settings.schema import Settings
@@ -32,15 +39,17 @@ _SITE_LIFE_S = 30.0
 _SITE_LIFE_UNDER_DEMAND_S = 10.0
 _RERUN_PAUSE_S = 3.0
 """The wait before a requeued job of several nodes may rerun: its surviving nodes refuse it at first."""
+_FORGETS_POWER_STATE = (23, 11)
+"""An older Slurm passes a deleted node's power state on to the next to join, which then runs no job."""
 
 
 class Slurm:
     """Reads Slurm's nodes and jobs, changes our dynamic nodes, and maintains the templates."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, permit: Callable[[], None] = lambda: None) -> None:
         own = settings.scheduler if isinstance(settings.scheduler, SlurmSettings) else SlurmSettings()
         self._settings = settings
-        self._commands = Commands(own.timeout)
+        self._commands = Commands(own.timeout, permit)
         self._live = NodeInventory(self._commands, settings.cluster)
         self._all = NodeInventory(self._commands, settings.cluster, future=True)
         self._live.twin, self._all.twin = self._all, self._live
@@ -60,6 +69,7 @@ class Slurm:
         self._kept_off_spot: set[str] = set()
         """The non-preemptible waiting jobs that are known to exclude every spot node."""
         self._slurmd_port = 6818
+        self._identity = self._version = ""
 
     def verify(self) -> None:
         try:
@@ -71,6 +81,9 @@ class Slurm:
         for version in versions:
             if reason := why_too_old(version):
                 raise NodeManagerError(reason)
+
+    def identify(self) -> str:
+        return identity_of(read_config(self._commands))
 
     def read(self) -> Snapshot:
         try:
@@ -150,8 +163,13 @@ class Slurm:
         self._queue.learn(rows.read_details(self._commands, self._queue.wanted(now_mono)), now_mono)
         waiting, running, ended, headroom = self._queue.jobs(self._site, time.time())
         reports = _reports(nodes, (job.nodes for job in running))
+        for name in self._queue.completing_nodes():
+            if name in reports and not reports[name].down:  # Setting a node down ends the wait for its jobs.
+                reports[name] = reports[name]._replace(completing=True)
         self._keep_new_jobs_off_spot(waiting, reports)
-        return Snapshot(reports, waiting, running, ended, headroom, self._partitions)
+        return Snapshot(
+            reports, waiting, running, ended, headroom, self._partitions, scheduler=self._identity
+        )
 
     def _buys_spot(self) -> bool:
         """Return whether any offer is spot. Always False in a dry run, which advertises nothing."""
@@ -185,12 +203,23 @@ class Slurm:
         threads = max((node.report.machine.threads_per_core for node in nodes.values()), default=1)
         self._site = read_site(self._commands, config, threads)
         self._slurmd_port = config.number("SlurmdPort")
+        self._identity, self._version = identity_of(config), config["SLURM_VERSION"]
         if self._offers is None:
             self._partitions = self._templates.found(_offer_keys(self._settings), nodes)
         else:
             self._partitions = self._templates.intact(self._offers, nodes)
+            self._delete_hidden(nodes)
         self._site_limit_keys = self._queue.limit_keys(only_new=False)
         self._site_read_mono, self._resumed = time.monotonic(), resumed
+
+    def _delete_hidden(self, nodes: Mapping[str, SlurmNode]) -> None:
+        """Delete our nodes that someone has set to FUTURE. No poll lists them, so nothing else would."""
+        hidden = {name for name, node in nodes.items() if node.future and node.report.ours}
+        if hidden := {name for name in hidden if not is_template(name)}:
+            hidden.difference_update(*jobs.nodes_held(self._commands).values())
+            for name_list in name_lists(sorted(hidden)):
+                with contextlib.suppress(SchedulerError):  # It is tried again when the site is next read.
+                    self._commands.run("scontrol", "delete", f"NodeName={name_list}")
 
     def _try(self, changes: Sequence[Change]) -> tuple[list[str], list[str]]:
         """Carry out the changes once, and return the messages for those refused and those failed.
@@ -213,7 +242,10 @@ class Slurm:
             except SchedulerError as error:
                 self._kept_off_spot = set()  # Makes the next read try again.
                 failed.append(str(error))
-        for command in commands_for(changes, dynamic):
+        power_up = set()
+        if is_older(self._version, _FORGETS_POWER_STATE):
+            power_up = {name for name, node in nodes.items() if node.powered_down}
+        for command in commands_for(changes, dynamic, power_up):
             try:
                 self._commands.run(*command)
             except SchedulerError as error:

@@ -1,7 +1,7 @@
 """Turns a batch of node changes into scontrol commands: one for each kind of change, not for each node."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from nodemanager.model.snapshot import (
     Change,
@@ -21,10 +21,13 @@ Argv = tuple[str, ...]
 _ORDER = (SetFeatures, SetHold, SetDrainState, SetDown, Remove)
 
 
-def commands_for(changes: Sequence[Change], nodes: Mapping[str, NodeReport]) -> Iterator[Argv]:
+def commands_for(
+    changes: Sequence[Change], nodes: Mapping[str, NodeReport], power_up: Collection[str] = ()
+) -> Iterator[Argv]:
     """Yield the commands for these changes, leaving out any that is already done or no longer applies.
 
-    `nodes` holds the current state of the nodes that may be changed.
+    `nodes` holds the current state of the nodes that may be changed. Those in `power_up` are powered up in
+    place of being removed, and the next attempt removes them.
     """
     nodes = dict(nodes)
     # Slurm refuses to delete a node that it calls busy, though it has no job, until the node has been down.
@@ -35,6 +38,8 @@ def commands_for(changes: Sequence[Change], nodes: Mapping[str, NodeReport]) -> 
         for change in {each.node: each for each in changes if isinstance(each, kind)}.values():
             node = nodes.get(change.node)
             if node and (words := _words(change, node)):
+                if kind is Remove and node.name in power_up:
+                    words = ("update", "State=POWER_UP")
                 groups[words].append(node.name)
                 nodes[node.name] = _after(change, node)
         for (verb, *settings), names in groups.items():

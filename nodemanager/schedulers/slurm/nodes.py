@@ -24,10 +24,11 @@ _OUT_OF_SERVICE = frozenset({"DRAIN", "DOWN", "FAIL", "INVALID_REG"})
 _BUSY = frozenset({"ALLOCATED", "MIXED"})
 _HARMLESS = frozenset({"IDLE", "COMPLETING", "NOT_RESPONDING", "PLANNED", "CLOUD"})
 _ORDINARY = _OUT_OF_SERVICE | _BUSY | _HARMLESS | {"FUTURE", "DYNAMIC_NORM", "DYNAMIC_FUTURE"}
+_POWERED_DOWN = {"POWER_DOWN", "POWERING_DOWN", "POWERED_DOWN"}
 _CONDITIONS = {
     Condition.MAINTENANCE: {"MAINTENANCE", "MAINT"},
     Condition.RESERVED: {"RESERVED"},
-    Condition.POWER_SAVING: {"POWER_DOWN", "POWERING_DOWN", "POWERED_DOWN", "POWER_UP", "POWERING_UP"},
+    Condition.POWER_SAVING: _POWERED_DOWN | {"POWER_UP", "POWERING_UP"},
     Condition.REBOOTING: {"REBOOT_REQUESTED", "REBOOT_ISSUED"},
     Condition.UNKNOWN: {"UNKNOWN"},  # The node has not registered since the controller started.
 }
@@ -53,6 +54,8 @@ class SlurmNode(NamedTuple):
     """Whether the node is in state FUTURE, as a template is."""
     notes: str
     """The node's Reason, Comment and Extra, which Slurm prints last and unquoted."""
+    powered_down: bool = False
+    """Whether Slurm's power saving has suspended the node, or is about to."""
 
 
 def hold_text(until: float | None) -> str:
@@ -75,7 +78,8 @@ def parse_node(record: str, cluster: str) -> SlurmNode | None:
     notes = noted[0] if noted else ""
     try:
         states = frozenset(fields["State"].split("+"))
-        return SlurmNode(_report(name, fields, states, notes, cluster), "FUTURE" in states, notes)
+        report = _report(name, fields, states, notes, cluster)
+        return SlurmNode(report, "FUTURE" in states, notes, not states.isdisjoint(_POWERED_DOWN))
     except (KeyError, ValueError):
         return None
 

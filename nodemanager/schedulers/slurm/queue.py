@@ -116,6 +116,11 @@ class JobQueue:
         requests = {id(each.group): each.group.request for each in records}
         return {(r.association, r.qos, r.partitions, r.licences) for r in requests.values()}
 
+    def completing_nodes(self) -> set[str]:
+        """Return the nodes on which a job is still cleaning up. A node's own state can lack the flag."""
+        completing = (each.row.nodes for each in self._others if each.row.state == "COMPLETING")
+        return {name for nodes in completing for name in values.hosts(nodes)}
+
     def has_bad_constraints(self) -> bool:
         """Return whether Slurm holds any job as BadConstraints."""
         return any(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nodemanager.model.errors import SchedulerError
+from nodemanager.model.vms import scheduler_identity
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.accounting import Accounting, read_accounting
 from nodemanager.schedulers.slurm.commands import Commands
@@ -13,6 +14,7 @@ from nodemanager.schedulers.slurm.commands import Commands
 OLDEST_VERSION = (22, 5, 7)
 CLOCK = "as of"
 """The key under which a Config holds the controller's time."""
+_VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)")
 _SETTING = re.compile(r"^(\S+) *= (.*)$", re.MULTILINE)
 
 
@@ -75,6 +77,15 @@ def read_config(commands: Commands) -> Config:
     return config
 
 
+def identity_of(config: Config) -> str:
+    """Return the controller's identity, from the settings in which two Slurms on one network differ.
+
+    A backup controller has the same slurm.conf, and so the same identity. No saved state goes into it.
+    """
+    keys = ("ClusterName", "SlurmctldHost[0]", "SlurmctldPort", "StateSaveLocation")
+    return scheduler_identity(*(config[key] for key in keys))
+
+
 def read_site(commands: Commands, config: Config, threads_per_core: int) -> SiteInfo:
     try:
         return SiteInfo(
@@ -105,10 +116,15 @@ def parse_licences(text: str) -> dict[str, int]:
     }
 
 
+def is_older(version_text: str, than: tuple[int, ...]) -> bool:
+    match = _VERSION.search(version_text)
+    return match is not None and tuple(map(int, match.groups())) < than
+
+
 def why_too_old(version_text: str) -> str | None:
     """Return a message if this version of Slurm is too old to be served, or else None."""
-    match = re.search(r"(\d+)\.(\d+)\.(\d+)", version_text)
-    if not match or tuple(map(int, match.groups())) >= OLDEST_VERSION:
+    match = _VERSION.search(version_text)
+    if not match or not is_older(version_text, OLDEST_VERSION):
         return None
     return (
         f"Slurm {match[0]} is too old: before 22.05.7 dynamic nodes are missing or unsafe "

@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from nodemanager.model.demand import EndedJob, RunningJob
+from nodemanager.model.lease import LeaseRecord
 from nodemanager.model.machines import Machine, OfferKey, cluster_feature
 from nodemanager.model.ports import Clock
 from nodemanager.model.snapshot import Condition, DrainState, NodeReport, Snapshot
+from nodemanager.model.vms import scheduler_identity
 from nodemanager.simulator.fakes.slurm.fit import Allocation, add
 from nodemanager.simulator.fakes.slurm.node_index import NodeIndex
 from nodemanager.simulator.fakes.slurm.placement import backfill_pass, main_pass
@@ -41,6 +43,8 @@ class Controller:
         self.up = True
         self.condition_of_new_nodes = Condition.NORMAL
         """The condition in which nodes join, as under a reservation of all nodes."""
+        self._identity = scheduler_identity("model")
+        self.lease: LeaseRecord | None = None
         self.nodes: dict[str, ModelNode] = {}
         self.agents: dict[str, Agent] = {}
         self.tasks: dict[str, Task] = {}
@@ -63,7 +67,7 @@ class Controller:
         self._ended: deque[EndedJob] = deque()
         self._headroom: dict[str, float] = {}
         self._templates: dict[OfferKey, frozenset[str]] = {}
-        self._snapshot = Snapshot()
+        self._snapshot = Snapshot(scheduler=self._identity)
         self._stale: set[str] = set()
         self._watchers = Watchers(clock)
 
@@ -81,8 +85,17 @@ class Controller:
                 ended=tuple(self._ended) if "ended" in stale else old.ended,
                 headroom=self._headroom.copy() if "headroom" in stale else old.headroom,
                 partitions=self._templates,
+                scheduler=self._identity,
             )
         return self._snapshot
+
+    def identify(self) -> str:
+        return self._identity
+
+    def rename(self, host: str) -> None:
+        """Move the controller to another host, which changes its identity."""
+        self._identity = scheduler_identity(host)
+        self._invalidate("identity")
 
     def watch(self, seen: object, wake: Callable[[], None]) -> bool:
         """Call `wake` when the snapshot `seen` changes. Return False if the caller must poll instead."""
