@@ -19,8 +19,9 @@ import yaml
 from benchmarks import played_ec2
 from benchmarks.played_slurm import Job, Node, PlayedSlurm
 from nodemanager import configuration
-from nodemanager.model.vms import CLUSTER_TAG, POOL_TAG, SIZE_TAG, TOKEN_TAG, node_name
+from nodemanager.model.vms import CLUSTER_TAG, POOL_TAG, SCHEDULER_TAG, SIZE_TAG, TOKEN_TAG, node_name
 from nodemanager.policy.offers import make_offers
+from nodemanager.schedulers.slurm.site import identity_of, read_config
 from nodemanager.schedulers.slurm.templates import Templates
 from tests.support.moto_server import ENVIRONMENT
 from tests.support.stand_in import Response, StandIn
@@ -163,10 +164,11 @@ class PlayedSite(StandIn):
         commands = SimpleNamespace(run=lambda *argv: self.slurm.answer(argv))
         Templates(commands, CLUSTER).reconcile(offers, {}, 65000)
         self._sizes, self._offers = settings.pools["cpu"].sizes, {offer.key.size: offer for offer in offers}
+        identity = identity_of(read_config(commands))
         for launch in range(count // _VMS_PER_LAUNCH):
             size, token = self._random.choice(offers).key.size, f"t{launch:07x}"
             tags = {CLUSTER_TAG: CLUSTER, POOL_TAG: "cpu", SIZE_TAG: size, TOKEN_TAG: token}
-            self.launch(tags, _VMS_PER_LAUNCH)
+            self.launch(tags | {SCHEDULER_TAG: identity}, _VMS_PER_LAUNCH)
 
     def _occupy(self, node):
         """Start a job on the node. One node in three keeps free CPUs, but no memory for a job to use them."""

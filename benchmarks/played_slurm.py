@@ -143,6 +143,8 @@ class PlayedSlurm:
     nodes: dict[str, Node]
     waiting: dict[int, Job]
     slurmd_port: int
+    lease: str = ""
+    """The Comment of the lease's node, which exists from the start."""
 
     def __post_init__(self):
         self._record, self._row = functools.cache(Node.record), functools.cache(Job.fill)
@@ -159,6 +161,11 @@ class PlayedSlurm:
             case ["scontrol", "show", "node"]:
                 shown = (node for node in self.nodes.values() if node.flag != "FUTURE" or "-F" in argv)
                 return "".join(map(self._record, shown)) or "No nodes in the system\n"
+            case ["scontrol", "show", "node", name]:
+                return f"NodeName={name} State=FUTURE {self.lease}\n"
+            case ["scontrol", "update", _, comment] if comment.startswith("Comment="):
+                self.lease = comment
+                return ""
             case ["scontrol", "show", subject]:
                 config = _CONFIG.format(then=THEN, port=self.slurmd_port)
                 return {"config": config, "partition": _PARTITION, "licenses": ""}[subject]

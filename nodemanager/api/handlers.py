@@ -187,6 +187,8 @@ class ApiHandlers:
         return status(view, Selection(request.search, request.offset, request.limit))
 
     def _explain(self, view: View, request: ExplainRequest) -> Report:
+        if view.standby and view.standby.holder:
+            raise NodeManagerError(f"this daemon stands by for {view.standby.holder}; ask there")
         report = _explain_live(view, request.subject) or self._queries(view).explain(request)
         if report is None:
             raise unknown_subject(request.subject)

@@ -1,6 +1,6 @@
 """Two real daemons, each with a `state_dir` of its own, on one real Slurm and one cloud."""
 
-import copy
+import shutil
 import signal
 
 import pytest
@@ -12,12 +12,7 @@ pytestmark = pytest.mark.slurm
 def make_pair(make_live):
     def make(lease_duration, *slurm_conf):
         first = make_live(*slurm_conf, scheduler={"lease_duration": lease_duration}, limits={"max_nodes": 2})
-        second = copy.copy(first)
-        second.config, second.state_dir = first.lab.dir / "second.yaml", first.lab.dir / "second"
-        second.log_file = first.lab.dir / "log" / "second.out"
-        second.log_file.touch()
-        second.configure(state_dir=str(second.state_dir))
-        return first, second
+        return first, first.second_daemon()
 
     return make
 
@@ -33,7 +28,7 @@ def test_they_keep_one_limit_and_the_second_takes_over_with_the_pause_and_the_sp
     jobs = [first.submit("-c 8") for _ in range(4)]
     first.wait_jobs(*jobs[:2], state="RUNNING")
     assert "stands by for" in second.cli("status").out
-    assert second.cli("pause").status == 1
+    assert second.cli("pause").status == second.cli("explain", jobs[0]).status == 1
     assert first.cli("pause", "--reason", "new image").status == 0
     second.wait(lambda: status(second)["paused"], "the pause to reach the lease")
     spent = status(second)["budget"]["spent"]
@@ -97,3 +92,19 @@ def test_a_reload_may_change_the_duration(live):
     assert live.cli("reload").status == 0
     live.complete(live.submit())
     assert '"duration":77' in live.lab.run("scontrol", "-F", "show", "node", "lab_lease")
+
+
+def test_the_holder_keeps_the_lease_and_its_vm_when_the_controller_loses_its_state(make_pair):
+    first, second = make_pair(30, "MessageTimeout=2")
+    first.configure(policy={"boot_timeout": 20})
+    first.start()
+    second.start()
+    first.wait_running(first.submit())
+    first.lab.stop_controller()
+    shutil.rmtree(first.lab.dir / "state")
+    (first.lab.dir / "state").mkdir()
+    first.wait(lambda: status(first)["standby"], "the lease to run out")
+    first.lab.start_controller()
+    first.wait(first.templates, "the templates")
+    first.wait_empty()
+    assert not second.lines("holds the lease now")

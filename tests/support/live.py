@@ -118,6 +118,16 @@ class Live:
                 self.wait(self.templates, "the templates")
         return self
 
+    def second_daemon(self):
+        """Return a Live for another daemon in this lab, with a file, a `state_dir` and a log of its own."""
+        second = copy.copy(self)
+        second.daemon = None
+        second.config, second.state_dir = self.lab.dir / "second.yaml", self.lab.dir / "second"
+        second.log_file = self.log_file.with_name("second.out")
+        second.log_file.touch()
+        second.configure(state_dir=str(second.state_dir))
+        return second
+
     def stop(self, how=signal.SIGTERM):
         """Return its exit status."""
         daemon, self.daemon = self.daemon, None

@@ -47,6 +47,7 @@ METRICS = {
     "budget_committed": "",
     "info": "cluster_name version",
     "stale": "source",
+    "standby": "holder",
     "paused": "pool",
     "setbacks": "pool setting",
     "launches_total": "",
