@@ -151,7 +151,10 @@ def test_both_stand_by_through_an_outage_and_then_the_holder_goes_on(pair, loses
     first.service.steer(PausePools(by="operator"))
     if loses_state:
         world.scheduler.lease = None
+    first.store.reachable = False  # The other one is the first to hear from the controller.
     world.scheduler.restart_controller()
+    world.run_for(10)
+    first.store.reachable = True
     assert seconds_until_it_acts(first) <= 3
     world.run_for(HOUR)
     assert (first.acts, second.acts) == (True, False)
