@@ -152,11 +152,12 @@ class Site:
 
     def start_controller(self):
         self._end("slurmctld")
-        self.lab.start_controller()
+        self.revive_controller()
 
     def revive_controller(self):
         self.lab.kill_node("slurmctld")
-        self.lab.start_controller()
+        # Recent versions spend 10 s on each node whose name does not resolve.
+        self.lab.start_controller(timeout=300)
 
     def start_slurmdbd(self):
         self._end("slurmdbd")

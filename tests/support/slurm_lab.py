@@ -216,8 +216,8 @@ class Lab:
 
     # The controller
 
-    def start_controller(self):
-        self._serve("slurmctld", ["slurmctld", "-D"], ["scontrol", "ping"], "UP")
+    def start_controller(self, timeout=90.0):
+        self._serve("slurmctld", ["slurmctld", "-D"], ["scontrol", "ping"], "UP", timeout)
 
     def start_slurmdbd(self):
         self._serve("slurmdbd", ["slurmdbd", "-D"], ["sacctmgr", "-n", "show", "qos"], "normal")
@@ -282,13 +282,13 @@ class Lab:
         self.start_slurmdbd()
         self.run("sacctmgr", "-i", "add", "cluster", "lab")
 
-    def _serve(self, unit, argv, check, expected):
+    def _serve(self, unit, argv, check, expected, timeout=90.0):
         def ready():
             assert self.exit_status(unit) is None, f"{unit} did not start:\n{self.log(unit)}"
             return expected in self.run(*check, check=False)
 
         self._call("service", unit, *argv)
-        wait_for(ready, f"{unit} to start", interval=0.05)
+        wait_for(ready, f"{unit} to start", timeout, interval=0.05)
 
 
 def _set_namespace(file):
