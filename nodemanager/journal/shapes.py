@@ -116,6 +116,8 @@ _FACTS = {
     "clocks": _STAMPED,
     "claims": _STAMPED,
     "identity": fields(cluster=TEXT, clouds=by_name(TEXT)),
+    "lease name": TEXT,
+    "inherited spend": row(TIME, AMOUNT, TIME),
     "boot": TIME,
     "size": fields(cpus=core_schema.float_schema(strict=True, gt=0, le=1e9), memory_mib=AMOUNT, of=TEXT),
     "pauses": list_of(row(or_none(TEXT), or_none(TIME), TEXT, TEXT, TIME)),

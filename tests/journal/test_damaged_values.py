@@ -12,9 +12,11 @@ import pytest
 
 from nodemanager.api import offline
 from nodemanager.cli.status import _print_status
+from nodemanager.core.handover import LEASE_NAME
 from nodemanager.journal import JournalReader, SqliteJournal, shapes
 from nodemanager.model.errors import JournalError
 from nodemanager.model.records import Decision, Fact, Kind, NodeRecord
+from nodemanager.policy.limits.inherited import INHERITED_SPEND
 from nodemanager.reports.listing import Selection
 from nodemanager.reports.offline_status import stored_status
 from nodemanager.reports.trend import trend
@@ -39,6 +41,7 @@ def original(tmp_path_factory):
         site.world.run_for(60)
         commands = {node: {"hold": math.inf, "retire": ["ops retired it", None]}}
         site.world.journal.write([Fact("orders", commands), Fact("rollout", 1)])
+        site.world.journal.write([Fact(LEASE_NAME, "head"), Fact(INHERITED_SPEND, [0.0, 5.0, 100.0])])
     return site.state_dir, site.world.loop.unix_time()
 
 
