@@ -16,6 +16,7 @@ from nodemanager.model.records import Kind, NodeRecord, Series
 TEXT = core_schema.is_instance_schema(str)
 FLAG = core_schema.bool_schema(strict=True)
 COUNT = core_schema.int_schema(strict=True, ge=0)
+NUMBER = core_schema.float_schema(strict=True, allow_inf_nan=False)
 AMOUNT = core_schema.float_schema(strict=True, ge=0, allow_inf_nan=False)
 TIME = core_schema.float_schema(strict=True, ge=0, le=2e11, allow_inf_nan=False)
 """A Unix time that `datetime` can show, or a duration."""
@@ -82,7 +83,16 @@ _SUMMARY = fields(
     cluster=TEXT,
     at=TIME,
     timezone=core_schema.no_info_after_validator_function(_known_zone, TEXT),
-    problems=list_of(fields(level=TEXT, message=TEXT, since=or_none(TIME), until=or_none(TIME))),
+    problems=list_of(
+        fields(
+            level=TEXT,
+            message=TEXT,
+            since=or_none(TIME),
+            until=or_none(TIME),
+            cost=optional(or_none(NUMBER)),
+            cure=optional(or_none(TEXT)),
+        )
+    ),
     max_nodes=COUNT,
     max_price_per_hour=or_none(AMOUNT),
     budget=core_schema.union_schema(
@@ -108,16 +118,16 @@ _SUMMARY = fields(
 )
 """The fields of the stored status that commands read while the daemon is down."""
 
-_STAMPED = fields(mono=core_schema.float_schema(strict=True, allow_inf_nan=False), unix=TIME)
+_STAMPED = fields(mono=NUMBER, unix=TIME)
 """A value with the time of its storing. core/clocks.py checks the value itself."""
 
 _FACTS = {
     "backoffs": _STAMPED,
     "clocks": _STAMPED,
     "claims": _STAMPED,
-    "identity": fields(cluster=TEXT, clouds=by_name(TEXT)),
+    "identity": fields(cluster=TEXT, clouds=by_name(TEXT), accounts=optional(by_name(by_name(TEXT)))),
     "lease name": TEXT,
-    "inherited spend": row(TIME, AMOUNT, TIME),
+    "inherited spend": row(TIME, NUMBER, TIME),
     "boot": TIME,
     "size": fields(cpus=core_schema.float_schema(strict=True, gt=0, le=1e9), memory_mib=AMOUNT, of=TEXT),
     "pauses": list_of(row(or_none(TEXT), or_none(TIME), TEXT, TEXT, TIME)),
@@ -132,7 +142,7 @@ _FACTS = {
 
 FACTS = {kind: _checker(shape) for kind, shape in _FACTS.items()}
 SAMPLES = {
-    Series.FLEET: _checker(list_of(core_schema.float_schema(strict=True, allow_inf_nan=False), min_length=7)),
+    Series.FLEET: _checker(list_of(NUMBER, min_length=7)),
     Series.WORK: _checker(row(TIME, list_of(row(TEXT, TEXT, TEXT, TEXT, AMOUNT)))),
 }
 check_node = _checker(_node_record())
