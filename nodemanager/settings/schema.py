@@ -132,7 +132,8 @@ class Limits(Section):
     """The most VMs that may boot at once. A job that needs more than this gets them when no other VM is
     booting."""
     budget: Price | None = None
-    """The most to spend in a calendar month. Launches stop once it is spent, or committed to running jobs."""
+    """The most to spend in a calendar month. A VM is launched, and a node goes on taking jobs, only while the
+    money left would pay for it until the time limits of those jobs."""
 
 
 class Policy(Section):
