@@ -223,7 +223,10 @@ class Checker:
             self.broken(6, f"{node.name} was given up while it awaited {node.awaits}, after only {age:.0f} s")
 
     def _check_leaks(self):
-        """Check promise 4: no VM or node stays useless for long. Only time without any fault counts."""
+        """Check promise 4: no VM or node stays useless for long. Only time without any fault counts.
+
+        While a job waits that never starts, such a VM is a breach of promise 10.
+        """
         world, nodes = self.world, self.world.scheduler.nodes
         alive = {vm.name: vm for vm in world.alive}
         useless = [name for name, vm in alive.items() if not self._serves(vm, nodes.get(name))]
@@ -232,7 +235,10 @@ class Checker:
         for name, since in self._useless_since.items():
             if world.now - max(since, world.calm_since_mono) > self._longest_wait_s():
                 what = "is billed and serves nobody" if name in alive else "is in the scheduler with no VM"
-                self.broken(4, f"{name} {what}, since {since:.0f} s")
+                is_for_a_stuck_job = name in alive and any(
+                    task.array.stalled and not task.outcome for task in world.scheduler.tasks.values()
+                )
+                self.broken(10 if is_for_a_stuck_job else 4, f"{name} {what}, since {since:.0f} s")
 
     def _serves(self, vm, node):
         if node is None:

@@ -14,6 +14,7 @@ from tests.chaos import scenario
 
 ADMIN_REASON = "maintenance"
 FLIPPING_USER = "barred"
+BACKLOG_S = 2400.0
 CALL_KINDS = ("scheduler", "probe", "journal", "list", "launch", "terminate", "console")
 SOMETIMES = (0.3, 1.0)
 DIALS = {
@@ -203,6 +204,25 @@ def reason_flips(world, random):
     return random.choice([None, partial(world.scheduler.release, task)])
 
 
+def backlog_under_a_budget(world, random):
+    """Give the month a small budget, and queue far more short jobs than it would pay for."""
+
+    def cancel_the_rest():
+        for task in backlog:
+            if not task.outcome:
+                world.scheduler.cancel(task)
+
+    if not world.service:
+        return
+    world.fired["backlog under a budget"] += 1
+    budget = world.settings.limits.budget or random.choice([0.1, 0.3])
+    limits = world.settings.limits.model_copy(update={"budget": budget})
+    world.restart(world.settings.model_copy(update={"limits": limits}))
+    backlog = world.submit(200, cpus=2, copies=100, time_limit=300, user="backlog")
+    world.loop.call_later(BACKLOG_S, cancel_the_rest)
+    world.postpone_healing(BACKLOG_S)
+
+
 def job_held(world, random):
     world.fired["job held or deferred"] += 1
     if random.random() < 0.5:
@@ -304,6 +324,7 @@ FAULTS = {
             job_cancelled,
             job_never_starts,
             reason_flips,
+            backlog_under_a_budget,
             job_held,
             jobs_race_drains,
             stray_vm,
@@ -322,6 +343,7 @@ NO_EXCUSE = (
     "operator_reloads_again_and_again",
     "reason_flips",
     "job_never_starts",
+    "backlog_under_a_budget",
 )
 """The faults that neither blind the daemon nor tie its hands. Every deadline holds while they last."""
 

@@ -207,7 +207,7 @@ def a_termination_is_never_overdue(patch):
     patch.setattr(node_problems, "LATE_TERMINATION_S", math.inf)
 
 
-@breaks(BUDGET, "job_held")
+@breaks(BUDGET, "backlog_under_a_budget")
 def the_budget_only_stops_launches(patch):
     patch.setattr(funding.Funding, "apply", lambda _, wishlist: wishlist)
 
