@@ -21,6 +21,8 @@ class CapKind(StrEnum):
     LIMIT = auto()
     """A limit on nodes or on price that the configuration file sets."""
     BUDGET_LOW = auto()
+    BUDGET_NEXT_MONTH = auto()
+    """Next month's budget would not pay for the part of a time limit that falls into it."""
     BUDGET_WIDE = auto()
     """The budget would not pay for a job of several nodes, so there must be too few for it to start."""
     BUDGET_SPENT = auto()
@@ -43,6 +45,7 @@ class CapKind(StrEnum):
 _CHOSEN_BY_OPERATOR = (
     CapKind.LIMIT,
     CapKind.BUDGET_LOW,
+    CapKind.BUDGET_NEXT_MONTH,
     CapKind.BUDGET_WIDE,
     CapKind.BUDGET_SPENT,
     CapKind.PAUSE,

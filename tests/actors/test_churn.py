@@ -9,7 +9,7 @@ from nodemanager.core import scale_down
 from nodemanager.model.capacity import Availability
 from nodemanager.model.snapshot import DrainState, SetDrainState
 from nodemanager.policy.node import capacity, repair, shutdown_steps
-from nodemanager.policy.plan import claims, make_room
+from nodemanager.policy.plan import claims, make_room, retry
 from nodemanager.policy.plan.planner import plan
 from tests.support.worlds import GRACE, decisions, drain_state, report, run_jobs, sizes_bought, started
 
@@ -106,11 +106,11 @@ def a_limit_cuts_launches_and_not_demand():
 
 
 def with_the_queue_cut_to_the_limit(patch):
-    def cut(inputs, backed_off):
+    def cut(inputs, *rest):
         places = inputs.offers.settings.limits.max_nodes - len(inputs.ours)
-        return plan(replace(inputs, waiting=inputs.waiting[:places]), backed_off)
+        return plan(replace(inputs, waiting=inputs.waiting[:places]), *rest)
 
-    patch.setattr(claims, "plan", cut)
+    patch.setattr(retry, "plan", cut)
 
 
 def a_claim_times_out_when_nothing_starts():

@@ -143,8 +143,9 @@ def test_time_limits_commit_the_budget_before_it_is_spent():
     world = started(limits={"budget": 1.0}, sizes={"small": SMALL})
     tasks = [world.submit(HOUR, cpus=2, time_limit=4 * HOUR)[0] for _ in range(8)]
     world.run_for(HOUR / 2)
-    assert sum(task.running for task in tasks) == 3
-    world.run_until(world.settled)
+    assert sum(task.running for task in tasks) == 2, "each commits 0.4, and a third would not fit whole"
+    world.run_for(HOUR)
+    assert sum(task.start is not None for task in tasks) == 4, "jobs that end early free their commitment"
 
 
 def test_min_nodes_follows_the_week_in_its_time_zone():

@@ -155,14 +155,15 @@ def test_names_stay_text_in_the_csv(site, command):
 def test_old_samples_are_pruned(tmp_path):
     ages = (1, 40, 500)
     journal = SqliteJournal(tmp_path, 400 * 86400, lambda: EPOCH)
-    journal.write([Sample(series, EPOCH - age * 86400, age) for series in Series for age in ages])
+    values = {Series.FLEET: [0] * 7, Series.WORK: [EPOCH, []]}
+    journal.write([Sample(series, EPOCH - age * 86400, values[series]) for series in Series for age in ages])
     journal.close()
     journal = SqliteJournal(tmp_path, 400 * 86400, lambda: EPOCH)
     journal.write([])
     journal.close()
 
     kept = {
-        series: [each.value for each in JournalReader(tmp_path).samples(series, 0, EPOCH)]
+        series: [(EPOCH - each.at) / 86400 for each in JournalReader(tmp_path).samples(series, 0, EPOCH)]
         for series in Series
     }
 

@@ -107,7 +107,7 @@ def _broken_image(site):
         ({}, lambda site: site.run(600), 70, []),
         ({"pool": {"min_nodes": 2}}, lambda site: None, 70, []),
         ({}, _forgotten_hold, 70, ["SpendWithoutWork"]),
-        ({}, _broken_image, 45, ["BootsFailing"]),
+        ({}, _broken_image, 45, ["BootsFailing", "Problem"]),
         ({}, lambda site: site.world.scheduler.stop_controller(), 40, ["StaleData", "CallsFailing"]),
         ({"max_nodes": 0}, lambda site: site.world.submit(), 70, ["JobsBlocked"]),
         ({}, lambda site: site.world.submit(cpus=64), 40, ["JobsImpossible"]),

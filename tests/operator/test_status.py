@@ -64,10 +64,11 @@ def test_a_tripped_breaker_shows(make_site):
     site.world.submit(cpus=2, copies=3)
     site.world.run_for(200)
 
-    [problem] = site.ask("status")["problems"]
+    paused, failed = site.ask("status")["problems"]
 
-    assert problem["message"].startswith("3 jobs blocked: size small of pool cpu is paused for 5m")
-    assert problem["until"]
+    assert paused["message"].startswith("3 jobs blocked: size small of pool cpu is paused for 5m")
+    assert paused["until"]
+    assert failed["message"].startswith("3 VMs of pool cpu failed to boot")
 
 
 def test_stale_data_comes_before_all_else(site):
@@ -94,18 +95,30 @@ def test_nodes_that_stay_billed_by_a_persons_choice_are_named(site):
 
 
 def test_the_budget_shows_in_status_and_in_explain(make_site, command):
-    site = make_site(limits={"budget": 0.5}, sizes={"large": LARGE})
+    site = make_site(limits={"budget": 2.5}, sizes={"large": LARGE})
     site.run(7200, cpus=16, time_limit=7200)
-    site.world.submit(cpus=16, name="late")
+    site.world.submit(cpus=16, time_limit=7200, name="late")
     site.world.run_for(5)
     site.serve_socket()
 
     status, explained = command(site, "status").out, command(site, "explain", "late").out
 
-    assert status.startswith("WARNING: 1 job blocked: limits.budget")
+    assert status.startswith("WARNING: 1 job blocked: what is left of limits.budget (2.5) would not pay")
     for out in (status, explained):
-        assert "2.00 committed to running jobs, 0.00 left of limits.budget (0.5)" in out
-    assert "Starts      2026-02-01 00:0" in explained
+        assert "2.00 committed to running jobs, 0.475 left of limits.budget (2.5)" in out
+    assert "Starts      when limits.budget allows it" in explained
+
+
+def test_a_spent_budget_blocks_jobs_until_the_next_month(make_site, command):
+    site = make_site(limits={"budget": 0.5}, sizes={"large": LARGE})
+    site.run(7200, cpus=16)
+    site.world.run_for(3600)
+    site.world.submit(cpus=16, name="late")
+    site.world.run_for(5)
+    site.serve_socket()
+
+    assert command(site, "status").out.startswith("WARNING: 1 job blocked: limits.budget of 0.5 is spent")
+    assert "Starts      2026-02-01 00:0" in command(site, "explain", "late").out
 
 
 def test_a_long_list_is_cut_with_the_drained_node_first_and_can_be_searched(make_site, command):

@@ -48,6 +48,8 @@ METRICS = {
     "info": "cluster_name version",
     "stale": "source",
     "standby": "holder",
+    "problems": "kind",
+    "problem_cost": "kind",
     "paused": "pool",
     "setbacks": "pool setting",
     "launches_total": "",

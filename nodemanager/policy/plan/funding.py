@@ -91,13 +91,14 @@ class Funding:
                 "limit, so too few nodes are started for that job to run"
             )
             caps.append(Cap(CapKind.BUDGET_WIDE, reason, SETTING, ceiling=self._share_left, cost=self._share))
-        for period, left, month in zip(self._periods, self._left, ("", " for next month"), strict=True):
+        months = ((CapKind.BUDGET_LOW, ""), (CapKind.BUDGET_NEXT_MONTH, " for next month"))
+        for period, left, (kind, month) in zip(self._periods, self._left, months, strict=True):
             reason = (
                 f"what is left of {budget}{month} would not pay for another VM until the longest time limit "
                 "of the jobs that could take it"
             )
             cost = partial(self._cost_of_new_vm, period)
-            caps.append(Cap(CapKind.BUDGET_LOW, reason, SETTING, ceiling=max(left, 0.0), cost=cost))
+            caps.append(Cap(kind, reason, SETTING, ceiling=max(left, 0.0), cost=cost))
         return caps
 
     def withhold(self, nodes: Iterable[NodeCapacity]) -> list[NodeCapacity]:
