@@ -168,7 +168,7 @@ class PlayedSlurm:
                 return ""
             case ["scontrol", "show", subject]:
                 config = _CONFIG.format(then=THEN, port=self.slurmd_port)
-                return {"config": config, "partition": _PARTITION, "licenses": ""}[subject]
+                return {"config": config, "partition": _PARTITION, "licenses": "", "reservation": ""}[subject]
             case ["scontrol"]:
                 return "".join(self._line(line, time_mark) for line in stdin.splitlines())
             case ["scontrol", verb, *settings]:

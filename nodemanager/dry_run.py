@@ -1,6 +1,6 @@
 """The ports of a dry run, which read from the real scheduler and clouds and change nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodemanager.journal import MemoryJournal
@@ -40,6 +40,8 @@ class ReadOnlyScheduler:
     def advertise(self, offers: Sequence[Offer]) -> None: ...
 
     def annotate(self, notes: Mapping[str, JobNote]) -> None: ...
+
+    def keep_on_vms(self, job_ids: Collection[str]) -> None: ...
 
 
 @dataclass

@@ -73,7 +73,14 @@ class DaemonActor(Actor):
                 self._recorder.record(decision)
             case do.Store(entries, then):
                 self._journal.tell(Write(entries, partial(self.actor_ref.tell, then) if then else None))
-            case do.ReadSoon() | do.SetDesiredChange() | do.SyncTemplates() | do.Annotate() | do.Probe():
+            case (
+                do.ReadSoon()
+                | do.SetDesiredChange()
+                | do.SyncTemplates()
+                | do.Annotate()
+                | do.KeepOnVms()
+                | do.Probe()
+            ):
                 self._scheduler.tell(action)
             case do.ListSoon(cloud) | do.StartVms(cloud) | do.TerminateVms(cloud):
                 self._clouds[cloud].tell(action)

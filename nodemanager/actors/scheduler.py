@@ -8,7 +8,7 @@ from typing import Any
 from nodemanager.actors.poller import Poller
 from nodemanager.actors.runtime.actor import Alarm, Ref, Runtime
 from nodemanager.actors.runtime.workers import WorkerPool
-from nodemanager.core.actions import Annotate, Probe, ReadSoon, SetDesiredChange, SyncTemplates
+from nodemanager.core.actions import Annotate, KeepOnVms, Probe, ReadSoon, SetDesiredChange, SyncTemplates
 from nodemanager.core.events import CallEnded, Probed, SchedulerRead
 from nodemanager.model.errors import NodeManagerError, StandingBy
 from nodemanager.model.machines import Offer
@@ -52,6 +52,8 @@ class SchedulerActor(Poller[Snapshot]):
         self._to_probe_again: dict[str, NodeReport] = {}
         self._notes: Mapping[str, JobNote] = {}
         self._notes_written: dict[str, JobNote] = {}
+        self._keep_on_vms: frozenset[str] | None = None
+        """The jobs that the latest plan wants kept off the site's own nodes. None before the first plan."""
 
     def on_receive(self, message: Any) -> None:
         match message:
@@ -72,6 +74,9 @@ class SchedulerActor(Poller[Snapshot]):
                 self._notes = notes
                 self._notes_written = {job: note for job, note in self._notes_written.items() if job in notes}
                 self.wake()
+            case KeepOnVms(job_ids):
+                self._keep_on_vms = job_ids
+                self.wake()
             case _:
                 super().on_receive(message)
 
@@ -89,6 +94,7 @@ class SchedulerActor(Poller[Snapshot]):
 
     def has_work(self) -> bool:
         unwritten = not self._templates_synced or self._notes_written != self._notes
+        unwritten = unwritten or self._straddling_is_due()
         return unwritten or bool(self._to_probe_again) or bool(self._due_changes())
 
     def on_poll(self) -> None:
@@ -99,10 +105,17 @@ class SchedulerActor(Poller[Snapshot]):
         if sync_is_due and not self._syncing_templates:
             self._syncing_templates = self._templates_synced = True
             self.workers.call(partial(self._port.advertise, self._offers), self._on_templates_synced)
+        if self._straddling_is_due():
+            keep = partial(self._port.keep_on_vms, self._keep_on_vms or ())
+            self.workers.call(keep, partial(self._report, "keeping jobs off the site's own nodes"))
         unwritten = ((job, note) for job, note in self._notes.items() if self._notes_written.get(job) != note)
         if notes := dict(itertools.islice(unwritten, _NOTES_PER_POLL)):
             self._notes_written.update(notes)
             self.workers.call(partial(self._port.annotate, notes), partial(self._on_annotated, notes))
+
+    def _straddling_is_due(self) -> bool:
+        """Return whether the jobs that the scheduler keeps on our VMs are not those that the plan wants."""
+        return self.latest is not None and self._keep_on_vms not in (None, self.latest.kept_on_vms)
 
     def _on_annotated(self, notes: Mapping[str, JobNote], error: NodeManagerError | None) -> None:
         # Only notes that were never sent are tried again, since refused ones would block the rest.

@@ -48,6 +48,13 @@ class Annotate:
 
 
 @dataclass(frozen=True, slots=True)
+class KeepOnVms:
+    """Keep these waiting jobs off the site's own nodes, and no others."""
+
+    job_ids: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
 class Probe:
     """Try to connect to these nodes' agents, and answer with Probed."""
 
@@ -192,6 +199,7 @@ Action = (
     | SetDesiredChange
     | SyncTemplates
     | Annotate
+    | KeepOnVms
     | Probe
     | ListSoon
     | StartVms

@@ -90,6 +90,7 @@ def current_capacity(state: ClusterState, entry: NodeEntry) -> NodeCapacity:
         paused=state.is_paused(node.record.pool),
         protected=protected_reason(node, state.policy_for(node)) is not None,
         busy_until=jobs_end_at,
+        unneeded=entry.assessed is not None and entry.assessed.assessment.unneeded,
     )
 
 
@@ -169,6 +170,9 @@ def _idle_grace_s(state: ClusterState, entry: NodeEntry) -> float:
     elif entry.idle_grace_s is not None and not report.empty:
         entry.idle_grace_s = None
         state.idle_history.wanted(node.place.offer, now_mono)
+    if report.runs_only_no_launch_jobs:
+        boot_time_s = state.learned.boot_time_s(node.record.pool)
+        return state.idle_history.grace_s(state.policy_for(node), node.place.offer, boot_time_s, now_mono)
     return entry.idle_grace_s or 0.0
 
 
@@ -198,4 +202,6 @@ def _update_capacity(state: ClusterState, entry: NodeEntry) -> None:
     capacity = current_capacity(state, entry)
     if capacity != entry.capacity:
         entry.capacity = capacity
+        if capacity.unneeded:
+            state.nothing_to_plan = False
         state.invalidate_plan()

@@ -145,7 +145,10 @@ def _demand_has_changed(state: ClusterState, before: Snapshot, snapshot: Snapsho
         return True
     # Running jobs commit money, so under a budget they change what may be launched.
     commitments_changed = bool(state.settings.limits.budget) and snapshot.running != before.running
-    return commitments_changed or snapshot.headroom != before.headroom
+    return commitments_changed or (snapshot.headroom, snapshot.kept_on_vms) != (
+        before.headroom,
+        before.kept_on_vms,
+    )
 
 
 def _update_health(state: ClusterState) -> None:

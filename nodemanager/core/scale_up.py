@@ -3,7 +3,7 @@
 import math
 
 from nodemanager.core import clocks, launches, offers
-from nodemanager.core.actions import Annotate, RequestPlan
+from nodemanager.core.actions import Annotate, KeepOnVms, RequestPlan
 from nodemanager.core.events import Planned
 from nodemanager.core.state import ClusterState
 from nodemanager.model.wishlist import JobNote, Wishlist
@@ -34,10 +34,12 @@ def on_planned(state: ClusterState, event: Planned) -> None:
         return
     wishlist = event.wishlist
     _check_limits(wishlist, inputs)
+    if wishlist.keep_on_vms or state.wishlist.keep_on_vms or state.snapshot.kept_on_vms:
+        state.emit(KeepOnVms(wishlist.keep_on_vms))
     state.wishlist, state.wishlist_revision = wishlist, event.revision
     review_in_s = min(wishlist.review_in_s, state.calendar_review_in_s)
     state.review_at_mono = state.now.mono + max(review_in_s, _SOONEST_REVIEW_S)
-    has_demand = bool(inputs.waiting or inputs.min_nodes or inputs.funding)
+    has_demand = bool(inputs.waiting or inputs.min_nodes or inputs.funding or wishlist.to_drain)
     state.nothing_to_plan = not has_demand and review_in_s == math.inf
     if state.settings.scheduler.explain_to_users:
         state.emit(Annotate(_notes_for_users(wishlist)))

@@ -61,3 +61,5 @@ class NodeCapacity(NamedTuple):
     """Whether the node is in a reservation for work."""
     drained_for_limit: bool = False
     """Whether an earlier plan has had the node drained because of the budget or a limit."""
+    unneeded: bool = False
+    """Whether the node has run only jobs of `scheduler.no_launch_partitions` for its idle grace."""

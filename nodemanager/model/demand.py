@@ -3,6 +3,7 @@
 These are named tuples because a large queue hashes and compares them by the hundred thousand.
 """
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
@@ -24,6 +25,22 @@ class Rule(Protocol):
         """Return why the machine is unsuitable, as a clause about it, or None if it suits."""
 
     def __hash__(self) -> int: ...
+
+
+class Sharing(NamedTuple):
+    """A partition's rules that change how many jobs fit on a node's CPUs."""
+
+    jobs_per_cpu: int = 1
+    most_cpus: int = 0
+    """The most CPUs of one node that the partition's jobs may use together, or 0 for all."""
+
+    def cpus_taken(self, cpus: float, capacity: float) -> float:
+        """Return the share of a node that so many CPUs take, counted in that node's CPUs."""
+        if 0 < self.most_cpus < capacity:
+            cpus *= capacity / self.most_cpus
+        if cpus <= capacity or not capacity:
+            cpus /= self.jobs_per_cpu
+        return max(math.floor(cpus * 1024), 1) / 1024  # Binary fractions add up exactly.
 
 
 class JobComponent(NamedTuple):
@@ -52,6 +69,7 @@ class JobComponent(NamedTuple):
     non_preemptible: bool = False
     """Whether the job would not survive a reclaimed VM, and so must stay off spot."""
     rule: Rule | None = None
+    sharing: Sharing | None = None
 
 
 Shape = tuple[JobComponent, ...]

@@ -84,7 +84,8 @@ class Offer:
     weight: int
     """The node's Weight. The scheduler fills nodes of lower weight first."""
     templates: int
-    """The number of placeholder nodes that the scheduler needs in order to accept jobs while none is up."""
+    """The number of placeholder nodes that the scheduler needs in order to accept jobs while none is up.
+    The scheduler's adapter makes fewer if it has no room for so many."""
     priority: int = 0
     """The pool's `priority`."""
     zoned: Mapping[str, Machine] = field(default_factory=dict, compare=False)

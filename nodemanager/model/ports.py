@@ -3,7 +3,7 @@
 Calls may block, but each has a timeout and raises only its port's own error.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from nodemanager.model.machines import Offer
@@ -33,6 +33,9 @@ class Scheduler(Protocol):
 
     def annotate(self, notes: Mapping[str, JobNote]) -> None:
         """Show each waiting job's owner why it waits. A job that has left is no error."""
+
+    def keep_on_vms(self, job_ids: Collection[str]) -> None:
+        """Let exactly these waiting jobs start on our nodes alone, and the others on the site's own too."""
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         """Return the names of the nodes whose agent (slurmd or the kubelet) accepts a connection."""

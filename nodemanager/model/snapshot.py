@@ -93,6 +93,8 @@ class NodeReport(NamedTuple):
     """Whether an EXTERNAL drain is the scheduler's own, for a reboot or a change of power."""
     called_busy: bool = False
     """Whether the scheduler's state word says busy. Slurm can leave it so after the last job has ended."""
+    runs_only_no_launch_jobs: bool = False
+    """Whether the node is busy, and all its jobs are in `scheduler.no_launch_partitions`."""
 
     @property
     def empty(self) -> bool:
@@ -125,6 +127,8 @@ class Snapshot:
     """What is failing in the cluster although the queue does not show it: a message for each topic."""
     scheduler: str = ""
     """The scheduler's identity, which its VMs carry as a tag. It is empty until the first read."""
+    kept_on_vms: frozenset[str] = frozenset()
+    """The waiting jobs that we have restricted to our nodes. See `Scheduler.keep_on_vms`."""
 
 
 @dataclass(frozen=True, slots=True)

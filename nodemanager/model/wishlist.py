@@ -110,3 +110,5 @@ class Wishlist:
     """The nodes that must take no more jobs, and go once they are empty, each with the reason."""
     first_blocked: str | None = None
     """The id of the first job that a limit would admit once some busy nodes have gone."""
+    keep_on_vms: frozenset[str] = frozenset()
+    """The jobs that the plan puts on our nodes, and that the scheduler could spread over the site's own too."""

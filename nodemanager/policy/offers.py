@@ -21,7 +21,9 @@ from nodemanager.model.vms import LaunchRequest
 from nodemanager.policy.plan.purchase import rank
 from nodemanager.settings.schema import Pool, Settings, Size
 
-_GPU_WEIGHT = 10**9
+LOWEST_WEIGHT = 10**9
+"""The Weight of our cheapest node. It is above any that a site is likely to give its own."""
+_PRICE_WEIGHTS = 10**8
 
 Learned = Mapping[tuple[str, str], Resources]
 """The CPUs and memory that real nodes have reported, by pool and size."""
@@ -35,8 +37,8 @@ def make_offers(
 ) -> list[Offer]:
     """Return an offer for each size and market of each pool, best first."""
     size_count = sum(len(pool.sizes) * len(pool.markets) for pool in settings.pools.values())
-    # Templates count toward the scheduler's own cap on nodes, so a long catalog gets fewer of each.
-    templates = max(4, min(16, 256 // max(size_count, 1)))
+    # Under low limits a wider job is still accepted, and waits with a reason for them to be raised.
+    fewest_templates = max(4, min(16, 256 // max(size_count, 1)))
     offers = []
     for pool_name, pool in settings.pools.items():
         for size_name, size in pool.sizes.items():
@@ -49,7 +51,7 @@ def make_offers(
                     features=_features(settings, key),
                     partitions=(partitions or {}).get(key, ANY_PARTITION),
                 )
-                widest = pool.max_job_nodes or templates
+                widest = pool.max_job_nodes or max(_most_vms(settings, pool), fewest_templates)
                 offer = Offer(key, pool.cloud, price, machine, weight(price, size), widest, pool.priority)
                 offers.append(offer.described((machines or {}).get(key)))
     return sorted(offers, key=rank)
@@ -57,13 +59,19 @@ def make_offers(
 
 def weight(price: float, size: Size) -> int:
     """Return a node's Weight: static nodes are filled first, then ours by price, and GPU nodes last."""
-    return min(2 + round(price * 1000), _GPU_WEIGHT - 1) + (_GPU_WEIGHT if size.gpus else 0)
+    return LOWEST_WEIGHT + min(round(price * 1000), _PRICE_WEIGHTS - 1) + (_PRICE_WEIGHTS if size.gpus else 0)
 
 
 def revision(pool: Pool) -> str:
     """Return a digest of the pool's launch settings. It changes when new VMs would differ from old."""
     text = json.dumps(pool.makeup(), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def _most_vms(settings: Settings, pool: Pool) -> int:
+    return min(
+        settings.limits.max_nodes, settings.limits.max_nodes if pool.max_nodes is None else pool.max_nodes
+    )
 
 
 def _markets(pool: Pool, size: Size) -> list[tuple[bool, float]]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,6 +68,10 @@ class _GuardedScheduler:
     def annotate(self, notes: Mapping[str, JobNote]) -> None:
         require_lease(self.obstacle)
         self.scheduler.annotate(notes)
+
+    def keep_on_vms(self, job_ids: Collection[str]) -> None:
+        require_lease(self.obstacle)
+        self.scheduler.keep_on_vms(job_ids)
 
     def advertise(self, offers: Sequence[Offer]) -> None:
         require_lease(self.obstacle)

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.commands import SEPARATOR
+from nodemanager.schedulers.slurm.partitions import parse_partitions
 from nodemanager.schedulers.slurm.queue import JobQueue
 from nodemanager.schedulers.slurm.rows import COLUMNS, parse_detail
-from nodemanager.schedulers.slurm.site import Config, SiteInfo, parse_partitions
+from nodemanager.schedulers.slurm.site import Config, SiteInfo
 
 VERSIONS = ["22.05.8", "23.11.11", "26.05.3"]
 CAPTURED_AT = 1798179740
@@ -80,7 +81,9 @@ def site(version):
 
 
 def read_queue(version, jobs=None, queue=None):
-    queue, records = queue or JobQueue(), job_records(version)
+    queue, records = queue or JobQueue("lab"), job_records(version)
     queue.load([row(columns) for columns in (jobs or job_columns(version)).values()])
-    queue.learn({number: parse_detail(records[number]) for number in queue.wanted(0) if number in records}, 0)
+    queue.learn(
+        {number: parse_detail(number, records[number]) for number in queue.wanted(0) if number in records}, 0
+    )
     return queue.jobs(site(version), CAPTURED_AT)

@@ -18,10 +18,11 @@ def capacity_of(
     paused: bool = False,
     protected: bool = False,
     busy_until: float = 0.0,
+    unneeded: bool = False,
 ) -> NodeCapacity:
     """Return the capacity of one of our nodes.
 
-    `stalled` is from its latest Assessment. `fresh` says that the scheduler and the node's cloud have been
+    `stalled` and `unneeded` are from its latest Assessment. `fresh` says that the scheduler and the node's cloud have been
     read lately. `busy_until` is when its jobs' time limits run out, and matters only if it is cordoned.
     """
     report = node.report
@@ -59,6 +60,7 @@ def capacity_of(
         unused=unused,
         reserved=report is not None and report.condition is Condition.RESERVED,
         drained_for_limit=node.shutdown is not None and node.shutdown.cause is Cause.LIMIT,
+        unneeded=unneeded,
     )
 
 

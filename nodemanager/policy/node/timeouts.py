@@ -56,6 +56,8 @@ class Assessment(NamedTuple):
     stalled: bool = False
     """Whether jobs should not wait for the node, although it is not being shut down."""
     may_cordon: bool = False
+    unneeded: bool = False
+    """Whether only jobs that may not keep a node have used it for its idle grace."""
 
 
 def assess(node: Node, timers: NodeTimers, rules: NodePolicy, now: Now) -> Assessment:
@@ -80,10 +82,12 @@ def assess(node: Node, timers: NodeTimers, rules: NodePolicy, now: Now) -> Asses
     stalled = deadlines.lasted(timers.completing_since, STALLED_S)
     if protected and deadlines.lasted(timers.booting_since, policy.boot_timeout):
         stalled = True  # No shutdown will end this failed boot, and its jobs must not wait for it.
+    unneeded = deadlines.lasted(timers.unneeded_since, rules.idle_grace_s)
+    unneeded = unneeded and _in_shutdown_window(policy, deadlines)
     if isinstance(found, Shutdown):
-        return Assessment(found.reason, found.cause, deadlines.next_in_s, stalled)
+        return Assessment(found.reason, found.cause, deadlines.next_in_s, stalled, unneeded=unneeded)
     may_cordon = not protected and _may_cordon(node, rules, deadlines)
-    return Assessment(found, None, deadlines.next_in_s, stalled, may_cordon)
+    return Assessment(found, None, deadlines.next_in_s, stalled, may_cordon, unneeded)
 
 
 def check_lost(node: Node, policy: Policy, deadlines: Deadlines) -> Shutdown | None:

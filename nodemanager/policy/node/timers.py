@@ -30,6 +30,8 @@ class NodeTimers(NamedTuple):
     unlisted_since: float | None = None
     no_new_job_since: float | None = None
     """The time at which a job last started on the node, while it is busy and undrained."""
+    unneeded_since: float | None = None
+    """The time since which the node has run jobs of `scheduler.no_launch_partitions`, and no others."""
     first_idle_poll: int = 0
     """The number of the first poll that showed the node without a job, for `consecutive_idle_count`."""
     last_busy: float = 0.0
@@ -84,6 +86,7 @@ def update_timers(timers: NodeTimers, node: Node, poll: int, fresh: bool, now_mo
     has_just_joined = timers.booting_since is not None and state is DrainState.OPEN
     was_used = has_just_joined or (ran_a_job and takes_jobs and timers.took_jobs)
     unused_since = since(timers.unused_since, report.empty, restart=was_used)
+    stays_unneeded = timers.unneeded_since is not None and not report.busy
     idle_anew = unused_since != timers.unused_since or (is_idle and idle_since != timers.idle_since)
     return NodeTimers(
         timers.launched_at_mono,
@@ -99,6 +102,7 @@ def update_timers(timers: NodeTimers, node: Node, poll: int, fresh: bool, now_mo
         no_new_job_since=since(
             timers.no_new_job_since, report.busy and state is DrainState.OPEN, job_started
         ),
+        unneeded_since=since(timers.unneeded_since, report.runs_only_no_launch_jobs or stays_unneeded),
         first_idle_poll=poll if idle_anew else timers.first_idle_poll,
         last_busy=report.last_busy,
         free_cpus=free_cpus,

@@ -20,6 +20,7 @@ from nodemanager.policy.plan.packing import Packer
 from nodemanager.policy.plan.purchase import Purchaser
 from nodemanager.policy.plan.readiness import Headroom, Readiness
 from nodemanager.policy.plan.starvation import BusyNodes, Room
+from nodemanager.policy.plan.straddling import Straddling
 
 
 @dataclass(slots=True)
@@ -55,6 +56,7 @@ class Draft:
         self.to_reclaim: dict[str, str] = {}
         self.to_drain: dict[str, str] = {}
         self.first_blocked: str | None = None
+        self._straddling = Straddling(inputs.others)
         self.position = 0
         """The index in the queue of the job that is being placed."""
         self._new_vms: dict[tuple[OfferKey, str], _NewVms] = {}
@@ -190,7 +192,14 @@ class Draft:
         results = explain.with_caveats(self.results, self.inputs.caveats)
         review_in_s = self.readiness.review_in_s
         return Wishlist(
-            launches, claimed, self.to_reclaim, results, review_in_s, self.to_drain, self.first_blocked
+            launches,
+            claimed,
+            self.to_reclaim,
+            results,
+            review_in_s,
+            self.to_drain,
+            self.first_blocked,
+            self._straddling.keep_on_vms(),
         )
 
     def _occupy(self, job: Job, layouts: list[Layout], deferred: JobVerdict | None) -> list[FreeCapacity]:
@@ -198,6 +207,7 @@ class Draft:
 
         With `deferred`, the new VMs are not launched by this plan, and other jobs on them get that verdict.
         """
+        self._straddling.note(job, layouts)
         used = []
         for shares, spread, option in layouts:
             for node, needed in shares:

@@ -61,12 +61,14 @@ def need(component: JobComponent, machine: Machine, tasks: Sequence[int] | None 
         memory += int(cpus) * component.memory_per_cpu_mib
     if component.all_memory:
         memory = max(memory, machine.capacity.memory_mib)
+    if component.sharing:
+        cpus = component.sharing.cpus_taken(cpus, machine.capacity.cpus)
     return Resources(cpus, memory, devices, detail)
 
 
 def is_uniform(component: JobComponent) -> bool:
     """Return whether the component takes the same of every machine that hands out single threads."""
-    return not (component.all_cpus or component.all_memory)
+    return not (component.all_cpus or component.all_memory or component.sharing)
 
 
 def least(component: JobComponent) -> Resources:

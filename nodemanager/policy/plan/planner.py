@@ -13,6 +13,8 @@ from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.launch_window import apply_launch_window
 from nodemanager.policy.plan.min_nodes import keep_min_nodes
 
+_UNNEEDED = "only jobs of scheduler.no_launch_partitions use it, so it takes no more jobs and then goes"
+
 
 def use_free_capacity(draft: Draft, todo: Unplaced) -> bool:
     """Put a one-node job on the first node that has capacity: ready, draining, booting, or planned."""
@@ -132,6 +134,9 @@ def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) 
     claimed = draft.claimed_by_jobs()
     for pool, count in inputs.min_nodes.items():
         keep_min_nodes(draft, pool, count, claimed)
+    for node in inputs.ours:
+        if node.unneeded and node.drainable and node.name not in claimed:
+            draft.to_drain.setdefault(node.name, _UNNEEDED)
     wishlist = apply_launch_window(draft.wishlist(claimed), inputs)
     return inputs.funding.apply(wishlist) if inputs.funding else wishlist
 

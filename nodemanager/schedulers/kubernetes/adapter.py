@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer
@@ -91,6 +91,9 @@ class Kubernetes:
         Kubernetes accepts any pod even with no nodes, so it needs no templates.
         """
         self._inventory.weights = {offer.key: offer.weight for offer in offers}
+
+    def keep_on_vms(self, job_ids: Collection[str]) -> None:
+        """Do nothing: a pod runs on one node, so it cannot straddle our nodes and others."""
 
     def annotate(self, notes: Mapping[str, JobNote]) -> None:
         notices.send_events(self._api, self._queue.pods, notes)

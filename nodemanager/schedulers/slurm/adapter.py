@@ -4,7 +4,8 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from nodemanager.model.demand import Job
 from nodemanager.model.errors import NodeManagerError, SchedulerError
@@ -13,7 +14,8 @@ from nodemanager.model.machines import Offer, OfferKey
 from nodemanager.model.snapshot import Change, DrainState, NodeReport, SetDown, SetDrainState, Snapshot
 from nodemanager.model.vms import Joining
 from nodemanager.model.wishlist import JobNote
-from nodemanager.schedulers.slurm import doctor, jobs, rows, spot, trial
+from nodemanager.schedulers.slurm import doctor, jobs, rows, sharing, spot, straddling, trial
+from nodemanager.schedulers.slurm.arrays import Arrays
 from nodemanager.schedulers.slurm.changes import commands_for, refusals
 from nodemanager.schedulers.slurm.commands import Commands, MissingCommand, name_lists
 from nodemanager.schedulers.slurm.inventory import NodeInventory
@@ -32,6 +34,7 @@ from nodemanager.schedulers.slurm.site import (
 )
 from nodemanager.schedulers.slurm.templates import Templates, is_template
 from nodemanager.schedulers.slurm.values import warn_once
+from nodemanager.schedulers.slurm.width import with_widths
 from nodemanager.settings.schema import Settings
 
 _SITE_LIFE_S = 30.0
@@ -54,7 +57,9 @@ class Slurm:
         self._all = NodeInventory(self._commands, settings.cluster, future=True)
         self._live.twin, self._all.twin = self._all, self._live
         self._templates = Templates(self._commands, settings.cluster)
-        self._queue = JobQueue()
+        self._arrays = Arrays(self._commands)
+        self._queue = JobQueue(settings.cluster)
+        self._no_launch_partitions = frozenset(own.no_launch_partitions)
         self._offers: Sequence[Offer] | None = None
         self._partitions: Mapping[OfferKey, frozenset[str]] = {}
         """The partitions that each offer's templates are in."""
@@ -114,14 +119,19 @@ class Slurm:
         config = read_config(self._commands)
         if reason := why_too_old(config["SLURM_VERSION"]):
             raise SchedulerError(reason)
+        nodes, max_node_count = self._all.read(), config.number("MaxNodeCount")
+        self._offers = with_widths(offers, self._settings, nodes, max_node_count)
         try:
-            self._templates.reconcile(offers, self._all.read(), config.number("MaxNodeCount"))
+            self._templates.reconcile(self._offers, nodes, max_node_count)
         finally:
             with contextlib.suppress(SchedulerError):
                 jobs.release_bad_constraints(self._commands)
 
     def annotate(self, notes: Mapping[str, JobNote]) -> None:
         jobs.annotate(self._commands, {job: note.text for job, note in notes.items()})
+
+    def keep_on_vms(self, job_ids: Collection[str]) -> None:
+        straddling.keep_on_vms(self._commands, self._settings.cluster, job_ids)
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         parts = {node.name: node.address.partition(" ") for node in nodes if node.address}
@@ -157,18 +167,29 @@ class Slurm:
     def _read(self) -> Snapshot:
         self._skip_requeue_delays()
         nodes = self._live.read()
-        self._queue.load(rows.read_rows(self._commands))
+        self._queue.load(self._arrays.unmerged(rows.read_rows(self._commands), time.monotonic()))
         self._refresh_site({name for name in nodes if is_template(name)})
         now_mono = time.monotonic()
         self._queue.learn(rows.read_details(self._commands, self._queue.wanted(now_mono)), now_mono)
-        waiting, running, ended, headroom = self._queue.jobs(self._site, time.time())
+        waiting, running, ended, headroom, kept_on_vms = self._queue.jobs(self._site, time.time())
         reports = _reports(nodes, (job.nodes for job in running))
         for name in self._queue.completing_nodes():
             if name in reports and not reports[name].down:  # Setting a node down ends the wait for its jobs.
                 reports[name] = reports[name]._replace(completing=True)
+        for name in self._queue.nodes_of_no_launch_jobs() & reports.keys():
+            reports[name] = reports[name]._replace(runs_only_no_launch_jobs=True)
+        if occupants := self._queue.occupants():
+            reports = sharing.with_occupants(reports, occupants, {job.user for job in waiting})
         self._keep_new_jobs_off_spot(waiting, reports)
         return Snapshot(
-            reports, waiting, running, ended, headroom, self._partitions, scheduler=self._identity
+            reports,
+            waiting,
+            running,
+            ended,
+            headroom,
+            self._partitions,
+            scheduler=self._identity,
+            kept_on_vms=kept_on_vms,
         )
 
     def _buys_spot(self) -> bool:
@@ -200,8 +221,9 @@ class Slurm:
             return
         config = read_config(self._commands)
         nodes = self._all.read()
-        threads = max((node.report.machine.threads_per_core for node in nodes.values()), default=1)
-        self._site = read_site(self._commands, config, threads)
+        limit_keys = self._queue.limit_keys(only_new=False)
+        site = read_site(self._commands, config, nodes.values(), {user for user, *_ in limit_keys})
+        self._site = replace(site, no_launch_partitions=self._no_launch_partitions)
         self._slurmd_port = config.number("SlurmdPort")
         self._identity, self._version = identity_of(config), config["SLURM_VERSION"]
         if self._offers is None:
@@ -209,7 +231,7 @@ class Slurm:
         else:
             self._partitions = self._templates.intact(self._offers, nodes)
             self._delete_hidden(nodes)
-        self._site_limit_keys = self._queue.limit_keys(only_new=False)
+        self._site_limit_keys = limit_keys
         self._site_read_mono, self._resumed = time.monotonic(), resumed
 
     def _delete_hidden(self, nodes: Mapping[str, SlurmNode]) -> None:

@@ -16,12 +16,8 @@ _DEEPEST_INCLUDE = 8
 
 
 def node_records(settings: Settings, offers: Sequence[Offer]) -> int:
-    """Return the most node records that nodemanager adds to Slurm: VMs, templates and the lease.
-
-    While templates are being replaced, one offer has both its old and its new ones.
-    """
-    templates = [offer.templates for offer in offers]
-    return settings.limits.max_nodes + sum(templates) + max(templates, default=0) + 1
+    """Return the most node records that nodemanager adds to Slurm: VMs, templates and the lease."""
+    return settings.limits.max_nodes + sum(offer.templates for offer in offers) + 1
 
 
 def gres_types(offers: Sequence[Offer]) -> list[str]:

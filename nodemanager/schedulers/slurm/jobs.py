@@ -9,6 +9,7 @@ from nodemanager.model.errors import SchedulerError
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.commands import SEPARATOR, Commands, name_lists
 from nodemanager.schedulers.slurm.demands import BAD_CONSTRAINTS
+from nodemanager.schedulers.slurm.rows import only
 
 _JOB_ID = re.compile(r"\d+(_\d+)?")
 _JOB_LEFT = re.compile(r"Invalid job id|already finished|no longer pending")
@@ -33,7 +34,10 @@ def skip_requeue_delay(commands: Commands, requeued: Collection[str]) -> set[str
     """
     if not requeued:
         return set()
-    states = {job: state for job, (state,) in listing(commands, "all", "State").items() if job in requeued}
+    states = {}
+    for job_list in name_lists(sorted(requeued)):  # Unless it is named, a task is merged with its array.
+        found = listing(commands, "all", "State", job_list=job_list)
+        states |= {job: state for job, (state,) in found.items() if job in requeued}
     # With any start time later than now, nothing would wake the scheduler for up to a minute.
     update(commands, {"StartTime=now": [job for job, state in states.items() if state == "PENDING"]})
     return {job for job, state in states.items() if state == "COMPLETING"}
@@ -57,15 +61,16 @@ def annotate(commands: Commands, reasons: Mapping[str, str]) -> None:
     update(commands, by_setting, _NO_FAULT_OF_A_COMMENT)
 
 
-def listing(commands: Commands, states: str, *columns: str, containing: str = "") -> dict[str, list[str]]:
-    """Return these columns of each job in `states` whose row holds the text `containing`.
+def listing(
+    commands: Commands, states: str, *columns: str, containing: str = "", job_list: str = ""
+) -> dict[str, list[str]]:
+    """Return these columns of each job in `states`, and in any `job_list`, whose row holds `containing`.
 
     The keys are ids as scontrol takes them, since a bare array id would mean all of the array's tasks.
     """
     jobs = {}
-    for row in commands.table(
-        ["squeue", "-a", "-t", states], ("JobID", "ArrayJobID", "ArrayTaskID", *columns)
-    ):
+    argv = ["squeue", "-a", "-t", states, *(only(job_list) if job_list else ())]
+    for row in commands.table(argv, ("JobID", "ArrayJobID", "ArrayTaskID", *columns)):
         if containing not in row:
             continue
         if row.count(SEPARATOR) != len(columns) + 2:

@@ -1,7 +1,8 @@
 """Turns squeue's rows into a snapshot's jobs, with no I/O. An unchanged row is not parsed again."""
 
+import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -9,13 +10,16 @@ from typing import NamedTuple
 
 from nodemanager.model.demand import EndedJob, Job, RunningJob, Shape
 from nodemanager.model.errors import SchedulerError
-from nodemanager.schedulers.slurm import demands, quotas, shapes, values
+from nodemanager.schedulers.slurm import demands, sharing, straddling, values
+from nodemanager.schedulers.slurm.accounting import JOBS, LimitScope, Meter
 from nodemanager.schedulers.slurm.demands import Demand
+from nodemanager.schedulers.slurm.headroom import Shares, headroom
+from nodemanager.schedulers.slurm.partitions import Partition
 from nodemanager.schedulers.slurm.quotas import Limit
 from nodemanager.schedulers.slurm.rows import JobDetail, JobRequest, JobRow, parse_request, parse_row
 from nodemanager.schedulers.slurm.site import SiteInfo
 
-_WAITING = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"})
+_WAITING = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD", "EXPEDITING"})
 _ACTIVE = frozenset({"RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "RESIZING", "SIGNALING"})
 _BACKFILL_NO_LIMIT_S = 365 * 86400.0
 """The time limit that backfill gives to a job without one when it starts that job."""
@@ -37,10 +41,12 @@ class _Group:
     """What is cached for all the jobs that share one request."""
 
     request: JobRequest
+    """The request without what we have added to its constraint."""
+    is_kept_on_vms: bool
     typical: JobDetail | None = None
     """One job's details, which stand in for those of jobs whose own have not been read yet."""
     demands: dict[JobDetail | None, Demand] = field(default_factory=dict)
-    shares: list[tuple[Limit, float]] | None = None
+    shares: Shares | None = None
 
 
 @dataclass(slots=True)
@@ -64,6 +70,7 @@ class Jobs(NamedTuple):
     running: list[RunningJob]
     ended: list[EndedJob]
     headroom: dict[str, float]
+    kept_on_vms: frozenset[str]
 
 
 class JobQueue:
@@ -72,15 +79,18 @@ class JobQueue:
     Each read calls `load`, then `learn` with the details that `wanted` asks for, and then `jobs`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, cluster: str) -> None:
+        self._cluster = cluster
         self._records: dict[str, _Record] = {}
         self._groups: dict[str, _Group] = {}
         self._waiting: list[_Record] = []
         self._others: list[_Record] = []
         self._site = SiteInfo()
         self._shapes: dict[Shape, Shape] = {}
-        self._most: dict[str, float] = {}
-        """The ceiling of each limit that a waiting job shares with others, by the limit's name."""
+        self._limits: dict[str, Limit] = {}
+        """Each limit that a waiting job shares with others, by its name."""
+        self._valid_until = math.inf
+        """The time at which a reservation changes the first of the cached demands."""
 
     def load(self, rows: Sequence[str]) -> None:
         """Replace the queue by these rows, and keep what is known about those that have not changed."""
@@ -101,9 +111,9 @@ class JobQueue:
                 record.detail, record.detail_read_mono = earlier.detail, earlier.detail_read_mono
         self._waiting = [record for record in records.values() if record.waiting]
         self._others = [record for record in records.values() if not record.waiting]
-        if max(len(self._groups), len(self._shapes), len(self._most)) > 2 * len(records) + 100:
+        if max(len(self._groups), len(self._shapes), len(self._limits)) > 2 * len(records) + 100:
             self._groups = {record.row.request: record.group for record in records.values()}
-            self._shapes, self._most = {}, {}
+            self._shapes, self._limits = {}, {}
             self._forget_demands()
 
     @property
@@ -111,10 +121,12 @@ class JobQueue:
         return bool(self._waiting)
 
     def limit_keys(self, *, only_new: bool) -> set[tuple[str, ...]]:
-        """Return the waiting jobs' associations, QOSs, partitions and licences, which decide their limits."""
+        """Return what decides the limits of each waiting job. The first of each key is the job's user."""
         records = [each for each in self._waiting if each.job is None] if only_new else self._waiting
         requests = {id(each.group): each.group.request for each in records}
-        return {(r.association, r.qos, r.partitions, r.licences) for r in requests.values()}
+        return {
+            (r.user, r.association, r.qos, r.partitions, r.licences, r.reservation) for r in requests.values()
+        }
 
     def completing_nodes(self) -> set[str]:
         """Return the nodes on which a job is still cleaning up. A node's own state can lack the flag."""
@@ -148,22 +160,53 @@ class JobQueue:
                 record.group.typical = record.group.typical or detail._replace(throttle=0)
 
     def jobs(self, site: SiteInfo, unix_time: float) -> Jobs:
-        if site != self._site:
-            self._site = site
+        if site != self._site or unix_time >= self._valid_until:
             self._forget_demands()
+        self._site = site
         for record in self._waiting:
             if record.job is None or record.detail is None:
                 self._read_waiting(record, unix_time)
         running = [record.job for record in self._others if isinstance(record.job, RunningJob)]
         ended = [record.job for record in self._others if isinstance(record.job, EndedJob)]
-        waiting = self._in_order(running)
-        return Jobs(waiting, running, ended, self._headroom(waiting))
+        waiting = self._in_order()
+        return Jobs(waiting, running, ended, self._headroom(waiting), self._kept_on_vms())
+
+    def occupants(self) -> list[sharing.Occupant]:
+        """Return the running jobs, if a sharing rule applies to any job in the queue."""
+        rules = {}
+        for group in self._groups.values():
+            request = group.request
+            partitions = [
+                self._site.partitions.get(name, Partition()) for name in request.partitions.split(",")
+            ]
+            excludes_others = any(sharing.excludes_other_users(request, each) for each in partitions)
+            if (shared := sharing.sharing_of(request, partitions[0])) or excludes_others:
+                rules[id(group)] = shared, excludes_others
+        if not rules:
+            return []
+        return [
+            sharing.Occupant(record.job, *rules.get(id(record.group), (None, False)))
+            for record in self._others
+            if isinstance(record.job, RunningJob)
+        ]
+
+    def nodes_of_no_launch_jobs(self) -> set[str]:
+        """Return the nodes whose running jobs are all in `scheduler.no_launch_partitions`."""
+        no_launch = self._site.no_launch_partitions
+        theirs: set[str] = set()
+        others: set[str] = set()
+        for record in self._others if no_launch else ():
+            if isinstance(record.job, RunningJob):
+                (theirs if record.group.request.partitions in no_launch else others).update(record.job.nodes)
+        return theirs - others
 
     def _record(self, text: str) -> _Record:
         row = parse_row(text)
         if not (group := self._groups.get(row.request)):
-            group = self._groups[row.request] = _Group(parse_request(row.request))
-        if row.state in _WAITING:
+            request = parse_request(row.request)
+            own = request._replace(constraint=straddling.own_constraint(request.constraint, self._cluster))
+            group = self._groups[row.request] = _Group(own, is_kept_on_vms=own != request)
+        if row.state in _WAITING or _waits_in_unknown_state(row):
             return _Record(row, group, waiting=True)
         try:
             return _Record(row, group, _started_job(row, group.request))
@@ -171,6 +214,7 @@ class JobQueue:
             raise SchedulerError(f"squeue's row for job {row.number[:20]} is garbled: {error}") from None
 
     def _forget_demands(self) -> None:
+        self._valid_until = math.inf
         for group in self._groups.values():
             group.demands, group.shares = {}, None
         for record in self._waiting:
@@ -185,15 +229,16 @@ class JobQueue:
             detail = detail._replace(
                 max_nodes=min(detail.likely_nodes, detail.max_nodes or detail.likely_nodes)
             )
-        demand = self._demand(record.group, detail)
+        demand = self._demand(record.group, detail, unix_time)
         shares = tuple((limit.name, taken) for limit, taken in demand.shares) if demand.shares else ()
         if stated := _THROTTLE.search(row.task):
             throttle = int(stated[1])
         else:
             throttle = detail.throttle if detail else 0
         if throttle:
-            shares += ((_throttle_name(row.array), 1),)
-            self._most[_throttle_name(row.array)] = throttle
+            limit = _throttle(row.array, throttle)
+            shares += ((limit.name, 1),)
+            self._limits[limit.name] = limit
         try:
             submitted, eligible = float(row.submitted_at), values.number(row.eligible_at)
             copies = 1 if row.task == "N/A" else values.task_count(row.task.partition("%")[0])
@@ -202,7 +247,7 @@ class JobQueue:
         except ValueError:
             submitted, eligible, copies, not_ready = 0.0, 0, 1, "its row in squeue cannot be read"
             record.order = (1,)
-        begin_at = float(eligible) if eligible > unix_time else 0.0
+        begin_at = max(float(eligible) if eligible > unix_time else 0.0, demand.begin_at)
         user, account = request.user, values.given(request.account)
         record.job = Job(
             row.id,
@@ -217,29 +262,25 @@ class JobQueue:
             shares,
         )
 
-    def _demand(self, group: _Group, detail: JobDetail | None) -> Demand:
+    def _demand(self, group: _Group, detail: JobDetail | None, unix_time: float) -> Demand:
         if (demand := group.demands.get(detail)) is None:
-            demand = demands.read_demand(group.request, detail, self._site)
+            demand = demands.read_demand(group.request, detail, self._site, unix_time)
+            self._valid_until = min(self._valid_until, demand.valid_until)
             demand = demand._replace(shape=self._shapes.setdefault(demand.shape, demand.shape))
             group.demands[detail] = demand
-            self._most.update((limit.name, limit.most) for limit, _ in demand.shares)
+            self._limits.update((limit.name, limit) for limit, _ in demand.shares)
         return demand
 
-    def _in_order(self, running: Sequence[RunningJob]) -> list[Job]:
+    def _in_order(self) -> list[Job]:
         """Return the waiting jobs in Slurm's order.
 
         The components of a heterogeneous job become one job, in the place of the first.
         """
         jobs: list[Job] = []
         places: dict[str, int] = {}
-        exclusive_user = {
-            id(each) for each in self._groups.values() if shapes.sharing(each.request) == "USER"
-        }
         for record in sorted(self._waiting, key=attrgetter("order")):
             job, leader = record.job, record.row.het_job
             assert isinstance(job, Job)
-            if exclusive_user and id(record.group) in exclusive_user:
-                job = _apart_from_others(job, running)
             if leader == "N/A":
                 jobs.append(job)
             elif leader in places:
@@ -249,30 +290,27 @@ class JobQueue:
                 jobs.append(job._replace(id=leader))
         return jobs
 
+    def _kept_on_vms(self) -> frozenset[str]:
+        if not any(group.is_kept_on_vms for group in self._groups.values()):
+            return frozenset()
+        kept = (record.row for record in self._waiting if record.group.is_kept_on_vms)
+        return frozenset(row.id if row.het_job == "N/A" else row.het_job for row in kept)
+
     def _headroom(self, waiting: Iterable[Job]) -> dict[str, float]:
-        """Return what running jobs leave of each limit that a waiting job comes under.
-
-        Use is counted from the same listing as the jobs, because Slurm's own counters are from another
-        moment.
-        """
-        kinds = {job.quotas for job in waiting}
-        headroom = {name: self._most[name] for shares in kinds for name, _ in shares}
-        if not headroom:
+        """Return what running jobs leave of each limit that a waiting job comes under."""
+        names = {name for shares in {job.quotas for job in waiting} for name, _ in shares}
+        if not names:
             return {}
-        hosts: dict[str, set[str]] = defaultdict(set)
+        running = []
         for record in self._others:
-            if not isinstance(record.job, RunningJob):
-                continue
-            if (name := _throttle_name(record.row.array)) in headroom:
-                headroom[name] -= 1
-            for limit, taken in self._running_shares(record.group):
-                if limit.name in headroom and limit.resource == quotas.NODES:
-                    hosts[limit.name].update(record.job.nodes)  # Slurm counts a shared node once.
-                elif limit.name in headroom:
-                    headroom[limit.name] -= taken
-        return {name: max(left - len(hosts[name]), 0) for name, left in headroom.items()}
+            if isinstance(record.job, RunningJob):
+                shares = self._running_shares(record.group)
+                if record.row.task != "N/A":
+                    shares = [*shares, (_throttle(record.row.array, 0), 1)]
+                running.append((record.job, shares))
+        return headroom((self._limits[name] for name in names), running, self._site.accounting)
 
-    def _running_shares(self, group: _Group) -> list[tuple[Limit, float]]:
+    def _running_shares(self, group: _Group) -> Shares:
         if group.shares is None:
             try:
                 group.shares = demands.running_shares(group.request, self._site)
@@ -288,31 +326,33 @@ def _started_job(row: JobRow, request: JobRequest) -> RunningJob | EndedJob | No
     if row.state in _FINISHED:
         ended_at = float(values.number(row.ended_at))
         return EndedJob(row.id, nodes, request.user, row.state == "FAILED", started_at, ended_at)
-    if row.state not in _ACTIVE:
-        values.warn_once(f"Jobs in Slurm's state {row.state[:40]} keep their nodes, and get no new ones.")
     account, limit = values.given(request.account), values.duration(request.time_limit)
     if limit == _BACKFILL_NO_LIMIT_S:
         limit = None
     return RunningJob(row.id, nodes, request.user, account, int(request.cpus), started_at, limit)
 
 
-def _throttle_name(array: str) -> str:
-    return f"the % throttle of array {array}"
-
-
-def _apart_from_others(job: Job, running: Sequence[RunningJob]) -> Job:
-    """Apply `--exclusive=user`: exclude the nodes on which other users' jobs run."""
-    taken = {node for other in running if other.user != job.user for node in other.nodes}
-    return job._replace(
-        shape=tuple(component._replace(excluded=component.excluded | taken) for component in job.shape)
+def _waits_in_unknown_state(row: JobRow) -> bool:
+    """Return whether a job in a state that we do not know is waiting: it has no nodes, and has not ended."""
+    if row.state in _ACTIVE or row.state in _FINISHED or row.state in _OVER:
+        return False
+    values.warn_once(
+        f"Slurm's job state {row.state[:40]} is unknown. Such a job counts as running if it has nodes, "
+        "and otherwise as waiting."
     )
+    ended_unstarted = row.ended_at.isdigit() and row.ended_at == row.started_at
+    return not values.given(row.nodes) and not ended_unstarted
+
+
+def _throttle(array: str, most: int) -> Limit:
+    return Limit(f"the % throttle of array {array}", Meter(f"array {array}", LimitScope.GROUP, JOBS), most)
 
 
 def _joined(first: Job, other: Job) -> Job:
     """Merge two components of a heterogeneous job into one job."""
     shares: Counter[str] = Counter()
     for name, taken in first.quotas + other.quotas:
-        shares[name] += int(taken)
+        shares[name] += math.ceil(taken)
     return first._replace(
         shape=first.shape + other.shape,
         begin_at=max(first.begin_at, other.begin_at),

@@ -1,5 +1,6 @@
 """Reads jobs from squeue, and the few details that only `scontrol show job` gives."""
 
+import itertools
 import re
 import sys
 import time
@@ -18,6 +19,7 @@ class JobRequest(NamedTuple):
     association: str
     qos: str
     partitions: str
+    submit_host: str
     reservation: str
     licences: str
     time_limit: str
@@ -78,8 +80,9 @@ class JobRow(NamedTuple):
 COLUMNS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "State", "PriorityLong", "Reason", "Dependency"),
     *("SubmitTime", "EligibleTime", "StartTime", "EndTime", "NodeList"),
-    *("UserName", "Account", "AssocID", "QOS", "Partition", "Reservation", "Licenses", "TimeLimit"),
-    *("MinTime", "Requeue", "BatchFlag", "tres-alloc", "NumCPUs", "NumTasks", "cpus-per-task", "MinCpus"),
+    *("UserName", "Account", "AssocID", "QOS", "Partition", "AllocNodes", "Reservation", "Licenses"),
+    *("TimeLimit", "MinTime"),
+    *("Requeue", "BatchFlag", "tres-alloc", "NumCPUs", "NumTasks", "cpus-per-task", "MinCpus"),
     *("NTPerNode", "NTPerSocket", "NTPerCore", "sct", "MinMemory", "MinTmpDisk"),
     *("tres-per-node", "tres-per-socket"),
     *("tres-per-task", "tres-per-job", "cpus-per-tres", "mem-per-tres", "OverSubscribe", "Exclusive"),
@@ -101,17 +104,26 @@ class JobDetail(NamedTuple):
     throttle: int = 0
 
 
-_WAITING = re.compile(r" JobState=(?!RUNNING|CONFIGURING|COMPLET|FAILED|CANCELLED)")
+_STARTED = re.compile(r"RUNNING|CONFIGURING|COMPLET|FAILED|CANCELLED")
 _DETAIL = re.compile(r".*? ExcNodeList=(\S*) .*? NumNodes=(\d+)(?:-(\d+))?\S* NumCPUs=.*? MinMemory(\w+)=")
 _TASKS_PER_GPU = re.compile(r"\sNtasksPerTRES=(\d{1,9})\s")
-_THROTTLE = re.compile(r"JobId=\d+ ArrayJobId=\d+ ArrayTaskId=\S+ ArrayTaskThrottle=(\d{1,9}) ")
+_THROTTLE = re.compile(r"ArrayJobId=\d+ ArrayTaskId=\S+ ArrayTaskThrottle=(\d{1,9}) ")
 _JOBS_PER_PROCESS = 100
 _DETAILS_TIMEOUT_S = 3.0
 
 
-def read_rows(commands: Commands) -> list[str]:
-    argv = ["squeue", "-a", "--noconvert", "-t", "all", "-S", "-p,i"]
+def read_rows(commands: Commands, states: str = "all", job_list: str = "") -> list[str]:
+    """Return the rows of the jobs in these states: all of them, or those in `job_list`."""
+    argv = ["squeue", "-a", "--noconvert", "-t", states, "-S", "-p,i", *(only(job_list) if job_list else ())]
     return commands.table(argv, COLUMNS, _NEWER_COLUMNS)
+
+
+def only(job_list: str) -> tuple[str, str]:
+    """Return squeue's option for listing just these jobs.
+
+    Given one id, squeue fails if that job has left. Given several it does not, so the first is repeated.
+    """
+    return "-j", f"{job_list},{job_list.partition(',')[0]}"
 
 
 def parse_row(text: str) -> JobRow:
@@ -140,17 +152,27 @@ def read_details(commands: Commands, numbers: Sequence[str]) -> dict[str, JobDet
     return details
 
 
-def parse_detail(record: str, time_prefix: str = "") -> JobDetail | None:
-    """Parse one record of `scontrol show job`.
+def parse_detail(number: str, output: str, time_prefix: str = "") -> JobDetail | None:
+    """Parse the output of `scontrol show job NUMBER`, which for an array has a record for each task.
 
-    Return None if the job is no longer waiting. Only Slurm's own times start with `time_prefix`, so a job's
-    name cannot imitate the fields after it.
+    Return None if the job is no longer waiting. Only Slurm's own times start with `time_prefix`. So the
+    fields are read outward from SubmitTime, where a job's name, comment or paths cannot imitate them.
     """
-    waits = _WAITING.search(record)
-    start = record.find(f" SubmitTime={time_prefix}", waits.end()) if waits else -1
-    if start < 0 or not (match := _DETAIL.match(record, start)):
+    pieces = output.split(f" SubmitTime={time_prefix}")
+    for before, after in itertools.pairwise(pieces):
+        if start := re.search(rf"(?:^|\n|scontrol: )JobId={number} ", before):
+            return _detail(before[start.end() :], after)
+    return None
+
+
+def _detail(before: str, after: str) -> JobDetail | None:
+    """Parse the text between a record's JobId and its SubmitTime, and the text that follows."""
+    _, has_state, state = before.rpartition(" JobState=")
+    if not has_state or _STARTED.match(state) or not (match := _DETAIL.match(after)):
         return None
-    per_gpu, throttle = _TASKS_PER_GPU.search(record), _THROTTLE.search(record)
+    # Of the user's texts, StdOut is the last that comes before this field.
+    per_gpu = _TASKS_PER_GPU.search(after.partition("\nJobId=")[0].rpartition(" StdOut=")[2] + " ")
+    throttle = _THROTTLE.match(before)
     return JobDetail(
         likely_nodes=int(match[2]),
         max_nodes=int(match[3] or 0),
@@ -170,5 +192,5 @@ def _read_some(commands: Commands, numbers: Sequence[str]) -> dict[str, JobDetai
         raise SchedulerError("scontrol show job failed: the controller cannot be reached")
     _, *pieces = re.split(rf"{delimiter}(\d+)\n", output.out.decode(errors="replace"))
     records = dict(zip(pieces[::2], pieces[1::2], strict=True))
-    details = {number: parse_detail(text, time_prefix) for number, text in records.items()}
+    details = {number: parse_detail(number, text, time_prefix) for number, text in records.items()}
     return {number: detail for number, detail in details.items() if detail}

@@ -10,3 +10,6 @@ class SlurmSettings(SchedulerSettings):
     timeout: Period = 60.0
     """The longest that one of Slurm's commands may take. The commands come from PATH and honour
     SLURM_CONF."""
+    no_launch_partitions: tuple[str, ...] = ()
+    """Partitions whose jobs may run on VMs that are up, but neither buy one nor keep one. A VM that runs only
+    such jobs is drained after its idle grace, and goes when they have ended."""

@@ -13,8 +13,9 @@ from nodemanager.model.demand import JobComponent, Shape, TaskGroup
 from nodemanager.model.machines import GPU, SPOT_FEATURE, Devices, Machine, Resources, gpus
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.constraints import Alternatives, Constraint, both, parse_constraint
+from nodemanager.schedulers.slurm.partitions import Partition
 from nodemanager.schedulers.slurm.rows import JobDetail, JobRequest
-from nodemanager.schedulers.slurm.site import Partition, SiteInfo
+from nodemanager.schedulers.slurm.site import SiteInfo
 
 
 class _Tasks(NamedTuple):
@@ -76,7 +77,7 @@ def whole_component(
         max_nodes=max(nodes, _most_nodes(tasks, component.task_groups, detail, nodes)),
         min_cpus=max(component.min_cpus, int(request.min_cpus), _cores_wanted(request)),
         memory_per_cpu_mib=memory if detail.memory_is_per_cpu else 0,
-        all_cpus=sharing(request) == "NODE",
+        all_cpus=partition.whole_nodes or sharing(request) == "NODE",
         all_memory=site.counts_memory and not memory and not with_gpus,
         scratch_mib=values.amount(request.scratch, "M"),
         excluded=frozenset(values.hosts(detail.excluded)),

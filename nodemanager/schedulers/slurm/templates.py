@@ -82,7 +82,16 @@ class Templates:
             names = [name for digest in spent for name in stale.pop(digest)]
             self._scontrol("delete", names)
             free_records += len(names)
-            if before == (len(lacking), len(stale)):
+            if before != (len(lacking), len(stale)):
+                continue
+            # As a last resort, one offer's old templates make room for its new ones.
+            for offer in lacking:
+                old = stale.get(_key_digest(offer.key), [])
+                if len(self._missing(offer, nodes)) <= free_records + len(old):
+                    self._scontrol("delete", stale.pop(_key_digest(offer.key), []))
+                    free_records += len(old)
+                    break
+            else:
                 break
         if lacking:
             short = sum(len(self._missing(offer, nodes)) for offer in lacking) - free_records

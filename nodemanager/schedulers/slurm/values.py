@@ -5,8 +5,9 @@ import itertools
 import logging
 import re
 import string
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from nodemanager.model.machines import Devices
 
@@ -16,6 +17,7 @@ _AMOUNT = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)", re.IGNORECASE)
 _PAIR = re.compile(r"(?<!\S)([\w/:]+)=(\S*)")
 _HOST = re.compile(r"(?:[^,\[]|\[[^\]]*\])+")
 _RANGE = re.compile(r"(\d+)(?:-(\d+))?(?::(\d+))?")
+_LICENCE = re.compile(r"([^:*]+)(?:[:*](\d+))?")
 _ASIDE = re.compile(r"\([^)]*\)")
 
 
@@ -69,6 +71,14 @@ def devices(text: str) -> Devices:
     return tuple(sorted((+counts).items()))
 
 
+def licences(text: str) -> dict[str, int]:
+    """Parse a list of licences such as `a:2,b`. Alternatives (`a|b`) are not counted."""
+    if not given(text) or "|" in text:
+        return {}
+    matches = (_LICENCE.fullmatch(item) for item in re.split("[,;]", text))
+    return {match[1]: int(match[2] or 1) for match in matches if match}
+
+
 def hosts(text: str) -> tuple[str, ...]:
     """Expand a host list such as `a[01-03,7]x[1-2],b` into names."""
     if "[" not in text:
@@ -95,6 +105,18 @@ def host_list(names: Iterable[str]) -> str:
 def task_count(text: str) -> int:
     """Count the indices in a range such as `1,4-20:2`, without listing them."""
     return sum(len(_span(item)) for item in text.split(","))
+
+
+def tasks_without(text: str, indices: Sequence[int]) -> str:
+    """Take these sorted indices out of a range such as `1,4-20:2`, without listing the others."""
+    spans = []
+    for span in map(_span, text.split(",")):
+        for index in indices[bisect_left(indices, span.start) : bisect_left(indices, span.stop)]:
+            if index in span:
+                spans.append(span[: span.index(index)])
+                span = span[span.index(index) + 1 :]
+        spans.append(span)
+    return ",".join(f"{span[0]}-{span[-1]}:{span.step}" for span in spans if span)
 
 
 @functools.lru_cache(maxsize=256)

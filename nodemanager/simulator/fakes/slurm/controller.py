@@ -59,6 +59,7 @@ class Controller:
         self._partitions = partitions or {"main": None}
         self._serial = itertools.count()
         self._queue = ModelQueue()
+        self._kept_on_vms: set[Submission] = set()
         self._obstacles: dict[Submission, str] = {}
         self._node_index = NodeIndex()
         self._main_due = self._backfill_due = False
@@ -86,6 +87,7 @@ class Controller:
                 headroom=self._headroom.copy() if "headroom" in stale else old.headroom,
                 partitions=self._templates,
                 scheduler=self._identity,
+                kept_on_vms=frozenset(each.job.id for each in self._kept_on_vms if each.waiting),
             )
         return self._snapshot
 

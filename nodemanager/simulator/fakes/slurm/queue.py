@@ -31,6 +31,7 @@ class ModelQueue:
 
     def __init__(self) -> None:
         self.groups: dict[Hashable, Group] = {}
+        self.submissions: dict[Submission, None] = {}
         self._ranks: list[tuple[int, int, int]] = []
         self._views: list[Job] = []
         self._grouped: dict[Submission, Group] = {}
@@ -51,11 +52,20 @@ class ModelQueue:
         if self._views[old] != views:
             self._ranks[old], self._views[old] = ranks, views
             self._jobs = None
+        if view:
+            self.submissions[submission] = None
+        else:
+            self.submissions.pop(submission, None)
         ready = view is not None and not (view.not_ready or submission.deferred or submission.stalled)
         if ready and submission not in self._grouped:
             group = self._grouped[submission] = self.groups.setdefault(_group_key(submission.job), Group())
             insort(group.members, submission, key=_rank)
-        elif not ready and submission in self._grouped:
+        elif not ready:
+            self.ungroup(submission)
+
+    def ungroup(self, submission: Submission) -> None:
+        """Take a submission out of its group. That must be done before its shape changes."""
+        if submission in self._grouped:
             members = self._grouped.pop(submission).members
             del members[bisect_left(members, submission.rank, key=_rank)]
             if not members:

@@ -1,7 +1,8 @@
 """A model of Slurm behind the Scheduler port."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
+from nodemanager.model.demand import JobComponent
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import Offer
 from nodemanager.model.snapshot import (
@@ -49,11 +50,27 @@ class ModelScheduler(ModelCluster):
         self._require_up()
         self.annotations.update((job, note.text) for job, note in notes.items())
 
+    def keep_on_vms(self, job_ids: Collection[str]) -> None:
+        self._require_up()
+        for submission in list(self._queue.submissions):
+            job, wanted = submission.job, submission.job.id in job_ids
+            if wanted == (submission in self._kept_on_vms):
+                continue
+            self._queue.ungroup(submission)
+            self._kept_on_vms ^= {submission}
+            shape = submission.own_shape or tuple(map(self._on_our_nodes, job.shape))
+            submission.job, submission.own_shape = job._replace(shape=shape), job.shape if wanted else None
+            self._job_changed(submission)
+
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         return {node.name for node in nodes if node.name in self.agents and self.agents[node.name].reachable}
 
     def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
         return Joining(script="", on_notice="", details={"machine": offer.machine, "weight": offer.weight})
+
+    def _on_our_nodes(self, component: JobComponent) -> JobComponent:
+        alternatives = component.features or (frozenset(),)
+        return component._replace(features=tuple(each | {self._our_feature} for each in alternatives))
 
     def _require_up(self) -> None:
         if not self.up:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from nodemanager.model.demand import Job
+from nodemanager.model.demand import Job, Shape
 from nodemanager.model.machines import Machine, Resources
 from nodemanager.model.ports import Timer
 from nodemanager.model.snapshot import Condition, DrainState, NodeReport
@@ -87,11 +87,14 @@ class Submission:
     """Whether the job's begin time is still to come."""
     stalled: bool = False
     """Whether the job looks ready but never starts, as under a limit that the daemon cannot see."""
+    own_shape: Shape | None = None
+    """The shape as submitted, while the daemon keeps the job on its VMs."""
 
     def view(self) -> Job:
         """Return the job as a reader of the queue sees it."""
+        job = self.job._replace(shape=self.own_shape) if self.own_shape else self.job
         copies = len(self.waiting)
-        return self.job if copies == self.job.copies else self.job._replace(copies=copies)
+        return job if copies == job.copies else job._replace(copies=copies)
 
 
 @dataclass(slots=True, eq=False)

@@ -1,0 +1,96 @@
+"""Undoes squeue's merging of an array's waiting tasks into one row.
+
+A task that was held, changed or requeued has a job record of its own. squeue folds it back into the array's
+row, where only its reason shows, after a comma. So those records are listed apart, and taken out of the row.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from nodemanager.schedulers.slurm import rows, values
+from nodemanager.schedulers.slurm.commands import SEPARATOR, Commands, name_lists
+from nodemanager.schedulers.slurm.rows import JobRow
+
+_ARRAY_ROW = re.compile(rf"(\d+){SEPARATOR}\1{SEPARATOR}\d+[-,]")
+_JOINED_REASONS = re.compile(r"(,[A-Z][A-Za-z]*)+$")
+_SEARCH_LIFE_S = 10.0
+_TASKS_PER_SEARCH = 100_000
+"""A search has squeue print a short line for each task. Larger arrays take turns, or wait for a sign."""
+
+
+class Arrays:
+    """Finds the tasks that have their own records, and remembers them between polls."""
+
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+        self._searched: dict[str, tuple[float, str]] = {}
+        """For each array, when it was last searched, and the reasons that its tasks had added by then."""
+        self._own_records: dict[str, set[str]] = {}
+        """For each array, the job numbers of its waiting tasks that have their own records."""
+
+    def unmerged(self, listing: list[str], now_mono: float) -> list[str]:
+        """Return squeue's rows with one more for each such task."""
+        places = {match[1]: place for place, match in enumerate(map(_ARRAY_ROW.match, listing)) if match}
+        merged = {array: rows.parse_row(listing[place]) for array, place in places.items()}
+        self._search(merged, now_mono)
+        numbers = sorted(number for each in self._own_records.values() for number in each)
+        if not numbers:
+            return listing
+        listed = {text.partition(SEPARATOR)[0] for text in listing}
+        tasks = defaultdict(list)
+        for job_list in name_lists([number for number in numbers if number not in listed]):
+            for text in rows.read_rows(self._commands, "PENDING", job_list):
+                row = rows.parse_row(text)
+                if row.array in merged and row.task.isdigit():
+                    tasks[row.array].append(row)
+        listing = listing.copy()
+        for array, own in tasks.items():
+            listing[places[array]] = SEPARATOR.join(_without(merged[array], own))
+            listing += map(SEPARATOR.join, own)
+        return listing
+
+    def _search(self, merged: dict[str, JobRow], now_mono: float) -> None:
+        """Look anew at the arrays whose joined reasons have changed, and at some not looked at lately."""
+        self._searched = {array: self._searched.get(array, (-math.inf, "")) for array in merged}
+        self._own_records = {array: each for array, each in self._own_records.items() if array in merged}
+        due, budget = [], _TASKS_PER_SEARCH
+        for array, (searched_mono, reasons) in sorted(self._searched.items(), key=lambda item: item[1]):
+            if _joined_reasons(merged[array]) != reasons:
+                due.append(array)
+            elif now_mono - searched_mono >= _SEARCH_LIFE_S and (count := _count(merged[array])) <= budget:
+                due.append(array)
+                budget -= count
+        found: dict[str, set[str]] = {array: set() for array in due}
+        for job_list in name_lists(due):
+            argv = ["squeue", "-a", "-r", "-t", "PENDING", *rows.only(job_list)]
+            for line in set(self._commands.table(argv, ("JobID", "ArrayJobID"))):
+                number, _, array = line.partition(SEPARATOR)
+                if number != array and array in found:
+                    found[array].add(number)
+        self._own_records |= found
+        self._searched |= {array: (now_mono, _joined_reasons(merged[array])) for array in due}
+
+
+def _joined_reasons(row: JobRow) -> str:
+    match = _JOINED_REASONS.search(row.reason)
+    return match[0] if match else ""
+
+
+def _count(row: JobRow) -> float:
+    try:
+        return values.task_count(row.task.partition("%")[0])
+    except ValueError:
+        return math.inf
+
+
+def _without(row: JobRow, tasks: Sequence[JobRow]) -> JobRow:
+    """Return the array's row without these tasks and their reasons."""
+    ranges, percent, throttle = row.task.partition("%")
+    indices = sorted(int(task.task) for task in tasks)
+    try:
+        ranges = values.tasks_without(ranges, indices) or ranges
+    except ValueError:
+        return row  # The queue reports the row as unreadable.
+    return row._replace(task=ranges + percent + throttle, reason=_JOINED_REASONS.sub("", row.reason))

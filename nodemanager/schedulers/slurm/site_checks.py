@@ -1,0 +1,50 @@
+"""Doctor's checks of how our nodes fit into a site: the width of jobs, and the site's own nodes."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from nodemanager.model.findings import Finding, Level
+from nodemanager.model.machines import Offer
+from nodemanager.schedulers.slurm.nodes import SlurmNode
+from nodemanager.schedulers.slurm.width import MOST_TEMPLATES_IN_ALL
+
+
+def check_width(wanted: Sequence[Offer], fitted: Sequence[Offer], max_node_count: int) -> Iterator[Finding]:
+    """State how wide a job each pool accepts. `fitted` is `wanted` with the templates that there is room for."""
+    short = sum(offer.templates for offer in wanted) - sum(offer.templates for offer in fitted)
+    for pool in dict.fromkeys(offer.key.pool for offer in wanted):
+        allowed = min(offer.templates for offer in wanted if offer.key.pool == pool)
+        width = min(offer.templates for offer in fitted if offer.key.pool == pool)
+        subject, message = (
+            f"job width in pool {pool}",
+            f"sbatch accepts jobs of up to {width} nodes of a size",
+        )
+        if width == allowed:
+            yield Finding(Level.OK, subject, f"{message}.")
+            continue
+        cure = f"For wider jobs, set pools.{pool}.max_job_nodes, on a pool with few sizes."
+        if sum(offer.templates for offer in wanted) <= MOST_TEMPLATES_IN_ALL:
+            cure = f"For wider jobs, set MaxNodeCount={max_node_count + short} and restart slurmctld."
+        yield Finding(Level.WARNING, subject, f"{message}, although the limits allow {allowed}.", cure)
+
+
+def check_weights(offers: Sequence[Offer], nodes: Mapping[str, SlurmNode]) -> Iterator[Finding]:
+    """Check that Slurm fills the site's own nodes before ours."""
+    own = [node.report for node in nodes.values() if not (node.future or node.report.ours)]
+    if not own or not offers:
+        return
+    lowest = min(offer.weight for offer in offers)
+    if heavy := [report for report in own if report.weight >= lowest]:
+        message = (
+            f"Node {heavy[0].name} has Weight={heavy[0].weight}, so jobs go to our VMs while it is idle."
+        )
+        yield Finding(Level.WARNING, "Weight", message, f"Give the site's own nodes a Weight below {lowest}.")
+    else:
+        yield Finding(Level.OK, "Weight", "Slurm fills the site's own nodes before our VMs.")
+
+
+def check_no_launch_partitions(names: Collection[str], partitions: Collection[str]) -> Iterator[Finding]:
+    for name in names:
+        if name not in partitions:
+            message = f"Slurm has no partition {name}, so the jobs that were meant may buy VMs."
+            cure = f"Name one of: {', '.join(sorted(partitions))}."
+            yield Finding(Level.WARNING, "scheduler.no_launch_partitions", message, cure)
