@@ -111,4 +111,4 @@ class Wishlist:
     first_blocked: str | None = None
     """The id of the first job that a limit would admit once some busy nodes have gone."""
     keep_on_vms: frozenset[str] = frozenset()
-    """The jobs that the plan puts on our nodes, and that the scheduler could spread over the site's own too."""
+    """The jobs that the plan puts on our nodes, but that could also spread over the site's own."""

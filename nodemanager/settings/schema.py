@@ -364,7 +364,7 @@ class Pool(Section):
     max_job_nodes: PositiveInt | None = None
     """The most nodes that are bought for one job. On Slurm it is also the number of templates for each size.
     Templates are hidden FUTURE nodes that make `sbatch` accept jobs while no VM is up. Without this key each
-    size has as many as `max_nodes`, as far as Slurm's `MaxNodeCount` leaves room; `doctor` states the number."""
+    size has as many as `max_nodes`, as far as `MaxNodeCount` leaves room. `doctor` states the number."""
     priority: int = 0
     """The pool's rank. Pools of higher priority are tried first, and among equals the cheapest fit wins."""
     features: tuple[Feature, ...] = ()

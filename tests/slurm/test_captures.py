@@ -159,7 +159,7 @@ def test_state_flags_become_conditions(state, condition):
     assert parse_node(record.replace("FUTURE", state), "lab").report.condition is condition
 
 
-def test_a_job_in_an_unknown_state_keeps_its_node_and_is_logged_once(caplog):
+def test_a_job_in_an_unknown_state_keeps_its_node_or_else_waits_and_is_logged_once(caplog):
     jobs = COLUMNS_22 | {number: COLUMNS_22[number] | {"State": "DOZING"} for number in "124"}
     found = read_queue(VERSIONS[0], jobs)
     assert {job.id: job.nodes for job in found.running if job.nodes} == {
@@ -167,7 +167,7 @@ def test_a_job_in_an_unknown_state_keeps_its_node_and_is_logged_once(caplog):
         "2": ("n2",),
         "3": ("n3",),
     }
-    assert "4" not in [job.id for job in found.waiting]
+    assert [job.not_ready for job in found.waiting if job.id == "4"] == [None]
     assert len([message for message in caplog.messages if "DOZING" in message]) == 1
 
 

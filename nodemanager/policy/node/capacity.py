@@ -22,8 +22,8 @@ def capacity_of(
 ) -> NodeCapacity:
     """Return the capacity of one of our nodes.
 
-    `stalled` and `unneeded` are from its latest Assessment. `fresh` says that the scheduler and the node's cloud have been
-    read lately. `busy_until` is when its jobs' time limits run out, and matters only if it is cordoned.
+    `stalled` and `unneeded` are from its latest Assessment. `fresh` says that the scheduler and the node's
+    cloud have been read lately. `busy_until` is when its jobs' time limits run out, if it is cordoned.
     """
     report = node.report
     availability = Availability.UNAVAILABLE if stalled and not node.shutdown else availability_of(node, fresh)

@@ -1,4 +1,4 @@
-"""Finds the jobs that a plan puts on our nodes, and that the scheduler could spread over the site's own too."""
+"""Finds the jobs that a plan puts on our nodes, but that could also spread over the site's own."""
 
 from collections.abc import Collection, Sequence
 from functools import cached_property

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from types import MappingProxyType
 from typing import NamedTuple
 
 from nodemanager.model.errors import SchedulerError
@@ -92,7 +93,7 @@ class Association(NamedTuple):
 class Qos(NamedTuple):
     """A quality of service."""
 
-    limits: Limits = {}
+    limits: Limits = MappingProxyType({})
     flags: frozenset[str] = frozenset()
     usage_factor: float = 1.0
     """What the minutes of its jobs are multiplied by when they are charged."""
@@ -200,6 +201,6 @@ class _LimitReader:
 
 
 def _committed(line: str, tres: str) -> int:
-    """Return the minutes of this TRES that running jobs may still use, which Slurm counts with no limit too."""
+    """Return the minutes of this TRES that running jobs may still use. Slurm always counts them."""
     match = re.search(rf" GrpTRESRunMins=(?:\S*,)?{re.escape(tres)}=\w+\((\d+)\)", line)
     return int(match[1]) if match else 0

@@ -84,7 +84,7 @@ def limits_on(
 
 
 def use_of(tres: Use, request: JobRequest, minutes: float, site: SiteInfo) -> Use:
-    """Complete a job's TRES with its licences, with itself as one job, and with each TRES times its minutes."""
+    """Add to a job's TRES its licences, itself as one job, and each TRES times its minutes."""
     qos = site.accounting.qos_named(request.qos)
     tested_minutes = minutes * qos.usage_factor if "UsageFactorSafe" in qos.flags else minutes
     licences = {LICENCE + name: count for name, count in values.licences(request.licences).items()}

@@ -1,4 +1,4 @@
-"""Applies the rules by which jobs share a node: OverSubscribe, MaxCPUsPerNode and the kinds of exclusive use."""
+"""Applies the rules by which jobs share a node: OverSubscribe, MaxCPUsPerNode and exclusive use."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -12,7 +12,7 @@ from nodemanager.schedulers.slurm.rows import JobRequest
 
 
 class OneUser(NamedTuple):
-    """The Detail of a job whose nodes run no other user's job. A node's own detail is the set of its users."""
+    """The Detail of a job whose nodes run no other user's job. A node's detail is the set of its users."""
 
     user: str
 

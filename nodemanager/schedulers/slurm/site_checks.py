@@ -9,7 +9,7 @@ from nodemanager.schedulers.slurm.width import MOST_TEMPLATES_IN_ALL
 
 
 def check_width(wanted: Sequence[Offer], fitted: Sequence[Offer], max_node_count: int) -> Iterator[Finding]:
-    """State how wide a job each pool accepts. `fitted` is `wanted` with the templates that there is room for."""
+    """State how wide a job each pool accepts. `fitted` is `wanted`, cut down to MaxNodeCount."""
     short = sum(offer.templates for offer in wanted) - sum(offer.templates for offer in fitted)
     for pool in dict.fromkeys(offer.key.pool for offer in wanted):
         allowed = min(offer.templates for offer in wanted if offer.key.pool == pool)

@@ -13,7 +13,7 @@ MOST_TEMPLATES_IN_ALL = 10_000
 
 
 def records_for_vms(settings: Settings) -> int:
-    """Return how many of MaxNodeCount's records to keep for our VMs, for some on their way out, and the lease."""
+    """Return the node records to keep for our VMs, for some that are on their way out, and for the lease."""
     return settings.limits.max_nodes + settings.limits.max_nodes // 10 + 2
 
 
