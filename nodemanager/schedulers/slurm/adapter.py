@@ -10,7 +10,15 @@ from nodemanager.model.demand import Job
 from nodemanager.model.errors import NodeManagerError, SchedulerError
 from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer, OfferKey
-from nodemanager.model.snapshot import Change, DrainState, NodeReport, SetDown, SetDrainState, Snapshot
+from nodemanager.model.snapshot import (
+    Change,
+    DrainState,
+    NodeReport,
+    Remove,
+    SetDown,
+    SetDrainState,
+    Snapshot,
+)
 from nodemanager.model.vms import Joining
 from nodemanager.model.wishlist import JobNote
 from nodemanager.schedulers.slurm import doctor, jobs, rows, spot, trial
@@ -236,9 +244,13 @@ class Slurm:
                 pause_s = _RERUN_PAUSE_S if len(names) > 1 else 0.0
                 self._requeued_due_mono[job] = time.monotonic() + pause_s
         failed = []
-        if _undrains(changes) and self._buys_spot():
+        leaving = {each.node for each in changes if isinstance(each, Remove)}
+        if (leaving or _undrains(changes)) and self._buys_spot():
             try:
-                spot.exclude_spot_nodes(self._commands, reports)
+                staying = {
+                    name: node for name, node in reports.items() if name not in leaving or not node.empty
+                }
+                spot.exclude_spot_nodes(self._commands, staying)
             except SchedulerError as error:
                 self._kept_off_spot = set()  # Makes the next read try again.
                 failed.append(str(error))

@@ -1,7 +1,8 @@
 """Keeps jobs that cannot be requeued off spot nodes, by adding those nodes to each job's ExcNodeList.
 
 A constraint could not do that: Slurm has no "not", and static nodes would lack the opposite feature. Slurm
-turns the names into slots that later nodes reuse, so the lists are renewed before any undrain.
+turns the names into slots that later nodes reuse, so the lists are renewed before any undrain. They are
+also renewed before a node is deleted: a newer Slurm refuses to update a job whose list names a missing node.
 """
 
 from collections import defaultdict
