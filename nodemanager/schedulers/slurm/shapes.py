@@ -98,7 +98,8 @@ def shape(request: JobRequest, detail: JobDetail, whole: JobComponent) -> Shape:
     named = frozenset(values.hosts(request.named_nodes))
     if named and constraint.counted:
         raise ValueError("it both names nodes and counts features")
-    if 0 < detail.max_nodes < sum(count for _, count in constraint.counted):
+    # Newer versions show a maximum of one node for a job that states none, and raise it to fit the counts.
+    if 1 < detail.max_nodes < sum(count for _, count in constraint.counted):
         raise ValueError("its constraint counts more nodes than it allows")
     if len(named) >= whole.min_nodes:
         return (whole._replace(only=named, max_nodes=min(whole.max_nodes, len(named))),)
