@@ -110,6 +110,7 @@ def slurm_conf(backfill, slurmd_timeout):
         "SchedulerParameters=bf_interval=1,batch_sched_delay=1",
         f"SlurmdTimeout={slurmd_timeout or 300}",
         "SelectTypeParameters=CR_Core_Memory",
+        "PriorityType=priority/basic",  # From 23.11 the default gives every job priority 1.
         *(f"NodeSet={name}_set Feature={feature}" for name, feature in PARTITIONS.items() if feature),
         "PartitionName=main Nodes=ALL Default=YES",
         *(f"PartitionName={name} Nodes={name}_set" for name, feature in PARTITIONS.items() if feature),

@@ -107,11 +107,10 @@ def test_a_controller_restart_keeps_drains_holds_templates_and_jobs(site):
     site.set_drain_state("b", DrainState.IDLE)
     site.port.apply([SetHold("a", 2e9)])
     before = site.port.read()
-    site.wait(lambda: site.unix_time() > before.nodes["b"].last_busy + 2)
     site.stop_controller()
     site.start_controller()
     site.wait(lambda: site.node("a").responding and site.node("b").drain_state is DrainState.IDLE)
     after = site.port.read()
     assert (after.nodes["a"].held_until, after.partitions) == (2e9, before.partitions)
     assert site.running() == {job: {"a"}}
-    assert after.nodes["b"].last_busy > before.nodes["b"].last_busy
+    assert after.nodes["b"].last_busy >= before.nodes["b"].last_busy, "22.05 resets it, and 26.05 keeps it"

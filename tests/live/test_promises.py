@@ -63,6 +63,7 @@ def test_a_reserved_node_is_kept_and_stops_counting_once_its_vm_is_gone(make_liv
     live.wait_empty()
 
 
+@pytest.mark.releases
 def test_a_node_that_slurm_has_powered_down_goes_and_the_next_one_works(make_live):
     programs = ("SuspendProgram=/bin/true", "ResumeProgram=/bin/true")
     live = make_live(*programs, "SuspendTime=3600", "SuspendTimeout=2", policy={"idle_grace": 8}).start()

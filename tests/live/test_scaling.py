@@ -12,6 +12,7 @@ KEEP = {"idle_grace": 600}
 
 
 @pytest.mark.parametrize("provider", ["command", "ec2"])
+@pytest.mark.releases
 def test_jobs_get_the_cheapest_vms_that_fit_and_the_fleet_returns_to_zero(make_live, provider):
     live = make_live(provider=provider, pools={"cpu": {"boot": {"before_join": "echo mounted"}}}).start()
     small, large = live.settings["pools"]["cpu"]["sizes"]

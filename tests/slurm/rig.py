@@ -5,7 +5,6 @@ import shutil
 
 from nodemanager import configuration, schedulers
 from nodemanager.policy.offers import make_offers
-from tests.support.slurm_lab import SEARCH_PATH
 
 SIZES = {
     "c7i.large": {"cpus": 2, "memory": "4GiB", "price": 0.1},
@@ -47,7 +46,8 @@ class Rig:
 
 def shim(monkeypatch, folder, name, body):
     """Put a shell script before one of Slurm's commands on PATH. It finds the real one in $REAL."""
-    path, real = folder / name, shutil.which(name, path=SEARCH_PATH)
+    others = ":".join(each for each in os.environ["PATH"].split(":") if each != str(folder))
+    path, real = folder / name, shutil.which(name, path=others)
     path.write_text(f"#!/bin/sh\nREAL={real}\n{body}\n")
     path.chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")

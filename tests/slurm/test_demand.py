@@ -25,6 +25,7 @@ def served(rig):
     return sum(each.copies for each in results if each.verdict.kind is Verdict.BOOTING), others
 
 
+@pytest.mark.releases
 def test_a_users_text_forges_no_job_and_changes_no_other(rig):
     victim = rig.lab.sbatch("-c2 --mem 1000")
     record = rig.lab.run("scontrol", "-o", "show", "job", victim).replace("MinMemoryNode", "MinMemoryCPU")
@@ -45,6 +46,7 @@ def test_a_field_that_squeue_does_not_know_is_an_error(rig, monkeypatch, tmp_pat
         rig.slurm.read()
 
 
+@pytest.mark.releases
 def test_memory_is_told_apart_where_squeue_shows_no_difference(rig):
     per_node, per_cpu = rig.lab.sbatch("--mem 1G"), rig.lab.sbatch("--mem-per-cpu 1G")
     parts = {number: job.shape[0] for number, job in rig.waiting().items()}
@@ -52,6 +54,7 @@ def test_memory_is_told_apart_where_squeue_shows_no_difference(rig):
     assert (parts[per_cpu].per_node.memory_mib, parts[per_cpu].memory_per_cpu_mib) == (0, 1024)
 
 
+@pytest.mark.releases
 def test_tasks_per_gpu_ask_for_gpus_that_squeue_does_not_show(rig):
     job = rig.lab.sbatch("-N1 -n4 --ntasks-per-gpu=2")
     assert rig.waiting()[job].shape[0].per_node == Resources(4, 0, gpus(2))
@@ -124,6 +127,7 @@ def test_licences_cap_demand(make_rig):
     assert served(rig) == (2, {"it would exceed the limit of 5 on licence matlab"})
 
 
+@pytest.mark.releases
 def test_a_job_that_excludes_other_users_avoids_their_nodes(rig):
     rig.join("lab-a-0", undrained=True)
     rig.lab.wait_job(rig.lab.sbatch())
@@ -180,12 +184,12 @@ def test_comments_are_given_up_at_once_while_the_controller_is_down(make_rig, mo
 
 LIMITS = [
     # What sacctmgr is told, the options of 30 tasks, how many may run, and the limit on the rest.
-    (["modify user nobody set MaxJobs=10"], "", 10, "10 running jobs on user nobody in account lab"),
-    (["modify account science set MaxJobs=4"], "", 4, "4 running jobs on user nobody in account lab"),
+    (["modify user games set MaxJobs=10"], "", 10, "10 running jobs on user games in account lab"),
+    (["modify account science set MaxJobs=4"], "", 4, "4 running jobs on user games in account lab"),
     (["modify account science set GrpTRES=cpu=7"], "-c2", 3, "7 CPUs on account science"),
     (["modify account lab set GrpTRES=mem=5G"], "--mem 1G", 5, "5120 MiB of memory on account lab"),
-    (["modify qos own set MaxJobsPerUser=3"], "", 3, "3 running jobs for user nobody in QOS own"),
-    (["modify qos own set MaxTRESPerUser=gres/gpu=4"], "-G2", 2, "4 GPUs for user nobody in QOS own"),
+    (["modify qos own set MaxJobsPerUser=3"], "", 3, "3 running jobs for user games in QOS own"),
+    (["modify qos own set MaxTRESPerUser=gres/gpu=4"], "-G2", 2, "4 GPUs for user games in QOS own"),
     (["modify qos own set MaxTRESPerAccount=cpu=6"], "-n3", 2, "6 CPUs for account lab in QOS own"),
     (
         ["modify qos own set GrpJobs=6", "modify account lab set GrpJobs=2"],
@@ -200,7 +204,7 @@ LIMITS = [
     ),
 ]
 NO_LIMITS = [
-    "modify user nobody set MaxJobs=-1 MaxTRES=cpu=-1",
+    "modify user games set MaxJobs=-1 MaxTRES=cpu=-1",
     "modify account science,lab set MaxJobs=-1 GrpJobs=-1 GrpTRES=cpu=-1,mem=-1",
     "modify qos own,part set GrpJobs=-1 MaxJobsPerUser=-1 MaxTRESPerUser=gres/gpu=-1",
     "modify qos own set MaxTRESPerAccount=cpu=-1",
@@ -216,17 +220,17 @@ def test_we_buy_for_as_many_jobs_as_slurms_limits_then_let_run(make_rig, subtest
             lab.run("sacctmgr", "-i", *command.split(), check=False)
 
     tell("add qos own,part", "add account science", "add account lab parent=science")
-    tell("add user nobody account=lab qos=own defaultqos=own")
-    wait_for(lambda: "UserName=nobody" in lab.run("scontrol", "show", "assoc_mgr"))
+    tell("add user games account=lab qos=own defaultqos=own")
+    wait_for(lambda: "UserName=games" in lab.run("scontrol", "show", "assoc_mgr"))
     lab.run("scontrol", "update", "PartitionName=main", "QoS=part")
     lab.add_node("big", "CPUs=64 Gres=gpu:16 State=DRAIN", memory_mib=64000)
     for commands, options, allowed, limit in LIMITS:
         with subtests.test(limit):
-            lab.run("scancel", "--user=nobody")
+            lab.run("scancel", "--user=games")
             wait_for(lambda: not lab.run("squeue", "-h"))
             lab.update_node("big", "State=DRAIN", "Reason=wait")
             tell(*NO_LIMITS, *commands)
-            lab.sbatch(f"-a 1-30 {options}", user="nobody")
+            lab.sbatch(f"-a 1-30 {options}", user="games")
             why = {f"it would exceed the limit of {limit}"}
             wait_for(lambda expected=(allowed, why): served(Rig(lab)) == expected, limit, timeout=30)
             lab.update_node("big", "State=IDLE")
@@ -236,8 +240,8 @@ def test_we_buy_for_as_many_jobs_as_slurms_limits_then_let_run(make_rig, subtest
             fresh = Rig(lab)
             assert (len(fresh.slurm.read().running), served(fresh)) == (allowed, (0, why)), reason
 
-    tell(*NO_LIMITS, "modify user nobody set MaxTRES=cpu=4")
-    job = lab.sbatch("-c8", user="nobody")
+    tell(*NO_LIMITS, "modify user games set MaxTRES=cpu=4")
+    job = lab.sbatch("-c8", user="games")
     wait_for(
         lambda: "alone exceeds the limit of 4 CPUs for one job" in (Rig(lab).waiting()[job].not_ready or "")
     )

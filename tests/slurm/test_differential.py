@@ -6,6 +6,7 @@ pytestmark = pytest.mark.slurm
 
 
 @pytest.mark.parametrize("seed", [0, 3])
+@pytest.mark.releases
 def test_the_planner_and_slurm_agree_on_what_fits(seed):
     cases = run_fleet(seed)
     assert [case for case in cases if case.ours != case.slurms] == []

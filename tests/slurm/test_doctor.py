@@ -1,6 +1,7 @@
 """Each finding, with the faulty setting in a real slurm.conf."""
 
 import os
+import shlex
 import time
 
 import pytest
@@ -8,17 +9,11 @@ import pytest
 from nodemanager.model.findings import Level
 from nodemanager.schedulers.slurm.conf import conf_lines
 from tests.slurm.rig import SIZES, settings_for, shim
-from tests.support.slurm_lab import version
 
 pytestmark = pytest.mark.slurm
 POWER_SAVING = ["SuspendProgram=/bin/true", "ResumeProgram=/bin/true"]
 STATIC = "NodeName=static NodeAddr=10.77.0.2"
 NOBODY = 65534
-
-
-def only_before_23():
-    if version() > "23":
-        pytest.skip("a newer Slurm refuses this setting, or does not need it")
 
 
 def faults(rig):
@@ -27,6 +22,7 @@ def faults(rig):
     return {finding.subject: finding.level for finding in findings if finding.level is not Level.OK}
 
 
+@pytest.mark.releases
 def test_the_lines_of_slurm_conf_make_a_cluster_without_findings(make_rig):
     pools = {
         "cpu": {"cloud": "site", "sizes": {"a": SIZES["c7i.large"]}, "boot": {"conf_server": "head"}},
@@ -45,16 +41,9 @@ def test_the_lines_of_slurm_conf_make_a_cluster_without_findings(make_rig):
 @pytest.mark.parametrize(
     ("lines", "subject", "level"),
     [
-        (
-            ["SelectType=select/linear", "SelectTypeParameters=CR_Memory", "MaxNodeCount=0", STATIC],
-            "SelectType",
-            Level.ERROR,
-        ),
         (["SelectTypeParameters=CR_Core"], "memory", Level.WARNING),
         (["DefMemPerCPU=0"], "memory", Level.WARNING),
         (["MaxNodeCount=21"], "MaxNodeCount", Level.ERROR),
-        (["TreeWidth=5"], "TreeWidth", Level.ERROR),
-        (["TreeWidth=50"], "TreeWidth", Level.WARNING),
         (["SchedulerType=sched/builtin"], "backfill", Level.ERROR),
         (["SchedulerParameters=bf_interval=-1"], "backfill", Level.ERROR),
         (["SchedulerParameters=bf_continue"], "backfill", Level.WARNING),
@@ -66,17 +55,25 @@ def test_the_lines_of_slurm_conf_make_a_cluster_without_findings(make_rig):
     ],
 )
 def test_a_faulty_setting_is_found(make_rig, lines, subject, level):
-    if subject in ("SelectType", "TreeWidth"):
-        only_before_23()
-    found = faults(make_rig(*lines, advertise=False))
-    assert found.pop(subject) is level
-    assert found.keys() <= {"MaxNodeCount"} if subject == "SelectType" else not found
+    assert faults(make_rig(*lines, advertise=False)) == {subject: level}
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize(("width", "level"), [(5, Level.ERROR), (50, Level.WARNING)])
+def test_a_narrow_tree_is_a_fault_only_on_an_old_slurm(make_rig, slurm_release, width, level):
+    found = faults(make_rig(f"TreeWidth={width}", advertise=False))
+    assert found == ({"TreeWidth": level} if slurm_release == "22.05" else {})
+
+
+@pytest.mark.releases("22.05")
+def test_select_linear_is_found(make_rig):
+    lines = ["SelectType=select/linear", "SelectTypeParameters=CR_Memory", "MaxNodeCount=0", STATIC]
+    assert faults(make_rig(*lines, advertise=False))["SelectType"] is Level.ERROR
 
 
 @pytest.mark.parametrize(
     ("lines", "cgroup", "expected"),
     [
-        (["TaskPlugin=task/cgroup"], "ConstrainKmemSpace=yes", {"ConstrainKmemSpace": Level.ERROR}),
         (["TaskPlugin=task/cgroup"], "ConstrainCores=yes", {"TaskPlugin": Level.WARNING}),
         (
             [
@@ -91,13 +88,20 @@ def test_a_faulty_setting_is_found(make_rig, lines, subject, level):
     ],
 )
 def test_a_faulty_cgroup_setting_is_found(make_rig, lines, cgroup, expected):
-    if "ConstrainKmemSpace" in expected:
-        only_before_23()
-    rig = make_rig(*lines, advertise=False)
+    assert faults(with_cgroup_conf(make_rig(*lines, advertise=False), cgroup)) == expected
+
+
+@pytest.mark.releases("22.05")
+def test_a_limit_on_kernel_memory_is_found_where_slurm_still_has_it(make_rig):
+    rig = with_cgroup_conf(make_rig("TaskPlugin=task/cgroup", advertise=False), "ConstrainKmemSpace=yes")
+    assert faults(rig) == {"ConstrainKmemSpace": Level.ERROR}
+
+
+def with_cgroup_conf(rig, text):
     with (rig.lab.dir / "cgroup.conf").open("a") as file:
-        print(cgroup, file=file)
+        print(text, file=file)
     rig.lab.restart_controller()
-    assert faults(rig) == expected
+    return rig
 
 
 def test_a_conf_server_needs_a_configless_controller(make_rig):
@@ -124,7 +128,8 @@ def test_an_ordinary_user_is_told_what_it_may_not_do_or_see(make_rig, monkeypatc
     assert faults(rig) == {}
     assert bool(rig.lab.run("squeue", "-h", "-j", job, user="nobody", check=False)) is not private
     monkeypatch.setattr(os, "geteuid", lambda: NOBODY)
-    shim(monkeypatch, tmp_path, "scontrol", f'exec setpriv --reuid={NOBODY} "$REAL" "$@"')
+    as_nobody = shlex.join(rig.lab.command("setpriv", f"--reuid={NOBODY}", "/usr/bin/scontrol"))
+    shim(monkeypatch, tmp_path, "scontrol", f'exec {as_nobody} "$@"')
     assert faults(rig) == dict.fromkeys(["privileges", *["PrivateData"] * private], Level.ERROR)
 
 

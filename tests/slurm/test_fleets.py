@@ -131,10 +131,10 @@ def test_an_array_of_40_with_a_throttle_of_2_boots_for_two(make_live):
 def test_1000_jobs_of_a_user_who_may_run_10_buy_nodes_for_10(make_live):
     live = started(make_live, sizes={"small": SIZES["small"]}, accounting=True, limits={"max_nodes": 100})
     live.lab.run("sacctmgr", "-i", "add", "qos", "ten", "MaxJobsPerUser=10")
-    live.lab.run("sacctmgr", "-i", "add", "user", "nobody", "account=root", "qos=ten", "defaultqos=ten")
-    live.wait(lambda: "UserName=nobody" in live.lab.run("scontrol", "show", "assoc_mgr"))
+    live.lab.run("sacctmgr", "-i", "add", "user", "games", "account=root", "qos=ten", "defaultqos=ten")
+    live.wait(lambda: "UserName=games" in live.lab.run("scontrol", "show", "assoc_mgr"))
     submit = "sbatch -o /dev/null --wrap 'sleep 3600'"
-    live.lab.run("sh", "-ec", f"for i in $(seq 100); do {submit}; done; {submit} -a 1-900", user="nobody")
+    live.lab.run("sh", "-ec", f"for i in $(seq 100); do {submit}; done; {submit} -a 1-900", user="games")
     live.wait(lambda: running(live) == 10, "ten jobs to run")
     live.wait_polls(2)
     assert (running(live), len(live.cloud.launched)) == (10, 5)

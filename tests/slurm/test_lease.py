@@ -21,6 +21,7 @@ def written(rig):
     return store
 
 
+@pytest.mark.releases
 def test_a_job_on_a_node_can_read_it_after_a_reconfigure(rig):
     written(rig)
     rig.lab.run("scontrol", "reconfigure")
@@ -54,6 +55,7 @@ def test_a_comment_that_is_no_lease_reads_as_none_and_is_replaced(rig, comment):
     assert store.read() == RECORD
 
 
+@pytest.mark.releases
 def test_a_full_node_table_is_named_as_the_cause(make_rig):
     with pytest.raises(SchedulerError, match="MaxNodeCount"):
         written(make_rig("MaxNodeCount=8"))

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.slurm
 STATIC = "NodeName=static NodeAddr=10.77.0.2 CPUs=2 RealMemory=2000 Feature=nodemanager=lab"
 
 
+@pytest.mark.releases
 def test_a_node_joins_drained_and_as_its_offer_says(rig):
     rig.join("lab-a-0", offer=1)
     job = rig.lab.sbatch("--gres gpu:1 -c2 --mem 1000")
@@ -89,6 +90,7 @@ def test_a_held_node_takes_jobs_and_its_hold_can_end(rig):
     assert rig.node("lab-a-0").held_until is None
 
 
+@pytest.mark.releases
 def test_a_busy_node_is_drained_and_undrained_under_its_job(rig):
     rig.join("lab-a-0", undrained=True)
     rig.lab.wait_job(job := rig.lab.sbatch())
@@ -101,6 +103,7 @@ def test_a_busy_node_is_drained_and_undrained_under_its_job(rig):
     assert rig.lab.job(job) == "RUNNING"
 
 
+@pytest.mark.releases
 def test_a_suspended_job_keeps_its_node(rig):
     rig.join("lab-a-0", undrained=True)
     rig.lab.wait_job(job := rig.lab.sbatch())
@@ -160,6 +163,7 @@ def test_a_node_with_less_than_it_declares_is_invalid(make_rig):
     assert rig.node("lab-a-0").drain_state is DrainState.TERMINATING
 
 
+@pytest.mark.releases
 def test_a_static_node_is_capacity_but_is_never_changed(make_rig):
     rig = make_rig(STATIC)
     rig.lab.start_static_node("static", "10.77.0.2")
@@ -174,6 +178,7 @@ def test_a_static_node_is_capacity_but_is_never_changed(make_rig):
 
 
 @pytest.mark.parametrize("options", ["-N1", "-N2", "-a 1-2"])
+@pytest.mark.releases
 def test_setting_a_lost_node_down_requeues_its_jobs_without_the_delay(rig, options):
     for name in ("lab-a-0", "lab-a-1"):
         rig.join(name, undrained=True)

@@ -24,6 +24,7 @@ def excluded(rig, job):
     return set(values.hosts(rig.lab.run("squeue", "-h", "-j", job, "-o", "%x").strip()))
 
 
+@pytest.mark.releases
 def test_a_spot_node_passes_over_them_and_a_static_node_takes_them(make_rig):
     rig = make_rig("NodeName=static NodeAddr=10.77.0.2 CPUs=4 RealMemory=4000", settings=SETTINGS)
     non_preemptible = [rig.lab.sbatch("--no-requeue"), rig.lab.sbatch("--no-requeue -a 1-2")]
@@ -47,6 +48,7 @@ def test_a_new_job_is_kept_off_spot_by_the_daemon_but_not_by_a_dry_run(make_rig)
     assert excluded(rig, job) == {"static", "lab-a-0"}
 
 
+@pytest.mark.releases
 def test_a_node_that_takes_a_spot_nodes_slot_is_not_excluded(make_rig):
     rig = make_rig(settings=SETTINGS)
     job = rig.lab.sbatch("--no-requeue")

@@ -22,6 +22,7 @@ def with_memory(offer, memory_mib):
     return dataclasses.replace(offer, machine=offer.machine._replace(capacity=capacity))
 
 
+@pytest.mark.releases
 def test_templates_make_sbatch_accept_what_a_size_can_run(make_rig):
     rig = make_rig("EnforcePartLimits=ALL")
     assert accepted(rig.lab, "-N4 -c8 --gres gpu:a100:2 -C instancetype=Standard_NC.8")
@@ -99,6 +100,7 @@ def test_old_templates_stay_while_new_ones_exceed_max_node_count(make_rig):
     assert rig.templates() == before
 
 
+@pytest.mark.releases
 def test_a_job_that_slurm_parked_is_demand_and_is_released_by_a_fitting_template(rig):
     job, held = rig.lab.sbatch("--mem 20G"), rig.lab.sbatch("-H")
     rig.slurm.advertise(rig.offers[:1])

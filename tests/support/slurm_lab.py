@@ -2,6 +2,8 @@
 
 The controller is at HEAD, and a "VM" is a set of namespaces with one slurmd. Ports inside the lab are
 private to it, so a server started there (moto, the status page) may use a fixed one.
+
+A lab runs the newest of RELEASES, unless `pytest --slurm` or a test's `releases` mark names another.
 """
 
 import contextlib
@@ -18,6 +20,11 @@ from pathlib import Path
 import pytest
 
 SCRIPT = Path(__file__).with_suffix(".sh")
+NEWER_SLURM = SCRIPT.with_name("newer_slurm.sh")
+RELEASES = {"26.05": "forky", "24.11": "trixie", "22.05": "bookworm"}
+"""The Debian suite that has each release, newest first."""
+NEWEST = next(iter(RELEASES))
+CLIENTS = ("sacct", "sacctmgr", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
 HEAD = "10.77.0.1"
 SEARCH_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip")
@@ -64,6 +71,9 @@ StorageHost=127.0.0.1
 StorageUser=root
 """
 
+release = NEWEST
+"""The release of the labs that are started from now on."""
+
 
 def wait_for(condition, what="a condition", timeout=90.0, interval=0.1):
     """Poll until `condition()` is true, and return its value."""
@@ -78,17 +88,35 @@ def require(programs=PROGRAMS):
     missing = [program for program in programs if not shutil.which(program, path=SEARCH_PATH)]
     if os.geteuid() == 0 and not missing:
         return
-    why = f"real Slurm needs {', '.join(missing) or 'root, for network namespaces'}"
+    _cannot_run(f"real Slurm needs {', '.join(missing) or 'root, for network namespaces'}")
+
+
+def _cannot_run(why):
     if os.environ.get("CI") == "true":
         pytest.fail(why)
     pytest.skip(why)
 
 
-@functools.cache
 def version():
-    """Such as "22.05.8"."""
+    """That of the current release, such as "22.05.8"."""
+    return _version(*_overlay())
+
+
+@functools.cache
+def _version(*overlay):
     require()
-    return subprocess.check_output(["slurmd", "-V"], env={"PATH": SEARCH_PATH}, text=True).split()[1]
+    env = {**os.environ, "PATH": SEARCH_PATH}
+    return subprocess.check_output([*overlay, "slurmd", "-V"], env=env, text=True).split()[1]
+
+
+def _overlay():
+    """The words to put before a command so that it finds the current release in /usr."""
+    installed = _version()
+    if installed.startswith(release):
+        return ()
+    if installed > release:
+        _cannot_run(f"Slurm {release} cannot be laid over the installed {installed}, which is newer")
+    return str(NEWER_SLURM), RELEASES[release]
 
 
 class Lab:
@@ -145,9 +173,10 @@ class Lab:
 
     @contextlib.contextmanager
     def entered(self):
-        """Move this thread, and all that it starts, into the lab's network, and set SLURM_CONF."""
+        """Move this thread, and all that it starts, into the lab's network, and give it the lab's Slurm."""
         with Path("/proc/thread-self/ns/net").open() as home, pytest.MonkeyPatch.context() as patch:
             patch.setenv("SLURM_CONF", str(self.conf))
+            patch.setenv("PATH", str(self.dir / "clients"), prepend=":")
             with Path(f"/proc/{self._hub.pid}/ns/net").open() as inside:
                 _set_namespace(inside)
             try:
@@ -247,7 +276,7 @@ class Lab:
 
     def _write_files(self):
         self.dir.chmod(0o755)
-        for name in ("state", "spool", "log", "units", "work"):
+        for name in ("state", "spool", "log", "units", "work", "clients"):
             (self.dir / name).mkdir()
         self.work.chmod(0o1777)
         (self.dir / "munge.key").write_bytes(os.urandom(128))
@@ -259,11 +288,16 @@ class Lab:
         (self.dir / "plugstack.conf").touch()
 
     def _start_hub(self):
-        argv = ["unshare", "--net", "--pid", "--fork", *self.script, "_hub"]
+        argv = [*_overlay(), "unshare", "--mount", "--net", "--pid", "--fork", *self.script, "_hub"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._hub = self._cleanup.enter_context(subprocess.Popen(argv, env=self.env, **pipes))
         assert self._hub.stdout.readline() == b"up\n", "the lab's network could not be made"
         (self.dir / "hub.pid").write_text(str(self._hub.pid))
+        # A running Python cannot enter the lab's mounts, which have another C library. Its children can.
+        enter = f'nsenter --mount=/proc/{self._hub.pid}/ns/mnt --wdns="$PWD"'
+        for client in CLIENTS:
+            (self.dir / "clients" / client).write_text(f'#!/bin/sh\nexec {enter} /usr/bin/{client} "$@"\n')
+            (self.dir / "clients" / client).chmod(0o755)
 
     def _start_munge(self):
         files = {"key-file": "key", "socket": "sock", "pid-file": "pid", "seed-file": "seed"}
@@ -294,6 +328,31 @@ class Lab:
 def _set_namespace(file):
     if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), 0) != 0:
         raise OSError(ctypes.get_errno(), "setns failed")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slurm", choices=list(RELEASES), help="run the real-Slurm tests on this release alone")
+
+
+def pytest_configure(config):
+    global release
+    release = config.getoption("--slurm") or NEWEST
+    config.addinivalue_line("markers", "releases(*names): runs on these releases of Slurm, or else on all")
+
+
+def pytest_generate_tests(metafunc):
+    if mark := metafunc.definition.get_closest_marker("releases"):
+        names, chosen = mark.args or list(RELEASES), metafunc.config.getoption("--slurm")
+        metafunc.parametrize("slurm_release", [chosen] if chosen in names else names, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def slurm_release(request):
+    """Makes a release current for a test that has the `releases` mark."""
+    global release
+    usual, release = release, getattr(request, "param", release)
+    yield release
+    release = usual
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 #!/bin/bash
 # The processes of a private Slurm cluster. slurm_lab.py sets DIR up; anything may then call:
 #
-#   slurm_lab.sh DIR run COMMAND ...      run a command in the lab's network, with its slurm.conf
+#   slurm_lab.sh DIR run COMMAND ...      run a command in the lab's network, with its Slurm and slurm.conf
 #   slurm_lab.sh DIR add-node NAME CONF   start a VM that runs `slurmd -Z --conf CONF`; prints its address
 #   slurm_lab.sh DIR start-node NAME      start a VM for a node of slurm.conf; prints its address
 #   slurm_lab.sh DIR boot VM SCRIPT       start a VM that runs a boot script; prints its address
@@ -37,7 +37,7 @@ start() { # unit, address or nothing, command
     rm -rf "$unit"
     mkdir "$unit"
     mkfifo "$unit/orders"
-    nsenter --net="$(hub)/net" --pid="$(hub)/pid_for_children" setsid -f \
+    nsenter --mount="$(hub)/mnt" --wdns="$PWD" --net="$(hub)/net" --pid="$(hub)/pid_for_children" setsid -f \
         flock -o "$unit/on" bash "$self" "$lab" _isolate "$@" </dev/null >>"$lab/log/$1.out" 2>&1
     await settled "$1"
 }
@@ -52,7 +52,7 @@ start_vm() { # name, command
 }
 
 case $verb in
-run) SLURM_CONF=$lab/slurm.conf exec nsenter --net="$(hub)/net" "$@" ;;
+run) SLURM_CONF=$lab/slurm.conf exec nsenter --mount="$(hub)/mnt" --wdns="$PWD" --net="$(hub)/net" "$@" ;;
 add-node) start_vm "$1" slurmd -Z -N "$1" --conf "$2" ;;
 start-node) start_vm "$1" slurmd -N "$1" ;;
 boot) start_vm "$1" "$(realpath "$2")" ;;
@@ -66,6 +66,7 @@ _hub) # Lives until its standard input closes, which also happens if the test is
     ip link add br0 address 02:77:00:00:00:01 type bridge
     ip addr add 10.77.0.1/16 dev br0
     ip link set br0 up
+    mount --bind /usr/bin "$lab/clients" # Outside, it holds scripts that enter these mounts.
     echo up
     cat >/dev/null ;;
 _isolate)
@@ -89,6 +90,7 @@ _init)
 _vm) # Each VM has its own munged: with a shared one, recent Slurm sees replayed credentials.
     unit=$lab/units/$1
     cp "$lab"/{cgroup,plugstack}.conf "$unit"
+    for file in "$lab"/topology.*; do [ ! -e "$file" ] || cp "$file" "$unit"; done
     sed "s#^AuthInfo=.*#AuthInfo=socket=$unit/munge.sock#" "$lab/slurm.conf" >"$unit/slurm.conf"
     munged -F --key-file="$lab/munge.key" --socket="$unit/munge.sock" \
         --pid-file="$unit/munge.pid" --seed-file="$unit/munge.seed" 2>/dev/null &
