@@ -2,9 +2,15 @@
 
 import os
 import shutil
+import time
 
 from nodemanager import configuration, schedulers
+from nodemanager.model.wishlist import Verdict
+from nodemanager.policy.node.capacity import capacity_of_other
 from nodemanager.policy.offers import make_offers
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.planner import plan
 
 SIZES = {
     "c7i.large": {"cpus": 2, "memory": "4GiB", "price": 0.1},
@@ -42,6 +48,34 @@ class Rig:
     def templates(self):
         listing = self.lab.run("scontrol", "-F", "-o", "show", "node").splitlines()
         return sorted(line.split()[0].removeprefix("NodeName=") for line in listing if "State=FUTURE" in line)
+
+
+def plan_for(rig):
+    """Plan for the queue as it is now. Every node counts as one of the site's own."""
+    snapshot = rig.slurm.read()
+    offers = make_offers(rig.settings, partitions=snapshot.partitions)
+    others = [capacity_of_other(report) for report in snapshot.nodes.values()]
+    return plan(
+        PlanInput(
+            OfferIndex(rig.settings, offers),
+            snapshot.waiting,
+            others=others,
+            headroom=snapshot.headroom,
+            unix_time=time.time(),
+        )
+    )
+
+
+def served(rig):
+    """Return for how many waiting jobs nodes would be bought, and why not for the others."""
+    results = plan_for(rig).results
+    others = {each.verdict.reason for each in results if each.verdict.kind is not Verdict.BOOTING}
+    return sum(each.copies for each in results if each.verdict.kind is Verdict.BOOTING), others
+
+
+def bought(rig):
+    """Return the size of each VM that would be bought."""
+    return [launch.offer.key.size for launch in plan_for(rig).launches for _ in range(launch.count)]
 
 
 def shim(monkeypatch, folder, name, body):

@@ -201,7 +201,7 @@ def test_no_text_in_a_waiting_jobs_row_stops_the_queue(column, text):
 
 
 def test_unchanged_jobs_and_equal_shapes_are_the_same_objects():
-    queue = JobQueue()
+    queue = JobQueue("lab")
     first = {job.id: job for job in read_queue(VERSIONS[0], COLUMNS_22, queue).waiting}
     changed = COLUMNS_22 | {"5": COLUMNS_22["5"] | {"PriorityLong": "7"}}
     second = {job.id: job for job in read_queue(VERSIONS[0], changed, queue).waiting}

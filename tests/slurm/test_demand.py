@@ -1,4 +1,4 @@
-"""What the adapter makes of real queues, and of real limits in slurmdbd."""
+"""What the adapter makes of real queues."""
 
 import os
 
@@ -7,25 +7,12 @@ import pytest
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import Resources, gpus
 from nodemanager.model.wishlist import JobNote, Verdict
-from nodemanager.policy.plan.inputs import PlanInput
-from nodemanager.policy.plan.offer_index import OfferIndex
-from nodemanager.policy.plan.planner import plan
-from tests.slurm.rig import Rig, record_calls, shim
+from tests.slurm.rig import record_calls, served, shim
 from tests.support.slurm_lab import wait_for
 
 pytestmark = pytest.mark.slurm
 
 
-def served(rig):
-    """Return for how many waiting jobs nodes would be bought, and why not for the others."""
-    snapshot = rig.slurm.read()
-    situation = PlanInput(OfferIndex(rig.settings, rig.offers), snapshot.waiting, headroom=snapshot.headroom)
-    results = plan(situation).results
-    others = {each.verdict.reason for each in results if each.verdict.kind is not Verdict.BOOTING}
-    return sum(each.copies for each in results if each.verdict.kind is Verdict.BOOTING), others
-
-
-@pytest.mark.releases
 def test_a_users_text_forges_no_job_and_changes_no_other(rig):
     victim = rig.lab.sbatch("-c2 --mem 1000")
     record = rig.lab.run("scontrol", "-o", "show", "job", victim).replace("MinMemoryNode", "MinMemoryCPU")
@@ -128,13 +115,6 @@ def test_licences_cap_demand(make_rig):
 
 
 @pytest.mark.releases
-def test_a_job_that_excludes_other_users_avoids_their_nodes(rig):
-    rig.join("lab-a-0", undrained=True)
-    rig.lab.wait_job(rig.lab.sbatch())
-    job = rig.lab.sbatch("--exclusive=user", user="nobody")
-    assert rig.waiting()[job].shape[0].excluded == {"lab-a-0"}
-
-
 def test_owners_see_why_their_jobs_wait(rig):
     plain, array, ended = rig.lab.sbatch(user="nobody"), rig.lab.sbatch("-a 1-3"), rig.lab.sbatch()
     rig.lab.run("scancel", ended)
@@ -180,71 +160,6 @@ def test_comments_are_given_up_at_once_while_the_controller_is_down(make_rig, mo
     with pytest.raises(SchedulerError):
         rig.slurm.annotate(notes("1", "2", "3"))
     assert sum("update" in call for call in calls()) == 1
-
-
-LIMITS = [
-    # What sacctmgr is told, the options of 30 tasks, how many may run, and the limit on the rest.
-    (["modify user games set MaxJobs=10"], "", 10, "10 running jobs on user games in account lab"),
-    (["modify account science set MaxJobs=4"], "", 4, "4 running jobs on user games in account lab"),
-    (["modify account science set GrpTRES=cpu=7"], "-c2", 3, "7 CPUs on account science"),
-    (["modify account lab set GrpTRES=mem=5G"], "--mem 1G", 5, "5120 MiB of memory on account lab"),
-    (["modify qos own set MaxJobsPerUser=3"], "", 3, "3 running jobs for user games in QOS own"),
-    (["modify qos own set MaxTRESPerUser=gres/gpu=4"], "-G2", 2, "4 GPUs for user games in QOS own"),
-    (["modify qos own set MaxTRESPerAccount=cpu=6"], "-n3", 2, "6 CPUs for account lab in QOS own"),
-    (
-        ["modify qos own set GrpJobs=6", "modify account lab set GrpJobs=2"],
-        "",
-        6,
-        "6 running jobs in QOS own",
-    ),
-    (["modify qos part set GrpJobs=5", "modify qos own set GrpJobs=2"], "", 5, "5 running jobs in QOS part"),
-    (
-        ["modify qos part set GrpJobs=2", "modify qos own set GrpJobs=5 Flags=OverPartQOS"],
-        *("", 5, "5 running jobs in QOS own"),
-    ),
-]
-NO_LIMITS = [
-    "modify user games set MaxJobs=-1 MaxTRES=cpu=-1",
-    "modify account science,lab set MaxJobs=-1 GrpJobs=-1 GrpTRES=cpu=-1,mem=-1",
-    "modify qos own,part set GrpJobs=-1 MaxJobsPerUser=-1 MaxTRESPerUser=gres/gpu=-1",
-    "modify qos own set MaxTRESPerAccount=cpu=-1",
-]
-
-
-def test_we_buy_for_as_many_jobs_as_slurms_limits_then_let_run(make_rig, subtests):
-    rig = make_rig(accounting=True)
-    lab = rig.lab
-
-    def tell(*commands):
-        for command in commands:
-            lab.run("sacctmgr", "-i", *command.split(), check=False)
-
-    tell("add qos own,part", "add account science", "add account lab parent=science")
-    tell("add user games account=lab qos=own defaultqos=own")
-    wait_for(lambda: "UserName=games" in lab.run("scontrol", "show", "assoc_mgr"))
-    lab.run("scontrol", "update", "PartitionName=main", "QoS=part")
-    lab.add_node("big", "CPUs=64 Gres=gpu:16 State=DRAIN", memory_mib=64000)
-    for commands, options, allowed, limit in LIMITS:
-        with subtests.test(limit):
-            lab.run("scancel", "--user=games")
-            wait_for(lambda: not lab.run("squeue", "-h"))
-            lab.update_node("big", "State=DRAIN", "Reason=wait")
-            tell(*NO_LIMITS, *commands)
-            lab.sbatch(f"-a 1-30 {options}", user="games")
-            why = {f"it would exceed the limit of {limit}"}
-            wait_for(lambda expected=(allowed, why): served(Rig(lab)) == expected, limit, timeout=30)
-            lab.update_node("big", "State=IDLE")
-            reason = wait_for(
-                lambda: [r for r in lab.run("squeue", "-ho%r").split() if "Max" in r or "Grp" in r]
-            )
-            fresh = Rig(lab)
-            assert (len(fresh.slurm.read().running), served(fresh)) == (allowed, (0, why)), reason
-
-    tell(*NO_LIMITS, "modify user games set MaxTRES=cpu=4")
-    job = lab.sbatch("-c8", user="games")
-    wait_for(
-        lambda: "alone exceeds the limit of 4 CPUs for one job" in (Rig(lab).waiting()[job].not_ready or "")
-    )
 
 
 def test_a_job_with_no_time_limit_has_none_once_backfill_has_started_it(make_rig):

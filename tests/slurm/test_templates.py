@@ -92,12 +92,28 @@ def test_templates_change_one_size_at_a_time_when_max_node_count_is_tight(make_r
     assert (len(rig.templates()), set(before) & set(rig.templates())) == (8, set())
 
 
-def test_old_templates_stay_while_new_ones_exceed_max_node_count(make_rig):
+def test_old_templates_make_room_for_new_ones_only_if_those_then_fit(make_rig):
     rig = make_rig("MaxNodeCount=9")
-    before = rig.templates()
+    before, changed = rig.templates(), with_memory(rig.offers[0], 3000)
     with pytest.raises(SchedulerError, match="MaxNodeCount=9"):
-        rig.slurm.advertise([with_memory(rig.offers[0], 3000), rig.offers[1]])
+        rig.slurm.advertise([dataclasses.replace(changed, templates=6), rig.offers[1]])
     assert rig.templates() == before
+    job = rig.lab.sbatch("-C instancetype=c7i.large")
+    rig.slurm.advertise([changed, rig.offers[1]])
+    assert (len(rig.templates()), len(set(before) & set(rig.templates()))) == (8, 4)
+    assert rig.lab.job(job, "PriorityLong") != "0"
+
+
+@pytest.mark.parametrize(("max_node_count", "width"), [(1000, 200), (422, 100), (10, 4)])
+def test_jobs_are_accepted_as_wide_as_the_limits_and_the_room_for_vms_allow(make_rig, max_node_count, width):
+    settings = settings_for(pool={"max_job_nodes": None}, limits={"max_nodes": 200})
+    rig = make_rig(f"MaxNodeCount={max_node_count}", "EnforcePartLimits=ALL", settings=settings)
+    assert accepted(rig.lab, f"-N{width} -C instancetype=c7i.large")
+    assert not accepted(rig.lab, f"-N{width + 1} -C instancetype=c7i.large")
+    assert len(rig.slurm.read().partitions) == 2
+    (finding,) = (each for each in rig.slurm.diagnose(rig.offers) if each.subject == "job width in pool cpu")
+    assert f"up to {width} nodes" in finding.message
+    assert ("MaxNodeCount=622" in finding.cure) == (max_node_count == 422) or max_node_count == 10
 
 
 @pytest.mark.releases
