@@ -1,6 +1,6 @@
 """A site with machines of its own, on the modelled scheduler."""
 
-from tests.actors.test_lifecycle import sizes_bought, started
+from tests.support.worlds import sizes_bought, started
 
 
 def test_a_wide_job_runs_on_the_vms_bought_for_it_and_not_beside_an_idle_static_node():

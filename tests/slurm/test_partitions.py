@@ -1,4 +1,4 @@
-"""Partitions' access lists and rules of sharing: we buy only where, and as much as, Slurm then lets jobs run."""
+"""Partitions' access lists and rules of sharing: we buy only what Slurm then lets jobs use."""
 
 import pytest
 
