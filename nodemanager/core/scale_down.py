@@ -34,7 +34,8 @@ def begin(state: ClusterState, node: Node, shutdown: Shutdown, jobs: tuple[str, 
     if not node.leaving_for_good:
         state.counts[f"exit_{shutdown.cause}"] += 1
         failures.note_shutdown(state, node, shutdown)
-    kind, reason = Kind.DRAIN if node.report else Kind.PROBLEM, shutdown.reason
+    kind = Kind.DRAIN if node.report or shutdown.cancellable else Kind.PROBLEM
+    reason = shutdown.reason
     if shutdown.cause is Cause.LOST:
         kind, jobs = Kind.LOST, tuple(job.id for job in state.snapshot.running if node.name in job.nodes)
         if jobs:

@@ -124,7 +124,8 @@ def a_claim_times_out_when_nothing_starts():
     world.run_for(400)
     assert len(world.instances) == 2
     world.run_for(200)
-    assert len(world.instances) == 4
+    assert sizes_bought(world) == ["large", "small", "small"]
+    assert decisions(world, "launch")[-1].reason.endswith("job 1 did not start on small of pool cpu")
 
 
 def without_claim_timeouts(patch):

@@ -30,7 +30,7 @@ class ListedCloud:
 
 def test_a_reload_that_is_refused_late_goes_back_to_the_old_drivers_and_page(tmp_path, monkeypatch):
     listings, served = [], []
-    monkeypatch.setattr(process.schedulers, "connect", lambda _: QuietScheduler())
+    monkeypatch.setattr(process.schedulers, "connect", lambda *_: QuietScheduler())
     monkeypatch.setattr(process.clouds, "connect", lambda settings, _: ListedCloud(settings, listings))
     monkeypatch.setattr(process.Process, "_serve_http", lambda _, http: served.append(http))
     clouds = {"site": {"provider": "command", "command": ["true"], "poll": 1}}

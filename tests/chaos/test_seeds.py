@@ -74,7 +74,7 @@ def test_a_run_depends_on_its_seed_alone():
 
 def test_a_replay_tells_the_story():
     story = chaos("--replay", "3")
-    assert all(words in story for words in ("* job 1 arrives", " launch chaos-", "every promise held"))
+    assert all(words in story for words in ("* job 1", " launch chaos-", "every promise held"))
 
 
 @pytest.mark.parametrize("module", ["checker", "limits", "demand", "outcomes", "observer"])

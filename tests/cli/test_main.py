@@ -49,7 +49,7 @@ def test_the_file_comes_from_the_option_then_the_environment_then_etc(cli, tmp_p
         asked.append(path)
         raise CloudError("enough")
 
-    monkeypatch.setattr(configuration, "load", load)
+    monkeypatch.setattr(configuration, "load_with_warnings", load)
     cli("check")
     monkeypatch.setenv("NODEMANAGER_CONFIG", "variable.yaml")
     cli("check")
@@ -61,7 +61,7 @@ def test_a_failure_is_one_message_as_plain_text_and_status_1(cli, monkeypatch):
     def load(path):
         raise CloudError("[/bold] \x1b[2J said the cloud")
 
-    monkeypatch.setattr(configuration, "load", load)
+    monkeypatch.setattr(configuration, "load_with_warnings", load)
     assert cli("check") == (1, "", "[/bold] \\x1b[2J said the cloud\n")
 
 

@@ -310,4 +310,4 @@ def test_that_property_fails_for_a_planner_that_buys_nothing():
 
 def test_the_steps_are_those_that_the_manual_lists():
     manual = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
-    assert re.findall(r"^\d\. `(\w+)`", manual, re.M) == [step.__name__ for step in STEPS]
+    assert re.findall(r"^\d+\. `(\w+)`", manual, re.M) == [step.__name__ for step in STEPS]

@@ -113,7 +113,7 @@ def test_jobs_that_cannot_start_buy_nothing_and_their_owners_are_told_why(make_l
         live.submit(f"-d afterok:{held}"): "it depends on another job",
         live.submit("-b now+1hour"): "begin time",
         live.submit("-p off"): "partition off is down",
-        live.submit("-N33"): "max_job_nodes",
+        live.submit("-N40"): "max_job_nodes",
         live.submit("-N2 --contiguous"): "cannot be modelled",
     }
     live.wait_running(live.submit("-c8"))

@@ -1,11 +1,11 @@
 """Where a job that has failed to start is tried next: on other nodes, first in another partition or size."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nodemanager.model.demand import Job, JobComponent, Rule
 from nodemanager.model.machines import Machine, Offer
-from nodemanager.model.wishlist import JobVerdict, Wishlist
+from nodemanager.model.wishlist import JobVerdict, Launch, Wishlist
 from nodemanager.policy.plan.charges import Charge
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
@@ -48,7 +48,17 @@ def plan_elsewhere(
             break
         to_move -= unserved
     results = [each._replace(job=originals.get(each.job.id, each.job)) for each in wishlist.results]
-    return replace(wishlist, results=results)
+    launches = [_with_true_reason(launch, charges, to_move) for launch in wishlist.launches]
+    return replace(wishlist, results=results, launches=launches)
+
+
+def _with_true_reason(launch: Launch, charges: Mapping[str, Charge], moved: Collection[str]) -> Launch:
+    """Say so if a launch avoids a size on which its job failed. The planner did not see that size."""
+    for job, _ in launch.loads[0][:1]:
+        if job.id in moved and launch.offer.key not in charges[job.id].offers:
+            failed = charges[job.id].offers[-1]
+            return replace(launch, why=f"job {job.id} did not start on {failed.size} of pool {failed.pool}")
+    return launch
 
 
 def _changed(job: Job, charge: Charge, offers: OfferIndex | None) -> Job:
