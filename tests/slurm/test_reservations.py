@@ -24,7 +24,7 @@ def test_only_a_job_that_ends_before_a_coming_reservation_buys_a_node(rig, what)
     assert lab.job(f"{long},{endless}").split() == ["PENDING", "PENDING"]
     lab.update_node("lab-a-0", "State=DRAIN", "Reason=wait")
     lab.run("scontrol", "delete", "ReservationName=r")
-    wait_for(lambda: served(Rig(lab))[0] == 2, "the jobs to want nodes again")
+    assert served(Rig(lab)) == (2, set())
 
 
 def test_a_node_that_is_reserved_soon_does_not_count_for_a_long_job(rig):

@@ -55,7 +55,7 @@ class Arrays:
         """Look anew at the arrays whose joined reasons have changed, and at some not looked at lately."""
         self._searched = {array: self._searched.get(array, (-math.inf, "")) for array in merged}
         self._own_records = {array: each for array, each in self._own_records.items() if array in merged}
-        due, budget = [], _TASKS_PER_SEARCH
+        due, budget = [], float(_TASKS_PER_SEARCH)
         for array, (searched_mono, reasons) in sorted(self._searched.items(), key=lambda item: item[1]):
             if _joined_reasons(merged[array]) != reasons:
                 due.append(array)

@@ -21,10 +21,11 @@ BAD_CONSTRAINTS = "BadConstraints"
 _NO_SHAPE: Shape = (JobComponent(Resources(cpus=1)),)
 _NO_TIME_LIMIT_S = 60.0 * 2**32
 """What Slurm counts for a job without a time limit."""
+_MAINTENANCE = ", Reserved for maintenance"
 _WANTS_NODES = re.compile(
     r"(Resources|Priority|None|SchedDefer|NodeDown|BeginTime|Cleaning|Prolog|BurstBufferStageIn"
     rf"|PartitionNodeLimit|PartitionConfig|{BAD_CONSTRAINTS}|Constraints)$"
-    r"|ReqNodeNotAvail(?!, Reserved for maintenance)|Nodes required for job"
+    rf"|ReqNodeNotAvail(?!{_MAINTENANCE})|Nodes required for job"
     # These reasons go stale, or speak of just one of the job's partitions, so we check the facts instead.
     r"|(Dependency|PartitionTimeLimit|PartitionDown|PartitionInactive)$"
 )
@@ -52,6 +53,7 @@ class Demand(NamedTuple):
     """Whether some partition bars the job while another admits it."""
     valid_until: float = math.inf
     """The time at which a reservation changes this demand."""
+    meets_maintenance: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +110,9 @@ def why_not_ready(row: JobRow, demand: Demand, throttled: bool, site: SiteInfo) 
     judged_by_us = (
         (reason == "JobArrayTaskLimit" and throttled)
         or (reason == "Licenses" and licensed)
-        or (reason == "Reservation" and demand.begin_at)
+        # While no node is up, Slurm keeps these two reasons after their reservation has gone.
+        or reason == "Reservation"
+        or (reason.endswith(_MAINTENANCE) and not demand.meets_maintenance)
         or (demand.shares and _SHARED_LIMIT.fullmatch(reason))
         or (demand.has_other_partitions and _BARRED_SOMEWHERE.match(reason))
         # Without a database, 23.11 gives this reason for valid jobs.
@@ -155,6 +159,7 @@ def _demand(request: JobRequest, detail: JobDetail, site: SiteInfo, unix_time: f
         begin_at=outlook.begin_at,
         has_other_partitions=0 < len(usable) < len(asked),
         valid_until=outlook.valid_until,
+        meets_maintenance=outlook.meets_maintenance,
     )
 
 

@@ -34,7 +34,7 @@ def skip_requeue_delay(commands: Commands, requeued: Collection[str]) -> set[str
     """
     if not requeued:
         return set()
-    states = {}
+    states: dict[str, str] = {}
     for job_list in name_lists(sorted(requeued)):  # Unless it is named, a task is merged with its array.
         found = listing(commands, "all", "State", job_list=job_list)
         states |= {job: state for job, (state,) in found.items() if job in requeued}

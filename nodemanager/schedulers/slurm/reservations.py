@@ -36,6 +36,8 @@ class Outlook(NamedTuple):
     licences_held: Mapping[str, int] = {}
     """The licences that other reservations hold at some time while the job would run."""
     valid_until: float = math.inf
+    meets_maintenance: bool = False
+    """Whether a maintenance of any nodes falls within the job's time limit."""
 
 
 def parse_reservations(text: str) -> dict[str, Reservation]:
@@ -74,11 +76,13 @@ def outlook(
     start = max(begin_at, unix_time)
     closed, licences, changes = {}, Counter[str](), [math.inf]
     excluded: frozenset[str] = frozenset()
+    meets_maintenance = False
     for each in reservations.values():
         changes += (each.starts_at - duration_s, each.starts_at, each.ends_at)
         if each is own or each.ends_at <= start or start + duration_s <= each.starts_at:
             continue
         excluded |= each.nodes
+        meets_maintenance |= "MAINT" in each.flags
         licences.update(each.licences)
         for name in partitions:
             if each.closes(name) and each.starts_at > unix_time:
@@ -86,4 +90,4 @@ def outlook(
             elif each.closes(name):
                 closed[name] = f"reservation {each.name} has all of partition {name}"
     valid_until = min(change for change in changes if change > unix_time)
-    return Outlook(None, begin_at, closed, excluded, licences, valid_until)
+    return Outlook(None, begin_at, closed, excluded, licences, valid_until, meets_maintenance)
