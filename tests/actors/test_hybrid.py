@@ -1,5 +1,7 @@
 """A site with machines of its own, on the modelled scheduler."""
 
+from nodemanager.model.demand import JobComponent
+from nodemanager.model.machines import Resources
 from tests.support.worlds import sizes_bought, started
 
 
@@ -36,3 +38,13 @@ def test_no_job_is_restricted_where_no_static_node_could_take_part_of_it():
     world.run_for(20)
     assert len(world.instances) == 3
     assert not world.scheduler.snapshot().kept_on_vms
+
+
+def test_a_heterogeneous_job_gets_vms_for_all_components_unless_one_needs_the_site():
+    anywhere = JobComponent(Resources(2, 500))
+    for first, vms in ((anywhere, 2), (anywhere._replace(features=(frozenset({"tape"}),)), 1)):
+        world = started()
+        world.add_static_node("rack1", cpus=2, features=["tape"])
+        (task,) = world.submit(600, shape=(first, anywhere))
+        world.run_until(lambda task=task: task.start)
+        assert (len(world.instances), "rack1" in task.nodes) == (vms, vms == 1)

@@ -4,7 +4,7 @@ import pytest
 
 pytestmark = pytest.mark.slurm
 
-OWN = "NodeName=own1 NodeAddr=10.77.0.2 CPUs=2 RealMemory=3000 Weight=1000"
+OWN = "NodeName=own1 NodeAddr=10.77.0.2 CPUs=2 RealMemory=3000 Weight=1000 Feature=own"
 MAIN = "PartitionName=main Nodes=ALL Default=YES"
 
 
@@ -20,20 +20,19 @@ def test_a_job_goes_to_the_sites_idle_node_and_not_to_an_idle_vm(make_live):
     assert live.wait_running(live.submit()) == "own1"
 
 
-@pytest.mark.releases("26.05", "22.05")
 def test_a_job_that_vms_are_bought_for_runs_on_those_alone(make_live):
     live = with_one_own_node(make_live)
-    for options in ("-N2", "-N2 -C 'instancetype=small|instancetype=large'", "-n3", "-c2 : -c2"):
+    for options in ("-N2 -C 'own|instancetype=small'", "-n3", "-c2 : -c2"):
         job = live.submit(options)
         live.wait(lambda: "PENDING" not in live.jobs().values(), f"`{options}` to start")
-        assert ("own1" in live.lab.run("squeue", "-ho%N")) == (options == "-c2 : -c2")
+        assert "own1" not in live.lab.run("squeue", "-ho%N")
         live.lab.run("scancel", job)
-        live.wait(lambda: not live.lab.run("squeue", "-h"))
+        live.wait(lambda: list(live.lab.nodes()) == ["own1"], "the VMs to go")
 
 
 @pytest.mark.releases("26.05", "22.05")
 def test_a_job_gets_its_constraint_back_when_the_site_can_run_it_after_all(make_live):
-    conf = OWN.replace("own1 NodeAddr=10.77.0.2", "own[1-2] NodeAddr=10.77.0.[2-3]") + " Feature=fast"
+    conf = "NodeName=own[1-2] NodeAddr=10.77.0.[2-3] CPUs=2 RealMemory=3000 Feature=fast"
     live = make_live(conf, MAIN, pools={"cpu": {"features": ["fast"], "boot": {"before_join": "sleep 600"}}})
     live.lab.start_static_node("own1", "10.77.0.2")
     live.lab.start_static_node("own2", "10.77.0.3")

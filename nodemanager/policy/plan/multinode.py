@@ -15,6 +15,8 @@ from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.purchase import Purchaser, Rank, rank
 
 _PoolAndZone = tuple[str, str]
+_SITE: _PoolAndZone = "", ""
+"""Where the nodes are that we did not boot."""
 
 
 class Layout(NamedTuple):
@@ -93,6 +95,8 @@ def ranked_layouts(
     buying: list[tuple[Layout, LaunchOption]] = []
     for alternative in _alternatives(component):
         groups = _by_pool_and_zone(capacity.every(alternative), taken)
+        if _SITE in groups and _would_straddle(job, capacity, offers):
+            del groups[_SITE]
         started = {where: _gather(alternative, nodes) for where, nodes in groups.items()}
         complete += [layout for layout in started.values() if layout.spread.complete]
         if not complete:
@@ -100,6 +104,17 @@ def ranked_layouts(
     if complete:
         return sorted(complete, key=lambda layout: max(each.node.availability for each, _ in layout.shares))
     return [start._replace(launch=launch) for start, launch in sorted(buying, key=_rank)]
+
+
+def _would_straddle(job: Job, capacity: CapacityIndex, offers: OfferIndex) -> bool:
+    """Return whether a heterogeneous job could run wholly on VMs, and only in part on the site's own nodes."""
+    if len(job.shape) == 1 or not all(map(offers.fitting, job.shape)):
+        return False
+    chosen: list[Layout] = []
+    for component in job.shape:
+        nodes = _by_pool_and_zone(capacity.every(component), nodes_of(chosen)).get(_SITE, [])
+        chosen.append(_gather(component, nodes))
+    return not all(layout.spread.complete for layout in chosen)
 
 
 def _rank(completion: tuple[Layout, LaunchOption]) -> Rank:
