@@ -39,7 +39,7 @@ COMMANDS = {
     "reload": CommandEntry("operator_commands:reload", "Apply a changed configuration file."),
     "demo": CommandEntry("demo:demo", "Watch the real daemon on a modelled cluster, with no set-up."),
     "init": CommandEntry("init:init", "Print a configuration file to start from."),
-    "import-config": CommandEntry("import_config:import_config", "Convert an Arvados Node Manager file."),
+    "import-config": CommandEntry("import_config:import_config", "Convert a slurm.conf or an Arvados file."),
     "sizes": CommandEntry("sizes:sizes", "Print a cloud's sizes as a catalog."),
     "check": CommandEntry("check:check", "Validate the configuration file, offline."),
     "doctor": CommandEntry("doctor:doctor", "Check the live scheduler and clouds, or try one VM."),

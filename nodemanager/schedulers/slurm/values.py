@@ -74,11 +74,16 @@ def hosts(text: str) -> tuple[str, ...]:
     if "[" not in text:
         return tuple(filter(None, given(text).split(",")))
     names: list[str] = []
-    for host in _HOST.findall(given(text)):
+    for host in host_ranges(text):
         pieces = re.split(r"[\[\]]", host)
         choices = [_numbers(piece) if index % 2 else [piece] for index, piece in enumerate(pieces)]
         names += map("".join, itertools.product(*choices))
     return tuple(names)
+
+
+def host_ranges(text: str) -> list[str]:
+    """Split a host list at the commas outside its brackets."""
+    return _HOST.findall(given(text))
 
 
 def host_list(names: Iterable[str]) -> str:
@@ -88,7 +93,7 @@ def host_list(names: Iterable[str]) -> str:
         stem = name.rstrip(string.digits)
         numbers[stem].append(name.removeprefix(stem))
     plain = [stem for stem, ends in numbers.items() if "" in ends]
-    ranged = [f"{stem}[{','.join(filter(None, ends))}]" for stem, ends in numbers.items() if any(ends)]
+    ranged = [f"{stem}[{_ranges(filter(None, ends))}]" for stem, ends in numbers.items() if any(ends)]
     return ",".join(plain + ranged)
 
 
@@ -100,6 +105,16 @@ def task_count(text: str) -> int:
 @functools.lru_cache(maxsize=256)
 def warn_once(message: str) -> None:
     logging.getLogger(__name__).warning(message)
+
+
+def _ranges(numbers: Iterable[str]) -> str:
+    runs: list[list[str]] = []
+    for each in sorted(numbers, key=lambda digits: (len(digits), digits)):
+        if runs and each == str(int(runs[-1][1]) + 1).zfill(len(runs[-1][0])):
+            runs[-1][1] = each
+        else:
+            runs.append([each, each])
+    return ",".join(first if first == last else f"{first}-{last}" for first, last in runs)
 
 
 def _numbers(ranges: str) -> list[str]:

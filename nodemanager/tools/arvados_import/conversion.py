@@ -2,12 +2,13 @@
 
 import re
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any
 
 from nodemanager.settings.schema import Policy
 from nodemanager.tools.arvados_import.ini import OldFile, number, words
-from nodemanager.tools.arvados_import.providers import CREATE, CREDENTIALS, LIST, PROVIDERS, present
+from nodemanager.tools.arvados_import.providers import CREATE, CREDENTIALS, LIST, PROVIDERS
 from nodemanager.tools.arvados_import.sizes import read_sizes
+from nodemanager.tools.conversion import Conversion, present
 
 _OLD_TAG_REASON = "it marks VMs as Node Manager's, which would shut ours down; ours are tagged by `cluster`"
 _REASONS = {
@@ -32,14 +33,6 @@ _REASONS = {
     "size */preemptible": "it acted on EC2 only; see `markets`",
 }
 _LEVELS = {"debug": "debug", "info": "info", "warn": "warning", "warning": "warning", "error": "error"}
-
-
-class Conversion(NamedTuple):
-    """The converted settings, a line for each key that was left out, and notes for the operator."""
-
-    settings: dict[str, Any]
-    left_out: list[str]
-    notes: list[str]
 
 
 def convert(old: OldFile) -> Conversion:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from nodemanager.files.text import quoted, read_text
+from nodemanager.files.text import quoted
 from nodemanager.model.errors import InputError
 
 T = TypeVar("T")
@@ -19,12 +19,12 @@ class OldFile:
     others may be secrets.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: str) -> None:
         self.path = path
         self.titles: dict[str, str] = {}
         self._left: dict[str, dict[str, str]] = {}
         self.spellings: dict[str, str] = {}
-        parser = _parse(path, self._lower)
+        parser = _parse(path, text, self._lower)
         for title in parser.sections():
             section = " ".join(title.lower().split())
             if section in self.titles:
@@ -86,12 +86,12 @@ def truth(text: str) -> bool:
     return value
 
 
-def _parse(path: Path, normalise: Callable[[str], str]) -> configparser.RawConfigParser:
+def _parse(path: Path, text: str, normalise: Callable[[str], str]) -> configparser.RawConfigParser:
     # No section can have this name, so [DEFAULT] is listed as left over, once, instead of in every section.
     parser = configparser.RawConfigParser(inline_comment_prefixes=(";", "#"), default_section="\n")
     parser.optionxform = normalise  # type: ignore[assignment]
     try:
-        parser.read_string(read_text(path))
+        parser.read_string(text)
     except configparser.DuplicateOptionError as error:
         raise InputError(f"{path}:{error.lineno}: {quoted(error.option)} is set twice; keep one") from None
     except configparser.DuplicateSectionError as error:

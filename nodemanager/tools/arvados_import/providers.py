@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from nodemanager.tools.arvados_import.ini import OldFile, words
+from nodemanager.tools.conversion import present
 
 CREDENTIALS, LIST, CREATE = "cloud credentials", "cloud list", "cloud create"
 
@@ -14,11 +15,6 @@ class Converted(NamedTuple):
 
     cloud: dict[str, Any]
     launch: dict[str, Any]
-
-
-def present(**values: object) -> dict[str, Any]:
-    """Return the keyword arguments that are neither None nor an empty list or mapping."""
-    return {key: value for key, value in values.items() if value not in (None, [], {})}
 
 
 def _ec2(old: OldFile) -> Converted:

@@ -8,7 +8,7 @@ from nodemanager.clouds.catalog import bundled_prices
 from nodemanager.files.units import parse_mib
 from nodemanager.model.errors import InputError
 from nodemanager.tools.arvados_import.ini import OldFile, number, truth
-from nodemanager.tools.arvados_import.providers import present
+from nodemanager.tools.conversion import present
 
 _GCE_TYPE = re.compile(r"(n1|n2|n2d|e2)-(standard|highmem|highcpu)-([0-9]{1,3})")
 _GCE_GIB_PER_CPU = {"standard": (3.75, 4), "highmem": (6.5, 8), "highcpu": (0.9, 1)}

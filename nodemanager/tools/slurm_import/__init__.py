@@ -1,0 +1,1 @@
+"""Converts the slurm.conf of a cluster that runs on Slurm's own power saving."""
