@@ -8,6 +8,7 @@ import typer
 from nodemanager import configuration, logs
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption
 from nodemanager.process import Process
+from nodemanager.tools.start_check import check_in_background
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +21,8 @@ DryRunOption = Annotated[
 def run(config: ConfigOption = DEFAULT_CONFIG, dry_run: DryRunOption = False) -> None:
     """Run the daemon in the foreground. SIGHUP reloads the configuration file.
 
+    At its start it logs what `doctor` would call an error, and runs all the same.
+
     SIGTERM stops the daemon promptly and leaves every node as it is. The next start adopts the nodes.
     """
     settings, warnings = configuration.load_with_warnings(config)
@@ -27,4 +30,5 @@ def run(config: ConfigOption = DEFAULT_CONFIG, dry_run: DryRunOption = False) ->
     for warning in warnings:
         log.warning("%s", warning)
     with Process(config, settings, dry_run=dry_run) as process:
+        check_in_background(settings)
         process.serve()

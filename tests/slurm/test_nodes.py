@@ -1,6 +1,7 @@
 """Reading and changing nodes, against real Slurm."""
 
 import contextlib
+import json
 import math
 import os
 import time
@@ -88,6 +89,21 @@ def test_a_held_node_takes_jobs_and_its_hold_can_end(rig):
     assert rig.node("lab-a-0").held_until == 1900000000.5
     rig.slurm.apply([SetHold("lab-a-0", None)])
     assert rig.node("lab-a-0").held_until is None
+
+
+@pytest.mark.releases
+def test_a_hold_keeps_what_the_site_has_in_extra(rig):
+    extras = {"lab-a-0": '{"rack": 7, "zone": "a b"}', "lab-a-1": '"ticket" 12', "lab-a-2": "(null)"}
+    for name, extra in extras.items():
+        rig.join(name)
+        if extra != "(null)":
+            rig.lab.update_node(name, f"Extra={extra}")
+    for until in (2e9, 3e9):
+        rig.slurm.apply([SetHold(name, until) for name in extras])
+        assert [rig.node(name).held_until for name in extras] == [until] * 3
+    assert json.loads(rig.lab.nodes("Extra")["lab-a-0"]).items() > json.loads(extras["lab-a-0"]).items()
+    rig.slurm.apply([SetHold(name, None) for name in extras])
+    assert rig.lab.nodes("Extra") == extras
 
 
 @pytest.mark.releases

@@ -257,7 +257,7 @@ class Slurm:
         power_up = set()
         if is_older(self._version, _FORGETS_POWER_STATE):
             power_up = {name for name, node in nodes.items() if node.powered_down}
-        for command in commands_for(changes, dynamic, power_up):
+        for command in commands_for(changes, dynamic, power_up, self._live.extra):
             try:
                 self._commands.run(*command)
             except SchedulerError as error:

@@ -1,7 +1,7 @@
 """Turns a batch of node changes into scontrol commands: one for each kind of change, not for each node."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from nodemanager.model.snapshot import (
     Change,
@@ -22,12 +22,15 @@ _ORDER = (SetFeatures, SetHold, SetDrainState, SetDown, Remove)
 
 
 def commands_for(
-    changes: Sequence[Change], nodes: Mapping[str, NodeReport], power_up: Collection[str] = ()
+    changes: Sequence[Change],
+    nodes: Mapping[str, NodeReport],
+    power_up: Collection[str] = (),
+    extra_of: Callable[[str], str] = lambda node: "",
 ) -> Iterator[Argv]:
     """Yield the commands for these changes, leaving out any that is already done or no longer applies.
 
     `nodes` holds the current state of the nodes that may be changed. Those in `power_up` are powered up in
-    place of being removed, and the next attempt removes them.
+    place of being removed, and the next attempt removes them. `extra_of` gives a node's present Extra.
     """
     nodes = dict(nodes)
     # Slurm refuses to delete a node that it calls busy, though it has no job, until the node has been down.
@@ -37,7 +40,7 @@ def commands_for(
         groups: dict[Argv, list[str]] = defaultdict(list)
         for change in {each.node: each for each in changes if isinstance(each, kind)}.values():
             node = nodes.get(change.node)
-            if node and (words := _words(change, node)):
+            if node and (words := _words(change, node, extra_of(node.name))):
                 if kind is Remove and node.name in power_up:
                     words = ("update", "State=POWER_UP")
                 groups[words].append(node.name)
@@ -59,7 +62,7 @@ def refusals(changes: Sequence[Change], nodes: Mapping[str, NodeReport]) -> Iter
             yield f"{node.name} still holds a job, so it is not removed"
 
 
-def _words(change: Change, node: NodeReport) -> Argv:
+def _words(change: Change, node: NodeReport, extra: str) -> Argv:
     """Return scontrol's verb and settings for one change, or nothing if no command is needed."""
     match change:
         case SetDrainState():
@@ -72,7 +75,7 @@ def _words(change: Change, node: NodeReport) -> Argv:
         case SetFeatures(features=features, weight=weight):
             return "update", *feature_settings(features), f"Weight={weight}"
         case SetHold(until=until) if until != node.held_until:
-            return "update", f"Extra={hold_text(until)}"
+            return "update", f"Extra={hold_text(until, extra)}"
     return ()
 
 

@@ -53,6 +53,11 @@ class NodeInventory:
             # A node may have joined, or a text changed, between the two commands.
             return self._read(texts_first=True)
 
+    def extra(self, name: str) -> str:
+        """Return a node's Extra, as of the last read."""
+        texts = self._texts.get(name)
+        return texts.extra if texts and texts.extra != "(null)" else ""
+
     def _read(self, *, texts_first: bool = False) -> dict[str, SlurmNode]:
         matched, self._matched_outline = self._matched_outline, None
         if texts_first:

@@ -43,7 +43,8 @@ _FIELD = re.compile(r" (\w+)=(\S*)")
 _LAST_FIELDS = re.compile(r" CfgTRES=\S* AllocTRES=\S*")
 _NOTES = re.compile(r" (?:Reason|Comment|Extra)=.*", re.DOTALL)
 _REASON = re.compile(r" Reason=(.+?)(?: \[[^\[\]]*@[^\[\]]*\]| Comment=| Extra=|\Z)", re.DOTALL)
-_HOLD = re.compile(r' Extra=\{"nodemanager_held_until":"(inf|\d+\.\d+)"\}')
+_HOLD_KEY = r'\{"nodemanager_held_until":"(inf|\d+\.\d+)"'
+_HOLD = re.compile(rf" Extra={_HOLD_KEY}[,}}]")
 
 
 class SlurmNode(NamedTuple):
@@ -58,9 +59,19 @@ class SlurmNode(NamedTuple):
     """Whether Slurm's power saving has suspended the node, or is about to."""
 
 
-def hold_text(until: float | None) -> str:
-    """Return the Extra value that stores a hold. It is JSON, since Slurm may match jobs against Extra."""
-    return "" if until is None else f'{{"nodemanager_held_until":"{until:f}"}}'
+def hold_text(until: float | None, extra: str = "") -> str:
+    """Return a node's Extra with a hold stored in it, or removed, and with the site's own text kept.
+
+    JSON stays JSON, since Slurm may match jobs against Extra.
+    """
+    extra = re.sub(rf"^{_HOLD_KEY},", "{", re.sub(rf"^{_HOLD_KEY}\}} ?", "", extra))
+    if until is None:
+        return extra
+    hold = f'{{"nodemanager_held_until":"{until:f}"'
+    extra = extra.replace("\n", " ")  # An Extra of several lines is not read.
+    if re.match(r'\{\s*"', extra):
+        return f"{hold},{extra[1:]}"
+    return f"{hold}}} {extra}" if extra not in ("", "{}") else f"{hold}}}"
 
 
 def feature_settings(features: frozenset[str]) -> list[str]:
