@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+PEERS = Path.home() / ".cache" / "nodemanager" / "peers"
+
 
 class Figure(NamedTuple):
     """One measured value, with its target if it has one."""
@@ -31,7 +33,7 @@ def arguments(description):
     parser.add_argument(
         "--peers",
         type=Path,
-        default=Path.home() / ".cache" / "nodemanager" / "peers",
+        default=PEERS,
         help="where the peers are installed, on first use (default: %(default)s)",
     )
     return parser

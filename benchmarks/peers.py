@@ -7,10 +7,22 @@ from pathlib import Path
 
 RAY = "2.61.0"
 ARVADOS = "2.0.4"
+WORKFLOW_TOOLS = [
+    "snakemake",
+    "snakemake-executor-plugin-slurm",
+    "submitit",
+    "dask-jobqueue",
+    "mpi4py",
+    "mpich",
+]
 
 
 def ray(folder):
     return _python(folder / "ray", [sys.executable, "-m", "venv"], [f"ray=={RAY}"])
+
+
+def workflow_tools(folder):
+    return _python(folder / "workflows", [sys.executable, "-m", "venv"], WORKFLOW_TOOLS)
 
 
 def arvados(folder):

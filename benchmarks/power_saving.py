@@ -15,35 +15,14 @@ from statistics import median
 from benchmarks.figures import Figure, run_alone
 from benchmarks.footprint import with_defaults
 from nodemanager.schedulers.slurm.conf import SCHEDULER_PARAMETERS
-from tests.support.lab_cloud import LabCloud
+from tests.support.lab_cloud import PoweredCloud
 from tests.support.live import Live
 from tests.support.slurm_lab import Lab, wait_for
-from tests.support.stand_in import Response
 
 BOOT, BOOT_TIMEOUT, IDLE = 10, 30, 10
 CPUS, MEMORY = 8, 15000
 TRIALS, BURST = 5, 200
 SCHEDULER = f"SchedulerParameters={SCHEDULER_PARAMETERS}"
-
-
-class PoweredCloud(LabCloud):
-    """The lab's cloud, with VMs that ResumeProgram starts and SuspendProgram ends."""
-
-    def program(self, verb):
-        path = self._lab.dir / verb
-        curl = f"/usr/bin/curl --silent --noproxy '*' --data '\"'$1'\"' {self.url}/{verb}"
-        path.write_text(f"#!/bin/sh\nset -f\n{curl}\n")
-        path.chmod(0o755)
-        return path
-
-    def _resume(self, hosts):
-        for name in self._lab.run("scontrol", "show", "hostnames", hosts).split():
-            self.add_vm(name, {}, f"#!/bin/sh\nslurmd -N {name}\n")
-        return Response(200)
-
-    def _suspend(self, hosts):
-        names = self._lab.run("scontrol", "show", "hostnames", hosts).split()
-        return self._terminate({"ids": [vm.id for vm in self.alive if vm.name in names]})
 
 
 @contextlib.contextmanager

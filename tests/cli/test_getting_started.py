@@ -4,18 +4,13 @@ System directories are mapped into the lab's directory. The test stands in for t
 test environment stands in for the installation. Every other command runs as it is printed.
 """
 
-import configparser
 import re
-import shlex
-import socket
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.settings.samples import changed
+from tests.support.manual import ROOT, Reader, commands_in
 
-ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "getting-started.md"
 INSTALLATION = [
     "python3 -m venv /opt/nodemanager",
@@ -26,38 +21,14 @@ INSTALLATION = [
 PLAIN_SLURM = ("SelectTypeParameters=CR_CPU", "TreeWidth=50", "MaxNodeCount=5")
 
 
-class Reader:
-    """Carries out the page's commands as a reader would, and keeps the output of each."""
+class Newcomer(Reader):
+    """Makes the edits that the page asks for."""
 
     def __init__(self, live):
-        self.live, self.outputs = live, {}
-        self.root = live.lab.dir / "root"
-        for folder in ("etc/systemd/system", "opt/nodemanager/bin"):
-            (self.root / folder).mkdir(parents=True)
-        program = self.root / "opt/nodemanager/bin/nodemanager"
-        program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m nodemanager "$@"\n')
-        program.chmod(0o755)
-        self.config = self.root / "etc/nodemanager/config.yaml"
-        path = f"{program.parent}:{live.env['PATH']}"
-        self.env = {**live.env, "PATH": path, "NODEMANAGER_CONFIG": str(self.config)}
-        self.edits = iter([self._set_account, self._set_catalog_and_image])
-
-    def follow(self, command):
-        by_hand = {
-            "editor /etc/nodemanager/config.yaml": lambda: self._edit(next(self.edits)()),
-            "editor /etc/slurm/slurm.conf": self._merge_slurm_conf,
-            "systemctl restart slurmctld": self.live.lab.restart_controller,
-            "systemctl enable --now nodemanager": self._start_unit,
-            "journalctl -u nodemanager": lambda: self.live.log,
-        }
-        self.outputs[command] = by_hand.get(command, lambda: self._run(command))()
-
-    def _moved(self, text):
-        return re.sub(r"(?<![\w.])/(?=etc/|opt/|var/)", f"{self.root}/", text)
-
-    def _run(self, command):
-        assert command.split()[0] in ("nodemanager", "sbatch", "mkdir", "cp"), f"teach the test: {command}"
-        return self.live.lab.run("bash", "-c", self._moved(command), env=self.env, cwd=ROOT, timeout=240)
+        super().__init__(live)
+        edits = iter([self._set_account, self._set_catalog_and_image])
+        self.by_hand["editor /etc/nodemanager/config.yaml"] = lambda: self._edit(next(edits)())
+        self.by_hand["editor /etc/slurm/slurm.conf"] = self._merge_slurm_conf
 
     def _edit(self, changes):
         text = self.config.read_text()
@@ -80,20 +51,6 @@ class Reader:
     def _merge_slurm_conf(self):
         self.live.lab.configure(*self.outputs["nodemanager slurm-conf"].splitlines())
 
-    def _start_unit(self):
-        unit = configparser.RawConfigParser()
-        unit.read_string((self.root / "etc/systemd/system/nodemanager.service").read_text())
-        assert unit["Service"]["Type"] == "notify"
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, self.live.log_file.open("a") as log:
-            systemd.bind(address := str(self.root / "notify"))
-            systemd.settimeout(90)
-            argv = shlex.split(self._moved(unit["Service"]["ExecStart"]))
-            self.live.daemon = self.live.lab.popen(
-                *argv, env={**self.env, "NOTIFY_SOCKET": address}, stderr=log
-            )
-            while b"READY=1" not in systemd.recv(1000):
-                pass
-
 
 @pytest.mark.slurm
 def test_the_page_leads_to_a_first_job_and_back_to_no_vm(make_live):
@@ -101,13 +58,12 @@ def test_the_page_leads_to_a_first_job_and_back_to_no_vm(make_live):
     live.cloud.memory_mib["c5.large"] = 3950
     live.lab.configure(*PLAIN_SLURM)
     live.lab.restart_controller()
-    commands = "".join(re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)).splitlines()
+    commands = commands_in(PAGE.read_text())
     assert commands[: len(INSTALLATION)] == INSTALLATION
 
-    reader = Reader(live)
+    reader = Newcomer(live)
     for command in commands[len(INSTALLATION) :]:
         reader.follow(command)
-        print(f"$ {command}\n{reader.outputs[command] or ''}")
 
     assert "errors: 0" in reader.outputs["nodemanager doctor"]
     assert re.search(r"ok +test job.*\nok +termination", reader.outputs["nodemanager doctor --boot"])

@@ -3,19 +3,15 @@
 import os
 import pwd
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.findings import Finding, Level
-from nodemanager.model.machines import Offer, cluster_feature
-from nodemanager.schedulers.slurm import conf
+from nodemanager.model.machines import Offer
 from nodemanager.schedulers.slurm.commands import Commands
-from nodemanager.schedulers.slurm.conf_checks import RESTART, check_config
-from nodemanager.schedulers.slurm.inventory import NodeInventory
-from nodemanager.schedulers.slurm.lease import lease_node
-from nodemanager.schedulers.slurm.nodes import SlurmNode
+from nodemanager.schedulers.slurm.conf_checks import check_config
 from nodemanager.schedulers.slurm.site import CLOCK, Config, read_config, why_too_old
-from nodemanager.schedulers.slurm.templates import Templates
+from nodemanager.schedulers.slurm.survey import Survey, read_survey
 from nodemanager.settings.schema import Settings
 
 _CLOCK_TOLERANCE_S = 30
@@ -38,17 +34,11 @@ def _findings(commands: Commands, settings: Settings, offers: Sequence[Offer]) -
     yield Finding(Level.OK, "Slurm version", f"The controller runs {config['SLURM_VERSION']}.")
     yield _clock(config)
     yield from _access(commands, config)
-    yield from check_config(config, settings, offers)
-    nodes = NodeInventory(commands, settings.cluster, future=True).read()
-    yield _node_count(config, settings, offers, nodes)
-    installed = Templates(commands, settings.cluster).intact(offers, nodes)
-    sets = conf.partition_features(os.environ.get("SLURM_CONF") or config["SLURM_CONF"])
+    survey = read_survey(commands, config, settings, offers)
+    yield from check_config(survey)
+    yield from _accounting(commands, survey)
     for pool in settings.pools:
-        own = [offer for offer in offers if offer.key.pool == pool]
-        places = {
-            offer.key.size: installed.get(offer.key, _expected_partitions(offer, sets)) for offer in own
-        }
-        yield _pool(pool, places)
+        yield _pool(survey, pool)
 
 
 def _clock(config: Config) -> Finding:
@@ -64,6 +54,11 @@ def _clock(config: Config) -> Finding:
 def _access(commands: Commands, config: Config) -> Iterator[Finding]:
     user = _user_name()
     privileged = os.geteuid() == 0 or config["SlurmUser"].endswith(f"({os.geteuid()})")
+    if not privileged and "rl_enable" in config.options("SlurmctldParameters"):
+        message = (
+            f"Slurm limits the rate of user {user}'s requests, which delays polls, drains and the lease."
+        )
+        yield Finding(Level.WARNING, "rl_enable", message, f"Run as SlurmUser, {config['SlurmUser']}.")
     if not privileged and "slurmdbd" in config["AccountingStorageType"]:
         level = commands.run("sacctmgr", "-nP", "show", "user", f"name={user}", "format=adminlevel")
         privileged = level.strip() == "Administrator"
@@ -88,36 +83,34 @@ def _user_name() -> str:
         return str(os.geteuid())
 
 
-def _node_count(
-    config: Config, settings: Settings, offers: Sequence[Offer], nodes: Mapping[str, SlurmNode]
-) -> Finding:
-    ours = cluster_feature(settings.cluster)
-    lease = lease_node(settings.cluster)
-    others = sum(ours not in node.report.machine.features for name, node in nodes.items() if name != lease)
-    needed, allowed = others + conf.node_records(settings, offers), config.number("MaxNodeCount")
-    message = f"It is {allowed}, and VMs, templates and other nodes need up to {needed}."
-    if allowed >= needed:
-        return Finding(Level.OK, "MaxNodeCount", message)
-    return Finding(Level.ERROR, "MaxNodeCount", message, f"Set MaxNodeCount={needed} or more {RESTART}")
+def _accounting(commands: Commands, survey: Survey) -> Iterator[Finding]:
+    if "slurmdbd" not in survey.config["AccountingStorageType"]:
+        return
+    cpus = sum(offer.templates * int(offer.machine.capacity.cpus) for offer in survey.offers)
+    message = f"slurmdbd counts the templates' {cpus} CPUs in the cluster's size, as sreport shows it."
+    yield Finding(Level.OK, "accounting", message)
+    federation = commands.run("scontrol", "show", "federation").splitlines()
+    if any(line.startswith("Sibling:") for line in federation):
+        message = "A job waits in every cluster of the federation, and each daemon would buy VMs for it."
+        cure = "Run nodemanager in one cluster of the federation, or have jobs name theirs with --clusters."
+        yield Finding(Level.WARNING, "federation", message, cure)
 
 
-def _expected_partitions(offer: Offer, sets: Mapping[str, frozenset[str]] | None) -> frozenset[str] | None:
-    """Return the partitions that slurm.conf would put the offer's nodes in, or None if that is unknown."""
-    if sets is None:
-        return None
-    having = offer.machine.features | {conf.EVERY_NODE}
-    return frozenset(name for name, features in sets.items() if features & having)
-
-
-def _pool(pool: str, places: Mapping[str, frozenset[str] | None]) -> Finding:
-    """Check that each size of the pool is in a partition. `places` holds each size's partitions."""
+def _pool(survey: Survey, pool: str) -> Finding:
+    """Check that each size of the pool is in a partition, and that one of those is up."""
     subject = f"pool {pool}"
+    places = {key.size: partitions for key, partitions in survey.places.items() if key.pool == pool}
     if nowhere := [size for size, partitions in places.items() if partitions == frozenset()]:
         which = "The pool is" if len(nowhere) == len(places) else f"Its size {nowhere[0]} is"
-        cure = "Add the NodeSet and PartitionName lines that `nodemanager slurm-conf` prints."
+        cure = "Add the NodeSet and PartitionName lines that `nodemanager slurm-conf --diff` prints."
         return Finding(Level.ERROR, subject, f"{which} in no partition, so it can run no job.", cure)
     if None in places.values():
         message = "Its partitions are unknown: it has no templates yet, and slurm.conf cannot be read here."
         return Finding(Level.WARNING, subject, message, "Start the daemon, then run doctor again.")
     names = sorted({name for partitions in places.values() for name in partitions or ()})
+    if all(survey.partitions.get(name, Config())["State"] != "UP" for name in names):
+        message = f"It serves only partition {', '.join(names)}, which is not up."
+        return Finding(
+            Level.WARNING, subject, message, f"Run `scontrol update Partition={names[0]} State=UP`."
+        )
     return Finding(Level.OK, subject, f"It serves partition {', '.join(names)}.")
