@@ -8,12 +8,12 @@ from pathlib import Path
 RAY = "2.61.0"
 ARVADOS = "2.0.4"
 WORKFLOW_TOOLS = [
-    "snakemake",
-    "snakemake-executor-plugin-slurm",
-    "submitit",
-    "dask-jobqueue",
-    "mpi4py",
-    "mpich",
+    "snakemake==9.27.2",
+    "snakemake-executor-plugin-slurm==2.8.0",
+    "submitit==1.5.4",
+    "dask-jobqueue==0.9.0",
+    "mpi4py==4.1.2",
+    "mpich==5.0.2",
 ]
 
 

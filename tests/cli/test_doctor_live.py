@@ -1,4 +1,4 @@
-"""`doctor --boot` as a process, against real Slurm."""
+"""`doctor --boot` as a process, and the checks at the start of `run`, against real Slurm."""
 
 import signal
 import subprocess
@@ -36,9 +36,20 @@ def test_a_signal_terminates_the_vm(live, how):
 
 def test_a_broken_image_shows_its_console_and_is_terminated(make_live):
     live = make_live(provider="ec2", policy={"boot_timeout": 5})
-    live.configure(pools={"cpu": {"launch": {"image": live.cloud.moto.image}}})
     live.cloud.broken_image = True
     outcome = live.cli("doctor", "--boot")
     assert outcome.status == 1
     assert PANIC in outcome.out
     assert not live.cloud.moto.instances()
+
+
+def test_run_logs_what_doctor_calls_an_error_and_serves_all_the_same(make_live):
+    suspending = ("SuspendProgram=/bin/true", "ResumeProgram=/bin/true", "SuspendTime=600")
+    live = make_live(*suspending, "DefMemPerCPU=0", provider="ec2")
+    live.configure(pools={"cpu": {"launch": {"image": "ami-00000000000000000"}}})
+    findings = live.cli("doctor", "--json").json["findings"]
+    errors = [each for each in findings if each["level"] == "error"]
+    assert [each["subject"] for each in errors] == ["power saving", "site: image of pool cpu"]
+    live.start().wait_log("doctor: ", len(errors))
+    for finding, line in zip(errors, live.lines("doctor: "), strict=True):
+        assert all(words in line for words in ("ERROR", finding["subject"], finding["cure"]))

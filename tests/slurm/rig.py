@@ -4,6 +4,7 @@ import os
 import shutil
 
 from nodemanager import configuration, schedulers
+from nodemanager.model.findings import Level
 from nodemanager.policy.offers import make_offers
 
 SIZES = {
@@ -42,6 +43,12 @@ class Rig:
     def templates(self):
         listing = self.lab.run("scontrol", "-F", "-o", "show", "node").splitlines()
         return sorted(line.split()[0].removeprefix("NodeName=") for line in listing if "State=FUTURE" in line)
+
+
+def faults(rig):
+    findings = rig.slurm.diagnose(rig.offers)
+    assert all(finding.cure for finding in findings if finding.level is not Level.OK)
+    return {finding.subject: finding.level for finding in findings if finding.level is not Level.OK}
 
 
 def shim(monkeypatch, folder, name, body):

@@ -8,18 +8,13 @@ import pytest
 
 from nodemanager.model.findings import Level
 from nodemanager.schedulers.slurm.conf import conf_lines
-from tests.slurm.rig import SIZES, settings_for, shim
+from tests.slurm.rig import SIZES, faults, settings_for, shim
+from tests.support.slurm_lab import wait_for
 
 pytestmark = pytest.mark.slurm
 POWER_SAVING = ["SuspendProgram=/bin/true", "ResumeProgram=/bin/true"]
 STATIC = "NodeName=static NodeAddr=10.77.0.2"
 NOBODY = 65534
-
-
-def faults(rig):
-    findings = rig.slurm.diagnose(rig.offers)
-    assert all(finding.cure for finding in findings if finding.level is not Level.OK)
-    return {finding.subject: finding.level for finding in findings if finding.level is not Level.OK}
 
 
 @pytest.mark.releases
@@ -47,8 +42,20 @@ def test_the_lines_of_slurm_conf_make_a_cluster_without_findings(make_rig):
         (["SchedulerType=sched/builtin"], "backfill", Level.ERROR),
         (["SchedulerParameters=bf_interval=-1"], "backfill", Level.ERROR),
         (["SchedulerParameters=bf_continue"], "backfill", Level.WARNING),
-        ([*POWER_SAVING, "SuspendTime=600"], "power saving", Level.ERROR),
-        ([*POWER_SAVING, "PartitionName=main Nodes=ALL SuspendTime=60"], "power saving", Level.WARNING),
+        (
+            [
+                *POWER_SAVING,
+                "SuspendTime=60",
+                "PartitionName=main Nodes=ALL SuspendTime=INFINITE PowerDownOnIdle=YES",
+            ],
+            "power saving",
+            Level.ERROR,
+        ),
+        (["PartitionName=main Nodes=ALL DefMemPerNode=64000"], "memory", Level.WARNING),
+        (["PartitionName=main Nodes=ALL State=DOWN"], "pool cpu", Level.WARNING),
+        (["PartitionName=main Nodes=ALL LLN=YES"], "LLN", Level.WARNING),
+        (["SelectTypeParameters=CR_Core_Memory,CR_LLN"], "LLN", Level.WARNING),
+        (["SlurmctldHost=localhost"], "SlurmctldHost", Level.WARNING),
         (["GresTypes=fpga"], "GresTypes", Level.ERROR),
         (["NodeSet=some Feature=other", "PartitionName=main Nodes=some"], "pool cpu", Level.ERROR),
         (["JobAcctGatherType=jobacct_gather/cgroup"], "JobAcctGatherType", Level.WARNING),
@@ -63,6 +70,34 @@ def test_a_faulty_setting_is_found(make_rig, lines, subject, level):
 def test_a_narrow_tree_is_a_fault_only_on_an_old_slurm(make_rig, slurm_release, width, level):
     found = faults(make_rig(f"TreeWidth={width}", advertise=False))
     assert found == ({"TreeWidth": level} if slurm_release == "22.05" else {})
+
+
+def test_a_default_for_memory_in_each_of_our_partitions_will_do(make_rig):
+    assert faults(make_rig("DefMemPerCPU=0", "PartitionName=main Nodes=ALL DefMemPerCPU=900")) == {}
+
+
+@pytest.mark.releases
+def test_cloud_dns_is_an_error_exactly_where_it_fails_job_steps(make_rig, slurm_release):
+    rig = make_rig("SlurmctldParameters=cloud_dns")
+    rig.join("lab-a-0", undrained=True)
+    works = rig.lab.run("srun", "echo", "ran", check=False) == "ran\n"
+    assert (works, faults(rig)) == (
+        (False, {"cloud_dns": Level.ERROR}) if slurm_release == "22.05" else (True, {})
+    )
+
+
+def test_a_spot_pool_is_of_little_use_where_jobs_are_not_requeued(make_rig):
+    settings = settings_for({"a": {**SIZES["c7i.large"], "spot_price": 0.01}}, pool={"markets": ["spot"]})
+    assert faults(make_rig("JobRequeue=0", settings=settings)) == {"JobRequeue": Level.WARNING}
+
+
+def test_a_federation_is_found_and_the_templates_share_of_the_cluster_is_stated(make_rig):
+    rig = make_rig(accounting=True)
+    (stated,) = [each.message for each in rig.slurm.diagnose(rig.offers) if each.subject == "accounting"]
+    assert (faults(rig), "templates' 40 CPUs" in stated) == ({}, True)
+    rig.lab.run("sacctmgr", "-i", "add", "cluster", "other")
+    rig.lab.run("sacctmgr", "-i", "add", "federation", "both", "clusters=lab,other")
+    assert wait_for(lambda: faults(rig)) == {"federation": Level.WARNING}
 
 
 @pytest.mark.releases("22.05")
@@ -123,14 +158,15 @@ def test_partitions_are_read_from_included_files_or_from_templates(make_rig, tmp
 
 @pytest.mark.parametrize("private", [False, True])
 def test_an_ordinary_user_is_told_what_it_may_not_do_or_see(make_rig, monkeypatch, tmp_path, private):
-    rig = make_rig(*["PrivateData=jobs"] * private)
+    rig = make_rig(*["PrivateData=jobs", "SlurmctldParameters=rl_enable"] * private)
     job = rig.lab.sbatch()
     assert faults(rig) == {}
     assert bool(rig.lab.run("squeue", "-h", "-j", job, user="nobody", check=False)) is not private
     monkeypatch.setattr(os, "geteuid", lambda: NOBODY)
     as_nobody = shlex.join(rig.lab.command("setpriv", f"--reuid={NOBODY}", "/usr/bin/scontrol"))
     shim(monkeypatch, tmp_path, "scontrol", f'exec {as_nobody} "$@"')
-    assert faults(rig) == dict.fromkeys(["privileges", *["PrivateData"] * private], Level.ERROR)
+    more = {"PrivateData": Level.ERROR, "rl_enable": Level.WARNING} if private else {}
+    assert faults(rig) == {"privileges": Level.ERROR, **more}
 
 
 def test_a_clock_that_is_off_is_found(rig, monkeypatch):

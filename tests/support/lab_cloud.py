@@ -211,7 +211,7 @@ class LabEc2(Hypervisor, Ec2Proxy):
         Hypervisor.__init__(self, lab)
         Ec2Proxy.__init__(self, moto.url)
         self.settings = {"provider": "ec2", "region": REGION, "endpoint": self.url}
-        self.launch = {"image": "ami-0123456789abcdef0"}
+        self.launch = {"image": moto.image}
 
     def vanish(self, name):
         with self.lock:

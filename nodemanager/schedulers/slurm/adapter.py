@@ -39,6 +39,7 @@ from nodemanager.schedulers.slurm.site import (
     why_too_old,
 )
 from nodemanager.schedulers.slurm.templates import Templates, is_template
+from nodemanager.schedulers.slurm.topology import Trees
 from nodemanager.schedulers.slurm.values import warn_once
 from nodemanager.settings.schema import Settings
 
@@ -62,6 +63,7 @@ class Slurm:
         self._all = NodeInventory(self._commands, settings.cluster, future=True)
         self._live.twin, self._all.twin = self._all, self._live
         self._templates = Templates(self._commands, settings.cluster)
+        self._trees = Trees(self._commands, settings.cluster)
         self._queue = JobQueue()
         self._offers: Sequence[Offer] | None = None
         self._partitions: Mapping[OfferKey, frozenset[str]] = {}
@@ -125,6 +127,9 @@ class Slurm:
         try:
             self._templates.reconcile(offers, self._all.read(), config.number("MaxNodeCount"))
         finally:
+            with contextlib.suppress(SchedulerError):
+                if self._trees.refresh(config):
+                    self._trees.add(self._all.read())
             with contextlib.suppress(SchedulerError):
                 jobs.release_bad_constraints(self._commands)
 
@@ -217,6 +222,8 @@ class Slurm:
         else:
             self._partitions = self._templates.intact(self._offers, nodes)
             self._delete_hidden(nodes)
+            self._trees.refresh(config)
+            self._trees.add(nodes)
         self._site_limit_keys = self._queue.limit_keys(only_new=False)
         self._site_read_mono, self._resumed = time.monotonic(), resumed
 
@@ -254,6 +261,8 @@ class Slurm:
             except SchedulerError as error:
                 self._kept_off_spot = set()  # Makes the next read try again.
                 failed.append(str(error))
+        if _undrains(changes):
+            self._trees.add(nodes)
         power_up = set()
         if is_older(self._version, _FORGETS_POWER_STATE):
             power_up = {name for name, node in nodes.items() if node.powered_down}

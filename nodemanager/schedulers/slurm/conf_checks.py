@@ -24,9 +24,7 @@ def check_config(survey: Survey) -> Iterator[Finding]:
             f"GresTypes lacks {', '.join(conf_edits.missing_gres_types(survey))}, which some sizes have."
         )
         yield Finding(Level.ERROR, "GresTypes", message, edit.cure)
-    if edit := conf_edits.configless(survey):
-        message = "A pool sets boot.conf_server, but the controller does not hand out its configuration."
-        yield Finding(Level.ERROR, "configless", message, edit.cure)
+    yield from _slurmctld_parameters(survey)
     yield from _controller_address(survey.config)
     yield from _spreading(survey)
     yield from _requeueing(survey)
@@ -85,6 +83,19 @@ def _backfill(survey: Survey) -> Finding:
         message = f"Backfill runs every {interval_s} s, and jobs may wait that long beside idle nodes."
         return Finding(Level.WARNING, "backfill", message, cure)
     return Finding(Level.OK, "backfill", f"Backfill runs every {interval_s} s.")
+
+
+def _slurmctld_parameters(survey: Survey) -> Iterator[Finding]:
+    if not (edit := conf_edits.slurmctld_parameters(survey)):
+        return
+    if conf_edits.lacks_configless(survey):
+        message = "A pool sets boot.conf_server, but the controller does not hand out its configuration."
+        yield Finding(Level.ERROR, "configless", message, edit.cure)
+    if conf_edits.withholds_addresses(survey):
+        message = (
+            "With it, this Slurm does not tell srun the addresses of our nodes, so every job step fails."
+        )
+        yield Finding(Level.ERROR, "cloud_dns", message, edit.cure)
 
 
 def _node_count(survey: Survey) -> Finding:

@@ -40,7 +40,7 @@ def _settings(survey: Survey) -> Iterator[str]:
             yield from _comment(f"{edit.key} is now {live}.")
         if edit.effect:
             yield from _comment(f"WARNING: {edit.effect}")
-        yield str(edit)
+        yield str(edit) if edit.value else f"# Delete the line for {edit.key}."
 
 
 def _partition(survey: Survey) -> Iterator[str]:

@@ -9,15 +9,17 @@ from nodemanager.schedulers.slurm import conf
 from nodemanager.schedulers.slurm.conf_file import MOST_NODES
 from nodemanager.schedulers.slurm.site import Config
 from nodemanager.schedulers.slurm.survey import Survey
+from nodemanager.schedulers.slurm.topology import TAKES_NEW_NODES
 
 RESTART = "in slurm.conf, and restart slurmctld."
 SLOW_BACKFILL_S = 10
 MEMORY_DEFAULTS = ("DefMemPerCPU", "DefMemPerNode")
+_UNROUTED = "Messages to the site's own nodes then no longer follow the switches."
 _UNITS = ("CR_CPU", "CR_CORE", "CR_SOCKET")
 
 
 class Edit(NamedTuple):
-    """A line for slurm.conf, in place of any that has its key."""
+    """A line for slurm.conf, in place of any that has its key. With no value, that line is to go."""
 
     key: str
     value: str
@@ -29,7 +31,8 @@ class Edit(NamedTuple):
 
     @property
     def cure(self) -> str:
-        return f"Set {self} {RESTART} {self.effect}".rstrip()
+        change = f"Set {self}" if self.value else f"Delete the line for {self.key}"
+        return f"{change} {RESTART} {self.effect}".rstrip()
 
 
 def select_type(survey: Survey) -> Edit | None:
@@ -114,13 +117,44 @@ def gres_types(survey: Survey) -> Edit | None:
     return Edit("GresTypes", ",".join(_items(survey, "GresTypes") + missing)) if missing else None
 
 
-def configless(survey: Survey) -> Edit | None:
+def lacks_configless(survey: Survey) -> bool:
     fetching = any(pool.boot.conf_server for pool in survey.settings.pools.values())
-    if not fetching or "enable_configless" in survey.config.options("SlurmctldParameters"):
+    return fetching and "enable_configless" not in survey.config.options("SlurmctldParameters")
+
+
+def withholds_addresses(survey: Survey) -> bool:
+    return survey.is_before(23, 11) and "cloud_dns" in survey.config.options("SlurmctldParameters")
+
+
+def slurmctld_parameters(survey: Survey) -> Edit | None:
+    live = _items(survey, "SlurmctldParameters")
+    new, effect = [*live, "enable_configless"] if lacks_configless(survey) else live, ""
+    if withholds_addresses(survey):
+        new = [each for each in new if _name(each) != "cloud_dns"]
+        effect = (
+            "Jobs on your own cloud nodes then get those nodes' addresses from the controller, not from DNS."
+        )
+    return Edit("SlurmctldParameters", ",".join(new), effect) if new != live else None
+
+
+def route_plugin(survey: Survey) -> Edit | None:
+    if survey.config["RoutePlugin"] != "route/topology":
         return None
-    return Edit(
-        "SlurmctldParameters", ",".join([*_items(survey, "SlurmctldParameters"), "enable_configless"])
-    )
+    return Edit("RoutePlugin", "route/default", _UNROUTED)
+
+
+def topology_param(survey: Survey) -> Edit | None:
+    if not survey.is_before(*TAKES_NEW_NODES):
+        return None
+    live = _items(survey, "TopologyParam")
+    new = [each for each in live if _name(each) != "routetree" or not survey.routes_by_tree()]
+    effects = [_UNROUTED] if new != live else []
+    if survey.needs_tree():
+        new.append("TopoOptional")
+        effects.append(
+            "The site's own jobs are then placed by the topology only if they ask, with --switches."
+        )
+    return Edit("TopologyParam", ",".join(new), " ".join(effects)) if effects else None
 
 
 ALL = (
@@ -132,7 +166,9 @@ ALL = (
     scheduler_type,
     scheduler_parameters,
     gres_types,
-    configless,
+    slurmctld_parameters,
+    route_plugin,
+    topology_param,
 )
 
 

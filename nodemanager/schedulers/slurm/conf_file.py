@@ -125,7 +125,7 @@ class ConfFile:
         sets = [self.node_sets[name] for name in listed & self.node_sets.keys()]
         names = listed.union(*(each.hosts("Nodes") for each in sets))
         features = {match[1] for name in names if (match := _FEATURE_FUNCTION.fullmatch(name))}
-        features.update(*(each.items("Feature") for each in sets))
+        features.update(each["Feature"] for each in sets if each["Feature"])
         everyone = any(name.upper() == "ALL" for name in names)
         return Members(everyone, frozenset(names), frozenset(features))
 

@@ -12,6 +12,7 @@ from nodemanager.schedulers.slurm.commands import Commands
 from nodemanager.schedulers.slurm.conf_checks import check_config
 from nodemanager.schedulers.slurm.site import CLOCK, Config, read_config, why_too_old
 from nodemanager.schedulers.slurm.survey import Survey, read_survey
+from nodemanager.schedulers.slurm.topology_checks import check_topology
 from nodemanager.settings.schema import Settings
 
 _CLOCK_TOLERANCE_S = 30
@@ -36,6 +37,7 @@ def _findings(commands: Commands, settings: Settings, offers: Sequence[Offer]) -
     yield from _access(commands, config)
     survey = read_survey(commands, config, settings, offers)
     yield from check_config(survey)
+    yield from check_topology(commands, survey)
     yield from _accounting(commands, survey)
     for pool in settings.pools:
         yield _pool(survey, pool)

@@ -43,6 +43,8 @@ _FIELD = re.compile(r" (\w+)=(\S*)")
 _LAST_FIELDS = re.compile(r" CfgTRES=\S* AllocTRES=\S*")
 _NOTES = re.compile(r" (?:Reason|Comment|Extra)=.*", re.DOTALL)
 _REASON = re.compile(r" Reason=(.+?)(?: \[[^\[\]]*@[^\[\]]*\]| Comment=| Extra=|\Z)", re.DOTALL)
+_TOPOLOGY = re.compile(r".* Topology=(\S+)", re.DOTALL)
+"""Matches the last such field, which follows any free text."""
 _HOLD_KEY = r'\{"nodemanager_held_until":"(inf|\d+\.\d+)"'
 _HOLD = re.compile(rf" Extra={_HOLD_KEY}[,}}]")
 
@@ -57,6 +59,8 @@ class SlurmNode(NamedTuple):
     """The node's Reason, Comment and Extra, which Slurm prints last and unquoted."""
     powered_down: bool = False
     """Whether Slurm's power saving has suspended the node, or is about to."""
+    topology: tuple[str, ...] = ()
+    """The places that the node has been given in topologies, each as `topology:unit`."""
 
 
 def hold_text(until: float | None, extra: str = "") -> str:
@@ -90,7 +94,9 @@ def parse_node(record: str, cluster: str) -> SlurmNode | None:
     try:
         states = frozenset(fields["State"].split("+"))
         report = _report(name, fields, states, notes, cluster)
-        return SlurmNode(report, "FUTURE" in states, notes, not states.isdisjoint(_POWERED_DOWN))
+        placed = _TOPOLOGY.match(record, last.end())
+        topology = tuple(placed[1].split(",")) if placed else ()
+        return SlurmNode(report, "FUTURE" in states, notes, not states.isdisjoint(_POWERED_DOWN), topology)
     except (KeyError, ValueError):
         return None
 

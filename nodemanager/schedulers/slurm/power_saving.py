@@ -10,7 +10,7 @@ from nodemanager.schedulers.slurm.survey import Survey
 
 SPARED = "SuspendTime=INFINITE"
 """What a partition needs to keep its nodes from being suspended. A node's longest SuspendTime counts."""
-_EXCLUDES_NEW_NODES = (23, 2)
+_EXCLUDES_NEW_NODES = (23, 2, 2)
 """An older Slurm applies its exclusions only to the nodes that it had when it last read slurm.conf."""
 _SUBJECT = "power saving"
 
@@ -47,6 +47,8 @@ def suspended_offers(survey: Survey) -> list[tuple[Offer, float]]:
 
 def _suspend_time_s(survey: Survey, offer: Offer) -> float:
     partitions = survey.places[offer.key] or frozenset()
+    if "dynamic_norm" in survey.config.options("SuspendExcStates"):
+        return math.inf
     if not survey.is_before(*_EXCLUDES_NEW_NODES) and _is_excluded(survey, offer, partitions):
         return math.inf
     stated = [fields["SuspendTime"] for name, fields in survey.partitions.items() if name in partitions]
@@ -56,13 +58,11 @@ def _suspend_time_s(survey: Survey, offer: Offer) -> float:
 
 
 def _is_excluded(survey: Survey, offer: Offer, partitions: Collection[str]) -> bool:
-    if "dynamic_norm" in survey.config.options("SuspendExcStates"):
-        return True
     if any(name in partitions for name in survey.config["SuspendExcParts"].split(",")):
         return True
-    # With a colon, the setting spares only so many of the nodes.
+    # It takes node sets from 24.05 on. One that is followed by a count spares only so many nodes.
     listed = survey.config["SuspendExcNodes"]
-    if not survey.file or ":" in listed:
+    if not survey.file or survey.is_before(24, 5):
         return False
     sets = (name for name in values.host_ranges(listed) if name in survey.file.node_sets)
     return any(survey.file.selected_by(name).include(offer.machine.features) for name in sets)

@@ -15,6 +15,7 @@ from nodemanager.schedulers.slurm.lease import lease_node
 from nodemanager.schedulers.slurm.nodes import SlurmNode
 from nodemanager.schedulers.slurm.site import Config, is_older
 from nodemanager.schedulers.slurm.templates import Templates
+from nodemanager.schedulers.slurm.topology import TREE, Topologies, read_topologies
 from nodemanager.settings.schema import Settings
 
 
@@ -32,6 +33,7 @@ class Survey:
     """slurm.conf, if it can be read here."""
     places: Mapping[OfferKey, frozenset[str] | None]
     """The partitions of each offer's nodes. None means unknown."""
+    topologies: Topologies
 
     def is_before(self, *release: int) -> bool:
         return is_older(self.config["SLURM_VERSION"], release)
@@ -41,12 +43,22 @@ class Survey:
         names = {name for partitions in self.places.values() for name in partitions or ()}
         return {name: fields for name, fields in self.partitions.items() if name in names}
 
+    def needs_tree(self) -> bool:
+        """Return whether jobs may run only on nodes that are in a switch tree."""
+        optional = "topooptional" in self.config.options("TopologyParam")
+        return TREE in self.topologies.plugins.values() and not optional
+
+    def routes_by_tree(self) -> bool:
+        asked = "routetree" in self.config.options("TopologyParam")
+        asked |= self.config["RoutePlugin"] == "route/topology"
+        return asked and TREE in self.topologies.plugins.values()
+
     def records_needed(self) -> int:
         """Return the least MaxNodeCount that holds our nodes and everyone else's."""
         ours, lease = cluster_feature(self.settings.cluster), lease_node(self.settings.cluster)
         others = [node for name, node in self.nodes.items() if name != lease]
         listed = {node.report.name for node in others if ours not in node.report.machine.features}
-        # Before 23.11, scontrol hides the cloud nodes that are powered down.
+        # Before 23.02, scontrol hides the cloud nodes that are powered down.
         defined = self.file.nodes.keys() if self.file else ()
         return len(listed.union(defined)) + conf.node_records(self.settings, self.offers)
 
@@ -68,4 +80,6 @@ def read_survey(commands: Commands, config: Config, settings: Settings, offers: 
             features = offer.machine.features
             places[offer.key] = frozenset(name for name, each in members.items() if each.include(features))
     places.update(Templates(commands, settings.cluster).intact(offers, nodes))
-    return Survey(settings, offers, config, nodes, partitions, file, places)
+    return Survey(
+        settings, offers, config, nodes, partitions, file, places, read_topologies(commands, config)
+    )

@@ -125,9 +125,11 @@ def _timers(conf: ConfFile, group: Group) -> dict[str, str]:
 
 
 def _longest(conf: ConfFile, group: Group, key: str) -> int | None:
-    """Return the nodes' timer: the longest of their partitions', else the cluster's. None means never."""
+    """Return the nodes' own timer, else their partitions' longest, else the cluster's. None is never."""
     lines = [conf.partitions[name] for name in group.partitions if conf.partitions[name][key]]
-    if not lines and key.lower() in conf.settings:
+    if group.line[key]:
+        lines = [group.line]
+    elif not lines and key.lower() in conf.settings:
         lines = [conf.settings[key.lower()]]
     if any(line[key].upper() in ("INFINITE", "UNLIMITED", "NONE", "-1") for line in lines):
         return None

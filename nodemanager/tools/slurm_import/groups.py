@@ -32,7 +32,7 @@ def cloud_groups(conf: ConfFile) -> dict[str, Group]:
             partitions[node].append(partition)
     groups: dict[object, Group] = {}
     for line in filter(is_cloud, conf.node_lines):
-        kind = repr(size_of(line)), slurmd_words(line), frozenset(line.items("Feature"))
+        kind = repr(size_of(line)), slurmd_words(line), line["SuspendTime"], frozenset(line.items("Feature"))
         for node in line.hosts("NodeName"):
             own = tuple(partitions[node])
             groups.setdefault((kind, own), Group(line, own)).nodes.append(node)
