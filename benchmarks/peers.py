@@ -7,10 +7,22 @@ from pathlib import Path
 
 RAY = "2.61.0"
 ARVADOS = "2.0.4"
+WORKFLOW_TOOLS = [
+    "snakemake==9.27.2",
+    "snakemake-executor-plugin-slurm==2.8.0",
+    "submitit==1.5.4",
+    "dask-jobqueue==0.9.0",
+    "mpi4py==4.1.2",
+    "mpich==5.0.2",
+]
 
 
 def ray(folder):
     return _python(folder / "ray", [sys.executable, "-m", "venv"], [f"ray=={RAY}"])
+
+
+def workflow_tools(folder):
+    return _python(folder / "workflows", [sys.executable, "-m", "venv"], WORKFLOW_TOOLS)
 
 
 def arvados(folder):

@@ -5,6 +5,7 @@ import shutil
 import time
 
 from nodemanager import configuration, schedulers
+from nodemanager.model.findings import Level
 from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.node.capacity import capacity_of_other
 from nodemanager.policy.offers import make_offers
@@ -76,6 +77,12 @@ def served(rig):
 def bought(rig):
     """Return the size of each VM that would be bought."""
     return [launch.offer.key.size for launch in plan_for(rig).launches for _ in range(launch.count)]
+
+
+def faults(rig):
+    findings = rig.slurm.diagnose(rig.offers)
+    assert all(finding.cure for finding in findings if finding.level is not Level.OK)
+    return {finding.subject: finding.level for finding in findings if finding.level is not Level.OK}
 
 
 def shim(monkeypatch, folder, name, body):

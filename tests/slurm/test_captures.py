@@ -13,6 +13,7 @@ from nodemanager.schedulers.slurm.constraints import parse_constraint
 from nodemanager.schedulers.slurm.nodes import parse_node
 from nodemanager.schedulers.slurm.queue import JobQueue
 from nodemanager.schedulers.slurm.rows import COLUMNS
+from nodemanager.schedulers.slurm.site import parse_licences
 from tests.slurm.captured import VERSIONS, capture, job_columns, read_queue
 
 MAIN = frozenset({"main"})
@@ -227,3 +228,24 @@ def test_lists_of_hosts_and_of_devices():
     assert values.hosts("a[08-10,7]x[1-2],b-1")[::2] == ("a08x1", "a09x1", "a10x1", "a7x1", "b-1")
     assert values.devices("gpu:a100:2(S:0-1,3),gpu:1,mps:1K") == (("gpu", 3), ("gpu:a100", 2), ("mps", 1024))
     assert values.devices("cpu=8,gres/gpu:2080ti=1") == gpus(1, "2080ti")
+
+
+@pytest.mark.parametrize(
+    ("columns", "waits"),
+    [({"State": "EXPEDITING"}, True), ({"State": "GIVEN_UP", "StartTime": "9", "EndTime": "9"}, False)],
+)
+def test_a_job_without_nodes_waits_unless_it_has_ended(columns, waits):
+    found = read_queue(VERSIONS[0], COLUMNS_22 | {"4": COLUMNS_22["4"] | columns})
+    assert ("4" in [job.id for job in found.waiting if not job.not_ready]) == waits
+
+
+def test_the_lines_of_a_hierarchical_licence_are_added_up():
+    lines = [f"LicenseName=power Total=5 Used=1 Free=4 Reserved=0 Remote=no Nodes=r{n}" for n in (1, 2)]
+    assert parse_licences("\n".join(lines)) == {"power": 10}
+
+
+@given(st.sets(st.integers(0, 40)))
+def test_tasks_are_taken_out_of_a_range(indices):
+    tasks = {1, *range(4, 21, 2), *range(30, 34)}
+    rest = values.tasks_without("1,4-20:2,30-33", sorted(indices))
+    assert set(map(int, values.hosts(f"[{rest}]") if rest else ())) == tasks - indices

@@ -168,3 +168,26 @@ def test_a_job_with_no_time_limit_has_none_once_backfill_has_started_it(make_rig
     rig.lab.sbatch("-c2 -C instancetype=Standard_NC.8 -N2")  # Keeps the main pass from going further.
     rig.lab.wait_job(rig.lab.sbatch())
     assert [job.time_limit for job in rig.slurm.read().running] == [None]
+
+
+@pytest.mark.releases
+def test_a_job_that_a_broken_node_got_held_is_told_the_cause_and_the_cure(make_rig):
+    rig = make_rig("Prolog=/bin/false")
+    job = rig.lab.sbatch()
+    rig.join("lab-a-0", undrained=True)
+    wait_for(lambda: rig.lab.job(job, "PriorityLong") == "0" and job in rig.waiting(), timeout=30)
+    wait_for(lambda: f"`scontrol release {job}`" in rig.waiting()[job].not_ready, timeout=10)
+    assert "failed to start on a node" in rig.waiting()[job].not_ready
+
+
+@pytest.mark.releases
+def test_fields_are_not_read_from_a_jobs_name_comment_or_paths(rig):
+    text = " JobState=RUNNING NtasksPerTRES=1 ArrayTaskThrottle=1 SubmitTime=1 ExcNodeList=x NumNodes=9 "
+    plain = rig.lab.sbatch("-a 1-3")
+    for option in ("--job-name", "--comment", "--chdir", "--error"):
+        rig.lab.run("sbatch", "-a1-3", "-o/dev/null", f"{option}=/{text}", "--wrap=true")
+    jobs = rig.waiting()
+    assert len(jobs) == 5
+    assert {(job.shape, job.quotas, job.not_ready) for job in jobs.values()} == {
+        (jobs[plain].shape, (), None)
+    }

@@ -113,7 +113,7 @@ def test_jobs_are_accepted_as_wide_as_the_limits_and_the_room_for_vms_allow(make
     assert len(rig.slurm.read().partitions) == 2
     (finding,) = (each for each in rig.slurm.diagnose(rig.offers) if each.subject == "job width in pool cpu")
     assert f"up to {width} nodes" in finding.message
-    assert ("MaxNodeCount=622" in finding.cure) == (max_node_count == 422) or max_node_count == 10
+    assert ("set MaxNodeCount=622" in finding.message) == (width < 200)
 
 
 @pytest.mark.releases

@@ -107,7 +107,7 @@ def ranked_layouts(
 
 
 def _would_straddle(job: Job, capacity: CapacityIndex, offers: OfferIndex) -> bool:
-    """Return whether a heterogeneous job could run wholly on VMs, and only in part on the site's own nodes."""
+    """Return whether a heterogeneous job fits wholly on VMs, and only in part on the site's own nodes."""
     if len(job.shape) == 1 or not all(map(offers.fitting, job.shape)):
         return False
     chosen: list[Layout] = []

@@ -41,6 +41,7 @@ from nodemanager.schedulers.slurm.site import (
     why_too_old,
 )
 from nodemanager.schedulers.slurm.templates import Templates, is_template
+from nodemanager.schedulers.slurm.topology import Trees
 from nodemanager.schedulers.slurm.values import warn_once
 from nodemanager.schedulers.slurm.width import with_widths
 from nodemanager.settings.schema import Settings
@@ -68,6 +69,7 @@ class Slurm:
         self._arrays = Arrays(self._commands)
         self._queue = JobQueue(settings.cluster)
         self._no_launch_partitions = frozenset(own.no_launch_partitions)
+        self._trees = Trees(self._commands, settings.cluster)
         self._offers: Sequence[Offer] | None = None
         self._partitions: Mapping[OfferKey, frozenset[str]] = {}
         """The partitions that each offer's templates are in."""
@@ -132,6 +134,9 @@ class Slurm:
         try:
             self._templates.reconcile(self._offers, nodes, max_node_count)
         finally:
+            with contextlib.suppress(SchedulerError):
+                if self._trees.refresh(config):
+                    self._trees.add(self._all.read())
             with contextlib.suppress(SchedulerError):
                 jobs.release_bad_constraints(self._commands)
 
@@ -239,6 +244,8 @@ class Slurm:
         else:
             self._partitions = self._templates.intact(self._offers, nodes)
             self._delete_hidden(nodes)
+            self._trees.refresh(config)
+            self._trees.add(nodes)
         self._site_limit_keys = limit_keys
         self._site_read_mono, self._resumed = time.monotonic(), resumed
 
@@ -276,10 +283,12 @@ class Slurm:
             except SchedulerError as error:
                 self._kept_off_spot = set()  # Makes the next read try again.
                 failed.append(str(error))
+        if _undrains(changes):
+            self._trees.add(nodes)
         power_up = set()
         if is_older(self._version, _FORGETS_POWER_STATE):
             power_up = {name for name, node in nodes.items() if node.powered_down}
-        for command in commands_for(changes, dynamic, power_up):
+        for command in commands_for(changes, dynamic, power_up, self._live.extra):
             try:
                 self._commands.run(*command)
             except SchedulerError as error:

@@ -5,12 +5,24 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from nodemanager.model.findings import Finding, Level
 from nodemanager.model.machines import Offer
 from nodemanager.schedulers.slurm.nodes import SlurmNode
-from nodemanager.schedulers.slurm.width import MOST_TEMPLATES_IN_ALL
+from nodemanager.schedulers.slurm.settings import SlurmSettings
+from nodemanager.schedulers.slurm.survey import Survey
+from nodemanager.schedulers.slurm.width import MOST_TEMPLATES_IN_ALL, records_for_vms
 
 
-def check_width(wanted: Sequence[Offer], fitted: Sequence[Offer], max_node_count: int) -> Iterator[Finding]:
-    """State how wide a job each pool accepts. `fitted` is `wanted`, cut down to MaxNodeCount."""
-    short = sum(offer.templates for offer in wanted) - sum(offer.templates for offer in fitted)
+def check_site(survey: Survey, wanted: Sequence[Offer]) -> Iterator[Finding]:
+    """`wanted` are the offers with as many templates as the limits allow."""
+    yield from _width(survey, wanted)
+    yield from _weights(survey.offers, survey.nodes)
+    if isinstance(survey.settings.scheduler, SlurmSettings):
+        yield from _no_launch_partitions(survey.settings.scheduler.no_launch_partitions, survey.partitions)
+
+
+def _width(survey: Survey, wanted: Sequence[Offer]) -> Iterator[Finding]:
+    """State how wide a job each pool accepts."""
+    fitted = survey.offers
+    others = sum(not node.report.ours for node in survey.nodes.values())
+    needed = others + records_for_vms(survey.settings) + sum(offer.templates for offer in wanted)
     for pool in dict.fromkeys(offer.key.pool for offer in wanted):
         allowed = min(offer.templates for offer in wanted if offer.key.pool == pool)
         width = min(offer.templates for offer in fitted if offer.key.pool == pool)
@@ -23,11 +35,11 @@ def check_width(wanted: Sequence[Offer], fitted: Sequence[Offer], max_node_count
             continue
         cure = f"For wider jobs, set pools.{pool}.max_job_nodes, on a pool with few sizes."
         if sum(offer.templates for offer in wanted) <= MOST_TEMPLATES_IN_ALL:
-            cure = f"For wider jobs, set MaxNodeCount={max_node_count + short} and restart slurmctld."
-        yield Finding(Level.WARNING, subject, f"{message}, although the limits allow {allowed}.", cure)
+            cure = f"For wider jobs, set MaxNodeCount={needed} and restart slurmctld."
+        yield Finding(Level.OK, subject, f"{message}, although the limits allow {allowed}. {cure}")
 
 
-def check_weights(offers: Sequence[Offer], nodes: Mapping[str, SlurmNode]) -> Iterator[Finding]:
+def _weights(offers: Sequence[Offer], nodes: Mapping[str, SlurmNode]) -> Iterator[Finding]:
     """Check that Slurm fills the site's own nodes before ours."""
     own = [node.report for node in nodes.values() if not (node.future or node.report.ours)]
     if not own or not offers:
@@ -42,7 +54,7 @@ def check_weights(offers: Sequence[Offer], nodes: Mapping[str, SlurmNode]) -> It
         yield Finding(Level.OK, "Weight", "Slurm fills the site's own nodes before our VMs.")
 
 
-def check_no_launch_partitions(names: Collection[str], partitions: Collection[str]) -> Iterator[Finding]:
+def _no_launch_partitions(names: Collection[str], partitions: Collection[str]) -> Iterator[Finding]:
     for name in names:
         if name not in partitions:
             message = f"Slurm has no partition {name}, so the jobs that were meant may buy VMs."
