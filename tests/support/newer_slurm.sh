@@ -20,6 +20,8 @@ Dir::Etc::preferencesparts "$cache/empty";
 Dir::State::lists "$cache/lists"; Dir::State::status "$cache/status"; Dir::Cache "$cache/cache";
 Acquire::Languages "none"; APT::Install-Recommends "false"; APT::Sandbox::User "root";
 END
+    # What a broken-off download has left may be of the release that the suite had then.
+    rm -rf "$cache/root" "$cache"/cache/archives/*.deb
     apt-get -qq -c "$cache/apt.conf" update
     apt-get -qq -c "$cache/apt.conf" -y --download-only install \
         slurmctld slurmd slurm-client slurmdbd slurm-wlm-basic-plugins slurm-wlm-jwt-plugin

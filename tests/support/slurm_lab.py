@@ -366,3 +366,16 @@ def make_lab():
 def lab(make_lab):
     """A lab whose backfill runs every second."""
     return make_lab("SchedulerParameters=bf_interval=1")
+
+
+def fetch_releases():
+    """Download each release before the tests, so that no test's timeout covers that. Say what they are."""
+    global release
+    for release in RELEASES:
+        # Where a release cannot be run, its tests say why.
+        with contextlib.suppress(pytest.skip.Exception, pytest.fail.Exception):
+            print(f"The labs for Slurm {release} run {version()}.")
+
+
+if __name__ == "__main__":
+    fetch_releases()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import yaml
 
-from nodemanager.model.errors import SchedulerError
+from nodemanager.model.errors import SchedulerError, StandingBy
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.commands import Commands, name_lists
 from nodemanager.schedulers.slurm.nodes import SlurmNode
@@ -112,6 +112,8 @@ class Trees:
             for setting, names in self._settings(nodes).items():
                 for name_list in name_lists(names):
                     self._commands.run("scontrol", "update", f"NodeName={name_list}", setting)
+        except StandingBy:
+            pass
         except SchedulerError as error:
             values.warn_once(f"Some nodes may be outside the topology, and run no job of several: {error}")
 
