@@ -13,30 +13,15 @@ slurm_conf=${2:-}
 
 export DEBIAN_FRONTEND=noninteractive
 apt-get update
-apt-get install --yes --no-install-recommends chrony curl dbus munge slurm-client slurmd
+apt-get install --yes --no-install-recommends chrony curl dbus e2fsprogs mdadm munge slurm-client slurmd
 
 install --owner munge --group munge --mode 0400 "$munge_key" /etc/munge/munge.key
 [ -z "$slurm_conf" ] || install --mode 0644 "$slurm_conf" /etc/slurm/slurm.conf
 shred --remove "$munge_key"
 systemctl enable chrony munge
 
-# The boot script starts slurmd, under the node's own name. The packaged service would start a second.
+# The boot script runs slurmd as a unit of its own, under the node's name. The packaged one would start a second.
 systemctl mask slurmd
-
-# slurmd and its jobs inherit these from the service that runs the boot script: cloud-init's, or Google's.
-for unit in cloud-final google-startup-scripts; do
-    mkdir -p "/etc/systemd/system/$unit.service.d"
-    cat >"/etc/systemd/system/$unit.service.d/slurmd.conf" <<END
-[Unit]
-After=munge.service
-
-[Service]
-KillMode=process
-TasksMax=infinity
-LimitMEMLOCK=infinity
-LimitNOFILE=131072
-END
-done
 
 # Upgrades at boot delay every node, and may restart services under a job. Build a new image instead.
 systemctl mask apt-daily.timer apt-daily-upgrade.timer unattended-upgrades.service

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from nodemanager.journal import MemoryJournal
 from nodemanager.model.errors import CloudError
@@ -32,7 +33,7 @@ class ReadOnlyScheduler:
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         return self.scheduler.probe(nodes)
 
-    def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
+    def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         return self.scheduler.joining(offer, boot)
 
     def apply(self, changes: Sequence[Change]) -> None: ...

@@ -11,6 +11,7 @@ from nodemanager.actors.runtime.actor import Ref, Runtime
 from nodemanager.actors.runtime.workers import WorkerPool
 from nodemanager.core.actions import ListSoon, StartVms, TerminateVms
 from nodemanager.core.events import CallEnded, CloudListed, LaunchAnswered, TerminationAccepted
+from nodemanager.model.console import excerpt
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.fleet import CONFIRMATIONS
 from nodemanager.model.ports import Cloud
@@ -81,7 +82,7 @@ class CloudActor(Poller[Sequence[Vm]]):
         if isinstance(outcome, NodeManagerError):
             log.info("%s: its console could not be read: %s", vm.name, outcome)
         else:
-            for line in outcome.strip().splitlines()[-_CONSOLE_LINES:]:
+            for line in excerpt(outcome, _CONSOLE_LINES):
                 log.warning("%s console: %s", vm.name, line[:500])
 
     def _terminate(self, vms: list[Vm]) -> None:

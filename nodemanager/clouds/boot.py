@@ -1,7 +1,10 @@
 """Builds the boot script, in which a VM finds its name, watches for a spot notice and joins the cluster."""
 
+import gzip
 import shlex
 
+from nodemanager.model import shell
+from nodemanager.model.console import FAILURE
 from nodemanager.model.errors import Denied
 from nodemanager.model.vms import NAME_VARIABLE, ZONE_VARIABLE, LaunchRequest
 
@@ -12,6 +15,17 @@ METADATA = f'"${{{METADATA_VARIABLE}:-{METADATA_ADDRESS}}}"'
 
 _HEADER = "#!/bin/bash\n# Written by nodemanager. Any job on this VM can read it.\nset -e"
 _NAME_ATTEMPTS = 60
+# The daemon terminates a stopped VM at once. The wait lets the console catch up. A VM stays on if its agent
+# runs, since it may have jobs, and if `before_join` has asked for a reboot.
+_ON_FAILURE = f"""
+end_failed_boot() {{
+    echo "{FAILURE} with status $1"
+    sleep 5
+    ! grep -qsxE 'slurmd|kubelet' "${{{shell.ROOT_VARIABLE}:-}}"/proc/[0-9]*/comm || return 0
+    [ "$(systemctl is-system-running 2>/dev/null)" = stopping ] || poweroff || true
+}}
+trap 'status=$?; [ "$status" = 0 ] || end_failed_boot "$status"' EXIT
+"""
 
 
 def compose(request: LaunchRequest, naming: str, *, helpers: str = "", notice: str = "") -> str:
@@ -20,12 +34,15 @@ def compose(request: LaunchRequest, naming: str, *, helpers: str = "", notice: s
     `naming` is shell code that sets the node's name. `notice` is a command that succeeds once the cloud has
     announced that it will reclaim a spot VM.
     """
-    parts = [_HEADER, helpers, f"{naming}\nexport {NAME_VARIABLE}"]
+    parts, joining = [helpers, f"{naming}\nexport {NAME_VARIABLE}"], request.joining.script
     if request.zone:
         parts.append(f"export {ZONE_VARIABLE}={shlex.quote(request.zone)}")
     if notice and request.offer.spot:
-        parts.append(_watcher(notice, request.joining.on_notice))
-    return "\n\n".join(part.strip("\n") for part in [*parts, request.joining.script] if part) + "\n"
+        parts += [shell.INSTALLING, _watcher(helpers, notice, request.joining.on_notice)]
+        joining = joining.removeprefix(shell.INSTALLING)
+    # The subshell keeps a trap that the operator's commands set from replacing ours.
+    parts = [_HEADER, _ON_FAILURE, "(", *parts, joining, ")"]
+    return "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
 
 
 def known_name(name: str) -> str:
@@ -55,23 +72,27 @@ done
 """.strip()
 
 
-def _watcher(notice: str, on_notice: str) -> str:
+def _watcher(helpers: str, notice: str, on_notice: str) -> str:
     # The notice can come before the node has joined, so the drain is repeated until it works.
-    return f"""
+    text = f"""{helpers}
 drain_node() (
 {on_notice.strip() or ":"}
 )
-(
-    trap '' HUP
-    until {notice}; do sleep 2; done
-    until drain_node; do sleep 2; done
-) </dev/null >/dev/null 2>&1 &
+until {notice}; do sleep 2; done >/dev/null
+until drain_node; do sleep 2; done
 """
+    return f"{shell.program('spot', text)}\nadd_watcher spot spot 'Drain the node on a spot notice'"
 
 
-def within(limit: int, script: str) -> bytes:
-    """Return the script as bytes. Raises Denied if there are more than the cloud's `limit`."""
-    if len(data := script.encode()) > limit:
+def within(limit: int, script: str, *, may_compress: bool = False) -> bytes:
+    """Return the script as bytes. Raises Denied if there are more than the cloud's `limit`.
+
+    cloud-init unpacks gzip, so a driver whose VMs have it `may_compress` a script that would not fit.
+    """
+    data = script.encode()
+    if may_compress and len(data) > limit:
+        data = gzip.compress(data, mtime=0)  # A repeated launch must send the same bytes.
+    if len(data) > limit:
         raise Denied(
             f"the boot script has {len(data)} bytes and the cloud takes {limit}: "
             "move most of `before_join` into the image"

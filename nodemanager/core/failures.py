@@ -12,6 +12,7 @@ from nodemanager.model.caps import Cap, Scope
 from nodemanager.model.fleet import Cause, Node, Shutdown
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import Condition
+from nodemanager.model.vms import VmState
 from nodemanager.policy.limits.backoff import Backoff, Denials
 from nodemanager.policy.limits.breaker import Breaker, Circuit
 
@@ -61,12 +62,14 @@ def note_shutdown(state: ClusterState, node: Node, shutdown: Shutdown) -> None:
     is_young = age_s < 2 * policy.boot_timeout
     # Without this, `min_nodes` would buy one VM after another throughout a maintenance of all nodes.
     was_unusable = cause is Cause.IDLE and node.condition is not Condition.NORMAL
+    # A cloud deletes the spot VMs that it reclaims. One that stops before it has joined has failed its boot.
+    stopped_booting = record.ready_at is None and any(vm.state is VmState.STOPPED for vm in node.vms)
     backoff = None
     if not record.cloud:
         return
     if any(vm.sold_out for vm in node.vms):
         backoff = state.backoffs.sold_out(place, policy, now_mono)
-    elif record.spot and node.vms and cause in _RECLAIMS_SPOT:
+    elif record.spot and node.vms and cause in _RECLAIMS_SPOT and not stopped_booting:
         backoff = state.backoffs.reclaimed(place, now_mono)
     elif record.ready_at is None and cause in _ENDS_A_BOOT:
         state.counts["boot_failures"] += 1

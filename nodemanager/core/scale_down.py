@@ -135,9 +135,7 @@ def terminate_due(state: ClusterState) -> None:
         if may_terminate(node, state.policy_for(node)) and _may_act(state, node):
             by_cloud[node.record.cloud].append(node)
     for cloud, nodes in by_cloud.items():
-        never_joined = (
-            node for node in nodes if node.record.ready_at is None and not node.termination_accepted
-        )
+        never_joined = (node for node in nodes if node.record.ready_at is None)
         consoles = frozenset(vm.id for node in never_joined for vm in node.vms)
         state.emit(TerminateVms(cloud, [vm for node in nodes for vm in node.vms], consoles))
 

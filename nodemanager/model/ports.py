@@ -4,7 +4,7 @@ Calls may block, but each has a timeout and raises only its port's own error.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from nodemanager.model.machines import Offer
 from nodemanager.model.records import Entry, RecoveredState
@@ -37,11 +37,11 @@ class Scheduler(Protocol):
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         """Return the names of the nodes whose agent (slurmd or the kubelet) accepts a connection."""
 
-    def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
+    def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         """Return how a VM of this offer joins, given the keys that its pool sets under `boot`. No I/O."""
 
 
-Joiner = Callable[[Offer, Mapping[str, str]], Joining]
+Joiner = Callable[[Offer, Mapping[str, Any]], Joining]
 """`Scheduler.joining` alone, for code that must do no I/O."""
 
 

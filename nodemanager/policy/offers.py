@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 
 from nodemanager.model.machines import (
     ANY_PARTITION,
@@ -51,6 +52,7 @@ def make_offers(
                 )
                 widest = pool.max_job_nodes or templates
                 offer = Offer(key, pool.cloud, price, machine, weight(price, size), widest, pool.priority)
+                offer = replace(offer, cpus=size.cpus, sockets=size.sockets)
                 offers.append(offer.described((machines or {}).get(key)))
     return sorted(offers, key=rank)
 

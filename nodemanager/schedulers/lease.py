@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nodemanager.model.errors import SchedulerError, StandingBy, Throttled
 from nodemanager.model.lease import Standby
@@ -76,7 +77,7 @@ class _GuardedScheduler:
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         return self.scheduler.probe(nodes)
 
-    def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
+    def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         return self.scheduler.joining(offer, boot)
 
     def watch(self, seen: object, wake: Callable[[], None]) -> bool:

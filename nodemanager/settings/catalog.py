@@ -12,7 +12,7 @@ from nodemanager.settings.problems import describe, nearest
 from nodemanager.settings.schema import Size
 
 COLUMNS = ("name", "cpus", "cores", "memory_mib", "gpus", "scratch_gb", "price")
-EXTRA_COLUMNS = ("gpu_type", "spot_price", "features")
+EXTRA_COLUMNS = ("gpu_type", "spot_price", "features", "sockets")
 MAX_SIZES = 100_000
 """The most sizes that catalogs may give to all pools together."""
 
@@ -57,6 +57,7 @@ def _size(table: Table, row: Row) -> Size:
     return Size(
         cpus=row.integer("cpus"),
         cores=row.integer("cores", 0) or None,
+        sockets=row.integer("sockets", 0) or None,
         memory=row.mib("memory_mib"),
         gpus=row.integer("gpus", 0),
         gpu_type=row.text("gpu_type") or None,

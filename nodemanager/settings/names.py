@@ -46,6 +46,15 @@ _TAINT = matching(
     rf"{_QUALIFIED}(?:={LABEL_VALUE})?:(?:NoSchedule|NoExecute|PreferNoSchedule)",
     "write `key=value:Effect` or `key:Effect`, with NoSchedule, NoExecute or PreferNoSchedule",
 )
+_NOT_FOR_SLURMD_CONF = {
+    "cpus procs boards sockets socketsperboard corespersocket threadspercore": (
+        "state the size's `cpus`, `cores` and `sockets`"
+    ),
+    "feature features": "use `features`",
+    "gres": "use the size's `gpus` or `gres`",
+    "tmpdisk": "use the size's `scratch`",
+    "nodename nodehostname state reason weight comment extra": "remove it",
+}
 
 
 def is_label(key: str, value: str) -> bool:
@@ -54,6 +63,18 @@ def is_label(key: str, value: str) -> bool:
 
 def is_name(text: str) -> bool:
     return re.fullmatch(_WORD, text, re.ASCII) is not None
+
+
+def _slurmd_words(text: str) -> str:
+    words = text.split()
+    for word in words:
+        key = word.partition("=")[0]
+        if not re.fullmatch(r"[A-Za-z]+=[\w.,:=/@+\[\]-]+", word, re.ASCII):
+            raise ValueError("write words of the form Key=value, such as `MemSpecLimit=2048 CoreSpecCount=1`")
+        for keys, cure in _NOT_FOR_SLURMD_CONF.items():
+            if key.lower() in keys.split():
+                raise ValueError(f"{key} cannot be set here; {cure}")
+    return " ".join(words)
 
 
 def host_and_port(listen: str) -> tuple[str, int]:
@@ -70,4 +91,5 @@ GresName = Annotated[str, *_GRES]
 Hosts = Annotated[str, *_HOSTS]
 LabelKey = Annotated[str, *_LABEL_KEY]
 LabelValue = Annotated[str, *_LABEL_VALUE]
+SlurmdWords = Annotated[str, AfterValidator(_slurmd_words)]
 Taint = Annotated[str, *_TAINT]

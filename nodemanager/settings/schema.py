@@ -28,6 +28,7 @@ from nodemanager.settings.names import (
     LabelKey,
     LabelValue,
     Name,
+    SlurmdWords,
     Taint,
     host_and_port,
 )
@@ -239,6 +240,9 @@ class Size(Section):
     """The on-demand price for one hour."""
     cores: PositiveInt | None = None
     """The number of physical cores. It matters only with `whole_cores` or `kubelet.full_pcpus_only`."""
+    sockets: PositiveInt | None = None
+    """Slurm: the number of CPU sockets. State it for jobs that ask for sockets, which `sbatch` refuses
+    otherwise. Without it each VM counts its own."""
     gpus: NonNegativeInt = 0
     """The number of GPUs."""
     gpu_type: Name | None = None
@@ -246,7 +250,8 @@ class Size(Section):
     gres: dict[GresName, PositiveInt] = {}
     """Counts of other generic resources, by `name` or `name:type`."""
     scratch: Mebibytes = 0
-    """The size of the local disk, for jobs that ask for it with `--tmp`."""
+    """The size of the local disk, for jobs that ask for it with `--tmp`. On Slurm, the VM's blank instance
+    disks are then formatted and mounted on `TmpFS`, unless that is a mount already."""
     features: tuple[Feature, ...] = ()
     """Features that nodes of this size have, besides their pool's."""
     spot_price: Price | None = None
@@ -280,6 +285,15 @@ class Size(Section):
             raise ValueError(f"{info.field_name} must divide the {cpus} cpus evenly")
         return cores
 
+    @field_validator("sockets")
+    @classmethod
+    def _divides_cores(cls, sockets: int | None, info: ValidationInfo) -> int | None:
+        unit = "cores" if info.data.get("cores") else "cpus"
+        count = info.data.get(unit, 0)
+        if sockets and count % sockets:
+            raise ValueError(f"sockets must divide the {count} {unit} evenly")
+        return sockets
+
     @field_validator("reserved_cpus")
     @classmethod
     def _leaves_some(cls, reserved: float, info: ValidationInfo) -> float:
@@ -302,10 +316,18 @@ class Boot(Section):
     """Slurm: the controller from which slurmd fetches its configuration. Leave it out if the image has a
     slurm.conf."""
     before_join: str | None = None
-    """Shell commands to run before the node joins. If they fail, so does the boot. Jobs can read them, so put
-    no secrets here."""
+    """Shell commands to run before the node joins. If they fail, so does the boot. On Slurm they run again
+    after a reboot. Jobs can read them, so put no secrets here."""
     health_check: str | None = None
     """A shell command that must succeed, after `before_join`, for the node to join."""
+    slurmd_conf: SlurmdWords | None = None
+    """Slurm: more words for `slurmd --conf`, such as `MemSpecLimit=2048 CoreSpecCount=1`."""
+    manage_hosts: bool = True
+    """Slurm: whether the VM takes the node's name as its host name, and lists Slurm's nodes in /etc/hosts
+    before each job step. Turn it off where your own DNS serves the nodes' names."""
+    orphan_timeout: Duration = 0.0
+    """Slurm: how long a VM may have neither a job nor a sign of the daemon before it powers itself off. It
+    waits for at least a third of `scheduler.lease_duration`. 0 is never."""
     join: str | None = None
     """Kubernetes: shell commands that start the kubelet, with the name, labels and taints that they find in
     their environment."""

@@ -3,6 +3,7 @@
 import pytest
 
 from nodemanager.model.errors import Denied
+from nodemanager.model.vms import VmState
 from nodemanager.simulator.world import World
 from tests.support.worlds import IMAGE, ON_EC2, SMALL, SPOT_FIRST, make_settings, problems, started
 
@@ -57,6 +58,26 @@ def test_three_failed_boots_of_a_hundred_pause_nothing():
     tasks = world.submit(HOUR, cpus=2, copies=100)
     world.run_until(lambda: all(task.running for task in tasks), timeout=1100)
     assert "backoff" not in problems(world)
+
+
+def test_a_spot_vm_that_powers_itself_off_while_it_boots_is_a_failed_boot():
+    world = started(**SPOT_FIRST)
+    world.submit(cpus=2)
+    world.run_for(40)
+    [vm] = world.alive
+    world.cloud.stop(vm.name)
+    world.run_until(lambda: vm.terminated, timeout=90)
+    assert world.service.view().counts.get("boot_failures") == 1
+
+
+def test_the_console_is_logged_of_a_booting_vm_that_the_cloud_is_terminating_already(caplog):
+    world = started(**SPOT_FIRST)
+    world.submit(cpus=2)
+    world.run_for(40)
+    [vm] = world.alive
+    world.cloud.show_as(vm.name, VmState.TERMINATING)
+    world.run_for(45)
+    assert f"{vm.name} console: " in caplog.text
 
 
 def test_spot_vms_that_are_taken_while_they_boot_are_reclaims():

@@ -1,13 +1,9 @@
 """Runs the boot scripts, with a stand-in for the metadata service."""
 
-import os
-import signal
-import subprocess
-from contextlib import suppress
-
 import pytest
 
 from nodemanager.model.vms import Joining
+from tests.support.machine import Machine
 from tests.support.metadata import Metadata
 from tests.support.slurm_lab import wait_for
 from tests.support.stand_in import Response
@@ -29,22 +25,10 @@ def metadata():
 @pytest.fixture
 def boot(tmp_path, metadata):
     """Run a script as the last VM of its request, with short sleeps, and return its exit status."""
-    groups = []
-    (tmp_path / "sleep").write_text("#!/bin/sh\nexec /bin/sleep 0.01\n")
-    (tmp_path / "sleep").chmod(0o755)
-
-    def run(cloud, request):
-        (tmp_path / "boot").write_text(cloud.boot_script(request))
-        environment = metadata.environment("vm", request.count - 1, request.names[-1])
-        environment |= {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-        process = subprocess.Popen(["bash", "boot"], cwd=tmp_path, env=environment, start_new_session=True)
-        groups.append(process.pid)
-        return process.wait(120)
-
-    yield run
-    for group in groups:
-        with suppress(ProcessLookupError):
-            os.killpg(group, signal.SIGKILL)
+    with Machine(tmp_path) as machine:
+        yield lambda cloud, request: machine.run(
+            cloud.boot_script(request), metadata.environment("vm", request.count - 1, request.names[-1])
+        )
 
 
 @pytest.mark.parametrize("rig", ["ec2", "gce", "azure", "command"], indirect=True)

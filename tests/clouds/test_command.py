@@ -35,6 +35,14 @@ def test_what_the_program_is_sent(command):
     assert listing == {"cluster": command.cluster}
 
 
+def test_the_console_is_asked_for_only_if_the_program_is_said_to_have_one(command):
+    [vm] = command.connect().launch(command.request())
+    answer = f"""[ "$1" = console ] && grep -q {vm.id} && echo '{{"console": "login:"}}'"""
+    assert program(command, answer, console=True).console(vm) == "login:"
+    assert program(command, answer).console(vm) == ""
+    unknown_outcome(program(command, "echo {}", console=True).console, vm)
+
+
 def test_a_pools_launch_settings_are_passed_on_and_its_market_is_its_vms(command):
     sizes = {"small": {"cpus": 2, "memory": "4GiB", "price": 1, "spot_price": 0.5}}
     cloud = command.connect({"image": "slurm", "disks": [1, 2]}, {"markets": ["spot"], "sizes": sizes})

@@ -1,9 +1,12 @@
 """EC2's behaviour beyond the contract, against moto."""
 
+import gzip
 import json
 import sys
+from base64 import b64decode
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from random import Random
 
 import pytest
 from botocore.auth import SigV4Auth
@@ -234,9 +237,16 @@ def test_a_stopped_instance_and_one_tagged_by_hand_are_listed(ec2):
     assert [(vm.name, vm.pool, vm.state) for vm in ec2.connect().list_vms()] == [(stray, "", VmState.STOPPED)]
 
 
+def test_a_long_boot_script_is_compressed_for_cloud_init(ec2):
+    cloud, request = ec2.connect(), ec2.request(joining=Joining("mount /home\n" * 2000, "", {}))
+    cloud.launch(request)
+    sent = b64decode(ec2.server.calls("launch")[0].form["UserData"])
+    assert gzip.decompress(sent).decode() == cloud.boot_script(request)
+
+
 def test_a_boot_script_that_is_too_long_is_denied_before_any_call(ec2):
     with pytest.raises(Denied, match="before_join"):
-        ec2.connect().launch(ec2.request(joining=Joining("#" * 16384, "", {})))
+        ec2.connect().launch(ec2.request(joining=Joining(Random(0).randbytes(16384).hex(), "", {})))
     assert ec2.server.requests == []
 
 

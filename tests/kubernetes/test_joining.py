@@ -1,12 +1,15 @@
 """The boot script, run by a real shell."""
 
-import subprocess
+import tempfile
+from pathlib import Path
+from subprocess import CompletedProcess
 
 from nodemanager import schedulers
 from nodemanager.clouds import boot
 from nodemanager.model.vms import LaunchRequest
 from nodemanager.policy.offers import make_offers
 from tests.kubernetes.objects import settings_for
+from tests.support.machine import Machine
 
 
 def booted(zone="", **steps):
@@ -21,7 +24,8 @@ def booted(zone="", **steps):
     joining = schedulers.connect(settings).joining(offer, steps)
     request = LaunchRequest("lab", "token", offer.key, zone, 1, "", joining)
     script = boot.compose(request, boot.known_name("lab-token-0"))
-    return subprocess.run(["bash", "-c", script], capture_output=True, text=True), joining
+    with tempfile.TemporaryDirectory() as folder, Machine(Path(folder)) as machine:
+        return CompletedProcess(script, machine.run(script), machine.console), joining
 
 
 def test_the_join_command_is_handed_name_labels_and_taints():

@@ -7,7 +7,8 @@ pytestmark = pytest.mark.slurm
 
 def test_a_node_that_fails_its_health_check_never_joins_and_is_replaced(make_live, tmp_path):
     fails_once = f"! mkdir {tmp_path}/checked"
-    live = make_live(policy={"boot_timeout": 10}, pools={"cpu": {"boot": {"health_check": fails_once}}})
+    live = make_live(policy={"boot_timeout": 3600}, pools={"cpu": {"boot": {"health_check": fails_once}}})
+    live.configure(clouds={"site": {"console": True}})
     job = live.start().submit()
 
     node = live.wait_running(job)
@@ -17,6 +18,7 @@ def test_a_node_that_fails_its_health_check_never_joins_and_is_replaced(make_liv
     assert sick.terminated
     assert not live.decisions("open", sick.name)
     assert "starting slurmd" not in live.cloud.console(sick.name)
+    assert live.lines(f"{sick.name} console: nodemanager: running health_check")
 
 
 def test_a_node_that_slurm_drains_for_a_failed_prolog_is_replaced(make_live, tmp_path):

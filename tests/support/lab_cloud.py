@@ -66,6 +66,10 @@ class Hypervisor:
         except FileNotFoundError:
             return ""
 
+    def has_powered_off(self, vm):
+        """Whether the VM has run `poweroff`."""
+        return (self._lab.dir / "units" / vm.id / "powered-off").exists()
+
     def power_on(self, vm, script, env=None):
         if self.broken_image:
             script = f"#!/bin/sh\necho '{PANIC}'\nexit 1\n"
@@ -170,13 +174,16 @@ class LabCloud(Hypervisor, StandIn):
             self.power_off(self.find(vm_id), terminated=True)
         return Response(200, {})
 
-    @staticmethod
-    def _reply(vms):
+    def _console(self, question):
+        return Response(200, {"console": self.console(question["id"])})
+
+    def _reply(self, vms):
         entries = [
             {"id": vm.id, "name": vm.name, "size": vm.size, "tags": vm.tags, "launched_at": vm.launched}
+            | {"state": "stopped" if self.has_powered_off(vm) else "running"}
             for vm in vms
         ]
-        return Response(200, {"vms": [{**entry, "state": "running"} for entry in entries]})
+        return Response(200, {"vms": entries})
 
     @staticmethod
     def _refusal(error):

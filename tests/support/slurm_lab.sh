@@ -95,7 +95,15 @@ _vm) # Each VM has its own munged: with a shared one, recent Slurm sees replayed
     await test -S "$unit/munge.sock"
     mkdir "$unit/bin"
     printf '#!/bin/bash\nexec bash %q %q _slurmd %q "$@"\n' "$self" "$lab" "$(command -v slurmd)" >"$unit/bin/slurmd"
-    chmod +x "$unit/bin/slurmd"
+    # What a boot script does to its machine must stay within this VM.
+    export NODEMANAGER_ROOT=$unit/root
+    mkdir -p "$NODEMANAGER_ROOT/etc"
+    ln -s /proc "$NODEMANAGER_ROOT/proc"
+    cp /etc/hosts "$NODEMANAGER_ROOT/etc"
+    mount --bind "$NODEMANAGER_ROOT/etc/hosts" /etc/hosts
+    printf '#!/bin/bash\ntouch %q\necho OFF 1<>%q\n' "$unit/powered-off" "$unit/orders" >"$unit/bin/poweroff"
+    printf '#!/bin/sh\nexit 1\n' | tee "$unit/bin/"{systemctl,lsblk} >"$unit/bin/blkid"
+    chmod +x "$unit/bin/"*
     SLURM_CONF=$unit/slurm.conf PATH=$unit/bin:$PATH exec "${@:2}" ;;
 _slurmd) # Stands in for the hardware and for the image's gres.conf, then runs the real slurmd.
     unit=$(dirname "$SLURM_CONF") command=("$1" -D -b) conf=

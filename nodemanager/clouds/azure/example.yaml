@@ -29,9 +29,10 @@ pools:
       # accelerated_networking: true
       # disk: 100GiB
       # tags: {team: genomics}
-    # boot:
-    #   conf_server: head.internal # if the image has no slurm.conf
-    #   before_join: mount /home
+    boot:
+      orphan_timeout: 2h           # with the daemon dead, a VM without jobs powers itself off after this
+      # conf_server: head.internal # if the image has no slurm.conf
+      # before_join: mount /home
     # markets: [spot, on_demand]   # spot applies to sizes that have a spot_price
     sizes:                         # `nodemanager sizes` lists more; CHANGE prices to your region's
       Standard_D2s_v4: {cpus: 2, memory: 8GiB, price: 0.096}

@@ -23,6 +23,8 @@ class CommandSettings(CloudSettings):
 
     command: Annotated[tuple[Word, ...], Field(min_length=1), BeforeValidator(_words)]
     """The program and its first arguments. They are not passed through a shell."""
+    console: bool = False
+    """Whether the program also answers `console`, so that the log can show why a boot failed."""
 
     def account_keys(self) -> tuple[str, ...]:
         return ("command",)

@@ -51,6 +51,12 @@ class CommandDriver(Driver[CommandSettings, CommandLaunch]):
         if vms:
             self._call("terminate", {"ids": [vm.id for vm in vms]})
 
+    def console(self, vm: Vm) -> str:
+        text = self._call("console", {"id": vm.id}).get("console") if self.settings.console else ""
+        if not isinstance(text, str):
+            raise CloudError(f"{self._named('console')} did not print the text under `console`")
+        return text
+
     def boot_script(self, request: LaunchRequest) -> str:
         return boot.compose(request, boot.known_name(request.names[0]))
 

@@ -19,9 +19,10 @@ pools:
     cloud: site
     features: [pool_cpu]           # `nodemanager slurm-conf` turns this into a partition
     # launch: {image: slurm-node}  # any keys; your program gets them as `launch`
-    # boot:
-    #   conf_server: head.internal # if the image has no slurm.conf
-    #   before_join: mount /home
+    boot:
+      orphan_timeout: 2h           # with the daemon dead, a VM without jobs powers itself off after this
+      # conf_server: head.internal # if the image has no slurm.conf
+      # before_join: mount /home
     sizes:                         # CHANGE. Where nothing is billed, prices still say which size to prefer
       small: {cpus: 2, memory: 4GiB, price: 0.1}
       large: {cpus: 8, memory: 32GiB, price: 0.5}

@@ -26,9 +26,10 @@ pools:
       # launch_template: compute-node        # for anything that has no key here
       # disk: 100GiB
       # tags: {team: genomics}
-    # boot:
-    #   conf_server: head.internal # if the image has no slurm.conf
-    #   before_join: mount /home
+    boot:
+      orphan_timeout: 2h           # with the daemon dead, a VM without jobs powers itself off after this
+      # conf_server: head.internal # if the image has no slurm.conf
+      # before_join: mount /home
     # markets: [spot, on_demand]   # spot applies to sizes that have a spot_price
     sizes:                         # `nodemanager sizes` lists more; CHANGE prices to your region's
       c7i.large: {cpus: 2, memory: 4GiB, price: 0.089}

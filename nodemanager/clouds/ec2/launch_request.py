@@ -34,6 +34,7 @@ def parameters(request: LaunchRequest, launch: Ec2Launch, root_device: str | Non
     tags = [
         {"Key": key, "Value": value} for key, value in {"Name": label, **launch.tags, **request.tags}.items()
     ]
+    user_data = boot.within(_USER_DATA_LIMIT, boot_script(request), may_compress=True)
     params: dict[str, Any] = {
         "ClientToken": f"{request.token}-{request.cluster}"[:64],
         "MinCount": request.count,
@@ -43,7 +44,7 @@ def parameters(request: LaunchRequest, launch: Ec2Launch, root_device: str | Non
         "SubnetId": request.zone or None,
         "SecurityGroupId": launch.security_groups,
         "KeyName": launch.key_name,
-        "UserData": b64encode(boot.within(_USER_DATA_LIMIT, boot_script(request))).decode(),
+        "UserData": b64encode(user_data).decode(),
         "MetadataOptions": {"HttpEndpoint": "enabled", "HttpTokens": "required"},
         "TagSpecification": [
             {"ResourceType": kind, "Tag": tags} for kind in ("instance", "volume", "network-interface")

@@ -28,9 +28,10 @@ pools:
       # disk: 100GiB
       # accelerator: nvidia-tesla-t4         # attached to sizes that have `gpus`
       # labels: {team: genomics}
-    # boot:
-    #   conf_server: head.internal # if the image has no slurm.conf
-    #   before_join: mount /home
+    boot:
+      orphan_timeout: 2h           # with the daemon dead, a VM without jobs powers itself off after this
+      # conf_server: head.internal # if the image has no slurm.conf
+      # before_join: mount /home
     # markets: [spot, on_demand]   # spot applies to sizes that have a spot_price
     sizes:                         # `nodemanager sizes` lists more; CHANGE prices to your region's
       n2-standard-2: {cpus: 2, memory: 8GiB, price: 0.097}

@@ -24,9 +24,10 @@ pools:
       # zones: [nova]              # in order of preference
       # key_name: admin
       # disk: 100GiB               # boot from a volume
-    # boot:
-    #   conf_server: head.internal # if the image has no slurm.conf
-    #   before_join: mount /home
+    boot:
+      orphan_timeout: 2h           # with the daemon dead, a VM without jobs powers itself off after this
+      # conf_server: head.internal # if the image has no slurm.conf
+      # before_join: mount /home
     sizes:                         # CHANGE: flavors. Where nothing is billed, prices still rank them
       m1.medium: {cpus: 2, memory: 4GiB, price: 0.1}
       m1.xlarge: {cpus: 8, memory: 16GiB, price: 0.4}

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer
@@ -99,7 +100,7 @@ class Kubernetes:
         """Return the nodes whose heartbeats still arrive. nodemanager never calls a kubelet."""
         return {node.name for node in nodes if node.responding}
 
-    def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
+    def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         return joining(self._inventory.expected_nodes[offer.key], boot)
 
     def diagnose(self, offers: Sequence[Offer]) -> list[Finding]:

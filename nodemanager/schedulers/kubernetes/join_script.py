@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Mapping
+from typing import Any
 
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import NAME_VARIABLE, ZONE_VARIABLE, Joining
@@ -28,7 +29,7 @@ _ON_NOTICE = (
 )
 
 
-def joining(expected: ExpectedNode, boot: Mapping[str, str]) -> Joining:
+def joining(expected: ExpectedNode, boot: Mapping[str, Any]) -> Joining:
     taints = [STARTUP_TAINT, *expected.taints]
     # A kubelet refuses to start with any other label. The daemon adds those while the node starts up.
     own = {

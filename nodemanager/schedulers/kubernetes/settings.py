@@ -39,6 +39,9 @@ class KubernetesSettings(SchedulerSettings):
     def objections(self, pool: Pool) -> Iterator[tuple[tuple[str, ...], str]]:
         if pool.boot.conf_server:
             yield ("boot", "conf_server"), "is only for Slurm; use `join`"
+        slurms = {"slurmd_conf", "manage_hosts", "orphan_timeout"}
+        for key in pool.boot.model_dump(include=slurms, exclude_defaults=True):
+            yield ("boot", key), "is only for Slurm; remove it"
         if pool.kubelet.full_pcpus_only and pool.kubelet.cpu_manager_policy != "static":
             yield ("kubelet", "full_pcpus_only"), "needs `cpu_manager_policy: static`"
         yield from ((("features",), f"{each} {_NO_LABEL}") for each in pool.features if _is_no_label(each))

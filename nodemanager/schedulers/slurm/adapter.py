@@ -5,6 +5,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from nodemanager.model.demand import Job
 from nodemanager.model.errors import NodeManagerError, SchedulerError
@@ -129,8 +130,8 @@ class Slurm:
             {name: (host, int(port or self._slurmd_port)) for name, (host, _, port) in parts.items()}
         )
 
-    def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
-        return joining(offer, boot)
+    def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
+        return joining(self._settings, offer, boot)
 
     def diagnose(self, offers: Sequence[Offer]) -> list[Finding]:
         return list(doctor.diagnose(self._commands, self._settings, offers))

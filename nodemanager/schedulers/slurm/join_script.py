@@ -1,14 +1,24 @@
 """Describes a node to Slurm, and builds the script with which a VM joins the cluster."""
 
+import functools
+import math
 import shlex
 from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
 
+from nodemanager.model import shell
 from nodemanager.model.machines import Devices, Offer
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import NAME_VARIABLE, Joining
 from nodemanager.schedulers.boot_steps import preparations, say
+from nodemanager.schedulers.slurm.lease import lease_node
 from nodemanager.schedulers.slurm.nodes import REASONS
+from nodemanager.settings.schema import Settings
 
+ORPHANED = "nodemanager:orphaned"
+"""The Reason of a node that is about to power itself off. A daemon that finds it retires the node."""
+_LONGEST_POLL_S = 60
 _NODE = f'"${NAME_VARIABLE}"'
 _OVERRIDDEN = "|".join(
     REASONS[drain_state]
@@ -21,14 +31,46 @@ case "$(sinfo -h -a -n {_NODE} -t drain,down,fail -o %E)" in
     scontrol update NodeName={_NODE} State=DRAIN Reason={REASONS[DrainState.INTERRUPTED]} ;;
 esac"""
 
+_RUN_FUNCTION = """\
+[ "$1" = prepare ] || . "$NODEMANAGER_DIR/environment"
+"$@"
+"""
+# Google runs the script at every boot, but after the first the units do its work.
+_PREPARE = """\
+if has_systemd && grep -qsF "$NODEMANAGER_DIR/" "$units/nodemanager-slurmd.service"; then exit 0; fi
+bash "$NODEMANAGER_DIR/node" prepare"""
+# cloud-init resets /etc/hosts at every boot, before cloud-config. A restart of slurmd must spare its jobs.
+_START = f"""\
+{say("starting slurmd")}
+if has_systemd; then
+    touch "$NODEMANAGER_ROOT/run/nodemanager-prepared"
+    add_service prepare 'node prepare' 'Prepare the Slurm node after a reboot' 'Type=oneshot
+RemainAfterExit=yes
+KillMode=process
+StandardOutput=journal+console' 'After=cloud-config.service munge.service remote-fs.target
+ConditionPathExists=!/run/nodemanager-prepared'
+    add_service slurmd 'node run_slurmd -D' 'Slurm node daemon' 'Restart=always
+ExecReload=/bin/kill -HUP $MAINPID
+KillMode=process
+Delegate=yes
+TasksMax=infinity
+LimitMEMLOCK=infinity
+LimitNOFILE=131072
+LimitSTACK=infinity' 'Requires=nodemanager-prepare.service
+After=nodemanager-prepare.service munge.service'
+    bash "$NODEMANAGER_DIR/node" await_joining
+else
+    bash "$NODEMANAGER_DIR/node" run_slurmd
+fi"""
+
 
 def node_conf(offer: Offer) -> list[str]:
     """Return the settings that a template and a real node share. A real node reports its own memory."""
-    machine = offer.machine
-    cpus, threads = machine.capacity.cpus, machine.threads_per_core
-    words = [f"CPUs={cpus}", "Boards=1", "SocketsPerBoard=1", f"CoresPerSocket={cpus // threads}"]
-    words += [f"ThreadsPerCore={threads}", f"Weight={offer.weight}"]
+    machine, sockets = offer.machine, offer.sockets or 1
+    words = [f"CPUs={offer.cpus}", "Boards=1", f"SocketsPerBoard={sockets}"]
+    words += [f"CoresPerSocket={_cores(offer) // sockets}", f"ThreadsPerCore={machine.threads_per_core}"]
     optional = {
+        "Weight": offer.weight,
         "Feature": ",".join(sorted(machine.features)),
         "Gres": _gres(machine.capacity.devices),
         "TmpDisk": machine.scratch_mib,
@@ -36,13 +78,65 @@ def node_conf(offer: Offer) -> list[str]:
     return words + [f"{key}={value}" for key, value in optional.items() if value]
 
 
-def joining(offer: Offer, boot: Mapping[str, str]) -> Joining:
+def joining(settings: Settings, offer: Offer, boot: Mapping[str, Any]) -> Joining:
     """Return the script that starts slurmd. The node registers drained until the daemon undrains it."""
-    conf = " ".join([*node_conf(offer), "State=DRAIN"])
-    lines = preparations(boot)
-    server = f" --conf-server {shlex.quote(boot['conf_server'])}" if boot.get("conf_server") else ""
-    lines += [say("starting slurmd"), f"slurmd -Z -N {_NODE} --conf {shlex.quote(conf)}{server}"]
-    return Joining("\n".join(lines) + "\n", _ON_NOTICE, {"slurmd_conf": conf})
+    conf = " ".join([*node_conf(offer), *boot.get("slurmd_conf", "").split(), "State=DRAIN"])
+    parts = [_functions("slurmd"), _preparing(offer, boot, conf)]
+    script = [_PREPARE]
+    if timeout_s := boot.get("orphan_timeout"):
+        parts.append(_orphan_watch(settings, offer))
+        # The lease is renewed six times in its duration.
+        timeout_s = math.ceil(max(timeout_s, settings.scheduler.lease_duration / 3))
+        command = f"node watch_for_daemon {timeout_s} {min(math.ceil(timeout_s / 10), _LONGEST_POLL_S)}"
+        script.append(f"add_watcher orphan '{command}' 'Power off when the daemon has gone'")
+    node = shell.program("node", "\n".join(["set -eu", *parts, _RUN_FUNCTION]))
+    return Joining(
+        shell.INSTALLING + "\n".join([node, *script, _START, ""]), _ON_NOTICE, {"slurmd_conf": conf}
+    )
+
+
+def _preparing(offer: Offer, boot: Mapping[str, Any], conf: str) -> str:
+    """Return the function `prepare`, which runs once in each boot, after the functions that it calls."""
+    functions, first, scratch, last = [], [], [], []
+    if offer.sockets is None:
+        first.append(f"use_real_sockets {offer.cpus} {_cores(offer)}")
+    if boot.get("manage_hosts", True):
+        functions.append(_functions("hosts"))
+        first += [say("setting the host name"), "name_host"]
+        last.append("wrap_slurmstepd")
+    if offer.machine.scratch_mib:
+        functions.append(_functions("scratch"))
+        scratch += [say("mounting scratch"), f"mount_scratch {offer.machine.scratch_mib}"]
+    lines = [
+        f"export NODEMANAGER_CONF={shlex.quote(conf)}",
+        f"export NODEMANAGER_CONF_SERVER={shlex.quote(boot.get('conf_server', ''))}",
+        *first,
+        *preparations(boot, scratch),
+        *last,
+        "save_environment",
+    ]
+    return "\n".join([*functions, "prepare() {", *(f"    {line}" for line in lines), "}"])
+
+
+def _orphan_watch(settings: Settings, offer: Offer) -> str:
+    broken = [reason.lower() for reason in settings.policy_of(offer.key.pool).replace_drain_reasons]
+    variables = [
+        f"lease_node={lease_node(settings.cluster)}",
+        f"orphaned={ORPHANED} terminating={REASONS[DrainState.TERMINATING]}",
+        f"broken_reasons=({shlex.join(broken)})",
+    ]
+    return "\n".join([*variables, _functions("orphan")])
+
+
+@functools.cache
+def _functions(name: str) -> str:
+    """Return a file of node/ without its comments and empty lines, since user data is scarce."""
+    lines = (files(__package__) / "node" / f"{name}.sh").read_text().splitlines()
+    return "\n".join(line for line in lines if line and not line.lstrip().startswith("#"))
+
+
+def _cores(offer: Offer) -> int:
+    return offer.cpus // offer.machine.threads_per_core
 
 
 def _gres(devices: Devices) -> str:

@@ -118,7 +118,10 @@ class Templates:
 
 
 def _conf(offer: Offer) -> list[str]:
-    return [*node_conf(offer), f"RealMemory={offer.machine.capacity.memory_mib}"]
+    machine = offer.machine
+    words = [*node_conf(offer), f"RealMemory={machine.capacity.memory_mib}"]
+    set_aside = (offer.cpus - int(machine.capacity.cpus)) // machine.threads_per_core
+    return [*words, f"CoreSpecCount={set_aside}"] if set_aside > 0 else words
 
 
 def _repairs(node: SlurmNode, offer: Offer) -> tuple[str, ...]:

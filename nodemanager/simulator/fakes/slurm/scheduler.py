@@ -1,6 +1,7 @@
 """A model of Slurm behind the Scheduler port."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import Offer
@@ -52,7 +53,7 @@ class ModelScheduler(ModelCluster):
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         return {node.name for node in nodes if node.name in self.agents and self.agents[node.name].reachable}
 
-    def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
+    def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         return Joining(script="", on_notice="", details={"machine": offer.machine, "weight": offer.weight})
 
     def _require_up(self) -> None:
