@@ -11,6 +11,9 @@ from tests.support import socket_guard, validation
 
 pytest_plugins = ["tests.support.cli", "tests.support.slurm_lab", "tests.support.live"]
 
+collect_ignore = ["guests"]
+"""Those tests take many minutes, and run only when they are named, as by `bin/test --slow`."""
+
 socket_guard.install()
 validation.install()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

@@ -1,6 +1,7 @@
 """`nodemanager doctor`: checks the live scheduler and clouds."""
 
 import os
+import pwd
 import signal
 import time
 from collections.abc import Iterator, Mapping
@@ -22,7 +23,7 @@ from nodemanager.model.machines import Machine, Offer, Resources
 from nodemanager.model.ports import Cloud
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger, limit_caps
 from nodemanager.policy.offers import make_offers
-from nodemanager.schedulers.base import Adapter
+from nodemanager.schedulers.base import Adapter, JobNeeds
 from nodemanager.settings.schema import Settings
 from nodemanager.tools import foreign_vms
 from nodemanager.tools.boot_trial import BootTrial, Time
@@ -34,6 +35,16 @@ def doctor(
     boot: Annotated[bool, typer.Option("--boot", help="Also boot and test one real, billed VM.")] = False,
     pool: Annotated[str | None, typer.Option(metavar="NAME", help="The pool of the VM for --boot.")] = None,
     size: SizeOption = None,
+    nodes: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Boot N VMs, and try their names, a user and a shared folder."),
+    ] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The user for --nodes; by default you, or the first.")
+    ] = None,
+    folder: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder for --nodes; by default that user's home.")
+    ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
@@ -44,6 +55,7 @@ def doctor(
     """
     if not boot and (pool or size):
         raise InputError("--pool and --size choose the VM for --boot; add that")
+    needs, count = _job_needs(boot, nodes, user, folder), nodes or 1
     settings = configuration.load(config)
     offer = cheapest_offer(settings, pool, size)
     scheduler = schedulers.connect(settings)
@@ -56,12 +68,12 @@ def doctor(
             if not report.count(Level.ERROR):
                 findings += foreign_vms.diagnose(settings, scheduler, driver)
             report.add(*(replace(each, subject=f"{name}: {each.subject}") for each in findings))
-        if boot and (obstacle := _obstacle(report, settings, scheduler, drivers, offer)):
+        if boot and (obstacle := _obstacle(report, settings, scheduler, drivers, [offer] * count)):
             report.add(obstacle)
         elif boot:
-            real_time = Time(time.monotonic, time.time, time.sleep)
+            real_time, cloud = Time(time.monotonic, time.time, time.sleep), drivers[offer.cloud]
             with _signals_interrupt():
-                BootTrial(settings, offer, scheduler, drivers[offer.cloud], real_time, report.add).run()
+                BootTrial(settings, offer, scheduler, cloud, real_time, report.add, count, needs).run()
     finally:
         report.finish()
     raise typer.Exit(1 if report.count(Level.ERROR) else 0)
@@ -94,6 +106,23 @@ class _Report:
             print(f"errors: {errors}, warnings: {warnings}")
 
 
+def _job_needs(boot: bool, nodes: int | None, user: str | None, folder: Path | None) -> JobNeeds | None:
+    if nodes is None:
+        if user or folder:
+            raise InputError("--user and --folder are for --boot --nodes N; add that")
+        return None
+    if not boot:
+        raise InputError("--nodes counts the VMs for --boot; add that")
+    try:
+        if user is not None:
+            pwd.getpwnam(user)
+    except KeyError:
+        raise InputError(f"--user: this host knows no user {user!r}") from None
+    if folder and not os.path.isdir(folder):  # noqa: PTH112, since Path.is_dir may raise
+        raise InputError(f"--folder: {folder} is not a folder on this host")
+    return JobNeeds(user, folder and folder.absolute())
+
+
 def _state_dir(path: Path) -> Finding:
     existing = next(each for each in (path, *path.parents) if os.access(each, os.F_OK))
     if existing.is_dir() and os.access(existing, os.W_OK | os.X_OK):
@@ -103,9 +132,9 @@ def _state_dir(path: Path) -> Finding:
 
 
 def _obstacle(
-    report: _Report, settings: Settings, scheduler: Adapter, drivers: Mapping[str, Cloud], offer: Offer
+    report: _Report, settings: Settings, scheduler: Adapter, drivers: Mapping[str, Cloud], wanted: list[Offer]
 ) -> Finding | None:
-    """Return a finding that says why no VM may be launched now, or None if one may."""
+    """Return a finding that says why these VMs may not be launched now, or None if they may."""
     if report.count(Level.ERROR):
         return Finding(Level.WARNING, "launch", "not tried", "fix the errors above first")
     prices = {each.key: each.price for each in make_offers(settings)}
@@ -119,8 +148,9 @@ def _obstacle(
         NodeCapacity("", Availability.UNAVAILABLE, Machine(empty), empty, at, prices.get(at.offer, 0.0))
         for at in places
     ]
-    if cap := Ledger(limit_caps(settings), billed).blocker([LaunchOption(offer, "")]):
-        message = f"one more VM would pass a limit: {cap.reason}"
+    if cap := Ledger(limit_caps(settings), billed).blocker([LaunchOption(offer, "") for offer in wanted]):
+        more = "one more VM" if len(wanted) == 1 else f"{len(wanted)} more VMs"
+        message = f"{more} would pass a limit: {cap.reason}"
         return Finding(Level.ERROR, "launch", message, "wait until the fleet shrinks, or raise that")
     return None
 

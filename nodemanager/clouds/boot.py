@@ -15,24 +15,16 @@ METADATA = f'"${{{METADATA_VARIABLE}:-{METADATA_ADDRESS}}}"'
 
 _HEADER = "#!/bin/bash\n# Written by nodemanager. Any job on this VM can read it.\nset -e"
 _NAME_ATTEMPTS = 60
-# The daemon terminates a stopped VM at once. The wait lets the console catch up. A VM stays on if its agent
-# runs, since it may have jobs, and if `before_join` has asked for a reboot.
-_ON_FAILURE = f"""
-end_failed_boot() {{
-    echo "{FAILURE} with status $1"
-    sleep 5
-    ! grep -qsxE 'slurmd|kubelet' "${{{shell.ROOT_VARIABLE}:-}}"/proc/[0-9]*/comm || return 0
-    [ "$(systemctl is-system-running 2>/dev/null)" = stopping ] || poweroff || true
-}}
-trap 'status=$?; [ "$status" = 0 ] || end_failed_boot "$status"' EXIT
-"""
 
 
-def compose(request: LaunchRequest, naming: str, *, helpers: str = "", notice: str = "") -> str:
+def compose(
+    request: LaunchRequest, naming: str, *, helpers: str = "", notice: str = "", console_wait_s: int = 5
+) -> str:
     """Return the whole boot script.
 
     `naming` is shell code that sets the node's name. `notice` is a command that succeeds once the cloud has
-    announced that it will reclaim a spot VM.
+    announced that it will reclaim a spot VM. `console_wait_s` is how long a VM whose boot has failed stays
+    on, so that its console can catch up.
     """
     parts, joining = [helpers, f"{naming}\nexport {NAME_VARIABLE}"], request.joining.script
     if request.zone:
@@ -41,7 +33,7 @@ def compose(request: LaunchRequest, naming: str, *, helpers: str = "", notice: s
         parts += [shell.INSTALLING, _watcher(helpers, notice, request.joining.on_notice)]
         joining = joining.removeprefix(shell.INSTALLING)
     # The subshell keeps a trap that the operator's commands set from replacing ours.
-    parts = [_HEADER, _ON_FAILURE, "(", *parts, joining, ")"]
+    parts = [_HEADER, _on_failure(console_wait_s), "(", *parts, joining, ")"]
     return "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
 
 
@@ -70,6 +62,20 @@ until index=$({print_index}) && [ "$index" -ge 0 ] 2>/dev/null; do
 done
 {NAME_VARIABLE}={prefix}"$index"
 """.strip()
+
+
+def _on_failure(wait_s: int) -> str:
+    # The daemon terminates a stopped VM at once. A VM stays on if its agent runs, since it may have jobs, and
+    # if `before_join` has asked for a reboot.
+    return f"""
+end_failed_boot() {{
+    echo "{FAILURE} with status $1"
+    sleep {wait_s}
+    ! grep -qsxE 'slurmd|kubelet' "${{{shell.ROOT_VARIABLE}:-}}"/proc/[0-9]*/comm || return 0
+    [ "$(systemctl is-system-running 2>/dev/null)" = stopping ] || poweroff || true
+}}
+trap 'status=$?; [ "$status" = 0 ] || end_failed_boot "$status"' EXIT
+"""
 
 
 def _watcher(helpers: str, notice: str, on_notice: str) -> str:

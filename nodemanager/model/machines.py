@@ -63,6 +63,7 @@ class Machine(NamedTuple):
     partitions: frozenset[str] = frozenset()
     traits: Hashable = None
     """The facts that `JobComponent.rule` reads, such as labels. Unlike features, they are never repaired."""
+    sockets: int = 1
 
 
 class OfferKey(NamedTuple):
@@ -87,10 +88,6 @@ class Offer:
     """The number of placeholder nodes that the scheduler needs in order to accept jobs while none is up."""
     priority: int = 0
     """The pool's `priority`."""
-    cpus: int = 0
-    """The size's `cpus`. `machine` has fewer once a node has shown that it sets some aside for the system."""
-    sockets: int | None = None
-    """The size's `sockets`."""
     zoned: Mapping[str, Machine] = field(default_factory=dict, compare=False)
     """The machine in each zone, if the zone shows in a node's traits. `machine` then stands for any zone."""
 

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 
 from nodemanager.model.machines import (
     ANY_PARTITION,
@@ -49,10 +48,10 @@ def make_offers(
                     scratch_mib=size.scratch,
                     features=_features(settings, key),
                     partitions=(partitions or {}).get(key, ANY_PARTITION),
+                    sockets=size.sockets or 1,
                 )
                 widest = pool.max_job_nodes or templates
                 offer = Offer(key, pool.cloud, price, machine, weight(price, size), widest, pool.priority)
-                offer = replace(offer, cpus=size.cpus, sockets=size.sockets)
                 offers.append(offer.described((machines or {}).get(key)))
     return sorted(offers, key=rank)
 

@@ -1,11 +1,20 @@
 """The interface of a scheduler's adapter."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
 from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Scheduler
+
+
+class JobNeeds(NamedTuple):
+    """What a site's jobs count on finding on every node. `doctor` chooses what is left out."""
+
+    user: str | None = None
+    folder: Path | None = None
+    """A folder that the nodes share with this host."""
 
 
 class Adapter(Scheduler, Protocol):
@@ -25,3 +34,6 @@ class Adapter(Scheduler, Protocol):
 
     def run_test_job(self, node: str, timeout_s: float) -> Finding:
         """Run a trivial job on this undrained node, and wait for it. Leaves no job behind."""
+
+    def check_job_needs(self, nodes: Sequence[str], needs: JobNeeds, timeout_s: float) -> list[Finding]:
+        """Check, with one job on all these undrained nodes, their names, the user and the folder."""

@@ -1,6 +1,6 @@
-"""`doctor --boot`: one real VM, from launch through a test job to termination.
+"""`doctor --boot`: real VMs, from launch through a test job to termination.
 
-The VM is tagged like any other, so a running daemon counts it against the limits, and whichever daemon runs
+Each VM is tagged like any other, so a running daemon counts it against the limits, and whichever daemon runs
 next cleans up after a trial that was killed. Meanwhile an expiring hold keeps the daemon from draining it.
 The VM is ended by the daemon's own rules, in policy/node/, so promise 1 holds here too.
 """
@@ -14,6 +14,7 @@ from random import Random
 from typing import NamedTuple, TypeVar
 
 from nodemanager.files.units import format_duration
+from nodemanager.model.console import FAILURE, excerpt
 from nodemanager.model.errors import CloudError, NodeManagerError, Refused, SoldOut
 from nodemanager.model.findings import Finding, Level
 from nodemanager.model.fleet import Cause, Node, Shutdown
@@ -29,13 +30,14 @@ from nodemanager.policy.node.protection import protected_reason
 from nodemanager.policy.node.repair import is_due
 from nodemanager.policy.node.shutdown_steps import ShutdownTimers, Step, advance, may_terminate
 from nodemanager.policy.offers import launch_request
-from nodemanager.schedulers.base import Adapter
+from nodemanager.schedulers.base import Adapter, JobNeeds
 from nodemanager.settings.schema import Policy, Settings
 
 STEP_TIMEOUT_S = 120.0
 """The limit for what takes seconds when all is well: a listing to catch up, an undrain, the test job."""
 SHUTDOWN_TIMEOUT_S = 600.0
 _CONSOLE_LINES = 15
+_CONSOLE_POLL_S = 10.0
 _LAUNCH_ATTEMPTS = 3
 
 T = TypeVar("T")
@@ -59,7 +61,7 @@ class _StepFailed(Exception):
 
 
 class BootTrial:
-    """Launches the VM, checks each step of its life, and reports a Finding for each."""
+    """Launches the VMs, checks each step of their life, and reports a Finding for each."""
 
     def __init__(
         self,
@@ -69,26 +71,34 @@ class BootTrial:
         cloud: Cloud,
         time: Time,
         report: Callable[[Finding], None],
+        count: int = 1,
+        needs: JobNeeds | None = None,
     ) -> None:
         self._pool, self._offer = settings.pools[offer.key.pool], offer
         self._scheduler, self._cloud, self._time, self._report = scheduler, cloud, time, report
         self._poll_s = min(settings.clouds[offer.cloud].poll, 2.0)
-        self._request = launch_request(settings, scheduler.joining, offer, secrets.token_hex(5), "")
-        self._may_exist = self._was_listed = False
+        self._request = launch_request(settings, scheduler.joining, offer, secrets.token_hex(5), "", count)
+        self._needs = needs
+        self._may_exist = False
         self._launched: list[Vm] = []
-        self._held_until: float | None = None
+        self._listed: set[str] = set()
+        self._joined: dict[str, NodeReport] = {}
+        self._held_until: dict[str, float] = {}
+        self._consoles: dict[str, str] = {}
+        self._consoles_read_mono = -math.inf
 
     @property
-    def _name(self) -> str:
-        return self._request.names[0]
+    def _names(self) -> list[str]:
+        """The VMs that were started. Without the cloud's answer, all that may have been."""
+        return list(dict.fromkeys(vm.name for vm in self._launched)) or list(self._request.names)
 
     def run(self) -> None:
-        """Run the steps until one fails. However that ends, even by Ctrl-C, the VM is ended first."""
+        """Run the steps until one fails. However that ends, even by Ctrl-C, the VMs are ended first."""
         steps = {"launch": self._launch, "boot": self._boot, "join": self._join, "test job": self._run_job}
         try:
-            for subject, step in steps.items():
-                if not self._run_step(subject, step):
-                    break
+            if all(self._run_step(subject, step) for subject, step in steps.items()) and self._needs:
+                for finding in self._scheduler.check_job_needs(self._names, self._needs, STEP_TIMEOUT_S):
+                    self._report(finding)
         except KeyboardInterrupt:
             self._report(Finding(Level.WARNING, "trial", "interrupted; cleaning up, which may take minutes"))
             raise
@@ -121,8 +131,13 @@ class BootTrial:
                 if self._may_exist:
                     raise
                 refusal = str(error)
+            if self._launched and len(self._names) < self._request.count:
+                message = f"the cloud started only {len(self._names)} of {self._request.count} VMs"
+                raise _StepFailed(message, "try fewer --nodes, or another --size")
             if self._launched:
-                return f"{self._name} is {self._launched[0].id}, a {size} at {self._offer.price:g} an hour"
+                vms = ", ".join(f"{vm.name} is {vm.id}" for vm in self._launched)
+                each = "each " * (self._request.count > 1)
+                return f"{vms}, {each}a {size} at {self._offer.price:g} an hour"
         raise _StepFailed(f"no {size} is available: {refusal}", "try another with --size")
 
     def _call_launch(self) -> None:
@@ -141,96 +156,150 @@ class BootTrial:
         self._may_exist = bool(self._launched)
 
     def _boot(self) -> str:
-        self._wait_while_booting(lambda vms: any(vm.state is VmState.RUNNING for vm in vms), "start")
-        return "the cloud shows it running"
+        self._wait_while_booting(lambda vms: {vm.name for vm in vms if vm.state is VmState.RUNNING}, "start")
+        return f"the cloud shows {'it' if self._request.count == 1 else 'them'} running"
 
-    def _join(self) -> Finding | str:
-        node = self._wait_while_booting(lambda _: self._read_node(), "join")
-        memory, expected = node.machine.capacity.memory_mib, self._offer.machine.capacity.memory_mib
-        if node.invalid:
-            raise _StepFailed(f"the scheduler refused it: {node.reason}", "state this size as it really is")
-        self._held_until = math.ceil(self._time.unix_time() + 2 * STEP_TIMEOUT_S)
-        self._scheduler.apply([SetHold(self._name, self._held_until)])
+    def _join(self) -> Finding:
+        self._wait_while_booting(lambda _: self._hold_new_nodes(), "join")
+        findings = [self._judge(node) for node in self._joined.values()]
+        return next((each for each in findings if each.level is not Level.OK), findings[0])
+
+    def _hold_new_nodes(self) -> set[str]:
+        """Hold each node as soon as it has joined, and return all that have."""
+        nodes = self._scheduler.read_nodes()
+        # The first of several nodes must be kept while the last one boots.
+        hold_s = 2 * STEP_TIMEOUT_S + (self._pool.policy.boot_timeout if self._request.count > 1 else 0)
+        for name in self._names:
+            if (node := nodes.get(name)) and name not in self._joined:
+                if node.invalid:
+                    message = f"the scheduler refused it: {node.reason}"
+                    raise _StepFailed(message, "state this size as it really is")
+                until = self._held_until.setdefault(name, math.ceil(self._time.unix_time() + hold_s))
+                self._scheduler.apply([SetHold(name, until)])
+                self._joined[name] = node
+        return set(self._joined)
+
+    def _judge(self, node: NodeReport) -> Finding:
+        who = "it" if self._request.count == 1 else node.name
+        (cpus, memory, *_), expected = node.machine.capacity, self._offer.machine.capacity.memory_mib
         if not self._wait(lambda: self._scheduler.probe([node]), STEP_TIMEOUT_S / 4):
-            message = f"it joined, but its agent at {node.address} does not answer this host"
+            message = f"{who} joined, but its agent at {node.address} does not answer this host"
             return Finding(Level.WARNING, "", message, "allow that port in the VMs' firewall")
         if memory < expected:
-            message = f"it joined with {memory} MiB, less than the {expected} MiB that is planned on"
+            message = f"{who} joined with {memory} MiB, less than the {expected} MiB that is planned on"
             return Finding(Level.WARNING, "", message, "lower policy.memory_scaling, or the size's memory")
-        return f"it joined with {round(node.machine.capacity.cpus, 3):g} CPUs and {memory} MiB"
+        who = "it" if self._request.count == 1 else "each"
+        return Finding(Level.OK, "", f"{who} joined with {round(cpus, 3):g} CPUs and {memory} MiB")
 
     def _run_job(self) -> Finding:
         if not self._wait(self._undrain, STEP_TIMEOUT_S):
             raise _StepFailed("the node stays drained", "run this as a user who may change nodes")
-        return self._scheduler.run_test_job(self._name, STEP_TIMEOUT_S)
+        messages = []
+        for name in self._names:
+            finding = self._scheduler.run_test_job(name, STEP_TIMEOUT_S)
+            if finding.level is not Level.OK:
+                return finding
+            messages.append(finding.message)
+        return Finding(Level.OK, "", " ".join(messages))
 
     def _undrain(self) -> bool:
-        """Ask for the node to be undrained, or return True if it is."""
-        node = self._read_node()
-        if node is None or node.drain_state not in (DrainState.OPEN, DrainState.STARTUP, DrainState.IDLE):
-            why = node.reason if node else "it has left the scheduler"
-            raise _StepFailed(
-                f"the node cannot be undrained: {why}", "see `nodemanager explain` and its own log"
-            )
-        if node.drain_state is DrainState.OPEN:
-            return True
-        self._scheduler.apply([SetDrainState(self._name, DrainState.OPEN, node.drain_state)])
-        return False
+        """Ask for the nodes to be undrained, or return True if they are."""
+        nodes, changes = self._scheduler.read_nodes(), []
+        for name in self._names:
+            node = nodes.get(name)
+            if node is None or node.drain_state not in (DrainState.OPEN, DrainState.STARTUP, DrainState.IDLE):
+                why = node.reason if node else "it has left the scheduler"
+                raise _StepFailed(
+                    f"the node cannot be undrained: {why}", "see `nodemanager explain` and its own log"
+                )
+            if node.drain_state is not DrainState.OPEN:
+                changes.append(SetDrainState(name, DrainState.OPEN, node.drain_state))
+        if changes:
+            self._scheduler.apply(changes)
+        return not changes
 
-    def _wait_while_booting(self, check: Callable[[list[Vm]], T | None], verb: str) -> T:
-        def progress() -> T | None:
+    def _wait_while_booting(self, arrived: Callable[[list[Vm]], set[str]], verb: str) -> None:
+        """Wait until `arrived`, given a listing, names every VM."""
+        awaited = self._names
+
+        def progress() -> bool:
+            nonlocal awaited
             vms = self._list_vms()
-            if self._was_listed and all(vm.state in (VmState.STOPPED, VmState.TERMINATING) for vm in vms):
-                raise self._failed_boot(f"the VM ended before it could {verb}")
-            return check(vms)
+            alive = {vm.name for vm in vms if vm.state not in (VmState.STOPPED, VmState.TERMINATING)}
+            if ended := self._listed - alive:
+                raise self._failed_boot(min(ended), f"ended before it could {verb}")
+            awaited = sorted(set(self._names) - arrived(vms))
+            # Some clouds show only a running VM's console, and a failed boot powers its VM off.
+            if self._time.monotonic() >= self._consoles_read_mono + _CONSOLE_POLL_S:
+                self._consoles_read_mono = self._time.monotonic()
+                if failed := [name for name in awaited if FAILURE in self._read_console(name)]:
+                    raise self._failed_boot(failed[0], "failed its boot")
+            return not awaited
 
         timeout_s = self._pool.policy.boot_timeout
-        if result := self._wait(progress, timeout_s):
-            return result
-        raise self._failed_boot(f"the VM did not {verb} within {format_duration(timeout_s)}")
+        if not self._wait(progress, timeout_s):
+            raise self._failed_boot(awaited[0], f"did not {verb} within {format_duration(timeout_s)}")
 
-    def _failed_boot(self, message: str) -> _StepFailed:
+    def _read_console(self, name: str) -> str:
+        """Return the VM's console as it was when it could last be read."""
         with suppress(CloudError):
-            if lines := self._cloud.console(self._launched[0]).splitlines()[-_CONSOLE_LINES:]:
-                message = "\n".join([f"{message}; its console ends with:", *lines])
+            if text := self._cloud.console(next(vm for vm in self._launched if vm.name == name)):
+                self._consoles[name] = text
+        return self._consoles.get(name, "")
+
+    def _failed_boot(self, name: str, what: str) -> _StepFailed:
+        message = f"{'the VM' if self._request.count == 1 else name} {what}"
+        if lines := excerpt(self._read_console(name), _CONSOLE_LINES):
+            message = "\n".join([f"{message}; its console ends with:", *lines])
         cure = "check that the image has what the manual requires, and that the VM can reach the controller"
         return _StepFailed(message, cure)
 
     def _shut_down(self) -> Finding | str:
-        now, key = self._time.now(), self._offer.key
-        node = Node(
-            NodeRecord(self._name, self._offer.cloud, key.pool, key.size, self._offer.price, now.unix),
-            tuple(self._launched),
-            was_listed=self._was_listed,
-            expected_until_mono=now.mono + STEP_TIMEOUT_S,
-        )
-        shutdown = _TrialShutdown(
-            node, self._pool.policy, self._scheduler, self._cloud, self._held_until, now
-        )
+        left = {name: self._begin_shutdown(name) for name in self._names}
+
+        def advance_all() -> bool:
+            failure = None
+            for name, shutdown in list(left.items()):
+                try:
+                    if shutdown.advance(self._list_vms, self._time):
+                        del left[name]
+                except NodeManagerError as error:  # One VM's trouble must not keep the others billed.
+                    failure = error
+            if failure:
+                raise failure
+            return not left
+
         try:
-            if self._wait(lambda: shutdown.advance(self._list_vms, self._time), SHUTDOWN_TIMEOUT_S):
-                if self._was_listed or self._launched:
-                    return "the VM and its node are gone"
-                return Finding(
-                    Level.WARNING, "", "no VM has shown up", "the daemon ends one that does so later"
-                )
-            why = (
-                protected_reason(shutdown.node, self._pool.policy) or "it still runs a job, or is slow to end"
-            )
+            if self._wait(advance_all, SHUTDOWN_TIMEOUT_S):
+                if not (self._listed or self._launched):
+                    cure = "the daemon ends one that does so later"
+                    return Finding(Level.WARNING, "", "no VM has shown up", cure)
+                return f"the {'VM and its node' if len(self._names) == 1 else 'VMs and their nodes'} are gone"
+            protected = protected_reason(next(iter(left.values())).node, self._pool.policy)
+            why = protected or "it still runs a job, or is slow to end"
         except NodeManagerError as error:
             why = str(error)
         except KeyboardInterrupt:
             why = "interrupted"
         cure = "the daemon ends it once it is empty; without one, use `nodemanager decommission`"
-        raise _StepFailed(f"{self._name} may still be billed: {why}", cure)
+        raise _StepFailed(f"{', '.join(left)} may still be billed: {why}", cure)
+
+    def _begin_shutdown(self, name: str) -> "_TrialShutdown":
+        now, key = self._time.now(), self._offer.key
+        node = Node(
+            NodeRecord(name, self._offer.cloud, key.pool, key.size, self._offer.price, now.unix),
+            tuple(vm for vm in self._launched if vm.name == name),
+            was_listed=name in self._listed,
+            expected_until_mono=now.mono + STEP_TIMEOUT_S,
+        )
+        own_hold = self._held_until.get(name)
+        return _TrialShutdown(node, self._pool.policy, self._scheduler, self._cloud, own_hold, now)
 
     def _list_vms(self) -> list[Vm]:
-        vms = [vm for vm in self._cloud.list_vms() if vm.token == self._request.token]
-        self._was_listed |= bool(vms)
+        names = self._names
+        vms = [vm for vm in self._cloud.list_vms() if vm.token == self._request.token and vm.name in names]
+        self._listed.update(vm.name for vm in vms)
         return vms
-
-    def _read_node(self) -> NodeReport | None:
-        return self._scheduler.read_nodes().get(self._name)
 
     def _wait(self, check: Callable[[], T], timeout_s: float) -> T | None:
         """Return the check's first true result, or None. A port's error matters only at the last try."""
@@ -249,7 +318,7 @@ class BootTrial:
 
 
 class _TrialShutdown:
-    """Does for the trial's node what the monitor and shutdown actors do for each of the daemon's."""
+    """Does for a node of the trial what the monitor and shutdown actors do for each of the daemon's."""
 
     def __init__(
         self, node: Node, policy: Policy, scheduler: Adapter, cloud: Cloud, own_hold: float | None, now: Now
@@ -264,7 +333,7 @@ class _TrialShutdown:
         taken: list[Step | Change] = [Step.WAIT]
         while True:
             now = time.now()
-            self._read(list_vms(), now)
+            self._read([vm for vm in list_vms() if vm.name == self.node.name], now)
             node = self.node
             step, self._timers, _ = advance(self._timers, node, self._policy, now.mono, self._random)
             if step is Step.DONE or step in taken:

@@ -59,7 +59,7 @@ ACCOUNTING = (
     f"add account {','.join(ACCOUNTS)} QOS={','.join(QOS)} DefaultQOS=normal",
     f"add user {','.join(USERS)} Account={','.join(ACCOUNTS)} DefaultAccount={ACCOUNTS[0]}",
 )
-# A VM's host name is its id. It only asks: `Site.serve_reboots` cuts the power.
+# A VM's host name is its node's. It only asks: `Site.serve_reboots` cuts the power.
 REBOOT = '#!/bin/sh\ntouch "{dir}/reboots/$(uname -n)"\n'
 WIRETAP = """\
 #!/bin/bash

@@ -46,7 +46,8 @@ class Hypervisor:
         self.launched = []
         self.peak = 0
         self.before_termination = lambda vm: None
-        self._lab = lab
+        self.machines = lab
+        """What runs the VMs: the lab, or QEMU guests in its network."""
         self._boots = {}
 
     @property
@@ -62,13 +63,13 @@ class Hypervisor:
 
     def console(self, name_or_id):
         try:
-            return self._lab.log(self.find(name_or_id).id)
+            return self.machines.log(self.find(name_or_id).id)
         except FileNotFoundError:
             return ""
 
     def has_powered_off(self, vm):
         """Whether the VM has run `poweroff`."""
-        return (self._lab.dir / "units" / vm.id / "powered-off").exists()
+        return (self.machines.dir / "units" / vm.id / "powered-off").exists()
 
     def power_on(self, vm, script, env=None):
         if self.broken_image:
@@ -77,7 +78,7 @@ class Hypervisor:
         self.launched.append(vm)
         self.peak = max(self.peak, len(self.alive))
         arguments = (vm.id, script, self.memory_mib.get(vm.size, 4000), env)
-        self._boots[vm.id] = threading.Timer(self.boot_delay, self._lab.boot, arguments)
+        self._boots[vm.id] = threading.Timer(self.boot_delay, self.machines.boot, arguments)
         self._boots[vm.id].start()
 
     def power_off(self, vm, terminated):
@@ -85,16 +86,16 @@ class Hypervisor:
             if terminated:
                 self.before_termination(vm)
             self._settle(self._boots[vm.id])
-            self._lab.kill_node(vm.id)
+            self.machines.kill_node(vm.id)
             vm.ended, vm.terminated = time.time(), terminated
 
     def reboot(self, vm, comes_back=True):
         """Cut the VM's power, and run its boot script again. It is listed as running throughout."""
         with self.lock:
             if vm.ended is None:
-                self._lab.kill_node(vm.id)
+                self.machines.kill_node(vm.id)
                 if comes_back:
-                    self._lab.boot(*self._boots[vm.id].args)
+                    self.machines.boot(*self._boots[vm.id].args)
 
     def stop(self):
         try:
@@ -112,7 +113,7 @@ class Hypervisor:
 class LabCloud(Hypervisor, StandIn):
     """For the `command` provider. `inject`, `unreachable` and `calls` are StandIn's."""
 
-    def __init__(self, lab):
+    def __init__(self, lab, host="127.0.0.1"):
         self.capacity = {}
         """How many more can be had, by size. Any other is unlimited."""
         self.quota = math.inf
@@ -121,7 +122,7 @@ class LabCloud(Hypervisor, StandIn):
         self.list_nothing = False
         self._started = {}
         Hypervisor.__init__(self, lab)
-        StandIn.__init__(self)
+        StandIn.__init__(self, host)
         self.settings = {"provider": "command", "command": [str(PROGRAM), self.url]}
         self.launch = {}
 

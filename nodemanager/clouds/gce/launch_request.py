@@ -23,6 +23,7 @@ def boot_script(request: LaunchRequest) -> str:
         boot.name_in_batch(request, "metadata name | sed 's/.*-//'"),
         helpers=_METADATA if request.count > 1 or request.offer.spot else "",
         notice="metadata preempted | grep -q TRUE",
+        console_wait_s=30,  # Google shows only a running VM's console, which `doctor --boot` polls.
     )
 
 

@@ -10,6 +10,7 @@ from nodemanager.model.machines import Offer
 from nodemanager.model.snapshot import Change, DrainState, NodeReport, Snapshot
 from nodemanager.model.vms import Joining
 from nodemanager.model.wishlist import JobNote
+from nodemanager.schedulers.base import JobNeeds
 from nodemanager.schedulers.kubernetes import doctor, identity, notices
 from nodemanager.schedulers.kubernetes.api import KubernetesApi
 from nodemanager.schedulers.kubernetes.changes import Changes
@@ -110,6 +111,10 @@ class Kubernetes:
 
     def run_test_job(self, node: str, timeout_s: float) -> Finding:
         return run_test_pod(self._api, node, self._own.test_image, timeout_s)
+
+    def check_job_needs(self, nodes: Sequence[str], needs: JobNeeds, timeout_s: float) -> list[Finding]:
+        """Return nothing: a pod's names, user and volumes do not come from its node."""
+        return []
 
     def _stalled_evictions(self, listing: ClusterListing) -> dict[str, str]:
         """Return a failure for each draining node that has a pod which cannot be evicted."""

@@ -14,7 +14,8 @@ from nodemanager.model.machines import Offer, OfferKey
 from nodemanager.model.snapshot import Change, DrainState, NodeReport, SetDown, SetDrainState, Snapshot
 from nodemanager.model.vms import Joining
 from nodemanager.model.wishlist import JobNote
-from nodemanager.schedulers.slurm import doctor, jobs, rows, spot, trial
+from nodemanager.schedulers.base import JobNeeds
+from nodemanager.schedulers.slurm import doctor, job_needs, jobs, rows, spot, trial
 from nodemanager.schedulers.slurm.changes import commands_for, refusals
 from nodemanager.schedulers.slurm.commands import Commands, MissingCommand, name_lists
 from nodemanager.schedulers.slurm.inventory import NodeInventory
@@ -138,6 +139,9 @@ class Slurm:
 
     def run_test_job(self, node: str, timeout: float) -> Finding:
         return trial.run_test_job(self._commands, self._live, node, timeout)
+
+    def check_job_needs(self, nodes: Sequence[str], needs: JobNeeds, timeout_s: float) -> list[Finding]:
+        return job_needs.check(self._commands, self._live, nodes, needs, timeout_s)
 
     def _skip_requeue_delays(self) -> None:
         """Skip the requeue delay of the jobs whose node we set down.

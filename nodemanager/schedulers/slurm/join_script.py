@@ -14,7 +14,7 @@ from nodemanager.model.vms import NAME_VARIABLE, Joining
 from nodemanager.schedulers.boot_steps import preparations, say
 from nodemanager.schedulers.slurm.lease import lease_node
 from nodemanager.schedulers.slurm.nodes import REASONS
-from nodemanager.settings.schema import Settings
+from nodemanager.settings.schema import Settings, Size
 
 ORPHANED = "nodemanager:orphaned"
 """The Reason of a node that is about to power itself off. A daemon that finds it retires the node."""
@@ -64,13 +64,13 @@ else
 fi"""
 
 
-def node_conf(offer: Offer) -> list[str]:
+def node_conf(offer: Offer, cores: int) -> list[str]:
     """Return the settings that a template and a real node share. A real node reports its own memory."""
-    machine, sockets = offer.machine, offer.sockets or 1
-    words = [f"CPUs={offer.cpus}", "Boards=1", f"SocketsPerBoard={sockets}"]
-    words += [f"CoresPerSocket={_cores(offer) // sockets}", f"ThreadsPerCore={machine.threads_per_core}"]
+    machine = offer.machine
+    sockets, threads = machine.sockets, machine.threads_per_core
+    words = [f"CPUs={cores * threads}", "Boards=1", f"SocketsPerBoard={sockets}"]
+    words += [f"CoresPerSocket={cores // sockets}", f"ThreadsPerCore={threads}", f"Weight={offer.weight}"]
     optional = {
-        "Weight": offer.weight,
         "Feature": ",".join(sorted(machine.features)),
         "Gres": _gres(machine.capacity.devices),
         "TmpDisk": machine.scratch_mib,
@@ -80,8 +80,11 @@ def node_conf(offer: Offer) -> list[str]:
 
 def joining(settings: Settings, offer: Offer, boot: Mapping[str, Any]) -> Joining:
     """Return the script that starts slurmd. The node registers drained until the daemon undrains it."""
-    conf = " ".join([*node_conf(offer), *boot.get("slurmd_conf", "").split(), "State=DRAIN"])
-    parts = [_functions("slurmd"), _preparing(offer, boot, conf)]
+    # The offer has fewer CPUs than the size once a node has shown that it sets some aside for the system.
+    size = settings.pools[offer.key.pool].sizes[offer.key.size]
+    cores = size.cpus // offer.machine.threads_per_core
+    conf = " ".join([*node_conf(offer, cores), *boot.get("slurmd_conf", "").split(), "State=DRAIN"])
+    parts = [_functions("slurmd"), _preparing(size, cores, boot, conf)]
     script = [_PREPARE]
     if timeout_s := boot.get("orphan_timeout"):
         parts.append(_orphan_watch(settings, offer))
@@ -95,18 +98,18 @@ def joining(settings: Settings, offer: Offer, boot: Mapping[str, Any]) -> Joinin
     )
 
 
-def _preparing(offer: Offer, boot: Mapping[str, Any], conf: str) -> str:
+def _preparing(size: Size, cores: int, boot: Mapping[str, Any], conf: str) -> str:
     """Return the function `prepare`, which runs once in each boot, after the functions that it calls."""
     functions, first, scratch, last = [], [], [], []
-    if offer.sockets is None:
-        first.append(f"use_real_sockets {offer.cpus} {_cores(offer)}")
+    if size.sockets is None:
+        first.append(f"use_real_sockets {size.cpus} {cores}")
     if boot.get("manage_hosts", True):
         functions.append(_functions("hosts"))
         first += [say("setting the host name"), "name_host"]
         last.append("wrap_slurmstepd")
-    if offer.machine.scratch_mib:
+    if size.scratch:
         functions.append(_functions("scratch"))
-        scratch += [say("mounting scratch"), f"mount_scratch {offer.machine.scratch_mib}"]
+        scratch += [say("mounting scratch"), f"mount_scratch {size.scratch}"]
     lines = [
         f"export NODEMANAGER_CONF={shlex.quote(conf)}",
         f"export NODEMANAGER_CONF_SERVER={shlex.quote(boot.get('conf_server', ''))}",
@@ -133,10 +136,6 @@ def _functions(name: str) -> str:
     """Return a file of node/ without its comments and empty lines, since user data is scarce."""
     lines = (files(__package__) / "node" / f"{name}.sh").read_text().splitlines()
     return "\n".join(line for line in lines if line and not line.lstrip().startswith("#"))
-
-
-def _cores(offer: Offer) -> int:
-    return offer.cpus // offer.machine.threads_per_core
 
 
 def _gres(devices: Devices) -> str:

@@ -157,16 +157,24 @@ def _machine(fields: dict[str, str]) -> Machine:
         fields["Gres"],
         fields["AvailableFeatures"],
         fields.get("Partitions", ""),
+        int(fields["Sockets"]),
     )
 
 
 @functools.lru_cache(maxsize=4096)
 def _shared_machine(
-    cpus: int, memory: int, threads: int, scratch: int, gres: str, features: str, partitions: str
+    cpus: int,
+    memory: int,
+    threads: int,
+    scratch: int,
+    gres: str,
+    features: str,
+    partitions: str,
+    sockets: int,
 ) -> Machine:
     """Build a Machine. The cache makes equal nodes share one object."""
     capacity = Resources(cpus, memory, values.devices(gres))
-    return Machine(capacity, threads, scratch, _names(features), _names(partitions))
+    return Machine(capacity, threads, scratch, _names(features), _names(partitions), sockets=sockets)
 
 
 def _names(text: str) -> frozenset[str]:

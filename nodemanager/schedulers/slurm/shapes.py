@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nodemanager.model.demand import JobComponent, Shape, TaskGroup
+from nodemanager.model.demand import JobComponent, Rule, Shape, TaskGroup
 from nodemanager.model.machines import GPU, SPOT_FEATURE, Devices, Machine, Resources, gpus
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.constraints import Alternatives, Constraint, both, parse_constraint
@@ -52,6 +52,19 @@ class _WithAllGpus:
         return f"lacks {self.memory_mib} MiB for each of its GPUs, all of which an exclusive job takes"
 
 
+@dataclass(frozen=True, slots=True)
+class _WithSockets:
+    """The rule for a job that needs several sockets on each node, besides any other rule that it has."""
+
+    sockets: int
+    other: Rule | None
+
+    def __call__(self, machine: Machine) -> str | None:
+        if machine.sockets < self.sockets:
+            return f"has fewer than {self.sockets} sockets"
+        return self.other(machine) if self.other else None
+
+
 def whole_component(
     request: JobRequest, detail: JobDetail, site: SiteInfo, partition: Partition
 ) -> JobComponent:
@@ -59,7 +72,8 @@ def whole_component(
     named = values.hosts(request.named_nodes)
     nodes = values.tres(request.tres).get("node", 1)
     nodes = max(nodes, min(len(named), detail.max_nodes or len(named)), 1)
-    on_node = _sum([values.devices(request.gres_per_node), values.devices(request.gres_per_socket)])
+    sockets = _sockets(request, detail)
+    on_node = _sum(map(values.devices, [request.gres_per_node, *[request.gres_per_socket] * sockets]))
     in_job = values.devices(request.gres_per_job)
     tasks = _tasks(request, detail, site, nodes, on_node, in_job)
     if tasks.per_node:
@@ -83,6 +97,8 @@ def whole_component(
     )
     if component.all_cpus and with_gpus:
         component = component._replace(rule=_WithAllGpus(per_gpu.memory_mib))
+    if sockets > 1:
+        component = component._replace(rule=_WithSockets(sockets, component.rule))
     if request.contiguous == "1" and nodes > 1:
         raise ValueError("it asks for contiguous nodes")
     if component.max_nodes == 1 or not component.task_groups:
@@ -144,7 +160,7 @@ def _tasks(
     request: JobRequest, detail: JobDetail, site: SiteInfo, nodes: int, on_node: Devices, in_job: Devices
 ) -> _Tasks:
     tasks, cpus = max(values.number(request.tasks), 1), max(values.number(request.cpus_per_task), 1)
-    per_node = values.number(request.tasks_per_node) or _tasks_per_socket(request)
+    per_node = values.number(request.tasks_per_node) or _tasks_on_sockets(request, detail)
     if tasks > nodes and int(request.cpus) < tasks:  # --overcommit
         tasks, per_node = nodes, 0
     if request.sockets_cores_threads.endswith(":1"):
@@ -161,11 +177,19 @@ def _tasks(
     return _Tasks(tasks, cpus, devices, per_node)
 
 
-def _tasks_per_socket(request: JobRequest) -> int:
-    """Return --ntasks-per-socket, which is also the tasks per node: our nodes have one socket."""
-    if values.number(request.sockets_cores_threads.partition(":")[0]) > 1:
-        raise ValueError("it asks for several sockets on a node")
-    most = values.number(request.tasks_per_socket)
+def _sockets(request: JobRequest, detail: JobDetail) -> int:
+    """Return the fewest sockets of each node: --sockets-per-node, or as many as --ntasks-per-socket needs."""
+    asked = max(values.number(request.sockets_cores_threads.partition(":")[0]), 1)
+    on_node = values.number(request.tasks_per_node)
+    if not on_node and detail.max_nodes:
+        on_node = math.ceil(values.number(request.tasks) / detail.max_nodes)
+    on_socket = values.number(request.tasks_per_socket)
+    return max(asked, math.ceil(on_node / on_socket)) if on_socket else asked
+
+
+def _tasks_on_sockets(request: JobRequest, detail: JobDetail) -> int:
+    """Return the tasks that --ntasks-per-socket allows on a node with the fewest sockets, or else 0."""
+    most = values.number(request.tasks_per_socket) * _sockets(request, detail)
     return min(most, max(values.number(request.tasks), 1))
 
 

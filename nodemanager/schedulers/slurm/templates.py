@@ -119,9 +119,11 @@ class Templates:
 
 def _conf(offer: Offer) -> list[str]:
     machine = offer.machine
-    words = [*node_conf(offer), f"RealMemory={machine.capacity.memory_mib}"]
-    set_aside = (offer.cpus - int(machine.capacity.cpus)) // machine.threads_per_core
-    return [*words, f"CoreSpecCount={set_aside}"] if set_aside > 0 else words
+    cores = int(machine.capacity.cpus) // machine.threads_per_core
+    # Sockets are of one size, which the cores that a node's CoreSpecCount leaves for jobs may not fill.
+    set_aside = -cores % machine.sockets
+    words = [*node_conf(offer, cores + set_aside), f"RealMemory={machine.capacity.memory_mib}"]
+    return [*words, f"CoreSpecCount={set_aside}"] if set_aside else words
 
 
 def _repairs(node: SlurmNode, offer: Offer) -> tuple[str, ...]:

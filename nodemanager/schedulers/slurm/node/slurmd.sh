@@ -14,7 +14,8 @@ use_real_sockets() {
 save_environment() (
     unset INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET SYSTEMD_EXEC_PID
     umask 077
-    export -p >"$NODEMANAGER_DIR/environment"
+    export -p >"$NODEMANAGER_DIR/environment.new"
+    mv "$NODEMANAGER_DIR/environment"{.new,}
 )
 
 run_slurmd() {
