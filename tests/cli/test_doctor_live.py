@@ -42,3 +42,13 @@ def test_a_broken_image_shows_its_console_and_is_terminated(make_live):
     assert outcome.status == 1
     assert PANIC in outcome.out
     assert not live.cloud.moto.instances()
+
+
+def test_two_vms_are_tried_for_names_a_user_and_a_folder(live):
+    outcome = live.cli(
+        "doctor", "--boot", "--nodes=2", "--user=daemon", f"--folder={live.lab.work}", "--json"
+    )
+    levels = {finding["subject"]: finding["level"] for finding in outcome.json["findings"]}
+    assert [levels.get(subject) for subject in ("names", "user", "shared folder")] == ["ok"] * 3, outcome.out
+    assert (outcome.status, len(live.cloud.terminated), live.lab.nodes()) == (0, 2, {})
+    assert not list(live.lab.work.iterdir())

@@ -86,6 +86,11 @@ def test_sizes_filters(cli, config, options, names):
         ("boot-script cpu --size huge", 2, "name one of c7i.large"),
         ("boot-script cpu --spot", 2, "spot_price"),
         ("doctor --pool cpu", 2, "--boot"),
+        ("doctor --nodes 2", 2, "--boot"),
+        ("doctor --boot --nodes 0", 2, "--nodes"),
+        ("doctor --boot --user root", 2, "--nodes"),
+        ("doctor --boot --nodes 2 --user no-such-user", 2, "no-such-user"),
+        ("doctor --boot --nodes 2 --folder /no/such/folder", 2, "not a folder"),
     ],
 )
 def test_a_wrong_request_says_what_would_do(cli, config, arguments, status, words):

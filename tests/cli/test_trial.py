@@ -1,10 +1,13 @@
 """`doctor --boot` on the modelled scheduler and cloud: whatever goes wrong, no job dies and no VM stays."""
 
+from dataclasses import replace
+
 import pytest
 import yaml
 
 from nodemanager.cli.single_vm import cheapest_offer
 from nodemanager.configuration import from_mapping
+from nodemanager.model.console import FAILURE
 from nodemanager.model.findings import Finding, Level
 from nodemanager.simulator.world import World
 from nodemanager.tools.boot_trial import BootTrial, Time
@@ -33,10 +36,10 @@ class Site(World):
             del self.interrupts[0]
             raise KeyboardInterrupt
 
-    def trial(self):
+    def trial(self, count=1):
         time = Time(self.loop.monotonic, self.loop.unix_time, self.sleep)
         offer = cheapest_offer(self.settings, None, None)
-        BootTrial(self.settings, offer, self.scheduler, self.cloud, time, self.findings.append).run()
+        BootTrial(self.settings, offer, self.scheduler, self.cloud, time, self.findings.append, count).run()
         return {finding.subject.partition(" (")[0]: finding.level for finding in self.findings}
 
     def is_clean(self):
@@ -92,6 +95,50 @@ def test_a_vm_that_never_joins_is_terminated():
     assert site.trial()["join"] is Level.ERROR
     assert "did not join within 15m" in site.findings[-2].message
     assert site.is_clean()
+
+
+def test_a_failed_boot_is_read_from_the_console_while_the_vm_still_runs():
+    site = Site()
+    site.cloud.set_faults(broken_image=1)
+    site.cloud.console = lambda vm: f"nodemanager: running x\nno x\n{FAILURE}\nlogin:" * (20 < site.now < 50)
+    assert site.trial()["join"] is Level.ERROR
+    assert site.findings[-2].message.splitlines()[1:] == ["nodemanager: running x", "no x", FAILURE]
+    assert site.now < 90
+    assert site.is_clean()
+
+
+def test_the_first_of_several_nodes_is_kept_from_the_daemon_until_the_last_has_joined():
+    site = Site(policy={"idle_grace": 0})
+    site.start()
+    read_nodes, site.scheduler.run_test_job = site.scheduler.read_nodes, lambda *_: Finding(Level.OK, "", "")
+    site.scheduler.read_nodes = lambda: dict(sorted(read_nodes().items())[: 1 if site.now < 400 else None])
+    assert site.trial(count=2) == ALL_WELL
+    assert site.is_clean()
+
+
+def test_one_lost_vm_of_several_ends_the_trial_and_the_others():
+    site = Site()
+    site.loop.call_later(20, lambda: site.cloud.vanish(site.alive[1].name))
+    assert Level.ERROR in site.trial(count=3).values()
+    assert f"{site.instances[1].name} ended before" in site.findings[-2].message
+    assert site.is_clean()
+
+
+def test_a_launch_of_fewer_vms_than_were_asked_for_is_an_error_and_leaks_none():
+    site = Site()
+    launch = site.cloud.launch
+    site.cloud.launch = lambda request: launch(replace(request, count=2))
+    assert site.trial(count=3) == {"launch": Level.ERROR, "termination": Level.OK}
+    assert "only 2 of 3" in site.findings[0].message
+    assert site.is_clean()
+
+
+def test_a_job_on_one_of_several_vms_keeps_that_one_alone():
+    site = Site()
+    site.submit(7200)
+    assert site.trial(count=2)["termination"] is Level.ERROR
+    [vm] = site.alive
+    assert site.findings[-1].message.startswith(f"{vm.name} may still be billed")
 
 
 def test_a_vm_that_vanishes_fails_at_once():

@@ -1,15 +1,17 @@
 """What the boot script does to a machine, with stand-ins for systemd, Slurm and the disks."""
 
 import configparser
+import gzip
 import shutil
 import subprocess
+from random import Random
 
 import pytest
 
 from nodemanager import schedulers
 from nodemanager.clouds import boot
 from nodemanager.model.console import excerpt
-from nodemanager.policy.offers import launch_request, make_offers
+from nodemanager.policy.offers import launch_request, make_offers, revision
 from tests.slurm.rig import settings_for
 from tests.support.machine import HOSTS, Machine
 
@@ -276,3 +278,21 @@ def test_a_file_systems_overhead_is_forgiven_but_a_missing_disk_is_not(machine, 
     machine.stand_in("stat", f"echo '{real_mib * 256} * 4096'")
     assert machine.run(script({"scratch": 1000})) == 0
     assert slurmd_conf(machine)["TmpDisk"] == declared
+
+
+# The file
+
+
+def test_the_new_keys_change_no_revision_unless_they_are_set():
+    def revision_with(**keys):
+        return revision(settings_for(pool={"boot": {"before_join": "mount /home", **keys}}).pools["cpu"])
+
+    assert revision_with() == revision_with(manage_hosts=True, orphan_timeout=0) == "ddf29515"
+    assert revision_with(orphan_timeout="2h") != revision_with()
+
+
+def test_with_every_feature_ec2_has_room_for_a_long_before_join():
+    commands = "\n".join(f"mount files:/{Random(line).randbytes(8).hex()} /{line}" for line in range(400))
+    text = script({"scratch": "1GiB"}, {"markets": ["spot"]}, orphan_timeout="2h", before_join=commands)
+    assert len(commands) > 12_000
+    assert gzip.decompress(boot.within(16384, text, may_compress=True)).decode() == text

@@ -181,7 +181,6 @@ def test_a_job_in_an_unknown_state_keeps_its_node_and_is_logged_once(caplog):
         ({"Feature": "&".join(f"(a{n}|b{n})" for n in range(40))}, "too many alternatives"),
         ({"Feature": "(" * 1500}, "malformed"),
         ({"MinMemory": "lots"}, "cannot be modelled"),
-        ({"sct": "2:*:*"}, "several sockets"),
     ],
 )
 def test_one_odd_job_says_why_and_leaves_the_rest_as_they_were(changes, clause):

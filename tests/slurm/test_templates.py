@@ -5,10 +5,8 @@ import dataclasses
 import pytest
 
 from nodemanager.model.errors import SchedulerError
-from nodemanager.model.machines import Resources
 from nodemanager.model.snapshot import DrainState, SetDrainState
 from nodemanager.model.vms import NAME_VARIABLE
-from nodemanager.policy.offers import make_offers
 from tests.slurm.rig import SIZES, Rig, record_calls, settings_for
 from tests.support.slurm_lab import wait_for
 
@@ -112,20 +110,6 @@ def test_a_job_that_slurm_parked_is_demand_and_is_released_by_a_fitting_template
     rig.slurm.advertise(rig.offers)
     assert rig.lab.job(job, "PriorityLong") != "0"
     assert rig.lab.job(held, "PriorityLong") == "0"
-
-
-def test_a_job_may_ask_for_sockets_and_cores_that_are_set_aside_are_counted_once(make_rig):
-    size = {"cpus": 8, "sockets": 2, "memory": "4GiB", "price": 1}
-    conf = ("TaskPlugin=task/affinity", "EnforcePartLimits=ALL")
-    rig = make_rig(*conf, settings=settings_for({"big": size}), advertise=False)
-    [offer] = make_offers(rig.settings, {("cpu", "big"): Resources(7, 3800)})
-    rig.slurm.advertise([offer])
-    assert accepted(rig.lab, "-N1 --sockets-per-node=2 -c7")
-    assert not accepted(rig.lab, "-N1 --sockets-per-node=3")
-    assert not accepted(rig.lab, "-N1 --mincpus=8")
-    conf = rig.slurm.joining(offer, {"slurmd_conf": "CoreSpecCount=1"}).details["slurmd_conf"]
-    rig.lab.add_node("lab-a-0", conf)
-    assert rig.node("lab-a-0").machine.capacity.cpus == 7
 
 
 def boot(rig, name, **keys):

@@ -30,7 +30,8 @@ pools:
       # disk: 100GiB
       # tags: {team: genomics}
     boot:
-      orphan_timeout: 2h           # with the daemon dead, a VM without jobs powers itself off after this
+      orphan_timeout: 2h           # with the daemon dead, a VM without jobs powers itself off after this.
+                                   # Azure bills it all the same, until the daemon returns
       # conf_server: head.internal # if the image has no slurm.conf
       # before_join: mount /home
     # markets: [spot, on_demand]   # spot applies to sizes that have a spot_price
