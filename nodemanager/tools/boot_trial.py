@@ -159,7 +159,7 @@ class BootTrial:
         self._wait_while_booting(lambda vms: {vm.name for vm in vms if vm.state is VmState.RUNNING}, "start")
         return f"the cloud shows {'it' if self._request.count == 1 else 'them'} running"
 
-    def _join(self) -> Finding:
+    def _join(self) -> Finding | str:
         self._wait_while_booting(lambda _: self._hold_new_nodes(), "join")
         findings = [self._judge(node) for node in self._joined.values()]
         return next((each for each in findings if each.level is not Level.OK), findings[0])

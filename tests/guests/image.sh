@@ -16,8 +16,10 @@ if [ ! -d "$stock" ]; then
     mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | awk '!/security/ && !seen++')
     packages=systemd-sysv,udev,dbus,linux-image-cloud-amd64,cloud-init,ifupdown,iproute2,procps
     mkdir -p "$(dirname "$stock")"
-    rm -rf "$stock.new"
-    mmdebstrap --quiet --variant=minbase --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
+    rm -rf --one-file-system "$stock.new"
+    # The guest's apt judges a mirror's age as this machine's does.
+    unshare --mount mmdebstrap --aptopt="$(apt-config dump Acquire::Check-Valid-Until Acquire::Check-Date)" \
+        --quiet --variant=minbase --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
         --include="$packages,openmpi-bin,python3-mpi4py" "$suite" "$stock.new" "$mirror"
     mv "$stock.new" "$stock"
 fi
@@ -70,4 +72,4 @@ sed -i -E 's/^hosts:.*/hosts: files/' "$root/etc/nsswitch.conf"
 cp "$root"/boot/vmlinuz-* "$dir/vmlinuz"
 cp "$root"/boot/initrd.img-* "$dir/initrd"
 mke2fs -q -t ext4 -d "$root" "$dir/base.img" 4G
-rm -rf "$root"
+rm -rf --one-file-system "$root"

@@ -15,7 +15,6 @@ pytestmark = [pytest.mark.slurm, pytest.mark.timeout(4 * BOOT_S)]
 
 SLURM_CONF = (
     *CGROUPS,
-    "SlurmdParameters=",  # slurmd checks what we declare against the hardware.
     "DefMemPerCPU=300",
     "TmpFS=/scratch",
     "RebootProgram=/usr/sbin/reboot",
@@ -65,6 +64,9 @@ def site():
         "pools": {"cpu": {"boot": {"before_join": "echo up >>/root/boots", "orphan_timeout": 60}}},
     }
     with Live(*SLURM_CONF, **changes) as live:
+        # Without config_overrides, Slurm checks what a node declares against its hardware.
+        live.lab.conf.write_text(live.lab.conf.read_text().replace("SlurmdParameters=config_overrides\n", ""))
+        live.lab.restart_controller()
         # A guest has its own munged and its own folders.
         conf = re.sub(r"(?m)^(AuthInfo|SlurmdSpoolDir|SlurmdPidFile)=.*\n", "", live.lab.conf.read_text())
         files = {"slurm.conf": f"{conf}SlurmdSpoolDir=/var/lib/slurm/slurmd\n", "cgroup.conf": CGROUP_CONF}

@@ -39,7 +39,7 @@ def test_what_one_node_lacks_is_found(rig, tmp_path):
     assert levels(rig, NODES, user="daemon", folder=tmp_path) == dict.fromkeys(
         ("names", "user", "shared folder"), Level.ERROR
     )
-    found = levels(rig, NODES[:1], user="nobody", folder=Path("/proc"))
+    found = levels(rig, NODES[:1], user="bin", folder=Path("/proc"))
     assert found == {"names": Level.OK, "user": Level.WARNING, "shared folder": Level.WARNING}
 
 

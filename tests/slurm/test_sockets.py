@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slurm
 
 BIG = {"cpus": 8, "memory": "8GiB", "price": 1}
 JOBS = {
-    "--sockets-per-node=2": ["two"],
+    "--sockets-per-node=2 -c3": ["two"],
     "-N1 --sockets-per-node=2 --gpus-per-socket=2": ["two"],
     "-N1 -n4 --ntasks-per-socket=2": ["two"],
     "--ntasks-per-node=4 --ntasks-per-socket=2": ["two"],
@@ -27,7 +27,7 @@ def test_templates_have_the_sizes_sockets_and_cores_that_are_set_aside_count_onc
     rig = make_rig(*conf, settings=settings_for({"big": {**BIG, "sockets": 2}}), advertise=False)
     [offer] = make_offers(rig.settings, {("cpu", "big"): Resources(7, 3800)})
     rig.slurm.advertise([offer])
-    assert accepted(rig.lab, "-N1 --sockets-per-node=2 -c7")
+    assert accepted(rig.lab, "-N1 --sockets-per-node=2 --mincpus=7")
     assert not accepted(rig.lab, "-N1 --sockets-per-node=3")
     assert not accepted(rig.lab, "-N1 --mincpus=8")
     conf = rig.slurm.joining(offer, {"slurmd_conf": "CoreSpecCount=1"}).details["slurmd_conf"]
