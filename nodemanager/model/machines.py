@@ -63,6 +63,7 @@ class Machine(NamedTuple):
     partitions: frozenset[str] = frozenset()
     traits: Hashable = None
     """The facts that `JobComponent.rule` reads, such as labels. Unlike features, they are never repaired."""
+    sockets: int = 1
 
 
 class OfferKey(NamedTuple):

@@ -50,6 +50,7 @@ def make_offers(
                     scratch_mib=size.scratch,
                     features=_features(settings, key),
                     partitions=(partitions or {}).get(key, ANY_PARTITION),
+                    sockets=size.sockets or 1,
                 )
                 widest = pool.max_job_nodes or max(_most_vms(settings, pool), fewest_templates)
                 offer = Offer(key, pool.cloud, price, machine, weight(price, size), widest, pool.priority)

@@ -53,3 +53,13 @@ def test_run_logs_what_doctor_calls_an_error_and_serves_all_the_same(make_live):
     live.start().wait_log("doctor: ", len(errors))
     for finding, line in zip(errors, live.lines("doctor: "), strict=True):
         assert all(words in line for words in ("ERROR", finding["subject"], finding["cure"]))
+
+
+def test_two_vms_are_tried_for_names_a_user_and_a_folder(live):
+    outcome = live.cli(
+        "doctor", "--boot", "--nodes=2", "--user=daemon", f"--folder={live.lab.work}", "--json"
+    )
+    levels = {finding["subject"]: finding["level"] for finding in outcome.json["findings"]}
+    assert [levels.get(subject) for subject in ("names", "user", "shared folder")] == ["ok"] * 3, outcome.out
+    assert (outcome.status, len(live.cloud.terminated), live.lab.nodes()) == (0, 2, {})
+    assert not list(live.lab.work.iterdir())

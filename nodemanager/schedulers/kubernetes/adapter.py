@@ -3,12 +3,14 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer
 from nodemanager.model.snapshot import Change, DrainState, NodeReport, Snapshot
 from nodemanager.model.vms import Joining
 from nodemanager.model.wishlist import JobNote
+from nodemanager.schedulers.base import JobNeeds
 from nodemanager.schedulers.kubernetes import doctor, identity, notices
 from nodemanager.schedulers.kubernetes.api import KubernetesApi
 from nodemanager.schedulers.kubernetes.changes import Changes
@@ -102,7 +104,7 @@ class Kubernetes:
         """Return the nodes whose heartbeats still arrive. nodemanager never calls a kubelet."""
         return {node.name for node in nodes if node.responding}
 
-    def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
+    def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         return joining(self._inventory.expected_nodes[offer.key], boot)
 
     def diagnose(self, offers: Sequence[Offer]) -> list[Finding]:
@@ -112,6 +114,10 @@ class Kubernetes:
 
     def run_test_job(self, node: str, timeout_s: float) -> Finding:
         return run_test_pod(self._api, node, self._own.test_image, timeout_s)
+
+    def check_job_needs(self, nodes: Sequence[str], needs: JobNeeds, timeout_s: float) -> list[Finding]:
+        """Return nothing: a pod's names, user and volumes do not come from its node."""
+        return []
 
     def _stalled_evictions(self, listing: ClusterListing) -> dict[str, str]:
         """Return a failure for each draining node that has a pod which cannot be evicted."""

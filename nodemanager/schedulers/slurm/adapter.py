@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from nodemanager.model.demand import Job
 from nodemanager.model.errors import NodeManagerError, SchedulerError
@@ -22,7 +23,8 @@ from nodemanager.model.snapshot import (
 )
 from nodemanager.model.vms import Joining
 from nodemanager.model.wishlist import JobNote
-from nodemanager.schedulers.slurm import doctor, jobs, rows, sharing, spot, straddling, trial
+from nodemanager.schedulers.base import JobNeeds
+from nodemanager.schedulers.slurm import doctor, job_needs, jobs, rows, sharing, spot, straddling, trial
 from nodemanager.schedulers.slurm.arrays import Arrays
 from nodemanager.schedulers.slurm.changes import commands_for, refusals
 from nodemanager.schedulers.slurm.commands import Commands, MissingCommand, name_lists
@@ -152,14 +154,17 @@ class Slurm:
             {name: (host, int(port or self._slurmd_port)) for name, (host, _, port) in parts.items()}
         )
 
-    def joining(self, offer: Offer, boot: Mapping[str, str]) -> Joining:
-        return joining(offer, boot)
+    def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
+        return joining(self._settings, offer, boot)
 
     def diagnose(self, offers: Sequence[Offer]) -> list[Finding]:
         return list(doctor.diagnose(self._commands, self._settings, offers))
 
     def run_test_job(self, node: str, timeout: float) -> Finding:
         return trial.run_test_job(self._commands, self._live, node, timeout)
+
+    def check_job_needs(self, nodes: Sequence[str], needs: JobNeeds, timeout_s: float) -> list[Finding]:
+        return job_needs.check(self._commands, self._live, nodes, needs, timeout_s)
 
     def _skip_requeue_delays(self) -> None:
         """Skip the requeue delay of the jobs whose node we set down.

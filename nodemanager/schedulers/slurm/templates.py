@@ -127,7 +127,12 @@ class Templates:
 
 
 def _conf(offer: Offer) -> list[str]:
-    return [*node_conf(offer), f"RealMemory={offer.machine.capacity.memory_mib}"]
+    machine = offer.machine
+    cores = int(machine.capacity.cpus) // machine.threads_per_core
+    # Sockets are of one size, which the cores that a node's CoreSpecCount leaves for jobs may not fill.
+    set_aside = -cores % machine.sockets
+    words = [*node_conf(offer, cores + set_aside), f"RealMemory={machine.capacity.memory_mib}"]
+    return [*words, f"CoreSpecCount={set_aside}"] if set_aside else words
 
 
 def _repairs(node: SlurmNode, offer: Offer) -> tuple[str, ...]:
