@@ -172,11 +172,14 @@ def test_a_job_in_an_unknown_state_keeps_its_node_or_else_waits_and_is_logged_on
     assert len([message for message in caplog.messages if "DOZING" in message]) == 1
 
 
+def test_the_reason_of_a_maintenance_that_has_gone_holds_no_job_back():
+    assert waiting(Reason="ReqNodeNotAvail, Reserved for maintenance")["5"].not_ready is None
+
+
 @pytest.mark.parametrize(
     ("changes", "clause"),
     [
         ({"Reason": "SomethingNew"}, "Slurm gives the reason SomethingNew"),
-        ({"Reason": "ReqNodeNotAvail, Reserved for maintenance"}, "maintenance"),
         ({"Reason": "QOSMaxJobsPerUserLimit"}, "QOSMaxJobsPerUserLimit"),
         ({"Feature": "a*2|b"}, "cannot be modelled: its constraint mixes"),
         ({"Feature": "&".join(f"(a{n}|b{n})" for n in range(40))}, "too many alternatives"),

@@ -195,19 +195,19 @@ class PoweredCloud(LabCloud):
     """The lab's cloud, with VMs that ResumeProgram starts and SuspendProgram ends."""
 
     def program(self, verb):
-        path = self._lab.dir / verb
+        path = self.machines.dir / verb
         curl = f"/usr/bin/curl --silent --noproxy '*' --data '\"'$1'\"' {self.url}/{verb}"
         path.write_text(f"#!/bin/sh\nset -f\n{curl}\n")
         path.chmod(0o755)
         return path
 
     def _resume(self, hosts):
-        for name in self._lab.run("scontrol", "show", "hostnames", hosts).split():
+        for name in self.machines.run("scontrol", "show", "hostnames", hosts).split():
             self.add_vm(name, {}, f"#!/bin/sh\nslurmd -N {name}\n")
         return Response(200)
 
     def _suspend(self, hosts):
-        names = self._lab.run("scontrol", "show", "hostnames", hosts).split()
+        names = self.machines.run("scontrol", "show", "hostnames", hosts).split()
         return self._terminate({"ids": [vm.id for vm in self.alive if vm.name in names]})
 
 

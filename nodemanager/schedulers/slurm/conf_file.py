@@ -227,7 +227,8 @@ def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _fields(place: str, text: str) -> dict[str, str]:
-    fields, position = {}, 0
+    fields: dict[str, str] = {}
+    position = 0
     while position < len(text):
         if not (pair := _PAIR.match(text, position)):
             # The word is not quoted, as it may be the rest of a password.
