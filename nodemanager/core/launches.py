@@ -10,6 +10,7 @@ from nodemanager.core import freshness, observe
 from nodemanager.core.actions import ListSoon, SendLater, StartVms, Store
 from nodemanager.core.events import LaunchAnswered, LaunchDue
 from nodemanager.core.state import ClusterState, LaunchAttempt
+from nodemanager.model.caps import BILLED
 from nodemanager.model.errors import Denied, NodeManagerError, QuotaReached, Refused, SoldOut, Throttled
 from nodemanager.model.fleet import Node
 from nodemanager.model.records import MOST_JOBS_NAMED, Kind, NodeRecord
@@ -18,6 +19,7 @@ from nodemanager.model.wishlist import Launch
 from nodemanager.model.wording import name_jobs
 from nodemanager.policy.limits.backoff import backoff_s
 from nodemanager.policy.limits.ledger import LaunchOption
+from nodemanager.policy.node.capacity import availability_of
 from nodemanager.policy.offers import launch_request
 
 VMS_PER_REQUEST = 100
@@ -155,7 +157,9 @@ def _back_off(state: ClusterState, attempt: LaunchAttempt, refusal: Refused) -> 
     if isinstance(refusal, SoldOut):
         reason = f"{state.backoffs.sold_out(place, policy, now_mono)}: {refusal}"
     elif isinstance(refusal, QuotaReached):
-        billed = sum(1 for node in state.all_nodes() if node.vms and node.place.offer == place.offer)
+        # Counting a VM that the cap will not count would leave room for the same launch again, at once.
+        of_size = (node for node in state.all_nodes() if node.vms and node.place.offer == place.offer)
+        billed = sum(availability_of(node, fresh=True) in BILLED for node in of_size)
         reason = f"{state.backoffs.quota(place, billed, attempt.request.count, policy, now_mono)}: {refusal}"
     else:
         reason = state.backoffs.denied(place, str(refusal), now_mono)

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from nodemanager.model.errors import JournalError
-from nodemanager.model.snapshot import DrainState
+from nodemanager.model.snapshot import Condition, DrainState
 from tests.support.worlds import (
     SMALL,
     SPOT_FIRST,
@@ -62,6 +62,18 @@ def test_a_quota_lowers_the_ceiling_and_is_probed_again():
     world.cloud.heal()
     world.run_for(120)
     assert len(world.alive) == 8
+
+
+def test_a_quota_leaves_no_room_for_vms_that_have_gone_while_their_nodes_stay():
+    world = started(sizes={"small": SMALL})
+    (name,) = run_jobs(world)
+    world.scheduler.set_condition(name, Condition.MAINTENANCE)
+    world.run_for(600)
+    assert (name in world.scheduler.nodes, world.alive) == (True, [])
+    world.cloud.set_faults(quota=0)
+    world.submit(10, cpus=2)
+    world.run_for(20)
+    assert world.service.view().counts["launch_errors"] == 1
 
 
 def test_a_sold_out_size_is_tried_again_after_its_pause():

@@ -26,6 +26,7 @@ PROGRESS = "of progress"
 KUBERNETES_EVERY = 3
 """One seed in so many runs on the model of Kubernetes, and the others on that of Slurm."""
 RESTART_WITHIN_S = 20.0
+MOST_CALLS_AT_ONCE = 300
 PROGRESS_TIMEOUT_S = 48 * 3600.0
 """The time allowed for that. Back-offs reach six hours, and two nodes may have to run the whole queue."""
 
@@ -55,6 +56,8 @@ class Simulation(World):
         self.resumed_mono, self.undrained_too_late = {}, set()
         self.retired = set()
         self.calls = 0
+        self._calls_before = 0.0, 0
+        """The instant of the latest call, and the number of calls that came before that instant."""
         self.wall_gained_s = self.calm_since_mono = 0.0
         self._instant_calls = instant_calls
         self._dice = Random(f"{seed} dice")
@@ -236,6 +239,9 @@ class Simulation(World):
     def latency(self, worker_pool):
         before, after = (0.0, 0.0) if self._instant_calls else super().latency(worker_pool)
         self.calls += 1
+        if self.now > self._calls_before[0]:
+            self._calls_before = self.now, self.calls
+        assert self.calls - self._calls_before[1] < MOST_CALLS_AT_ONCE, "the daemon calls out in a loop"
         self.observer.calling(worker_pool, before, after)
         return before, after
 
