@@ -44,6 +44,7 @@ def jobs_without_a_time_limit(world):
     world.submit(120, cpus=2, copies=5000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("max_nodes", "restarts"), [(3, False), (10, True), (100, False)])
 @pytest.mark.parametrize(
     "work", [backlog, jobs_that_end_early, jobs_that_share_nodes, wide_jobs, a_stream_with_no_backlog]

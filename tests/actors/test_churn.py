@@ -188,6 +188,7 @@ def test_cured(scenario):
     scenario()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scenario", "sabotage"), CURES)
 def test_fails_without_its_cure(scenario, sabotage, monkeypatch):
     """It must fail at the expected line, because a sabotage that merely breaks the daemon is no proof."""

@@ -40,6 +40,7 @@ def test_a_denied_offer_delays_no_job_that_another_would_do_for(settings, is_den
         world.run_until(world.settled)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_a_wide_job_keeps_its_good_nodes_while_the_others_are_replaced(seed):
     world = World(make_settings(max_nodes=64, sizes={"small": SMALL}), seed)
@@ -51,6 +52,7 @@ def test_a_wide_job_keeps_its_good_nodes_while_the_others_are_replaced(seed):
     assert len(world.instances) > 32
 
 
+@pytest.mark.slow
 def test_three_failed_boots_of_a_hundred_pause_nothing():
     world = started(max_nodes=100, sizes={"small": SMALL})
     boot_times = iter([100 * HOUR] * 3)

@@ -148,6 +148,7 @@ def test_a_changed_file_orphans_no_node():
     assert not world.scheduler.killed
 
 
+@pytest.mark.slow
 def test_an_empty_queue_and_a_broken_image_cost_little_in_two_months():
     world = World(make_settings(sizes={"small": SMALL}, pool={"min_nodes": 5}))
     world.cloud.set_faults(broken_image=1)

@@ -26,6 +26,7 @@ def nodes_join_a_maintenance(world, **job):
     return world.submit(**job)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("job", "policy", "restart_every_s"),
     [
@@ -87,6 +88,7 @@ def test_a_job_that_is_held_while_its_vm_boots_is_not_backed_off():
     world.run_until(lambda: task.end, timeout=200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [{"sold_out": {"small"}}, {"quota": 0}])
 def test_a_sell_out_is_not_the_jobs_failure(fault):
     world = started(sizes={"small": SMALL})

@@ -207,6 +207,7 @@ def test_a_pause_that_a_new_daemon_accepted_in_an_outage_is_kept(pair):
     assert second.service.view().pauses
 
 
+@pytest.mark.slow
 def test_the_months_spend_is_counted_once_however_often_the_lease_changes_hands(pair):
     world, first, second = pair
     for holder, standby in [(first, second), (second, first)] * 2:

@@ -21,9 +21,9 @@ MOST_SEEDS = 400
 BUGS = []
 
 
-def breaks(promise, *faults):
-    """The faults are those that bring the bug out, so that the search for a seed is short."""
-    return lambda bug: BUGS.append(pytest.param(promise, faults, bug, id=f"{promise}: {bug.__name__}"))
+def breaks(promise, *faults, first=0):
+    """The faults that bring the bug out, and the first seed to try, keep the search for a seed short."""
+    return lambda bug: BUGS.append(pytest.param(promise, faults, first, bug, id=f"{promise}: {bug.__name__}"))
 
 
 def around(patch, owner, name, wrapper):
@@ -60,7 +60,7 @@ def a_node_is_set_down_with_no_second_witness(patch):
     around(patch, timeouts, "check_lost", check_lost)
 
 
-@breaks(2, "jobs_race_drains")
+@breaks(2, "jobs_race_drains", first=25)
 def demand_does_not_cancel_a_drain(patch):
     def why_stay(real, state, node):
         return real(replace(state, wishlist=replace(state.wishlist, claimed={})), node)
@@ -166,7 +166,7 @@ def retirements_are_not_taken_up_again(patch):
     around(patch, repair, "may_undrain", lambda real, node, report: retiring(node) or real(node, report))
 
 
-@breaks(9, "node_stays_in_a_strange_state", "unknown_vm_state")
+@breaks(9, "node_stays_in_a_strange_state", "unknown_vm_state", first=13)
 def a_node_in_a_strange_state_is_left_alone(patch):
     def check_unused(real, node, *rest):
         return real(node, *rest) if node.condition is Condition.NORMAL else "it is left alone"
@@ -197,12 +197,12 @@ def a_vm_that_listings_lack_is_forgotten(patch):
     around(patch, shutdown_steps, "_only_the_node_is_left", only_the_node_is_left)
 
 
-@breaks(12, "broken_image")
+@breaks(12, "broken_image", first=24)
 def a_boot_is_never_overdue(patch):
     patch.setattr(node_problems, "LATE_BOOT_S", math.inf)
 
 
-@breaks(12, "ignored_termination")
+@breaks(12, "ignored_termination", first=116)
 def a_termination_is_never_overdue(patch):
     patch.setattr(node_problems, "LATE_TERMINATION_S", math.inf)
 
@@ -217,10 +217,10 @@ def the_boot_breaker_never_closes(patch):
     around(patch, breaker.Breaker, "caps", lambda real, self, now: real(self, -1.0))
 
 
-@pytest.mark.parametrize(("promise", "faults", "plant"), BUGS)
-def test_the_checker_catches(promise, faults, plant, monkeypatch):
+@pytest.mark.parametrize(("promise", "faults", "first", "plant"), BUGS)
+def test_the_checker_catches(promise, faults, first, plant, monkeypatch):
     plant(monkeypatch)
-    for seed in range(MOST_SEEDS):
+    for seed in range(first, first + MOST_SEEDS):
         if any(violation.promise == promise for violation in Simulation(seed, faults=faults).run()):
             monkeypatch.undo()
             assert not Simulation(seed, faults=faults).run(), "the seed fails without the bug too"

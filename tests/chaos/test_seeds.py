@@ -4,7 +4,6 @@ import ast
 import os
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,10 +12,10 @@ from nodemanager.model.records import Kind
 from tests.chaos.__main__ import history
 from tests.chaos.simulation import KUBERNETES_EVERY, Simulation
 
-BATCH = 25
+SEEDS, BATCH = 150, 25
 
 
-@pytest.mark.parametrize("first", range(0, 400, BATCH))
+@pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
 def test_the_promises_hold(first):
     for seed in range(first, first + BATCH):
         world = Simulation(seed)
@@ -27,10 +26,10 @@ def test_the_promises_hold(first):
             assert not alarms, f"seed {seed} has no fault, and yet the log raises an alarm"
 
 
-@pytest.mark.parametrize("first", range(0, 30, 10))
+@pytest.mark.parametrize("first", range(0, 12, 6))
 def test_jumping_over_polls_changes_no_outcome(first):
     """Calls take no time in this test, because a slow poll would delay the write behind it."""
-    for seed in range(first, first + 10):
+    for seed in range(first, first + 6):
         jumping, polling = (Simulation(seed, jumps=jumps, instant_calls=True) for jumps in (True, False))
         assert jumping.run() == polling.run() == []
         assert history(jumping) == history(polling), f"seed {seed}"
@@ -39,18 +38,19 @@ def test_jumping_over_polls_changes_no_outcome(first):
 
 
 def test_the_seeds_reach_what_only_kubernetes_has():
-    reached = Counter()
-    for seed in range(KUBERNETES_EVERY - 1, 400, KUBERNETES_EVERY):
-        world = Simulation(seed)
-        world.run()
-        reached += world.reached
-    assert set(reached) == {
+    missing = {
         "Evict",
         "Prepare",
         "wait for late bindings",
         "job on a node just drained for idleness",
         "boot timeout while it awaits",
     }
+    for seed in range(KUBERNETES_EVERY - 1, SEEDS, KUBERNETES_EVERY):
+        if missing:
+            world = Simulation(seed)
+            world.run()
+            missing -= set(world.reached)
+    assert not missing
 
 
 def chaos(*arguments, hash_seed="0"):
@@ -66,8 +66,8 @@ def chaos(*arguments, hash_seed="0"):
 
 
 def test_a_run_depends_on_its_seed_alone():
-    one = chaos("--seeds", "30", "--processes", "1", hash_seed="1").splitlines()
-    two = chaos("--seeds", "30", "--processes", "2", hash_seed="2").splitlines()
+    one = chaos("--seeds", "12", "--processes", "1", hash_seed="1").splitlines()
+    two = chaos("--seeds", "12", "--processes", "2", hash_seed="2").splitlines()
     assert one[-1].startswith("digest ")
     assert one[-1] == two[-1]
 

@@ -293,6 +293,7 @@ def holds(has, needs):
 sites = (queues, fleets, st.integers(0, 12), st.floats(0.05, 6), st.sampled_from([None, None, 1, 3]))
 
 
+@pytest.mark.slow
 @hypothesis.settings(max_examples=300)
 @given(*sites)
 def test_a_plan_keeps_the_limits_and_buys_what_can_be_bought(queue, fleet, max_nodes, max_price, max_booting):
