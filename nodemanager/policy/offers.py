@@ -21,9 +21,10 @@ from nodemanager.model.vms import LaunchRequest
 from nodemanager.policy.plan.purchase import rank
 from nodemanager.settings.schema import Pool, Settings, Size
 
-LOWEST_WEIGHT = 10**9
+LOWEST_WEIGHT = 4_000_000
 """The Weight of our cheapest node. It is above any that a site is likely to give its own."""
-_PRICE_WEIGHTS = 10**8
+_PRICE_WEIGHTS = 2_000_000
+"""Every Weight stays below 2**23, because Slurm shifts it by 8 bits in 32, and then misorders larger ones."""
 
 Learned = Mapping[tuple[str, str], Resources]
 """The CPUs and memory that real nodes have reported, by pool and size."""
