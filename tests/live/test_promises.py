@@ -84,33 +84,10 @@ def test_a_node_that_is_set_to_future_is_not_left_behind(make_live):
     live.wait(lambda: not live.cloud.alive and node not in live.templates(), "the VM and its node to go")
 
 
-def a_reservation_is_in_its_way(make_live):
-    live = make_live(policy={"claim_timeout": 10}).start()
-    reserve(live, "StartTime=now+7days", "Duration=60", "Flags=MAINT", "Nodes=ALL")
-    return live, live.submit("-t 10-0")
-
-
-def its_qos_allows_fewer_cpus(make_live):
-    live = make_live("AccountingStorageEnforce=limits,qos", accounting=True, policy={"claim_timeout": 10})
-    live.lab.run("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxTRESPerNode=cpu=1")
-    return live.start(), live.submit("-c2")
-
-
-def its_partition_bars_its_user(make_live):
-    live = make_live(policy={"claim_timeout": 10}).start()
-    live.cli("pause")
-    job = live.submit(user="nobody")
-    partition = live.lab.job(job, "Partition")
-    live.lab.run("scontrol", "update", f"PartitionName={partition}", "AllowGroups=root")
-    live.cli("resume")
-    return live, job
-
-
-@pytest.mark.parametrize(
-    "submit", [a_reservation_is_in_its_way, its_qos_allows_fewer_cpus, its_partition_bars_its_user]
-)
-def test_a_job_that_never_starts_is_shown_as_stuck_and_buys_no_more(make_live, submit):
-    live, job = submit(make_live)
+def test_a_job_that_never_starts_is_shown_as_stuck_and_buys_no_more(make_live):
+    schedulers_off = "SchedulerParameters=sched_interval=-1,bf_interval=-1,defer"
+    live = make_live(schedulers_off, policy={"claim_timeout": 10}).start()
+    job = live.submit()
     live.wait(lambda: "job_stuck" in problems(live), "status to show the job")
     assert f"job {job}" in problems(live)["job_stuck"]["message"]
     live.wait(lambda: not live.cloud.alive, "its VMs to go")

@@ -38,7 +38,7 @@ def test_the_lines_of_slurm_conf_make_a_cluster_without_findings(make_rig):
     [
         (["SelectTypeParameters=CR_Core"], "memory", Level.WARNING),
         (["DefMemPerCPU=0"], "memory", Level.WARNING),
-        (["MaxNodeCount=21"], "MaxNodeCount", Level.ERROR),
+        (["MaxNodeCount=12"], "MaxNodeCount", Level.ERROR),
         (["SchedulerType=sched/builtin"], "backfill", Level.ERROR),
         (["SchedulerParameters=bf_interval=-1"], "backfill", Level.ERROR),
         (["SchedulerParameters=bf_continue"], "backfill", Level.WARNING),

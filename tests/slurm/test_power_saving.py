@@ -13,7 +13,8 @@ SITE = (
     "SlurmctldParameters=power_save_interval=1",
     "NodeSet=vms Feature=nodemanager=lab",
     "NodeName=own NodeAddr=10.77.0.2",
-    "PartitionName=own Nodes=own SuspendTime=3600",
+    "NodeName=first NodeAddr=10.77.0.3",
+    "PartitionName=own Nodes=own,first SuspendTime=3600",
 )
 OURS = "PartitionName=cloud Nodes=vms"
 
@@ -22,6 +23,10 @@ def is_suspended(make_rig, *lines):
     """Return whether Slurm suspends an idle node of ours, and check that doctor has foreseen it."""
     rig = make_rig(*SITE, *lines, advertise=False)
     found = faults(rig)
+    # Power saving reads its exclusions at its first pass, which must come before our node does.
+    rig.lab.start_static_node("first", "10.77.0.3")
+    rig.lab.update_node("first", "State=POWER_DOWN")
+    wait_for(lambda: "powering_down" in rig.lab.nodes()["first"], "power saving's first pass")
     rig.join("lab-a-0", undrained=True)
     # A node that falls idle later is the witness that power saving has had its chance.
     rig.lab.start_static_node("own", "10.77.0.2")

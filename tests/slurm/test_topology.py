@@ -79,13 +79,13 @@ def test_in_topology_yaml_a_node_joins_the_tree_and_keeps_its_block(make_site):
 
 @pytest.mark.releases("26.05")
 @pytest.mark.slurm
-def test_a_node_that_the_tree_refuses_still_runs_jobs_and_doctor_says_so(make_site, monkeypatch, tmp_path):
+def test_a_node_that_the_tree_refuses_is_still_undrained_and_doctor_says_so(make_site, monkeypatch, tmp_path):
     rig = make_site("topology.conf", SWITCHES, TREE)
     shim(monkeypatch, tmp_path, "scontrol", 'case "$*" in *Topology=*) exit 1 ;; esac; exec "$REAL" "$@"')
     rig.slurm.advertise(rig.offers)
     rig.join("lab-a-0")
     rig.slurm.apply([SetDrainState("lab-a-0", DrainState.OPEN, DrainState.STARTUP)])
-    rig.lab.wait_job(rig.lab.sbatch())
+    assert rig.slurm.read_nodes()["lab-a-0"].drain_state is DrainState.OPEN
     assert faults(rig) == {"topology": Level.WARNING}
 
 

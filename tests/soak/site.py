@@ -93,7 +93,7 @@ class Site:
     def __init__(self, logs):
         self.live = Live(accounting=True, **_settings())
         self.lab = self.live.lab
-        self.slurm = Slurm(self.lab.env)
+        self.slurm = Slurm({**self.lab.env, "PATH": f"{self.lab.clients}:{self.lab.env['PATH']}"})
         self._logs = logs
         self._commands = []
         self._wiretap_log = self.lab.dir / "daemon-commands"
@@ -128,7 +128,7 @@ class Site:
     def submit(self, user, options, script):
         """Return the job's id, or None if it is refused."""
         words = ["sbatch", "--parsable", "-o", "/dev/null", *options.split(), "--wrap", script]
-        answer = self._run("user", words, user=user, group="nogroup", extra_groups=[])
+        answer = self._run("user", words, user)
         return answer and answer.strip()
 
     def commands(self):
@@ -187,12 +187,13 @@ class Site:
             wait_for(lambda: self.lab.exit_status(unit) is not None, timeout=20)
         self.lab.kill_node(unit)
 
-    def _run(self, by, words, **options):
+    def _run(self, by, words, user=None):
         """Return the command's output, or None if it fails."""
         self._commands.append(command := Command(time.time(), by, list(map(str, words))))
-        options |= {"env": self.lab.env, "cwd": self.lab.work, "stdin": subprocess.DEVNULL}
+        argv = self.lab.command(*words, user=user)
+        options = {"env": self.lab.env, "cwd": self.lab.work, "stdin": subprocess.DEVNULL}
         try:
-            done = subprocess.run(words, capture_output=True, text=True, timeout=30, **options)
+            done = subprocess.run(argv, capture_output=True, text=True, timeout=30, **options)
         except subprocess.TimeoutExpired:
             command.answer = "no answer"
             return None

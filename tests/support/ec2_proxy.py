@@ -33,7 +33,7 @@ class Ec2Proxy(StandIn):
         super().__init__(host, port)
 
     def kind(self, request):
-        action = request.form.get("Action")
+        action = "dry_run" if "DryRun" in request.form else request.form.get("Action")
         return _KINDS.get(action, action)
 
     def throttled(self):
@@ -53,8 +53,6 @@ class Ec2Proxy(StandIn):
 
     def _launch(self, request):
         form = request.form
-        if "DryRun" in form:
-            return self._forward(request)
         # As in EC2, a token holds only within the zone that the request names.
         token = (form.get("ClientToken"), form.get("SubnetId"))
         if token in self._replies:

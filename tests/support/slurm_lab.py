@@ -76,12 +76,17 @@ release = NEWEST
 
 
 def wait_for(condition, what="a condition", timeout=90.0, interval=0.1):
-    """Poll until `condition()` is true, and return its value."""
+    """Poll until `condition()` is true, and return its value.
+
+    A look that takes long is followed by a longer pause, so that waiting tests leave the CPU to the others.
+    """
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"timed out after {timeout:g} s waiting for {what}"
-        time.sleep(interval)
-    return value
+        time.sleep(max(interval, min(4 * (time.monotonic() - began), 1.0)))
 
 
 def require(programs=PROGRAMS):
@@ -128,6 +133,8 @@ class Lab:
         self.dir = Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp"))
         self.conf = self.dir / "slurm.conf"
         self.work = self.dir / "work"
+        self.clients = self.dir / "clients"
+        """A folder of Slurm's commands for callers outside the lab's mounts."""
         self.script = [str(SCRIPT), str(self.dir)]
         self.env = {**os.environ, "PATH": SEARCH_PATH, "SLURM_CONF": str(self.conf)}
         self._lines = conf
@@ -151,16 +158,18 @@ class Lab:
 
     # Commands
 
-    def command(self, *argv):
+    def command(self, *argv, user=None):
         """The argument list that runs `argv` inside the lab, as the very process that is started."""
+        if user:
+            argv = ("setpriv", f"--reuid={user}", "--regid=nogroup", "--clear-groups", *argv)
         return [*self.script, "run", *map(str, argv)]
 
     def run(self, *argv, check=True, user=None, **options):
         """The standard output of a command."""
-        if user:
-            argv = ("setpriv", f"--reuid={user}", "--regid=nogroup", "--clear-groups", *argv)
         options = {"env": self.env, "cwd": self.work, "timeout": 120, **options}
-        done = subprocess.run(self.command(*argv), capture_output=True, errors="replace", **options)
+        done = subprocess.run(
+            self.command(*argv, user=user), capture_output=True, errors="replace", **options
+        )
         assert done.returncode == 0 or not check, f"{argv} failed: {done.stdout}{done.stderr}"
         return done.stdout
 
@@ -176,7 +185,7 @@ class Lab:
         """Move this thread, and all that it starts, into the lab's network, and give it the lab's Slurm."""
         with Path("/proc/thread-self/ns/net").open() as home, pytest.MonkeyPatch.context() as patch:
             patch.setenv("SLURM_CONF", str(self.conf))
-            patch.setenv("PATH", str(self.dir / "clients"), prepend=":")
+            patch.setenv("PATH", str(self.clients), prepend=":")
             with Path(f"/proc/{self._hub.pid}/ns/net").open() as inside:
                 _set_namespace(inside)
             try:
@@ -296,8 +305,8 @@ class Lab:
         # A running Python cannot enter the lab's mounts, which have another C library. Its children can.
         enter = f'nsenter --mount=/proc/{self._hub.pid}/ns/mnt --wdns="$PWD"'
         for client in CLIENTS:
-            (self.dir / "clients" / client).write_text(f'#!/bin/sh\nexec {enter} /usr/bin/{client} "$@"\n')
-            (self.dir / "clients" / client).chmod(0o755)
+            (self.clients / client).write_text(f'#!/bin/sh\nexec {enter} /usr/bin/{client} "$@"\n')
+            (self.clients / client).chmod(0o755)
 
     def _start_munge(self):
         files = {"key-file": "key", "socket": "sock", "pid-file": "pid", "seed-file": "seed"}

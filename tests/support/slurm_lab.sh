@@ -17,7 +17,7 @@
 # The lab is a PID namespace, and each unit in it is another, so nothing can outlive either, and no
 # process is ever looked up by name or number. A unit's first process takes orders from a pipe.
 set -euo pipefail
-self=$(realpath "$0") lab=$1 verb=$2
+self=$0 lab=$1 verb=$2
 shift 2
 PATH=$PATH:/usr/sbin:/sbin
 

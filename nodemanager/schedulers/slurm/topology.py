@@ -1,6 +1,6 @@
 """Reads Slurm's network topologies, and adds our nodes and templates to its switch trees.
 
-Under topology/tree, Slurm refuses a job of several nodes unless one switch is above them all. From 25.05 a
+Under topology/tree, Slurm refuses a job unless one switch is above all its nodes. From 25.05 a
 node can be added to a switch at run time. Ours get a leaf switch of their own, below the top one.
 """
 
@@ -105,7 +105,7 @@ class Trees:
         return bool(self._names)
 
     def add(self, nodes: Mapping[str, SlurmNode]) -> None:
-        """Add those of our nodes that a tree lacks. A failure only warns: one-node jobs run all the same."""
+        """Add those of our nodes that a tree lacks. A failure only warns, and the next poll tries again."""
         try:
             if self._names is None:
                 self.refresh(read_config(self._commands))
@@ -115,7 +115,7 @@ class Trees:
         except StandingBy:
             pass
         except SchedulerError as error:
-            values.warn_once(f"Some nodes may be outside the topology, and run no job of several: {error}")
+            values.warn_once(f"Some nodes may be outside the topology, and then run no job: {error}")
 
     def _settings(self, nodes: Mapping[str, SlurmNode]) -> dict[str, list[str]]:
         """Return the nodes that need each value of Topology."""

@@ -46,7 +46,7 @@ def _trees(commands: Commands, survey: Survey) -> Iterator[Finding]:
         ours = {name for name, node in survey.nodes.items() if node.report.ours}
         path = ":".join(path_for(survey.settings.cluster, switches))
         if ours.difference(*(switch.nodes for switch in switches.values())) and survey.needs_tree():
-            message = f"Some of our nodes or templates are outside the tree {name}, so wide jobs are refused."
+            message = f"Some of our nodes or templates are outside the tree {name}, so Slurm refuses jobs."
             cure = "Start the daemon, which adds them. If it cannot, set TopologyParam=TopoOptional."
             yield Finding(Level.WARNING, _SUBJECT, message, cure)
         else:
