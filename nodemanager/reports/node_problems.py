@@ -103,6 +103,9 @@ def _trouble(each: NodeView, view: View) -> _Trouble | None:
         return _DRAINED
     if each.state is NodeState.UNKNOWN:
         return _RESERVED if node.condition is Condition.RESERVED else _UNUSABLE
+    is_still_billed = each.leaving_s is not None and not node.termination_accepted
+    if is_still_billed and node.condition is not Condition.NORMAL:
+        return _UNUSABLE
     if each.state in (NodeState.REQUESTED, NodeState.BOOTING):
         if node.record.ready_at is not None:
             return _UNUSABLE

@@ -5,7 +5,7 @@ import pytest
 from nodemanager.core.events import HoldNode, Reloaded
 from nodemanager.model.snapshot import Condition
 from nodemanager.model.vms import VmState
-from tests.support.worlds import GRACE, SMALL, make_settings, problems, run_jobs, started
+from tests.support.worlds import GRACE, SMALL, decisions, make_settings, problems, run_jobs, started
 
 HOUR = 3600
 MAX_UNUSED = 1800
@@ -47,6 +47,16 @@ def test_an_empty_node_goes_at_its_deadline_and_a_busy_one_stays(trouble, stays_
     world.run_until(lambda: vm.terminated, timeout=HOUR)
     assert not world.scheduler.killed
     assert stays_s <= vm.terminated - task.end <= stays_s + 60
+
+
+def test_an_unusable_node_is_a_problem_until_its_vm_is_terminated():
+    world = started(policy={"drain_grace": 60})
+    (name,) = run_jobs(world)
+    world.scheduler.set_condition(name, Condition.UNKNOWN)
+    world.run_until(lambda: decisions(world, "drain"), timeout=HOUR)
+    assert world.alive and "node_unusable" in problems(world)
+    world.run_until(lambda: not world.alive)
+    assert not problems(world)
 
 
 def test_a_node_that_keeps_changing_its_state_has_one_clock():

@@ -203,5 +203,5 @@ def test_a_site_node_that_outweighs_ours_and_a_misspelt_no_launch_partition_are_
     rig = make_rig(settings=settings_for(scheduler={"no_launch_partitions": ["main", "scavanger"]}))
     rig.lab.add_node("own", "CPUs=2 Weight=1000")
     assert "Weight" not in faults(rig)
-    rig.lab.update_node("own", "Weight=2000000000")
+    rig.lab.update_node("own", "Weight=5000000")
     assert {"Weight", "scheduler.no_launch_partitions"} <= faults(rig).keys()
