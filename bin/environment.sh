@@ -1,5 +1,7 @@
 # Sourced by the other scripts here, with $root set to the checkout. Everything is said on stderr.
 
+PYTHONS='python3 python3.14 python3.13 python3.12 python3.11'
+
 say() {
     echo "nodemanager: $*" >&2
 }
@@ -37,7 +39,7 @@ install_packages() (
 )
 
 find_python() {
-    for candidate in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11}; do
+    for candidate in ${PYTHON:-$PYTHONS}; do
         if "$candidate" -Ic 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
             echo "$candidate"
             return

@@ -101,7 +101,7 @@ def without_taking_back(patch):
 def a_limit_cuts_launches_and_not_demand():
     world = started(max_nodes=3, sizes={"small": {"cpus": 2, "memory": "4GiB", "price": 0.1}})
     world.scheduler.delays.schedule = world.scheduler.delays.backfill = 3 * GRACE
-    run_jobs(world, 9)
+    run_jobs(world, 9, timeout=7200)
     assert len(world.instances) == 3
 
 
@@ -176,7 +176,7 @@ FAILS_AT = {
     without_the_second_read: "is DrainState.OPEN",
     without_the_cancel: "run_jobs(world) == [node]",
     without_taking_back: "run_jobs(world) == [node]",
-    with_the_queue_cut_to_the_limit: "run_jobs(world, 9)",
+    with_the_queue_cut_to_the_limit: "run_jobs(world, 9,",
     without_claim_timeouts: "not world.alive",
     without_making_room: "large.end",
     without_repair: "task.end",

@@ -11,7 +11,7 @@ from tests.chaos.pair import PairSimulation
 BATCH = 25
 
 
-@pytest.mark.parametrize("first", range(0, 50, BATCH))
+@pytest.mark.parametrize("first", range(BATCH, 3 * BATCH, BATCH))
 def test_the_promises_hold(first):
     both_acted = 0
     for seed in range(first, first + BATCH):

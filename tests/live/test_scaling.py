@@ -5,14 +5,18 @@ import shutil
 import pytest
 
 from tests.support.live import CLUSTER
+from tests.support.slurm_lab import NEWEST, RELEASES
 
 pytestmark = pytest.mark.slurm
 
 KEEP = {"idle_grace": 600}
 
 
-@pytest.mark.parametrize("provider", ["command", "ec2"])
-@pytest.mark.releases
+@pytest.mark.parametrize(
+    ("provider", "slurm_release"),
+    [("ec2", NEWEST), *(("command", release) for release in RELEASES)],
+    indirect=["slurm_release"],
+)
 def test_jobs_get_the_cheapest_vms_that_fit_and_the_fleet_returns_to_zero(make_live, provider):
     live = make_live(provider=provider, pools={"cpu": {"boot": {"before_join": "echo mounted"}}}).start()
     small, large = live.settings["pools"]["cpu"]["sizes"]

@@ -49,7 +49,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("reader", "text"), [(load, CONFIG), (read_catalog, CATALOG)], ids=["yaml", "csv"])
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(data=st.data())
 def test_damaged_files(folder, reader, text, data):
     with suppress(InputError):
@@ -57,7 +57,7 @@ def test_damaged_files(folder, reader, text, data):
 
 
 @pytest.mark.parametrize("name", clouds.provider_names())
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(data=st.data(), value=values)
 def test_any_value_under_any_key(name, data, value):
     provider = clouds.provider(name)

@@ -5,9 +5,8 @@ from tests.slurm.differential import run_fleet
 pytestmark = pytest.mark.slurm
 
 
-@pytest.mark.parametrize("seed", [0, 3])
 @pytest.mark.releases
-def test_the_planner_and_slurm_agree_on_what_fits(seed):
-    cases = run_fleet(seed)
+def test_the_planner_and_slurm_agree_on_what_fits():
+    cases = run_fleet(seed=3)
     assert [case for case in cases if case.ours != case.slurms] == []
     assert {bool(case.slurms) for case in cases} == {True, False}

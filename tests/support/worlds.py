@@ -39,10 +39,10 @@ def started(*, world=None, **settings):
     return site
 
 
-def run_jobs(world, count=1, runtime=10, **job):
+def run_jobs(world, count=1, runtime=10, timeout=86400, **job):
     """Run so many jobs to their end, and return the name of each one's node."""
     tasks = [task for _ in range(count) for task in world.submit(runtime, **{"cpus": 2, **job})]
-    world.run_until(lambda: all(task.end is not None for task in tasks))
+    world.run_until(lambda: all(task.end is not None for task in tasks), timeout)
     return [task.nodes[0] for task in tasks]
 
 
