@@ -3,6 +3,8 @@
 import pytest
 
 from nodemanager.model.snapshot import SetDown
+from nodemanager.schedulers.slurm import jobs
+from nodemanager.schedulers.slurm.commands import Commands
 from tests.slurm.rig import Rig, bought, record_calls, served
 from tests.support.slurm_lab import wait_for
 
@@ -48,3 +50,11 @@ def test_an_array_of_like_tasks_costs_a_quiet_poll_nothing(rig, monkeypatch, tmp
     calls = record_calls(monkeypatch, tmp_path)
     rig.slurm.read()
     assert sum(call.startswith("squeue") for call in calls()) == 1
+
+
+def test_an_array_is_annotated_although_some_of_its_tasks_have_ended(rig):
+    array = rig.lab.sbatch("-a 1-4%1", '[ "$SLURM_ARRAY_TASK_ID" = 1 ] || sleep 3600')
+    rig.join("lab-a-0", undrained=True)
+    wait_for(lambda: rig.lab.job(f"{array}_2") == "RUNNING")
+    jobs.annotate(Commands(20), {array: "throttled"})
+    assert rig.lab.job(f"{array}_4", "admin_comment") == "nodemanager: throttled"

@@ -12,8 +12,9 @@ from nodemanager.schedulers.slurm.demands import BAD_CONSTRAINTS
 from nodemanager.schedulers.slurm.rows import only
 
 _JOB_ID = re.compile(r"\d+(_\d+)?")
-_JOB_LEFT = re.compile(r"Invalid job id|already finished|no longer pending")
-_NO_FAULT_OF_A_COMMENT = re.compile(f"{_JOB_LEFT.pattern}|Requested partition configuration not available")
+_HARMLESS = re.compile(r"Invalid job id|already finished|no longer pending|: No error$")
+"""The job has left the queue. If only some tasks of an array have, Slurm lists the rest as "No error"."""
+_NO_FAULT_OF_A_COMMENT = re.compile(f"{_HARMLESS.pattern}|Requested partition configuration not available")
 """Slurm says the last of a job that its partition bars, after it has written the comment."""
 _LONGEST_COMMENT = 500
 
@@ -84,7 +85,7 @@ def listing(
 
 
 def update(
-    commands: Commands, ids_by_setting: Mapping[str, list[str]], harmless: re.Pattern[str] = _JOB_LEFT
+    commands: Commands, ids_by_setting: Mapping[str, list[str]], harmless: re.Pattern[str] = _HARMLESS
 ) -> None:
     """Apply each setting to its jobs, and only then raise for a complaint that is not `harmless`."""
     faults = []
