@@ -256,7 +256,7 @@ def test_several_instance_disks_are_striped(machine):
     add_disks(machine, ("a", EC2_DISK, "disk ", 2), ("b", EC2_DISK, "disk ", 2))
     assert machine.run(script({"scratch": "1GiB"})) == 0
     assert machine.calls("mdadm")[0].endswith("--level 0 --raid-devices 2 /dev/a /dev/b")
-    assert formatted(machine) == ["/dev/md/nodemanager"]
+    assert formatted(machine) == ["/dev/md127"]
 
 
 @pytest.mark.parametrize("scratch", [0, "1GiB"])

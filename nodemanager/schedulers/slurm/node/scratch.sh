@@ -18,7 +18,8 @@ blank_instance_disks() {
 format_scratch() {
     local device=$2 staging=$NODEMANAGER_DIR/scratch
     if (($# > 2)) && command -v mdadm >/dev/null; then
-        device=/dev/md/nodemanager
+        # The kernel makes a numbered device at once. A named one is udev's, and can be late on a busy boot.
+        for device in /dev/md{127..100}; do [ -e "$NODEMANAGER_ROOT$device" ] || break; done
         mdadm --create "$device" --run --level 0 --raid-devices $(($# - 1)) "${@:2}"
     elif (($# > 2)); then
         echo "The image has no mdadm, so only $device is used."
