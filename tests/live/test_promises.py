@@ -63,6 +63,16 @@ def test_a_reserved_node_is_kept_and_stops_counting_once_its_vm_is_gone(make_liv
     live.wait_empty()
 
 
+@pytest.mark.releases("22.05")
+def test_a_floating_reservation_keeps_no_vm(live):
+    """This release shows the node as RESERVED at once. 26.05 does so only later."""
+    node = live.start().wait_running(job := live.submit("-t5"))
+    reserve(live, "StartTime=now+30minutes", "Duration=60", "Flags=TIME_FLOAT,IGNORE_JOBS", f"Nodes={node}")
+    live.complete(job)
+    live.wait(lambda: not live.cloud.alive, "the VM to go")
+    assert "reserved" in live.states()[node]
+
+
 @pytest.mark.releases
 def test_a_node_that_slurm_has_powered_down_goes_and_the_next_one_works(make_live):
     programs = ("SuspendProgram=/bin/true", "ResumeProgram=/bin/true")

@@ -33,6 +33,7 @@ from nodemanager.schedulers.slurm.join_script import joining
 from nodemanager.schedulers.slurm.nodes import SlurmNode
 from nodemanager.schedulers.slurm.probe import answering
 from nodemanager.schedulers.slurm.queue import JobQueue
+from nodemanager.schedulers.slurm.reservations import only_floating
 from nodemanager.schedulers.slurm.settings import SlurmSettings
 from nodemanager.schedulers.slurm.site import (
     SiteInfo,
@@ -191,6 +192,8 @@ class Slurm:
         self._queue.learn(rows.read_details(self._commands, self._queue.wanted(now_mono)), now_mono)
         waiting, running, ended, headroom, kept_on_vms = self._queue.jobs(self._site, time.time())
         reports = _reports(nodes, (job.nodes for job in running))
+        for name in only_floating(self._site.reservations, time.time()) & reports.keys():
+            reports[name] = reports[name]._replace(condition=nodes[name].condition_if_not_reserved)
         for name in self._queue.completing_nodes():
             if name in reports and not reports[name].down:  # Setting a node down ends the wait for its jobs.
                 reports[name] = reports[name]._replace(completing=True)

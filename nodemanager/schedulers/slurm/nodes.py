@@ -61,6 +61,7 @@ class SlurmNode(NamedTuple):
     """Whether Slurm's power saving has suspended the node, or is about to."""
     topology: tuple[str, ...] = ()
     """The places that the node has been given in topologies, each as `topology:unit`."""
+    condition_if_not_reserved: Condition = Condition.NORMAL
 
 
 def hold_text(until: float | None, extra: str = "") -> str:
@@ -96,7 +97,9 @@ def parse_node(record: str, cluster: str) -> SlurmNode | None:
         report = _report(name, fields, states, notes, cluster)
         placed = _TOPOLOGY.match(record, last.end())
         topology = tuple(placed[1].split(",")) if placed else ()
-        return SlurmNode(report, "FUTURE" in states, notes, not states.isdisjoint(_POWERED_DOWN), topology)
+        powered_down = not states.isdisjoint(_POWERED_DOWN)
+        unreserved = _condition(states - {"RESERVED"}) if "RESERVED" in states else report.condition
+        return SlurmNode(report, "FUTURE" in states, notes, powered_down, topology, unreserved)
     except (KeyError, ValueError):
         return None
 

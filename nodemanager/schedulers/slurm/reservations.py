@@ -59,6 +59,20 @@ def parse_reservations(text: str) -> dict[str, Reservation]:
     return found
 
 
+def only_floating(reservations: Mapping[str, Reservation], unix_time: float) -> set[str]:
+    """Return the nodes that are in a TIME_FLOAT reservation, and in no other that has begun.
+
+    Slurm shows them as RESERVED, although such a reservation never begins and nobody can use it.
+    """
+    floating, begun = set[str](), set[str]()
+    for each in reservations.values():
+        if "TIME_FLOAT" in each.flags:
+            floating |= each.nodes
+        elif each.starts_at <= unix_time:
+            begun |= each.nodes
+    return floating - begun
+
+
 def outlook(
     reservations: Mapping[str, Reservation],
     own_name: str,
