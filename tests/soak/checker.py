@@ -137,7 +137,7 @@ def _overdue(vm, records):
         if _jobs_on(vm.name, sample.jobs):
             claimed_s.clear()
         waited_s.update({job.id: step_s for job in sample.jobs if job.state == "PENDING"})
-        if node and (node.reserved_for_work or ADMIN_REASON in node.reason):
+        if node and (node.reserved_for_work or _was_taken_out_by_a_person(node)):
             is_up = False
         elif node and set(node.state) <= _TAKES_JOBS:
             # Who claims the node cannot be seen from outside, so any job that could is given its time.
@@ -147,6 +147,11 @@ def _overdue(vm, records):
                     is_up = None
                     break
         yield sample, is_up
+
+
+def _was_taken_out_by_a_person(node):
+    """Slurm ends a Reason so after `scontrol reboot nextstate=DOWN`, and may have lost the person's words."""
+    return ADMIN_REASON in node.reason or ("DOWN" in node.state and node.reason.endswith(": reboot complete"))
 
 
 def _could_claim(job, vm):

@@ -44,7 +44,7 @@ class Slurm:
             return None
         rows = (line.split("|") for line in lines)
         return [
-            Job(job, state, expand(nodes), reason, int(cpus), int(count.partition("-")[0]))
+            Job(job, state, expand(nodes), reason, int(cpus), int(count.partition("-")[0] or 1))
             for job, state, nodes, cpus, count, reason in rows
         ]
 

@@ -315,7 +315,7 @@ class Lab:
 
     def _start_accounting(self):
         options = ["--no-defaults", "--user=root", f"--datadir={self.dir}/db", "--innodb-log-file-size=8M"]
-        options += ["--innodb-flush-log-at-trx-commit=0", "--debug-no-sync"]
+        options += ["--innodb-flush-log-at-trx-commit=0", "--debug-no-sync", f"--tmpdir={self.dir}"]
         self.run("mariadb-install-db", *options, "--skip-test-db")
         socket = f"--socket={self.dir}/db.sock"
         server = ["mariadbd", *options, socket, "--skip-grant-tables", "--bind-address=127.0.0.1"]
