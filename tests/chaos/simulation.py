@@ -26,7 +26,7 @@ PROGRESS = "of progress"
 KUBERNETES_EVERY = 3
 """One seed in so many runs on the model of Kubernetes, and the others on that of Slurm."""
 RESTART_WITHIN_S = 20.0
-MOST_CALLS_AT_ONCE = 300
+MOST_DECISIONS_AT_ONCE = 300
 PROGRESS_TIMEOUT_S = 48 * 3600.0
 """The time allowed for that. Back-offs reach six hours, and two nodes may have to run the whole queue."""
 
@@ -56,8 +56,7 @@ class Simulation(World):
         self.resumed_mono, self.undrained_too_late = {}, set()
         self.retired = set()
         self.calls = 0
-        self._calls_before = 0.0, 0
-        """The instant of the latest call, and the number of calls that came before that instant."""
+        self._decisions_at = Counter()
         self.wall_gained_s = self.calm_since_mono = 0.0
         self._instant_calls = instant_calls
         self._dice = Random(f"{seed} dice")
@@ -82,7 +81,7 @@ class Simulation(World):
 
     def run(self):
         """Run the seed, and return the violations at the first instant that has any."""
-        with _decisions_to(self.checker.decided):
+        with _decisions_to(self._decided):
             self.start()
             while self.now < self._faults_end_mono and not self.checker.violations:
                 self._run_checked(self._faults_end_mono, lambda: False)
@@ -99,6 +98,11 @@ class Simulation(World):
             self._watch_stuck_jobs()
             self.kill()
         return self.checker.violations
+
+    def _decided(self, decision):
+        self._decisions_at[self.now] += 1
+        assert self._decisions_at[self.now] < MOST_DECISIONS_AT_ONCE, f"the daemon loops: {decision.line}"
+        self.checker.decided(decision)
 
     def _watch_stuck_jobs(self):
         """If jobs that never start are left, run on with a few restarts, and check what they have cost."""
@@ -239,9 +243,6 @@ class Simulation(World):
     def latency(self, worker_pool):
         before, after = (0.0, 0.0) if self._instant_calls else super().latency(worker_pool)
         self.calls += 1
-        if self.now > self._calls_before[0]:
-            self._calls_before = self.now, self.calls
-        assert self.calls - self._calls_before[1] < MOST_CALLS_AT_ONCE, "the daemon calls out in a loop"
         self.observer.calling(worker_pool, before, after)
         return before, after
 

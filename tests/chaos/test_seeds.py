@@ -26,6 +26,11 @@ def test_the_promises_hold(first):
             assert not alarms, f"seed {seed} has no fault, and yet the log raises an alarm"
 
 
+@pytest.mark.parametrize("seed", [1072], ids=["the budget and min_nodes undo each other's drains"])
+def test_a_seed_that_once_failed(seed):
+    assert not Simulation(seed).run()
+
+
 @pytest.mark.parametrize("first", range(0, 12, 6))
 def test_jumping_over_polls_changes_no_outcome(first):
     """Calls take no time in this test, because a slow poll would delay the write behind it."""

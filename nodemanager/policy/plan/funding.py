@@ -157,7 +157,8 @@ class Funding:
         limits = [job.time_limit or 0.0 for job in self._snapshot.running]
         usual_s = median_low(limits) if limits else 0.0
         unfunded = []
-        for node in self._open_nodes:
+        # A node that `min_nodes` keeps is paid for first. Draining it would only move the claim to another.
+        for node in sorted(self._open_nodes, key=lambda node: node.name not in wishlist.claimed):
             claim = wishlist.claimed.get(node.name)
             is_wanted = claim is not None and (claim.job_id is not None or node.unused)
             if is_wanted or node.name in self.unfunded or node.availability is Availability.BOOTING:
