@@ -79,7 +79,7 @@ def first_timers(state: ClusterState, entry: NodeEntry) -> NodeTimers:
     since: dict[str, Any] = {
         name: at_mono + shift_s for name, at_mono in stored.since_mono.items() if name in _STORED_TIMERS
     }
-    if report and (report.unprepared or not report.awaits):
+    if report and (report.unprepared or not report.awaits) and not node.in_unknown_state:
         since.pop("booting_since", None)  # The node has joined, and has only been waiting for a daemon.
     return timers._replace(
         first_idle_poll=state.poll, last_busy=stored.last_busy, took_jobs=stored.took_jobs, **since

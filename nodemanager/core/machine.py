@@ -74,6 +74,7 @@ def initial_state(
     commands.recover(state, recovered.facts)
     failures.recover(state)
     clocks.recover_claims(state)
+    sizes.recover(state)
     return state
 
 

@@ -1,8 +1,9 @@
 """Learns each size's real CPUs and memory from new nodes, and rechecks a figure that hinders jobs."""
 
 import math
+from dataclasses import dataclass
 
-from nodemanager.core import offers
+from nodemanager.core import clocks, offers
 from nodemanager.core.actions import SyncTemplates
 from nodemanager.core.state import ClusterState
 from nodemanager.model.demand import JobComponent
@@ -16,6 +17,22 @@ from nodemanager.policy.plan import fit
 
 SIZE_RECHECK_S = 3600.0
 _LONGEST_SIZE_RECHECK_S = 86400.0
+_RECHECKS = "size rechecks"
+"""The key of the journal's fact."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Rechecks:
+    """The back-off of the rechecks as the journal has it. Each recheck can cost a boot."""
+
+    count: int
+    next_at_mono: float
+
+
+def recover(state: ClusterState) -> None:
+    if recalled := clocks.recall(state, _RECHECKS, _Rechecks):
+        stored, shift_s = recalled
+        state.size_rechecks, state.size_recheck_at_mono = stored.count, stored.next_at_mono + shift_s
 
 
 def learn_capacity(state: ClusterState, node: Node) -> bool:
@@ -44,6 +61,10 @@ def publish_learned(state: ClusterState) -> None:
     state.size_recheck_at_mono = state.now.mono + backoff_s(
         state.size_rechecks, SIZE_RECHECK_S, _LONGEST_SIZE_RECHECK_S
     )
+    if state.size_rechecks:
+        state.store(
+            clocks.stamped(state, _RECHECKS, _Rechecks(state.size_rechecks, state.size_recheck_at_mono))
+        )
 
 
 def recheck_sizes(state: ClusterState) -> None:

@@ -1,5 +1,7 @@
 """What the daemon does when a node joins with other CPUs, devices or features than the file says."""
 
+import pytest
+
 from tests.support.worlds import GPU, SMALL, decisions, report, run_jobs, sizes_bought, started, verdicts
 
 HOUR = 3600
@@ -49,10 +51,14 @@ def test_one_vm_with_too_few_cpus_does_not_rule_its_size_out_for_good():
     assert task.outcome == "completed"
 
 
-def test_a_size_that_really_is_smaller_is_tried_again_ever_more_seldom():
+@pytest.mark.parametrize("restarts", [False, True], ids=["one daemon", "restarts"])
+def test_a_size_that_really_is_smaller_is_tried_again_ever_more_seldom(restarts):
     world = started_with("fewer_cpus", sizes={"small": SMALL})
     world.submit(10, cpus=2)
-    world.run_for(24 * HOUR)
+    for _ in range(12):
+        world.run_for(2 * HOUR)
+        if restarts:
+            world.restart()
     assert len(world.instances) == 5
 
 

@@ -69,6 +69,7 @@ class Checker:
                 self.broken(1, f"job {kill.job}, which cannot move, was evicted from {kill.node}")
         self._kills_seen = len(killed)
         self.limits.step()
+        self.outcomes.each_step()
         if self.world.now >= self._next_leak_check_mono:
             self._next_leak_check_mono = self.world.now + 60
             self._check_leaks()

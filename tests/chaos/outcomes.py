@@ -7,6 +7,7 @@ from tests.chaos.faults import ADMIN_REASON
 
 BUDGET = "of the budget"
 SLACK_S = 300.0
+_SCHEDULER_DOWN = "the scheduler is down"
 """The time allowed for polls, drains and the call to terminate."""
 LONGEST_AUTO_GRACE_S = 900.0
 LONGEST_BOOT_S = 200.0
@@ -24,6 +25,11 @@ class OutcomeChecks:
         self._wrong_since = {}
         self._demand_seen_mono = 0.0
         self._overdrawn_since = math.inf
+
+    def each_step(self):
+        """Keep two outages from counting as one, if the scheduler is up only between two minutes' checks."""
+        if self._world.scheduler.up:
+            self._wrong_since.pop(_SCHEDULER_DOWN, None)
 
     def each_minute(self):
         self._check_unused_vms()
@@ -88,7 +94,7 @@ class OutcomeChecks:
         """Yield each thing that is wrong, with the time that the daemon may take to say so."""
         world = self._world
         if not world.scheduler.up:
-            yield "the scheduler is down", 170
+            yield _SCHEDULER_DOWN, 170
         for vm in world.alive:
             node = world.scheduler.nodes.get(vm.name)
             if vm.name not in world.observer.listed or not self._checker.limits.is_listed(vm.name):

@@ -110,6 +110,10 @@ class Simulation(World):
         has_min_nodes = any(pool.min_nodes or pool.schedule for pool in self.settings.pools.values())
         if not stuck or has_min_nodes or self.checker.violations:
             return
+        # A job that no size fits has its own cost: the rechecks of a size that once came up too small.
+        for task in list(self.scheduler.tasks.values()):
+            if not task.array.stalled:
+                self.scheduler.cancel(task)
         began_mono = self.now
         for _ in range(12):
             self.run_for(STUCK_JOBS_WATCHED_S / 12)

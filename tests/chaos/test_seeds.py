@@ -10,6 +10,7 @@ import pytest
 
 from nodemanager.model.records import Kind
 from tests.chaos.__main__ import history
+from tests.chaos.pair import simulation_of
 from tests.chaos.simulation import KUBERNETES_EVERY, Simulation
 
 SEEDS, BATCH = 150, 25
@@ -26,9 +27,17 @@ def test_the_promises_hold(first):
             assert not alarms, f"seed {seed} has no fault, and yet the log raises an alarm"
 
 
-@pytest.mark.parametrize("seed", [1072], ids=["the budget and min_nodes undo each other's drains"])
-def test_a_seed_that_once_failed(seed):
-    assert not Simulation(seed).run()
+RARE = {
+    "the budget and min_nodes want the same node": 1072,
+    "a job that never starts loses each of its nodes to another job": 2111,
+    "reloads come more often than a VM in an unknown state times out": 2724,
+    "min_nodes has a VM in an unknown state, in the way of a wide job": 4350,
+}
+
+
+@pytest.mark.parametrize("seed", RARE.values(), ids=RARE)
+def test_a_rare_situation(seed):
+    assert not simulation_of(seed).run()
 
 
 @pytest.mark.parametrize("first", range(0, 12, 6))

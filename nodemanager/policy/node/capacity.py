@@ -88,7 +88,7 @@ def availability_of(node: Node, fresh: bool) -> Availability:
         return Availability.BOOTING if node.record.cloud else Availability.UNAVAILABLE
     if report.drain_state not in _WE_CAN_UNDRAIN or report.condition is not Condition.NORMAL:
         return Availability.UNAVAILABLE
-    if report.drain_state is not DrainState.OPEN and node.in_unknown_state:
+    if node.in_unknown_state and (node.shutdown or report.drain_state is not DrainState.OPEN):
         return Availability.UNAVAILABLE  # It would not be undrained.
     return Availability.DRAINING if node.shutdown else Availability.READY
 

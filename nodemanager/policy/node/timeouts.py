@@ -85,6 +85,8 @@ def assess(node: Node, timers: NodeTimers, rules: NodePolicy, now: Now) -> Asses
     unneeded = deadlines.lasted(timers.unneeded_since, rules.idle_grace_s)
     unneeded = unneeded and _in_shutdown_window(policy, deadlines)
     if isinstance(found, Shutdown):
+        # Past its deadline, a VM in an unknown state must not be kept for `min_nodes` or for a job.
+        stalled = stalled or node.in_unknown_state
         return Assessment(found.reason, found.cause, deadlines.next_in_s, stalled, unneeded=unneeded)
     may_cordon = not protected and _may_cordon(node, rules, deadlines)
     return Assessment(found, None, deadlines.next_in_s, stalled, may_cordon, unneeded)

@@ -133,9 +133,12 @@ class ClaimReview:
         job, kinds = self._queue[job_id], self._verdict_kinds[job_id]
         if Verdict.STARTING in kinds or self._is_backed_off(job_id) or _likeness(job) in self._progressing:
             return False
-        if name in wishlist.to_drain or wishlist.to_reclaim.get(name, job_id) != job_id:
-            return False
         wants_other_nodes = not kinds.isdisjoint((Verdict.BOOTING, Verdict.BLOCKED))
+        # A node that goes to another job excuses only a job that still wants one.
+        if name in wishlist.to_drain or (
+            wants_other_nodes and wishlist.to_reclaim.get(name, job_id) != job_id
+        ):
+            return False
         # A job of several nodes gives up good ones if the others are sold out, or must be in another zone.
         is_wide = len(job.shape) > 1 or job.shape[0].max_nodes > 1
         is_good = self._nodes[name].availability <= Availability.DRAINING
