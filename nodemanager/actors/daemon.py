@@ -88,6 +88,7 @@ class DaemonActor(Actor):
                 self._wishlist.tell(action)
             case do.StartMonitor(name, timers):
                 self._monitors[name] = MonitorActor.start(self.runtime, self.actor_ref, timers)
+                self._scheduler.tell(action)
             case do.StopMonitor(name):
                 self._monitors.pop(name).stop(block=False)
             case do.StartShutdown(name):

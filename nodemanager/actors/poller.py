@@ -105,6 +105,11 @@ class Poller(Actor, Generic[T]):
         self._go_stale_after(self._time_of(due - 1))
         self._poll_timer.set(self._time_of(due))
 
+    def stay_awake(self) -> None:
+        """End a sleep, and make as many polls before the next one as if the source had changed."""
+        self._unchanged_polls = 0
+        self.wake()
+
     def _time_of(self, tick: int) -> float:
         return self._first_tick_mono + tick * self.period_s
 

@@ -8,7 +8,15 @@ from typing import Any
 from nodemanager.actors.poller import Poller
 from nodemanager.actors.runtime.actor import Alarm, Ref, Runtime
 from nodemanager.actors.runtime.workers import WorkerPool
-from nodemanager.core.actions import Annotate, KeepOnVms, Probe, ReadSoon, SetDesiredChange, SyncTemplates
+from nodemanager.core.actions import (
+    Annotate,
+    KeepOnVms,
+    Probe,
+    ReadSoon,
+    SetDesiredChange,
+    StartMonitor,
+    SyncTemplates,
+)
 from nodemanager.core.events import CallEnded, Probed, SchedulerRead
 from nodemanager.model.errors import NodeManagerError, StandingBy
 from nodemanager.model.machines import Offer
@@ -64,6 +72,8 @@ class SchedulerActor(Poller[Snapshot]):
                 self._write_timer.set_by(self.clock.monotonic() + _BATCHING_S)
             case ReadSoon():
                 self.read_soon()
+            case StartMonitor():
+                self.stay_awake()  # The new monitor counts idle polls from now.
             case SyncTemplates(offers):
                 self._offers, self._templates_synced, self._sync_at_mono = offers, False, 0.0
                 self.wake()

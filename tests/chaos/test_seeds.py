@@ -30,6 +30,7 @@ def test_the_promises_hold(first):
 RARE = {
     "the budget and min_nodes want the same node": 1072,
     "a job that never starts loses each of its nodes to another job": 2111,
+    "a daemon hears of an idle node after its scheduler has gone quiet": 2249,
     "reloads come more often than a VM in an unknown state times out": 2724,
     "min_nodes has a VM in an unknown state, in the way of a wide job": 4350,
 }
