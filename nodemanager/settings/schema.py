@@ -59,6 +59,13 @@ class Section(BaseModel):
 
     @field_validator("*")
     @classmethod
+    def _fits_64_bits(cls, value: Any) -> Any:
+        if isinstance(value, int) and value.bit_length() > 64:
+            raise ValueError("write a number of at most 19 digits")
+        return value
+
+    @field_validator("*")
+    @classmethod
     def _relative_to_the_file(cls, value: Any, info: ValidationInfo) -> Any:
         if not isinstance(value, Path) or not info.context:
             return value
@@ -142,7 +149,8 @@ class Policy(Section):
 
     idle_grace: DurationOrAuto = "auto"
     """How long a node stays up after its last job, if no waiting job claims it. `auto` chooses between 3 s
-    and one boot time, according to how soon idle nodes of that size have lately been needed again."""
+    and two boot times, according to how soon nodes of that size have lately been needed again after a job of
+    the same user. It starts at one boot time."""
     consecutive_idle_count: PositiveInt = 2
     """How many polls in a row must also find the node idle before it is drained."""
     drain_grace: Duration = 2.0

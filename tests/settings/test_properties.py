@@ -56,14 +56,12 @@ def test_damaged_files(folder, reader, text, data):
         reader(write(folder, data.draw(damaged(text))))
 
 
-@pytest.mark.parametrize("name", clouds.provider_names())
-@settings(max_examples=100)
-@given(data=st.data(), value=values)
-def test_any_value_under_any_key(name, data, value):
+def starter_file(name):
+    """Return a provider's starter file, and each of its sections with the class that reads it."""
     provider = clouds.provider(name)
     config = yaml.load(provider.example.read_text(), yaml.CSafeLoader)
     pool = next(iter(config["pools"].values()))
-    sections = [
+    return config, [
         (config, Settings),
         (config["limits"], Limits),
         (config["clouds"][pool["cloud"]], provider.cloud_settings),
@@ -73,7 +71,25 @@ def test_any_value_under_any_key(name, data, value):
         (pool.setdefault("policy", {}), Policy),
         (next(iter(pool["sizes"].values())), Size),
     ]
+
+
+@pytest.mark.parametrize("name", clouds.provider_names())
+@settings(max_examples=100)
+@given(data=st.data(), value=values)
+def test_any_value_under_any_key(name, data, value):
+    config, sections = starter_file(name)
     section, model = sections[data.draw(st.integers(0, len(sections) - 1))]
     section[data.draw(st.sampled_from([*model.model_fields, "memory_mib"]))] = value
     with suppress(InputError):
         from_mapping(config)
+
+
+@pytest.mark.parametrize("name", clouds.provider_names())
+@pytest.mark.parametrize("value", [10**400, -(10**400), "9" * 400], ids=["huge", "negative", "quoted"])
+def test_a_number_too_large_for_a_float_under_every_key(name, value):
+    for index, (_, model) in enumerate(starter_file(name)[1]):
+        for key in [*model.model_fields, "memory_mib"]:
+            config, sections = starter_file(name)
+            sections[index][0][key] = value
+            with suppress(InputError):
+                from_mapping(config)
