@@ -40,6 +40,8 @@ def dask(python, steps):
 
 def mpi(python, steps):
     ranks = shlex.join(["srun", "--mpi=pmi2", str(python), str(SCRIPTS / "with_mpi.py")])
+    # The lab's nodes share a machine but not its memory, so MPICH must not take them for one host.
+    ranks = f"UCX_TLS=tcp,self MPIR_CVAR_NOLOCAL=1 {ranks}"
     jobs = (f"sbatch --wait -N {WIDTH} --ntasks-per-node 2 --wrap '{ranks} {each}'" for each in steps)
     return ["sh", "-ec", "\n".join(jobs)]
 

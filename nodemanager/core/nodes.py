@@ -12,7 +12,7 @@ from nodemanager.core.actions import (
 from nodemanager.core.events import NodeAssessed
 from nodemanager.core.state import ClusterState, NodeEntry
 from nodemanager.model.capacity import NodeCapacity
-from nodemanager.model.demand import busy_until
+from nodemanager.model.demand import busy_until, last_users
 from nodemanager.model.fleet import CONFIRMATIONS, Node
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import Condition, DrainState
@@ -164,16 +164,22 @@ def _idle_grace_s(state: ClusterState, entry: NodeEntry) -> float:
         return entry.idle_grace_s or 0.0
     is_in_service = report.drain_state in (DrainState.OPEN, DrainState.IDLE)
     if entry.idle_grace_s is None and report.empty and (is_in_service or report.drained_by_scheduler):
-        policy, boot_time_s = state.policy_for(node), state.learned.boot_time_s(node.record.pool)
-        entry.idle_grace_s = state.idle_history.grace_s(policy, node.place.offer, boot_time_s, now_mono)
-        state.idle_history.fell_idle(node.place.offer, now_mono)
+        if state.last_users is None:
+            state.last_users = last_users(state.snapshot.ended)
+        user = state.last_users.get(node.name, "")
+        entry.idle_grace_s = _choose_grace_s(state, node, user)
+        state.idle_history.fell_idle(node.place.offer, user, now_mono)
     elif entry.idle_grace_s is not None and not report.empty:
         entry.idle_grace_s = None
         state.idle_history.wanted(node.place.offer, now_mono)
     if report.runs_only_no_launch_jobs:
-        boot_time_s = state.learned.boot_time_s(node.record.pool)
-        return state.idle_history.grace_s(state.policy_for(node), node.place.offer, boot_time_s, now_mono)
+        return _choose_grace_s(state, node, user="")
     return entry.idle_grace_s or 0.0
+
+
+def _choose_grace_s(state: ClusterState, node: Node, user: str) -> float:
+    policy, boot_time_s = state.policy_for(node), state.learned.boot_time_s(node.record.pool)
+    return state.idle_history.grace_s(policy, node.place.offer, user, boot_time_s, state.now.mono)
 
 
 def _request_change(state: ClusterState, entry: NodeEntry) -> None:

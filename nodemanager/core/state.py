@@ -146,6 +146,8 @@ class ClusterState:
     """The number of that read's poll."""
     job_ends: dict[str, float] | None = None
     """A cache of `busy_until` for the snapshot's running jobs."""
+    last_users: dict[str, str] | None = None
+    """A cache of `last_users` for the snapshot's ended jobs."""
     listings: dict[str, Sequence[Vm]] = field(default_factory=dict)
     """Each cloud's latest listing, by which an unchanged one is recognised."""
     foreign_vms: dict[str, dict[str, tuple[Vm, ...]]] = field(default_factory=dict)

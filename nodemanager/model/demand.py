@@ -128,3 +128,9 @@ def busy_until(running: Iterable[RunningJob]) -> dict[str, float]:
             for node in job.nodes:
                 ends[node] = max(ends.get(node, 0.0), job.started_at + job.time_limit)
     return ends
+
+
+def last_users(ended: Iterable[EndedJob]) -> dict[str, str]:
+    """Return, for each node, the user whose job ended last on it."""
+    in_order = sorted(ended, key=lambda job: job.ended_at)
+    return {node: job.user for job in in_order for node in job.nodes}

@@ -1,5 +1,7 @@
 """The features that make the policy cheap, each tested on and off, on the real actors."""
 
+import itertools
+
 import pytest
 
 from nodemanager.core.events import PausePools
@@ -96,24 +98,33 @@ def test_a_cordoned_node_stays_so_over_a_restart_and_is_undrained_by_a_pause_or_
     assert drain_state(world, node) is DrainState.OPEN
 
 
-def chain(idle_grace, gap):
-    """Run a workflow that submits each step `gap` seconds after the previous one has ended."""
-    world = started(policy={"idle_grace": idle_grace})
-    for _ in range(12):
-        [task] = world.submit(100, cpus=2)
+def chain(idle_grace, *gaps, world=None, user="ann"):
+    """Run a workflow of 12 steps, which waits for each of the gaps in turn before its next step."""
+    world = world or started(policy={"idle_grace": idle_grace})
+    for gap in itertools.islice(itertools.cycle(gaps), 12):
+        [task] = world.submit(100, cpus=2, user=user)
         world.run_until(lambda: task.end)  # noqa: B023
         world.run_for(gap)
     return world
 
 
-def test_auto_grace_learns_to_bridge_short_gaps():
-    assert len(chain("auto", 50).instances) == 2
+def test_auto_grace_bridges_the_gaps_of_a_workflow_from_its_first_step():
+    assert len(chain("auto", 20, 85, 50).instances) == 1
     assert len(chain(30, 50).instances) == 12
+
+
+def test_auto_grace_learns_to_bridge_gaps_that_are_now_and_then_longer_than_a_boot():
+    assert len(chain("auto", 20, 105).instances) == 2
+
+
+def test_one_users_lone_jobs_do_not_cost_another_users_workflow_its_node():
+    world = chain("auto", 600, user="bob")
+    assert len(chain("auto", 50, world=world).instances) == 12 + 1
 
 
 def test_auto_grace_learns_not_to_wait_in_vain():
     idled = [vm.terminated - vm.ready - 100 for vm in chain("auto", 600).instances]
-    assert idled[0] == pytest.approx(35, abs=4) and idled[-1] < 10
+    assert idled[0] == pytest.approx(95, abs=4) and idled[-1] < 10
 
 
 def test_a_launch_waits_for_free_resources_where_jobs_are_ending():

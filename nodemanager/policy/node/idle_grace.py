@@ -1,4 +1,8 @@
-"""`idle_grace: auto`: how long an idle node is worth keeping, going by how soon its size was wanted again."""
+"""`idle_grace: auto`: how long an idle node is worth keeping, going by how soon its size was wanted again.
+
+A workflow submits its next step some time after the last one ends, and other work does not. So the grace is
+learned for the user whose job ran last on the node.
+"""
 
 from collections import deque
 from dataclasses import dataclass
@@ -8,16 +12,19 @@ from nodemanager.settings.schema import Policy
 
 SHORTEST_S = 3.0
 """The shortest grace. It keeps a node that is seen empty for a moment between two jobs."""
-_CHOICES = (0, 1 / 9, 2 / 9, 1 / 3, 1 / 2, 2 / 3, 1)
-"""The graces to choose from, as shares of the boot time. A longer wait costs more than the boot it saves."""
-_FIRST_GUESS = 1 / 3
-_GUESS_WEIGHT = 2.0
-"""The number of idle periods that the first guess counts as."""
-_PERIODS_KEPT = 40
+_CHOICES = (0, 1 / 9, 2 / 9, 1 / 3, 1 / 2, 2 / 3, 1, 4 / 3, 2)
+"""The graces to choose from, as shares of the boot time."""
+_GUESS_WEIGHT = 1.0
+"""The number of idle periods that the first guess counts as. That guess is one boot time, which wastes at
+most twice as much as the best choice."""
+_PERIODS_KEPT = 200
+"""For each offer, of all users together."""
+_PERIODS_USED = 12
 
 
 @dataclass(slots=True)
 class _IdlePeriod:
+    user: str
     began_at_mono: float
     lasted_s: float | None = None
     """The time until a node of this size was wanted again, whether or not this node was still there."""
@@ -29,8 +36,8 @@ class IdleHistory:
     def __init__(self) -> None:
         self._periods: dict[OfferKey, deque[_IdlePeriod]] = {}
 
-    def fell_idle(self, offer: OfferKey, now_mono: float) -> None:
-        self._periods.setdefault(offer, deque(maxlen=_PERIODS_KEPT)).append(_IdlePeriod(now_mono))
+    def fell_idle(self, offer: OfferKey, user: str, now_mono: float) -> None:
+        self._periods.setdefault(offer, deque(maxlen=_PERIODS_KEPT)).append(_IdlePeriod(user, now_mono))
 
     def wanted(self, offer: OfferKey, now_mono: float) -> None:
         """End the offer's latest idle period, because a job started on an idle node or a VM was launched."""
@@ -42,20 +49,27 @@ class IdleHistory:
                     del periods[-back]
                 return
 
-    def grace_s(self, policy: Policy, offer: OfferKey, boot_time_s: float, now_mono: float) -> float:
+    def grace_s(
+        self, policy: Policy, offer: OfferKey, user: str, boot_time_s: float, now_mono: float
+    ) -> float:
         """Return `policy.idle_grace` or, for `auto`, the grace that would have wasted least of late."""
         if policy.idle_grace != "auto":
             return policy.idle_grace
-        periods = self._periods.get(offer, ())
-        ended = [period.lasted_s for period in periods if period.lasted_s is not None]
-        still_open = (period for period in periods if period.lasted_s is None)
-        never_wanted = sum(now_mono - period.began_at_mono > boot_time_s for period in still_open)
+        telling = [
+            period
+            for period in self._periods.get(offer, ())
+            if period.user == user
+            and (period.lasted_s is not None or now_mono - period.began_at_mono > boot_time_s)
+        ]
+        lengths_s = [period.lasted_s for period in telling[-_PERIODS_USED:]]
 
         def wasted_s(grace_s: float) -> float:
             """Return the time that VMs would have spent idling and booting under this grace."""
-            bridged = [lasted_s for lasted_s in ended if lasted_s <= grace_s]
-            missed = len(ended) - len(bridged) + never_wanted
-            doubt = _GUESS_WEIGHT * abs(grace_s - _FIRST_GUESS * boot_time_s)
+            bridged = [length_s for length_s in lengths_s if length_s is not None and length_s <= grace_s]
+            missed = len(lengths_s) - len(bridged)
+            doubt = _GUESS_WEIGHT * abs(grace_s - boot_time_s)
             return sum(bridged) + missed * (grace_s + boot_time_s) + doubt
 
-        return min((max(round(share * boot_time_s), SHORTEST_S) for share in _CHOICES), key=wasted_s)
+        # The longest comes first, so that a tie keeps the node.
+        choices_s = (max(round(share * boot_time_s), SHORTEST_S) for share in reversed(_CHOICES))
+        return min(choices_s, key=wasted_s)
