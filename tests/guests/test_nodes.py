@@ -82,7 +82,9 @@ def _show_logs(site):
 
 
 def test_mpirun_spans_two_guests(site):
-    output = site.job("-N2 --ntasks-per-node=2", f"mpirun --allow-run-as-root python3 -c '{ALLREDUCE}'")
+    # Debian's Open MPI 6 comes set to use loopback alone.
+    mpirun = "OMPI_MCA_btl_tcp_if_include=eth0 mpirun --allow-run-as-root"
+    output = site.job("-N2 --ntasks-per-node=2", f"{mpirun} python3 -c '{ALLREDUCE}'")
     [ranks] = re.findall(r"(?m)^ranks: (.*)", output)
     assert sorted(ranks.split()) == sorted(site.nodes(2) * 2)
 
