@@ -21,7 +21,7 @@ from tests.support.live import Live
 
 SCRIPTS = Path(__file__).with_name("workflow_tools")
 BOOT_S, WIDTH = 90, 2
-STEPS_S = (20, 100, 45, 200, 10)
+STEPS_S = ("20", "100", "45", "200", "10")
 
 
 def snakemake(python, steps):
@@ -49,17 +49,17 @@ def mpi(python, steps):
 TOOLS = {tool.__name__: tool for tool in (snakemake, submitit, dask, mpi)}
 
 
-def run(name, python, options):
+def run(name, python, idle_grace, steps):
     conf = f"SchedulerParameters={SCHEDULER_PARAMETERS}"
     with Live(conf, accounting=True, pools={"cpu": {"sizes": {"large": None}}}) as live:
         with_defaults(live)
-        live.configure(policy={"idle_grace": options.idle_grace})
+        live.configure(policy={"idle_grace": idle_grace})
         live.cloud.boot_delay = BOOT_S
         # Snakemake drops SLURM_CONF. This mount is the lab's own.
         live.lab.run("sh", "-ec", f"mount -t tmpfs none /etc/slurm; ln -s {live.lab.conf} /etc/slurm/")
         live.start()
         env = {**live.lab.env, "HOME": str(live.lab.work), "USER": "root"}
-        live.lab.run(*TOOLS[name](python, options.steps), env=env, timeout=7200)
+        live.lab.run(*TOOLS[name](python, steps), env=env, timeout=7200)
         live.wait_empty(timeout=900)
         gaps = list(gaps_s(live.lab)) or [0]
         billed_s = sum(vm.ended - vm.launched for vm in live.cloud.launched)
@@ -81,20 +81,22 @@ def gaps_s(lab):
         ended = max(end, ended or 0)
 
 
-def measure(options):
+def measure(options, tools=TOOLS, idle_grace="auto", steps=STEPS_S):
     """Workflow tools on real Slurm, with VMs that boot in 90 s"""
     python = peers.workflow_tools(options.peers)
-    with ProcessPoolExecutor(len(options.tools)) as pool:
-        for running in [pool.submit(run, name, python, options) for name in options.tools]:
+    with ProcessPoolExecutor(len(tools)) as pool:
+        for running in [pool.submit(run, name, python, idle_grace, steps) for name in tools]:
             yield from running.result()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--idle-grace", default="auto", metavar="DURATION", help="policy.idle_grace")
-    parser.add_argument("--steps", nargs="+", default=[*map(str, STEPS_S)], metavar="SECONDS")
+    parser.add_argument("--steps", nargs="+", default=STEPS_S, metavar="SECONDS")
     parser.add_argument("--tools", nargs="+", default=[*TOOLS], choices=TOOLS)
     parser.add_argument(
         "--peers", type=Path, default=PEERS, help="where the tools are installed, on first use"
     )
-    show(f"{measure.__doc__}: Slurm {slurm_lab.version()}", measure(parser.parse_args()))
+    given = parser.parse_args()
+    figures = measure(given, given.tools, given.idle_grace, given.steps)
+    show(f"{measure.__doc__}: Slurm {slurm_lab.version()}", figures)
