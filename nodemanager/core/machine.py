@@ -17,6 +17,7 @@ from nodemanager.core import (
     nodes,
     observe,
     offers,
+    repairs,
     scale_down,
     scale_up,
     sizes,
@@ -75,6 +76,7 @@ def initial_state(
     failures.recover(state)
     clocks.recover_claims(state)
     sizes.recover(state)
+    repairs.recover(state)
     return state
 
 
@@ -114,8 +116,8 @@ def reconcile(state: ClusterState) -> None:
     scale_down.commit_drained(state)
     commands.roll_out(state)
     sizes.recheck_sizes(state)
-    deadlines = state.review_at_mono, scale_down.next_deadline_mono(state), offers.next_deadline_mono(state)
-    state.emit(SetReviewTimer(min(deadlines)))
+    deadlines = (module.next_deadline_mono(state) for module in (scale_down, offers, sizes))
+    state.emit(SetReviewTimer(min(state.review_at_mono, *deadlines)))
     if state.dirty or not state.plan_is_current:
         _reconcile_soon(state)
 

@@ -172,7 +172,7 @@ def _idle_grace_s(state: ClusterState, entry: NodeEntry) -> float:
     elif entry.idle_grace_s is not None and not report.empty:
         entry.idle_grace_s = None
         state.idle_history.wanted(node.place.offer, now_mono)
-    if report.runs_only_no_launch_jobs:
+    if entry.idle_grace_s is None and (report.empty or report.runs_only_no_launch_jobs):
         return _choose_grace_s(state, node, user="")
     return entry.idle_grace_s or 0.0
 

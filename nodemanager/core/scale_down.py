@@ -5,9 +5,9 @@ node that a job claims stays. Its shutdown actor then takes the steps of policy/
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 
-from nodemanager.core import failures
+from nodemanager.core import failures, repairs
 from nodemanager.core.actions import ReadSoon, TerminateVms
 from nodemanager.core.events import NodeAssessed, NodeDrained, NodeGone, TerminationAccepted, TerminationDue
 from nodemanager.core.state import ClusterState, set_member
@@ -15,11 +15,9 @@ from nodemanager.model.fleet import CONFIRMATIONS, Cause, Node, Shutdown
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.wording import name_jobs
-from nodemanager.policy.node.health import too_many_unhealthy
 from nodemanager.policy.node.protection import protected_reason
 from nodemanager.policy.node.shutdown_steps import may_terminate
 
-_REPAIRS = (Cause.UNHEALTHY, Cause.STUCK_COMPLETING)
 _RESUMED_SHUTDOWNS = {
     DrainState.IDLE: Shutdown(Cause.IDLE, "it was drained as idle before the daemon restarted"),
     DrainState.LIMIT: Shutdown(Cause.LIMIT, "it was drained because of a limit before the daemon restarted"),
@@ -49,6 +47,7 @@ def cancel(state: ClusterState, node: Node, reason: str) -> None:
     state.counts["drains_cancelled"] += 1
     state.log(Kind.CANCEL, reason, [node.name])
     state.put_node(node._replace(shutdown=None))
+    state.nodes[node.name].may_drain_at_mono = state.now.mono + state.settings.scheduler.poll
 
 
 def follow_report(state: ClusterState, node: Node, is_first: bool) -> None:
@@ -80,12 +79,12 @@ def make_room(state: ClusterState) -> None:
     """Drain the nodes whose place under a limit the plan gives to a job, or that the budget has given up."""
     for name, job in state.wishlist.to_reclaim.items():
         node = state.nodes[name].node
-        if not node.shutdown and _may_act(state, node):
+        if _plan_may_drain(state, node):
             reason = f"it is idle, and must go so that a VM for job {job} fits under a limit"
             begin(state, node, Shutdown(Cause.MAKE_ROOM, reason), jobs=(job,))
     for name, reason in state.wishlist.to_drain.items():
         node = state.nodes[name].node
-        if not node.shutdown and _may_act(state, node):
+        if _plan_may_drain(state, node):
             begin(state, node, Shutdown(Cause.LIMIT, reason))
 
 
@@ -93,7 +92,7 @@ def begin_assessed(state: ClusterState) -> None:
     """Begin the shutdowns that monitors have found a cause for, unless something holds them back."""
     current = [assessed for assessed in _assessments(state) if state.is_current(assessed.node)]
     state.may_go = dict.fromkeys(assessed.node.name for assessed in current)
-    _pause_repairs(state, [assessed.node for assessed in current if assessed.assessment.cause in _REPAIRS])
+    repairs.pause_if_too_many(state, current)
     failed_boots = (each.at_mono for each in current if each.assessment.cause is Cause.BOOT_FAILED)
     batch_is_complete = state.now.mono >= min(failed_boots, default=0) + _BOOT_BATCH_S
     for assessed in current:
@@ -172,6 +171,8 @@ def on_gone(state: ClusterState, event: NodeGone) -> None:
 def next_deadline_mono(state: ClusterState) -> float:
     """Return when a shutdown that is being held back is next due."""
     deadlines = list(state.repairs_paused_until_mono.values())
+    for name in (*state.wishlist.to_reclaim, *state.wishlist.to_drain):
+        deadlines.append(state.nodes[name].may_drain_at_mono)
     for assessed in _assessments(state):
         if assessed.assessment.cause is Cause.BOOT_FAILED:
             deadlines.append(assessed.at_mono + _BOOT_BATCH_S)
@@ -210,6 +211,11 @@ def _may_act(state: ClusterState, node: Node) -> bool:
     return not state.is_paused(node.record.pool) and state.is_fresh(node.record.cloud)
 
 
+def _plan_may_drain(state: ClusterState, node: Node) -> bool:
+    is_due = state.now.mono >= state.nodes[node.name].may_drain_at_mono
+    return is_due and not node.shutdown and _may_act(state, node)
+
+
 def _assessments(state: ClusterState) -> list[NodeAssessed]:
     return [assessed for name in state.may_go if (assessed := state.nodes[name].assessed)]
 
@@ -226,27 +232,3 @@ def _goes_further(cause: Cause, node: Node) -> bool:
     if cause in (Cause.LOST, Cause.STUCK_COMPLETING):
         return node.shutdown.cause not in (cause, Cause.LOST)
     return not node.leaving_for_good and cause is not Cause.IDLE
-
-
-def _pause_repairs(state: ClusterState, unhealthy: list[Node]) -> None:
-    """Apply `max_unhealthy`. If much of a pool looks ill, the cause is elsewhere and new nodes won't help."""
-    before, state.repairs_paused_until_mono = state.repairs_paused_until_mono, {}
-    if not unhealthy:
-        return
-    joined = [node for node in state.all_nodes() if node.report]
-    pool_sizes = Counter(node.record.pool for node in joined)
-    ill = Counter(node.record.pool for node in unhealthy)
-    ill.update(node.record.pool for node in joined if node.shutdown and node.shutdown.cause in _REPAIRS)
-    for pool in dict.fromkeys(node.record.pool for node in unhealthy):
-        policy = state.settings.policy_of(pool)
-        if not too_many_unhealthy(ill[pool], pool_sizes[pool], policy.max_unhealthy):
-            continue
-        names = [node.name for node in unhealthy if node.record.pool == pool]
-        for name in names:
-            state.repairs_paused_until_mono[name] = before.get(name, state.now.mono + policy.repair_pause)
-        if new := [name for name in names if name not in before]:
-            reason = (
-                f"{ill[pool]} of the {pool_sizes[pool]} nodes of pool {pool} look unhealthy, which is over "
-                "policy.max_unhealthy, so they are not replaced"
-            )
-            state.log(Kind.PROBLEM, reason, new)

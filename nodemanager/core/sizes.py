@@ -67,6 +67,11 @@ def publish_learned(state: ClusterState) -> None:
         )
 
 
+def next_deadline_mono(state: ClusterState) -> float:
+    may_hinder_jobs = state.snapshot.waiting and state.learned.capacities
+    return state.size_recheck_at_mono if may_hinder_jobs else math.inf
+
+
 def recheck_sizes(state: ClusterState) -> None:
     """Forget a learned capacity if a job that gets no node would fit the size as the file describes it.
 
@@ -75,8 +80,9 @@ def recheck_sizes(state: ClusterState) -> None:
     if not state.snapshot.waiting or state.now.mono < state.size_recheck_at_mono:
         return
     state.size_recheck_at_mono = state.now.mono + SIZE_RECHECK_S
-    refused = (Verdict.BLOCKED, Verdict.IMPOSSIBLE)
-    shapes = {job.shape for job, _, verdict in state.wishlist.results if verdict.kind in refused}
+    refused = (Verdict.BLOCKED, Verdict.IMPOSSIBLE, Verdict.NOT_READY)
+    results = state.wishlist.results
+    shapes = {job.shape for job, _, verdict in results if verdict.kind in refused and not job.not_ready}
     components = {component for shape in shapes for component in shape}
     if not components:
         return

@@ -67,6 +67,9 @@ class NodeEntry:
     """Its monitor's latest word."""
     idle_grace_s: float | None = None
     """Its idle grace, which is fixed for as long as it stays idle."""
+    may_drain_at_mono: float = 0.0
+    """When a plan may drain it again, after a drain was cancelled. This keeps two plans that disagree from
+    undoing each other in an endless loop."""
     capacity: NodeCapacity | None = None
     """What the planner is told about it. None until the first review."""
     stored_clocks: object = None

@@ -126,6 +126,7 @@ _FACTS = {
     "clocks": _STAMPED,
     "claims": _STAMPED,
     "size rechecks": _STAMPED,
+    "repair pauses": _STAMPED,
     "identity": fields(cluster=TEXT, clouds=by_name(TEXT), accounts=optional(by_name(by_name(TEXT)))),
     "lease name": TEXT,
     "inherited spend": row(TIME, NUMBER, TIME),

@@ -31,6 +31,10 @@ RARE = {
     "the budget and min_nodes want the same node": 1072,
     "a job that never starts loses each of its nodes to another job": 2111,
     "a daemon hears of an idle node after its scheduler has gone quiet": 2249,
+    "a size is learned too small, and then nothing happens": 5271,
+    "a VM that was given up joins, and is held at once": 6573,
+    "reloads come more often than repair_pause": 7394,
+    "power saving takes a cordoned node as its jobs end": 8202,
     "reloads come more often than a VM in an unknown state times out": 2724,
     "min_nodes has a VM in an unknown state, in the way of a wide job": 4350,
 }

@@ -153,7 +153,9 @@ def test_only_blanks_remain_to_fix_with_any_provider(convert, provider):
     ids=["bom and crlf", "utf-16", "cp1252", "case", "continued", "quotes and comments", "synonym"],
 )
 def test_other_forms_read_the_same(convert, form):
-    assert yaml.safe_load(convert(form).out) == yaml.safe_load(convert(CONF).out)
+    settings = yaml.safe_load(convert(CONF).out)
+    assert settings["pools"]
+    assert yaml.safe_load(convert(form).out) == settings
 
 
 def test_included_files_share_the_defaults_and_name_their_own_lines(convert, tmp_path):

@@ -1,6 +1,8 @@
 """`machine.handle`: events in, actions out."""
 
+import itertools
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -13,7 +15,7 @@ from nodemanager.model.records import Fact, NodeRecord
 from nodemanager.model.snapshot import DrainState, SetDrainState
 from nodemanager.policy.plan.planner import plan
 from tests.core.rig import JOB, Core, empty_cluster, logged, only, with_an_idle_node
-from tests.support.values import NAME, RECORD, VM, report
+from tests.support.values import NAME, RECORD, SETTINGS, VM, report
 
 PAUSE = events.PausePools(by="ops")
 CLOUD_STALE, SCHEDULER_STALE = events.WentStale("site"), events.WentStale(events.SCHEDULER)
@@ -231,3 +233,16 @@ def test_validate_finds_an_index_that_is_wrong(spoil, complaint):
     spoil(state)
     with pytest.raises(AssertionError, match=complaint):
         validate(state)
+
+
+def test_two_plans_that_undo_each_other_do_so_only_once_in_a_poll(monkeypatch):
+    def contrary_plan(inputs):
+        [node] = inputs.ours
+        assert next(plans) < 20, "the daemon loops"
+        return replace(plan(inputs), to_drain={} if node.drained_for_limit else {NAME: "why"})
+
+    core, plans = with_an_idle_node(), itertools.count()
+    monkeypatch.setattr("tests.core.rig.plan", contrary_plan)
+    assert logged(core.queue(JOB)) == ["drain", "cancel"]
+    core.seconds += SETTINGS.scheduler.poll
+    assert logged(core.send(events.ReviewDue())) == ["drain", "cancel"]

@@ -1,6 +1,7 @@
 """Back-offs and the boot breaker: values in, caps out."""
 
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +9,7 @@ from nodemanager.model.capacity import Placement
 from nodemanager.model.caps import CapKind, Scope
 from nodemanager.policy.limits.backoff import Backoffs, backoff_s
 from nodemanager.policy.limits.breaker import Breaker
+from nodemanager.policy.plan.make_room import fewest_that_remove
 from tests.support.values import POLICY
 
 SMALL = Placement("site", "cpu", "small", "a")
@@ -83,3 +85,12 @@ def test_the_breaker_goes_by_the_share_of_boots_that_fail(good_launches, trips):
     for _ in range(3):
         breaker.failed(SMALL, 50, 50, POLICY, 1000, lambda _: good_launches)
     assert bool(breaker.caps(1000)) is trips
+
+
+@pytest.mark.parametrize("excess", [0.3499999999999999, 0.35000000000000014])
+def test_rounding_does_not_change_which_nodes_make_room(excess):
+    prices = {"medium": 0.25, "small": 0.1, "later medium": 0.25}
+    nodes = [SimpleNamespace(name=name, place=price, price=price) for name, price in prices.items()]
+    ledger = SimpleNamespace(refunds=lambda node: {0: node.price})
+    victims = fewest_that_remove({0: excess}, ledger, lambda: nodes)
+    assert [node.name for node in victims] == ["medium", "small"]

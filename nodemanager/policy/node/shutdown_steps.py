@@ -154,7 +154,10 @@ def _only_the_node_is_left(node: Node, shutdown: Shutdown, policy: Policy) -> bo
     if node.termination_accepted or not node.vms:
         return True
     # A hold or a person's drain is never overwritten. Such a node is removed first, and then its VM.
-    return report is not None and protected_reason(node, policy) is not None
+    # It may have joined since its VM was given up, so its agent must be silent too.
+    if report is None or protected_reason(node, policy) is None:
+        return False
+    return node.failed_probes >= CONFIRMATIONS or not report.responding
 
 
 def _set_state(report: NodeReport, state: DrainState) -> SetDrainState:

@@ -100,7 +100,8 @@ def _most_helpful(candidates: Iterable[NodeCapacity], excess: Charges, ledger: L
             continue
         seen.add((candidate.place, candidate.price))
         refunds = ledger.refunds(candidate)
-        relief = sum(min(refunds.get(cap, 0.0) / amount, 1.0) for cap, amount in excess.items())
+        shares = (min(refunds.get(cap, 0.0) / amount, 1.0) for cap, amount in excess.items())
+        relief = round(sum(shares), 9)  # Or the order in which prices were added would decide a tie.
         if relief == len(excess):
             return candidate
         if relief > most:
