@@ -23,6 +23,7 @@ from nodemanager.model.vms import CLUSTER_TAG, POOL_TAG, SCHEDULER_TAG, SIZE_TAG
 from nodemanager.policy.offers import make_offers
 from nodemanager.schedulers.slurm.site import identity_of, read_config
 from nodemanager.schedulers.slurm.templates import Templates
+from nodemanager.schedulers.slurm.width import with_widths
 from tests.support.moto_server import ENVIRONMENT
 from tests.support.stand_in import Response, StandIn
 
@@ -162,7 +163,7 @@ class PlayedSite(StandIn):
         settings = configuration.load(self.config)
         offers = make_offers(settings)
         commands = SimpleNamespace(run=lambda *argv: self.slurm.answer(argv))
-        Templates(commands, CLUSTER).reconcile(offers, {}, 65000)
+        Templates(commands, CLUSTER).reconcile(with_widths(offers, settings, {}, 65000), {}, 65000)
         self._sizes, self._offers = settings.pools["cpu"].sizes, {offer.key.size: offer for offer in offers}
         identity = identity_of(read_config(commands))
         for launch in range(count // _VMS_PER_LAUNCH):
