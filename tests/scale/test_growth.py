@@ -4,10 +4,11 @@ from random import Random
 from unittest import mock
 
 from benchmarks import month
+from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.demand import Job, JobComponent, TaskGroup
 from nodemanager.model.machines import Resources, gpus
 from nodemanager.model.wishlist import Verdict
-from nodemanager.policy.limits.ledger import Ledger, limit_caps
+from nodemanager.policy.limits.ledger import LaunchOption, Ledger, limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.inputs import PlanInput
@@ -50,6 +51,23 @@ def limit_checks(sizes):
 
 def test_at_a_limit_the_sizes_are_not_tried_for_every_shape():
     assert limit_checks(sizes=300) < limit_checks(sizes=10) + 2 * 300
+
+
+def limit_checks_with_a_claimed_node(sizes):
+    settings = make_settings(max_nodes=1, sizes=catalog(sizes, Random(0)))
+    offers = OfferIndex(settings, make_offers(settings))
+    offer = offers.offers[0]
+    place, free = LaunchOption(offer, "").place, offer.machine.capacity
+    node = NodeCapacity("booting", Availability.BOOTING, offer.machine, free, place, drainable=True)
+    jobs = [Job(str(memory), (JobComponent(Resources(2, memory)),)) for memory in range(100, 200)]
+    with mock.patch.object(Ledger, "_charges", autospec=True, side_effect=Ledger._charges) as checks:
+        wishlist = plan(PlanInput(offers, jobs, limit_caps(settings), ours=[node]))
+    assert list(wishlist.claimed) == ["booting"] and wishlist.results[-1].verdict.kind is Verdict.BLOCKED
+    return checks.call_count
+
+
+def test_at_a_limit_no_size_is_tried_for_a_place_that_no_drain_could_free():
+    assert limit_checks_with_a_claimed_node(sizes=300) < limit_checks_with_a_claimed_node(sizes=10) + 2 * 300
 
 
 def test_the_markets_short_cuts_find_what_trying_every_size_finds():

@@ -149,6 +149,8 @@ class CapacityIndex:
 
     def add(self, node: NodeCapacity) -> FreeCapacity:
         self.all.append(FreeCapacity(node, node.free))
+        if node.name:
+            self._by_name[node.name] = self.all[-1]
         return self.all[-1]
 
     def withdraw(self, names: Collection[str]) -> None:
@@ -156,6 +158,9 @@ class CapacityIndex:
         for name in names:
             if free := self._by_name.get(name):
                 free.cpus, free.memory, free.devices, free.detail = Resources()
+
+    def is_claimed(self, name: str) -> bool:
+        return name in self._by_name and bool(self._by_name[name].jobs)
 
     @cached_property
     def _by_name(self) -> dict[str, FreeCapacity]:

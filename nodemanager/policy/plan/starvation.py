@@ -4,7 +4,8 @@ Without it, the jobs behind would keep every node busy, and the VM that the firs
 """
 
 import math
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -36,6 +37,9 @@ class BusyNodes:
     ) -> None:
         """`leaving` names the nodes that the plan already shuts down for jobs further up the queue."""
         self._inputs, self._capacity, self._purchaser, self._leaving = inputs, capacity, purchaser, leaving
+        self._max_prices: dict[str, float] | None = None
+        """Per pool, the highest VM price that draining could admit. It is found once a choice has failed, and
+        used only to skip offers, so a stale, higher value is safe."""
 
     def choose(self, job: Job, too_soon: frozenset[str]) -> Room | None:
         """Return the best layouts that the limits would admit once some nodes have gone, if any would."""
@@ -43,11 +47,12 @@ class BusyNodes:
         def has_victims(layouts: list[Layout]) -> bool:
             return self._victims(layouts) is not None
 
-        if not self._in_order:
+        if next(self._candidates(()), None) is None:
             return None
-        layouts = multinode.choose(
-            job, self._capacity, self._purchaser, too_soon, self._max_prices, has_victims
-        )
+        max_prices = self._max_prices or dict.fromkeys(self._inputs.offers.settings.pools, math.inf)
+        layouts = multinode.choose(job, self._capacity, self._purchaser, too_soon, max_prices, has_victims)
+        if layouts is None and self._max_prices is None:
+            self._max_prices = self._purchaser.max_prices(list(self._candidates(())))
         cap = layouts and self._purchaser.ledger.blocker(launches_of(layouts))
         return Room(layouts, cap, self._victims(layouts) or []) if layouts and cap else None
 
@@ -70,11 +75,16 @@ class BusyNodes:
         if excess is None:
             return None
         spared = {each.node.name for each in nodes_of(layouts)}
-        spared.update(each.node.name for each in self._capacity.all if each.jobs)
-        spared.update(self._leaving)
-        return fewest_that_remove(
-            excess, ledger, lambda: (node for node in self._in_order if node.name not in spared)
-        )
+        return fewest_that_remove(excess, ledger, lambda: self._candidates(spared))
+
+    def _candidates(self, spared: Collection[str]) -> Iterator[NodeCapacity]:
+        nodes = self._in_order
+        while nodes and self._is_used(nodes[0]):
+            nodes.popleft()
+        return (node for node in nodes if node.name not in spared and not self._is_used(node))
+
+    def _is_used(self, node: NodeCapacity) -> bool:
+        return node.name in self._leaving or self._capacity.is_claimed(node.name)
 
     def _free_at(self, node: NodeCapacity) -> float:
         return self._job_ends.get(node.name, 0.0)
@@ -91,13 +101,8 @@ class BusyNodes:
         return ends
 
     @cached_property
-    def _in_order(self) -> list[NodeCapacity]:
+    def _in_order(self) -> deque[NodeCapacity]:
         """The nodes that may be drained. Those drained already come first, so that the choice is stable."""
         nodes = [n for n in self._inputs.ours if n.drainable and n.availability <= Availability.DRAINING]
-        return sorted(
-            nodes, key=lambda n: (not n.unused, not n.drained_for_limit, self._free_at(n), -n.price)
-        )
-
-    @cached_property
-    def _max_prices(self) -> dict[str, float]:
-        return self._purchaser.max_prices(self._in_order)
+        nodes.sort(key=lambda n: (not n.unused, not n.drained_for_limit, self._free_at(n), -n.price))
+        return deque(nodes)
