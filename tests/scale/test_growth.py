@@ -58,11 +58,11 @@ def limit_checks_with_a_claimed_node(sizes):
     offers = OfferIndex(settings, make_offers(settings))
     offer = offers.offers[0]
     place, free = LaunchOption(offer, "").place, offer.machine.capacity
-    node = NodeCapacity("booting", Availability.BOOTING, offer.machine, free, place, drainable=True)
+    node = NodeCapacity("idle", Availability.READY, offer.machine, free, place, drainable=True)
     jobs = [Job(str(memory), (JobComponent(Resources(2, memory)),)) for memory in range(100, 200)]
     with mock.patch.object(Ledger, "_charges", autospec=True, side_effect=Ledger._charges) as checks:
         wishlist = plan(PlanInput(offers, jobs, limit_caps(settings), ours=[node]))
-    assert list(wishlist.claimed) == ["booting"] and wishlist.results[-1].verdict.kind is Verdict.BLOCKED
+    assert list(wishlist.claimed) == ["idle"] and wishlist.results[-1].verdict.kind is Verdict.BLOCKED
     return checks.call_count
 
 
