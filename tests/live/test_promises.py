@@ -38,6 +38,7 @@ def test_under_maintenance_the_vm_goes_first_and_its_node_later(live):
     live.start()
     node = live.wait_running(job := live.submit())
     reserve(live, "StartTime=now", "Duration=60", "Flags=MAINT,IGNORE_JOBS", f"Nodes={node}")
+    live.wait(lambda: "MAINT" in live.lab.run("scontrol", "show", "node", node), "Slurm to show it")
     live.complete(job)
     live.wait(lambda: not live.cloud.alive, "the VM to go")
     live.wait(lambda: live.cli("status", "--json").json["price_per_hour"] == 0, "it to stop counting")
@@ -51,6 +52,8 @@ def test_a_reserved_node_is_kept_and_stops_counting_once_its_vm_is_gone(make_liv
     live = make_live(limits={"max_nodes": 1}, policy={"max_unused": 3}).start()
     node = live.wait_running(job := live.submit())
     reserve(live, "StartTime=now", "Duration=60", "Flags=IGNORE_JOBS", f"Nodes={node}")
+    # 26.05 marks the node only at its next pass over the reservations.
+    live.wait(lambda: "RESERVED" in live.lab.run("scontrol", "show", "node", node), "Slurm to show it")
     live.complete(job)
     live.wait(lambda: "node_reserved" in problems(live), "status to show it")
     live.wait_polls(8)

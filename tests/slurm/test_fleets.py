@@ -122,7 +122,8 @@ def test_jobs_that_cannot_start_buy_nothing_and_their_owners_are_told_why(make_l
 
 
 def test_an_array_of_40_with_a_throttle_of_2_boots_for_two(make_live):
-    live = started(make_live, sizes={"small": SIZES["small"]})
+    # A task can end between the reads of nodes and of jobs. The window covers that, on a slow machine too.
+    live = started(make_live, sizes={"small": SIZES["small"]}, pool={"policy": {"launch_window": 240}})
     live.lab.sbatch("-a 1-40%2 -c2", "true")
     live.wait(lambda: Counter(live.jobs().values()) == {"COMPLETED": 40}, "all tasks to end", timeout=240)
     assert fleet(live) == "small small"

@@ -20,7 +20,9 @@ class Orphans:
 
     def __init__(self, make_rig):
         pool = {"boot": {"orphan_timeout": TIMEOUT_S}}
-        self.rig = make_rig(settings=settings_for(pool=pool, scheduler={"lease_duration": 3}))
+        settings = settings_for(pool=pool, scheduler={"lease_duration": 3})
+        # Slurm now and then takes a node that is resumed in its first second for one that has rebooted.
+        self.rig = make_rig("ReturnToService=2", settings=settings)
         self.lab = self.rig.lab
 
     def add(self, token, scontrol=""):
@@ -85,7 +87,8 @@ def test_only_a_vm_that_nobody_has_a_claim_on_goes(orphans):
     reports = orphans.rig.slurm.read_nodes()
     assert reports[node["idle"]].drain_state is DrainState.RETIRING
     assert reports[node["condemned"]].drain_state is DrainState.TERMINATING
-    assert [token for token in stays if reports[node[token]].reason] == ["drained"]
+    reasons = {token: reports[node[token]].reason for token in stays if reports[node[token]].reason}
+    assert reasons == {"drained": "not nodemanager: State=IDLE"}
 
 
 def test_a_vm_stays_while_the_controller_cannot_be_read_or_a_step_runs_that_slurm_has_forgotten(orphans):
