@@ -26,7 +26,7 @@ from nodemanager.model.wishlist import JobNote
 from nodemanager.schedulers.base import JobNeeds
 from nodemanager.schedulers.slurm import doctor, job_needs, jobs, rows, sharing, spot, straddling, trial
 from nodemanager.schedulers.slurm.arrays import Arrays
-from nodemanager.schedulers.slurm.changes import commands_for, refusals
+from nodemanager.schedulers.slurm.changes import commands_for, refusals, wait_before_undrain_s
 from nodemanager.schedulers.slurm.commands import Commands, MissingCommand, name_lists
 from nodemanager.schedulers.slurm.inventory import NodeInventory
 from nodemanager.schedulers.slurm.join_script import joining
@@ -293,6 +293,7 @@ class Slurm:
                 failed.append(str(error))
         if _undrains(changes):
             self._trees.add(nodes)
+            time.sleep(wait_before_undrain_s(dynamic.values(), time.time()))
         power_up = set()
         if is_older(self._version, _FORGETS_POWER_STATE):
             power_up = {name for name, node in nodes.items() if node.powered_down}

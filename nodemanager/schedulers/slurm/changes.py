@@ -1,7 +1,7 @@
 """Turns a batch of node changes into scontrol commands: one for each kind of change, not for each node."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from nodemanager.model.snapshot import (
     Change,
@@ -102,3 +102,13 @@ def _after(change: Change, node: NodeReport) -> NodeReport:
     if isinstance(change, SetDown):
         return node._replace(down=True, busy=False, completing=False)
     return node
+
+
+def wait_before_undrain_s(nodes: Iterable[NodeReport], unix_time: float) -> float:
+    """Return the time until the second is over in which the newest node registered.
+
+    An undrain makes slurmd register again. Within that first second, Slurm's rounding can put the node's
+    boot after its last response, and it then sets the node down as "unexpectedly rebooted".
+    """
+    joined_at = (node.last_busy for node in nodes if node.drain_state is DrainState.STARTUP)
+    return min(max(max(joined_at, default=0.0) + 1 - unix_time, 0.0), 1.0)
