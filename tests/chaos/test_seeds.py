@@ -33,6 +33,7 @@ RARE = {
     "a daemon hears of an idle node after its scheduler has gone quiet": 2249,
     "a size is learned too small, and then nothing happens": 5271,
     "a VM that was given up joins, and is held at once": 6573,
+    "a pod lands on a node that the listings have long lacked": 15899,
     "reloads come more often than repair_pause": 7394,
     "power saving takes a cordoned node as its jobs end": 8202,
     "reloads come more often than a VM in an unknown state times out": 2724,

@@ -127,7 +127,11 @@ def set_state(to, seen, reason=""):
         read_back=(node(report(TERMINATING), Cause.IDLE, terminating=True), Step.TERMINATE),
         undrained_meanwhile=(node(report(), Cause.IDLE, terminating=True), set_state(TERMINATING, OPEN)),
         vm_gone=(node(report(TERMINATING), Cause.IDLE, termination_accepted=True, **UNLISTED), Remove(NAME)),
-        lost_with_jobs=(node(report(DrainState.LOST, busy=True), Cause.LOST, **UNLISTED), SetDown(NAME)),
+        lost_with_jobs=(
+            node(report(DrainState.LOST, busy=True, responding=False), Cause.LOST, **UNLISTED),
+            SetDown(NAME),
+        ),
+        unlisted_but_responding=(node(report(DrainState.LOST, busy=True), Cause.LOST, **UNLISTED), Step.WAIT),
         all_gone=(node(None, Cause.IDLE, termination_accepted=True, **UNLISTED), Step.DONE),
     ),
 )
