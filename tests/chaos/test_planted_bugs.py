@@ -57,7 +57,11 @@ def a_node_is_set_down_with_no_second_witness(patch):
             return Shutdown(Cause.LOST, "planted")
         return real(node, *rest)
 
+    def drain_and_empty(real, node, report, shutdown):
+        return real(node, report._replace(responding=False), shutdown)
+
     around(patch, timeouts, "check_lost", check_lost)
+    around(patch, shutdown_steps, "drain_and_empty", drain_and_empty)
 
 
 @breaks(2, "jobs_race_drains", first=25)
