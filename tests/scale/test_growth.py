@@ -40,11 +40,19 @@ def test_days_of_churn_leave_memory_timers_and_journal_as_they_were(tmp_path, mo
     assert (last["timers"], last["mail"]) == (early["timers"], 0)
 
 
-def limit_checks(sizes):
+def limit_checks(sizes, idle=()):
+    """Plan 100 shapes under a limit of one node, and return how often a limit was checked."""
     settings = make_settings(max_nodes=1, sizes=catalog(sizes, Random(0)))
+    offers = OfferIndex(settings, make_offers(settings))
+    offer = offers.offers[0]
+    place, free = LaunchOption(offer, "").place, offer.machine.capacity
+    ours = [
+        NodeCapacity(name, Availability.READY, offer.machine, free, place, drainable=True) for name in idle
+    ]
     jobs = [Job(str(memory), (JobComponent(Resources(2, memory)),)) for memory in range(100, 200)]
     with mock.patch.object(Ledger, "_charges", autospec=True, side_effect=Ledger._charges) as checks:
-        wishlist = plan(PlanInput(OfferIndex(settings, make_offers(settings)), jobs, limit_caps(settings)))
+        wishlist = plan(PlanInput(offers, jobs, limit_caps(settings), ours=ours))
+    assert list(wishlist.claimed) == list(idle)
     assert wishlist.results[-1].verdict.kind is Verdict.BLOCKED
     return checks.call_count
 
@@ -53,21 +61,8 @@ def test_at_a_limit_the_sizes_are_not_tried_for_every_shape():
     assert limit_checks(sizes=300) < limit_checks(sizes=10) + 2 * 300
 
 
-def limit_checks_with_a_claimed_node(sizes):
-    settings = make_settings(max_nodes=1, sizes=catalog(sizes, Random(0)))
-    offers = OfferIndex(settings, make_offers(settings))
-    offer = offers.offers[0]
-    place, free = LaunchOption(offer, "").place, offer.machine.capacity
-    node = NodeCapacity("idle", Availability.READY, offer.machine, free, place, drainable=True)
-    jobs = [Job(str(memory), (JobComponent(Resources(2, memory)),)) for memory in range(100, 200)]
-    with mock.patch.object(Ledger, "_charges", autospec=True, side_effect=Ledger._charges) as checks:
-        wishlist = plan(PlanInput(offers, jobs, limit_caps(settings), ours=[node]))
-    assert list(wishlist.claimed) == ["idle"] and wishlist.results[-1].verdict.kind is Verdict.BLOCKED
-    return checks.call_count
-
-
 def test_at_a_limit_no_size_is_tried_for_a_place_that_no_drain_could_free():
-    assert limit_checks_with_a_claimed_node(sizes=300) < limit_checks_with_a_claimed_node(sizes=10) + 2 * 300
+    assert limit_checks(sizes=300, idle=["a"]) < limit_checks(sizes=10, idle=["a"]) + 2 * 300
 
 
 def test_the_markets_short_cuts_find_what_trying_every_size_finds():

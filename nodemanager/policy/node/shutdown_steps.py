@@ -85,9 +85,9 @@ def drain_and_empty(node: Node, report: NodeReport, shutdown: Shutdown) -> Step 
         return _set_state(report, DrainState.TERMINATING if node.terminating else DrainState.RETIRING)
     if report.empty:
         return Step.WAIT if report.recently_drained else None
-    lost = shutdown.cause is Cause.LOST and node.listings_not_running >= CONFIRMATIONS
     # A job can land on a node that was given up while empty, on the word of the listings alone.
-    lost = lost and ((node.has_answered and node.failed_probes >= CONFIRMATIONS) or not report.responding)
+    silent = (node.has_answered and node.failed_probes >= CONFIRMATIONS) or not report.responding
+    lost = shutdown.cause is Cause.LOST and node.listings_not_running >= CONFIRMATIONS and silent
     only_completing = shutdown.cause is Cause.STUCK_COMPLETING and not report.busy
     if lost or only_completing or shutdown.cause is Cause.FORCED:
         return SetDown(node.name)

@@ -111,4 +111,5 @@ def wait_before_undrain_s(nodes: Iterable[NodeReport], unix_time: float) -> floa
     boot after its last response, and it then sets the node down as "unexpectedly rebooted".
     """
     joined_at = (node.last_busy for node in nodes if node.drain_state is DrainState.STARTUP)
-    return min(max(max(joined_at, default=0.0) + 1 - unix_time, 0.0), 1.0)
+    left_s = max(joined_at, default=0.0) + 1 - unix_time
+    return min(max(left_s, 0.0), 1.0)  # The controller's clock may be ahead of ours.
