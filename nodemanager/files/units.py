@@ -68,4 +68,6 @@ Period = Annotated[float, Field(gt=0), BeforeValidator(parse_duration), _written
 """A duration that must be more than zero."""
 Mebibytes = Annotated[int, Field(ge=0), BeforeValidator(parse_mib), _written_as("amount")]
 Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(parse_share), _written_as("share")]
+Interruptions = Annotated[float, Field(ge=0, lt=1), BeforeValidator(parse_share), _written_as("share")]
+"""The share of spot VMs that are reclaimed. At 1, none would last any time at all."""
 Price = Annotated[float, Field(gt=0, allow_inf_nan=False)]

@@ -89,6 +89,8 @@ class Offer:
     The scheduler's adapter makes fewer if it has no room for so many."""
     priority: int = 0
     """The pool's `priority`."""
+    interruptions: float | None = None
+    """For a spot offer, the share of its VMs that the cloud says it reclaims, if it says."""
     zoned: Mapping[str, Machine] = field(default_factory=dict, compare=False)
     """The machine in each zone, if the zone shows in a node's traits. `machine` then stands for any zone."""
 
@@ -108,3 +110,7 @@ def cluster_feature(cluster: str) -> str:
 
 def size_feature(size: str) -> str:
     return f"instancetype={size}"
+
+
+def market_feature(spot: bool) -> str:
+    return SPOT_FEATURE if spot else "market=on_demand"

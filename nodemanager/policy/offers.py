@@ -6,15 +6,12 @@ from collections.abc import Mapping
 
 from nodemanager.model.machines import (
     ANY_PARTITION,
-    SPOT_FEATURE,
     Devices,
     Machine,
     Offer,
     OfferKey,
     Resources,
-    cluster_feature,
     gpus,
-    size_feature,
 )
 from nodemanager.model.ports import Joiner
 from nodemanager.model.vms import LaunchRequest
@@ -49,12 +46,21 @@ def make_offers(
                     _capacity(pool, size, (learned or {}).get((pool_name, size_name))),
                     threads_per_core=size.cpus // size.cores if pool.whole_cores and size.cores else 1,
                     scratch_mib=size.scratch,
-                    features=_features(settings, key),
+                    features=settings.features_of(key),
                     partitions=(partitions or {}).get(key, ANY_PARTITION),
                     sockets=size.sockets or 1,
                 )
                 widest = pool.max_job_nodes or max(_most_vms(settings, pool), fewest_templates)
-                offer = Offer(key, pool.cloud, price, machine, weight(price, size), widest, pool.priority)
+                offer = Offer(
+                    key,
+                    pool.cloud,
+                    price,
+                    machine,
+                    weight(price, size),
+                    widest,
+                    pool.priority,
+                    size.interruptions if spot else None,
+                )
                 offers.append(offer.described((machines or {}).get(key)))
     return sorted(offers, key=rank)
 
@@ -95,14 +101,6 @@ def _devices(size: Size) -> Devices:
         for spelling in {name, name.partition(":")[0]}:
             counts[spelling] = counts.get(spelling, 0) + count
     return tuple(sorted(counts.items()))
-
-
-def _features(settings: Settings, key: OfferKey) -> frozenset[str]:
-    pool = settings.pools[key.pool]
-    ours = [cluster_feature(settings.cluster), size_feature(key.size)]
-    if key.spot:
-        ours.append(SPOT_FEATURE)
-    return frozenset([*ours, *pool.features, *pool.sizes[key.size].features])
 
 
 def launch_request(

@@ -12,7 +12,7 @@ from nodemanager.settings.problems import describe, nearest
 from nodemanager.settings.schema import Size
 
 COLUMNS = ("name", "cpus", "cores", "memory_mib", "gpus", "scratch_gb", "price")
-EXTRA_COLUMNS = ("gpu_type", "spot_price", "features", "sockets")
+EXTRA_COLUMNS = ("gpu_type", "spot_price", "interruptions", "features", "sockets")
 MAX_SIZES = 100_000
 """The most sizes that catalogs may give to all pools together."""
 
@@ -54,6 +54,9 @@ def _size(table: Table, row: Row) -> Size:
     def price(text: str) -> float:
         return table.read_number(text.strip("$€£ \u00a0"))
 
+    def share(text: str) -> float:
+        return table.read_number(text.rstrip("% \u00a0")) / (100 if text.endswith("%") else 1)
+
     return Size(
         cpus=row.integer("cpus"),
         cores=row.integer("cores", 0) or None,
@@ -64,5 +67,6 @@ def _size(table: Table, row: Row) -> Size:
         scratch=row.mib("scratch_gb", 0, unit="GB"),
         price=row.parse("price", price),
         spot_price=row.parse("spot_price", price) if row.text("spot_price") else None,
+        interruptions=row.parse("interruptions", share) if row.text("interruptions") else None,
         features=tuple(row.text("features").replace(",", " ").split()),
     )

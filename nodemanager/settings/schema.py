@@ -18,7 +18,8 @@ from pydantic import (
     model_validator,
 )
 
-from nodemanager.files.units import Duration, DurationOrAuto, Mebibytes, Period, Price, Share
+from nodemanager.files.units import Duration, DurationOrAuto, Interruptions, Mebibytes, Period, Price, Share
+from nodemanager.model.machines import OfferKey, cluster_feature, market_feature, size_feature
 from nodemanager.settings import DEFAULT_STATE_DIR
 from nodemanager.settings.names import (
     ClusterName,
@@ -264,6 +265,9 @@ class Size(Section):
     """Features that nodes of this size have, besides their pool's."""
     spot_price: Price | None = None
     """The spot price for one hour. Without it the size is bought only on demand."""
+    interruptions: Interruptions | None = None
+    """The share of the size's spot VMs that the cloud says it reclaims, such as `7.5%`. It ranks the sizes
+    by risk until their own reclaims have been seen."""
     numa_nodes: PositiveInt = 1
     """Kubernetes: the number of NUMA nodes, among which the CPUs and the GPUs are divided evenly."""
     reserved_cpus: Annotated[float, Field(ge=0)] = 0
@@ -402,7 +406,11 @@ class Pool(Section):
     whole_cores: bool = False
     """Whether jobs get whole physical cores, so that no two share one."""
     markets: Annotated[tuple[Literal["spot", "on_demand"], ...], Field(min_length=1)] = ("on_demand",)
-    """The markets to buy in. With both, the cheaper is tried first."""
+    """The markets to buy in. With both, each job gets the one where it is expected to cost less, counting the
+    work that a reclaim would lose."""
+    steer_jobs: bool = False
+    """Slurm: whether features may be added to the constraint of a waiting job, so that it starts in the
+    market and on the size that were chosen for it. Without this, Slurm gives a job any node that has room."""
     launch: SerializeAsAny[LaunchSettings] = LaunchSettings()
     """The provider's own settings for starting a VM."""
     boot: Boot = Boot()
@@ -472,6 +480,18 @@ class Settings(Section):
     watchdog: Period = 600.0
     """How long an actor or a single call may be stuck before the process ends with a stack dump. It
     should be longer than every `timeout`."""
+
+    @property
+    def buys_spot(self) -> bool:
+        return any("spot" in pool.markets for pool in self.pools.values())
+
+    def features_of(self, offer: OfferKey) -> frozenset[str]:
+        """Return the features of the node that an offer becomes."""
+        pool = self.pools[offer.pool]
+        ours = [cluster_feature(self.cluster), size_feature(offer.size)]
+        if self.buys_spot:
+            ours.append(market_feature(offer.spot))
+        return frozenset([*ours, *pool.features, *pool.sizes[offer.size].features])
 
     def policy_of(self, pool: str) -> Policy:
         """Return the pool's policy, or the top-level one for a pool that is no longer in the file."""

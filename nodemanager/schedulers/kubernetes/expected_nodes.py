@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from nodemanager.model.machines import SPOT_FEATURE, Machine, OfferKey, cluster_feature, size_feature
+from nodemanager.model.machines import SPOT_FEATURE, Machine, OfferKey, size_feature
 from nodemanager.schedulers.kubernetes.amounts import CPU, DISK, MEMORY, PODS, Amounts, frozen
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities, free_resources
 from nodemanager.schedulers.kubernetes.daemons import Daemon, daemons_on
@@ -50,10 +50,7 @@ class ExpectedNode:
         self.key = key
         pool = settings.pools[key.pool]
         self._size, self._kubelet = pool.sizes[key.size], pool.kubelet
-        ours = [cluster_feature(settings.cluster), size_feature(key.size)]
-        if key.spot:
-            ours.append(SPOT_FEATURE)
-        self.features = frozenset([*ours, *pool.features, *self._size.features])
+        self.features = settings.features_of(key)
         self.labels = {
             "node.kubernetes.io/instance-type": key.size,
             **dict(map(label_of, sorted(self.features))),

@@ -42,6 +42,8 @@ class KubernetesSettings(SchedulerSettings):
         slurms = {"slurmd_conf", "manage_hosts", "orphan_timeout"}
         for key in pool.boot.model_dump(include=slurms, exclude_defaults=True):
             yield ("boot", key), "is only for Slurm; remove it"
+        if pool.steer_jobs:
+            yield ("steer_jobs",), "is only for Slurm, since a waiting pod cannot be changed; remove it"
         if pool.kubelet.full_pcpus_only and pool.kubelet.cpu_manager_policy != "static":
             yield ("kubelet", "full_pcpus_only"), "needs `cpu_manager_policy: static`"
         yield from ((("features",), f"{each} {_NO_LABEL}") for each in pool.features if _is_no_label(each))

@@ -7,7 +7,14 @@ from random import Random
 from typing import NamedTuple, cast
 
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, Refused, SoldOut, Throttled
-from nodemanager.model.machines import GPU, SPOT_FEATURE, Machine, OfferKey, cluster_feature, size_feature
+from nodemanager.model.machines import (
+    GPU,
+    Machine,
+    OfferKey,
+    cluster_feature,
+    market_feature,
+    size_feature,
+)
 from nodemanager.model.ports import Clock
 from nodemanager.model.vms import LaunchRequest, Vm, VmState
 from nodemanager.simulator.fakes.cloud.instances import ModelInstances
@@ -156,7 +163,8 @@ class ModelCloud(ModelInstances):
             cpus *= 2
         if declared.capacity.gpus and self._happens("missing_gpu"):
             devices = tuple(device for device in devices if device[0].partition(":")[0] != GPU)
-        built_in = {cluster_feature(request.cluster), size_feature(request.offer.size), SPOT_FEATURE}
+        _, size, spot = request.offer
+        built_in = {cluster_feature(request.cluster), size_feature(size), market_feature(spot)}
         if features - built_in and self._happens("missing_feature"):
             features -= {self._random.choice(sorted(features - built_in))}
         capacity = declared.capacity._replace(cpus=cpus, memory_mib=product.memory_mib, devices=devices)
