@@ -16,6 +16,7 @@ from nodemanager.files.units import format_duration, parse_duration
 from nodemanager.logs import printable
 from nodemanager.model.errors import InputError
 from nodemanager.settings.schema import Settings
+from nodemanager.simulator.fakes.cloud.spot import DEFAULT_INTERRUPTIONS, DEFAULT_PERIOD_S, SpotMarket
 from nodemanager.simulator.replay.study import Workload
 
 TraceArgument = Annotated[
@@ -32,6 +33,20 @@ BootTimeOption = Annotated[
         "--boot-time", metavar="DURATION", help="The time from a VM's launch until it joins the scheduler."
     ),
 ]
+ReclaimPeriodOption = Annotated[
+    str,
+    typer.Option(
+        "--reclaim-period",
+        metavar="DURATION",
+        help="The time in which the modelled cloud reclaims a size's `interruptions` share of its spot VMs.",
+    ),
+]
+SeedOption = Annotated[
+    int, typer.Option("--seed", metavar="N", help="Chooses which spot VMs are reclaimed, and when.")
+]
+DEFAULT_RECLAIM_PERIOD = format_duration(DEFAULT_PERIOD_S)
+_SHORTEST_RECLAIM_PERIOD_S = 600.0
+"""With a shorter period hardly a spot VM would finish its boot, and a replay might not end."""
 _LINE_EVERY_S = 10.0
 
 
@@ -54,6 +69,21 @@ def boot_seconds(text: str, settings: Settings) -> float:
             f"({format_duration(timeout_s)}); raise the timeout, or lower --boot-time"
         )
     return seconds
+
+
+def spot_market(period: str, seed: int, settings: Settings) -> SpotMarket:
+    """Return the market that the options describe. If any pool buys spot, say what is being assumed."""
+    period_s = duration("--reclaim-period", period)
+    if period_s < _SHORTEST_RECLAIM_PERIOD_S:
+        raise InputError(
+            f"--reclaim-period is {period!r}: write at least {format_duration(_SHORTEST_RECLAIM_PERIOD_S)}"
+        )
+    if settings.buys_spot:
+        say(
+            f"Assuming that in every {format_duration(period_s)} (--reclaim-period) the cloud reclaims each "
+            f"size's `interruptions` share of its spot VMs, or {DEFAULT_INTERRUPTIONS:.0%} if it states none"
+        )
+    return SpotMarket(period_s, seed)
 
 
 def read_workload(trace: Path, settings: Settings) -> Workload:

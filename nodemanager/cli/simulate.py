@@ -25,7 +25,7 @@ BaselineOption = Annotated[
     typer.Option(
         "--baseline",
         metavar="NAME",
-        help=f"Compare with {' or '.join(BASELINES)}, at its usual and its best idle time. May be repeated.",
+        help=f"Compare with {' or '.join(BASELINES)}, as usually set up and at its best. May be repeated.",
     ),
 ]
 
@@ -34,6 +34,8 @@ def simulate(
     trace: replay_common.TraceArgument,
     config: ConfigOption = DEFAULT_CONFIG,
     boot_time: replay_common.BootTimeOption = "90s",
+    reclaim_period: replay_common.ReclaimPeriodOption = replay_common.DEFAULT_RECLAIM_PERIOD,
+    seed: replay_common.SeedOption = 0,
     out: OutOption = None,
     baseline: BaselineOption = None,
     as_json: JsonOption = False,
@@ -45,15 +47,18 @@ def simulate(
     settings = configuration.load(config)
     boot_s = replay_common.boot_seconds(boot_time, settings)
     names = [choose("baseline", name, BASELINES) for name in dict.fromkeys(baseline or ())]
+    market = replay_common.spot_market(reclaim_period, seed, settings)
     workload = replay_common.read_workload(trace, settings)
     if out:
         replay_common.make_folder(out)
     with replay_common.progress("Replaying jobs", len(workload.jobs)) as advance:
-        run = replay(workload.jobs, settings, boot_s, progress=advance)
+        run = replay(workload.jobs, settings, boot_s, market, progress=advance)
     others = {
-        each.policy: each for name in names for each in usual_and_best(name, workload.jobs, settings, boot_s)
+        each.policy: each
+        for name in names
+        for each in usual_and_best(name, workload.jobs, settings, boot_s, market)
     }
-    study = Study(workload, boot_s, run, list(others.values()))
+    study = Study(workload, boot_s, run, list(others.values()), market if settings.buys_spot else None)
     if out:
         study.write(out)
         write_report(study, out / "report.html")
@@ -79,6 +84,11 @@ def _print(summary: dict[str, Any]) -> None:
         for run in (summary, *summary["baselines"])
     ]
     print_table(("POLICY", "COST", "X BOUND", "MEAN WAIT", "95% WAIT", "BOOTS", "NEVER RAN"), rows)
-    labels = {"unused_room": "unused capacity"}
+    labels = {"unused_room": "unused capacity", "lost_work": "lost work"}
     parts = ", ".join(f"{labels.get(key, key)} {cost:,.2f}" for key, cost in summary["bill"].items())
     print(f"\nThe lower bound is {bound:,.2f}. Our bill is {parts}.")
+    if summary["reclaim_period"]:
+        print(
+            f"Spot VMs cost {summary['spot_cost']:,.2f}. The cloud reclaimed {summary['reclaims']:,}, "
+            f"and {summary['restarted']:,} of {summary['jobs']:,} jobs had to start again."
+        )

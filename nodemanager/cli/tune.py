@@ -43,6 +43,8 @@ def tune(
     config: ConfigOption = DEFAULT_CONFIG,
     max_wait: MaxWaitOption = None,
     boot_time: replay_common.BootTimeOption = "90s",
+    reclaim_period: replay_common.ReclaimPeriodOption = replay_common.DEFAULT_RECLAIM_PERIOD,
+    seed: replay_common.SeedOption = 0,
     out: OutOption = None,
     first: FirstOption = None,
     processes: ProcessesOption = None,
@@ -56,6 +58,7 @@ def tune(
     settings = configuration.load(config)
     boot_s = replay_common.boot_seconds(boot_time, settings)
     max_wait_s = math.inf if max_wait is None else replay_common.duration("--max-wait", max_wait)
+    market = replay_common.spot_market(reclaim_period, seed, settings)
     workload = replay_common.read_workload(trace, settings)
     if not workload.jobs:
         raise InputError(f"{trace}: no job fits a size in {config}; add larger sizes")
@@ -63,7 +66,7 @@ def tune(
         replay_common.make_folder(out)
     with replay_common.progress("Replays", policy_search.MOST_REPLAYS) as advance:
         results = policy_search.search(
-            workload.jobs[:first], settings, boot_s, max_wait_s, processes or _cores(), advance
+            workload.jobs[:first], settings, boot_s, market, max_wait_s, processes or _cores(), advance
         )
     own, chosen = results[0], policy_search.best(results, max_wait_s)
     results.sort(key=lambda result: result.mean_wait)

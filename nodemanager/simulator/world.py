@@ -16,6 +16,7 @@ from nodemanager.model.vms import Vm, VmState
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.fakes.cloud.cloud import ModelCloud, Product
 from nodemanager.simulator.fakes.cloud.instances import BootTime
+from nodemanager.simulator.fakes.cloud.spot import SpotMarket
 from nodemanager.simulator.fakes.cloud.state import Instance
 from nodemanager.simulator.fakes.kubernetes import ModelKubernetes
 from nodemanager.simulator.fakes.slurm.scheduler import ModelScheduler
@@ -44,6 +45,7 @@ class World:
         memory_scaling: float | None = None,
         epoch: float = EPOCH,
         kubernetes: bool = False,
+        market: SpotMarket | None = None,
     ) -> None:
         """Build the site, with no daemon running yet.
 
@@ -60,6 +62,7 @@ class World:
         }
         for cloud in self.clouds.values():
             cloud.boot_time, cloud.termination_time = boot_time, termination_time
+            cloud.market = market
         self.cloud = next(iter(self.clouds.values()))
         self.journal = MemoryJournal()
         self.service: app.Service | None = None
@@ -194,5 +197,5 @@ class World:
             for size_name, size in pool.sizes.items():
                 for spot, price in ((False, size.price), (True, size.spot_price)):
                     if price:
-                        product = Product(price, size.cpus, int(size.memory * scaling))
+                        product = Product(price, size.cpus, int(size.memory * scaling), size.interruptions)
                         self.clouds[pool.cloud].catalog[OfferKey(pool_name, size_name, spot)] = product

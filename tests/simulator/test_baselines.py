@@ -5,7 +5,8 @@ from random import Random
 import pytest
 
 from nodemanager.model.machines import Resources, gpus
-from nodemanager.simulator.replay.baselines import BASELINES, usual_and_best
+from nodemanager.simulator.fakes.cloud.spot import SpotMarket
+from nodemanager.simulator.replay.baselines import BASELINES, Tuning, usual_and_best
 from nodemanager.simulator.replay.lower_bound import Bound
 from nodemanager.simulator.replay.runs import offer_index_of
 from tests.simulator.histories import SIZES, check, job, mixed, peak
@@ -13,7 +14,9 @@ from tests.support.worlds import make_settings
 
 
 def run(name, jobs, idle=100, **settings):
-    return BASELINES[name](make_settings(sizes=SIZES, **settings), 80, idle).run(name, jobs)
+    return BASELINES[name](make_settings(sizes=SIZES, **settings), 80, Tuning(idle), SpotMarket()).run(
+        name, jobs
+    )
 
 
 def test_arvados_gives_each_job_a_vm_and_reuses_only_its_size():

@@ -1,7 +1,5 @@
 """`simulate`, judged by its files alone."""
 
-import csv
-import json
 import re
 
 import pytest
@@ -12,29 +10,22 @@ from tests.simulator.histories import SIZES, check, job, mixed, peak, write_conf
 from tests.support.worlds import make_settings
 
 
-@pytest.fixture
-def simulate(cli, tmp_path):
-    def run(jobs, *options, **config):
-        out = tmp_path / "new" / "out"
-        files = write_trace(tmp_path, jobs), "--config", write_config(tmp_path, **config)
-        outcome = cli("simulate", *files, "--out", out, *options)
-        assert outcome.status == 0, outcome.err
-        assert not (tmp_path / "called").exists()
-        tables = (
-            list(csv.DictReader((out / f"{n}.csv").read_text().splitlines())) for n in ("jobs", "nodes")
-        )
-        return json.loads((out / "summary.json").read_text()), *tables, (out / "report.html").read_text()
-
-    return run
-
-
 @pytest.mark.parametrize("max_nodes", [100, 4])
 def test_the_files_tell_of_a_run_that_could_have_happened(simulate, max_nodes):
     jobs = mixed(120)
     summary, rows, nodes, _ = simulate(jobs, "--boot-time", "1m", limits={"max_nodes": max_nodes})
 
-    assert list(rows[0]) == ["id", "submit", "start", "end", "nodes"]
-    assert list(nodes[0]) == ["name", "size", "price", "launched", "ready", "terminated"]
+    assert list(rows[0]) == ["id", "submit", "start", "end", "nodes", "attempts"]
+    assert list(nodes[0]) == [
+        "name",
+        "size",
+        "price",
+        "launched",
+        "ready",
+        "terminated",
+        "market",
+        "reclaimed",
+    ]
     assert [(row["id"], float(row["submit"])) for row in rows] == [job[:2] for job in jobs]
     assert [float(r["end"]) - float(r["start"]) for r in rows] == pytest.approx([j.runtime for j in jobs])
     vms = {node["name"]: (node["size"], float(node["ready"]), float(node["terminated"])) for node in nodes}
@@ -53,7 +44,7 @@ def test_the_files_tell_of_a_run_that_could_have_happened(simulate, max_nodes):
 
 def test_the_bill_is_split_by_what_it_paid_for(simulate):
     summary, *_ = simulate([job(0, 3600, cpus=1)], policy={"idle_grace": 360})
-    expected = {"work": 0.05, "unused_room": 0.05, "boot": 0.0025, "idle": 0.01}
+    expected = {"work": 0.05, "lost_work": 0, "unused_room": 0.05, "boot": 0.0025, "idle": 0.01}
     assert summary["bill"] == pytest.approx(expected, abs=0.0003)
 
 
@@ -92,6 +83,7 @@ def test_a_name_in_the_report_is_escaped(cli, tmp_path):
     [
         ("--boot-time", "soon", "such as 90s"),
         ("--boot-time", "1h", "policy.boot_timeout"),
+        ("--reclaim-period", "0", "at least 10m"),
         ("--baseline", "mine", "name one of arvados"),
         ("--out", "/dev/null/out", "give another --out"),
     ],
@@ -105,7 +97,7 @@ def test_the_policy_sees_neither_runtimes_nor_the_future():
     jobs, settings = mixed(60), make_settings(sizes=SIZES, max_nodes=100, policy={"idle_grace": "auto"})
     run = replay(jobs, settings, 90)
     now = jobs[40].submit - 1
-    ended = {each.id for each, start, _ in run.jobs if start + each.runtime < now}
+    ended = {each.id for each, start, *_ in run.jobs if start + each.runtime < now}
     other = [each if each.id in ended else each._replace(runtime=each.runtime + 9999) for each in jobs[:40]]
 
     def past(run):

@@ -70,7 +70,7 @@ READINGS = {
         [TraceJob("1", NEW_YEAR + 0.5, 1, 2, 2048, time_limit=14400)],
         {"was taken from the cache of an earlier run": 1},
     ),
-    NEXTFLOW: ([TraceJob("1", NEW_YEAR + 0.5, 65, 4, 1536)], {NEVER_RAN: 1}),
+    NEXTFLOW: ([TraceJob("1", NEW_YEAR + 0.5, 65, 4, 1536, user="FASTQC")], {NEVER_RAN: 1}),
     ALIBABA: ([TraceJob("pod-0", 100, 270, 4, 5600, 1)], {NEVER_RAN: 1}),
 }
 each_format = pytest.mark.parametrize(

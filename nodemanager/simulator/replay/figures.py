@@ -10,11 +10,14 @@ from nodemanager.simulator.traces import TraceJob
 
 Span = tuple[float, float, float]
 """A start time, an end time, and an amount that counts between them."""
+_Step = tuple[float, int, TraceJob]
+"""The time at which a job comes onto a VM (1) or leaves it (-1)."""
 
 
 def figures(run: Run) -> dict[str, Any]:
     waits = sorted(run.waits) or [0.0]
     used = {name for job in run.jobs for name in job.nodes}
+    used.update(name for job in run.jobs for attempt in job.lost for name in attempt.nodes)
     return {
         "policy": run.policy,
         "cost": run.cost,
@@ -28,38 +31,48 @@ def figures(run: Run) -> dict[str, Any]:
         "unused_boots": sum(vm.name not in used for vm in run.vms),
         "quick_reboots": quick_reboots(run.vms),
         "peak_nodes": _peak(run.vms),
+        "reclaims": sum(vm.reclaimed for vm in run.vms),
+        "restarted": run.restarted,
+        "spot_cost": sum(vm.cost for vm in run.vms if vm.offer.key.spot),
     }
 
 
 def bill(run: Run) -> dict[str, float]:
-    """Split a run's cost into work, unused capacity on busy VMs, booting and idling.
+    """Split a run's cost into work, lost work, unused capacity on busy VMs, booting and idling.
 
     The share of a VM that counts as work is the largest share of its CPUs, memory or GPUs that jobs hold.
     """
-    steps: dict[str, list[tuple[float, int, TraceJob]]] = defaultdict(list)
-    for job, start, nodes in run.jobs:
+    finished: dict[str, list[_Step]] = defaultdict(list)
+    lost: dict[str, list[_Step]] = defaultdict(list)
+    for job, start, nodes, lost_attempts in run.jobs:
         if start is not None:
             for name in nodes:
-                steps[name] += [(start, 1, job), (start + job.runtime, -1, job)]
-    parts = dict.fromkeys(("work", "unused_room", "boot", "idle"), 0.0)
+                finished[name] += [(start, 1, job), (start + job.runtime, -1, job)]
+        for attempt in lost_attempts:
+            for name in attempt.nodes:
+                lost[name] += [(attempt.start, 1, job), (attempt.end, -1, job)]
+    parts = dict.fromkeys(("work", "lost_work", "unused_room", "boot", "idle"), 0.0)
     for vm in run.vms:
-        busy, work = _use(vm, steps[vm.name])
+        _, work = _use(vm, finished[vm.name])
+        busy, held = _use(vm, finished[vm.name] + lost[vm.name])
         boot = (vm.terminated if vm.ready is None else vm.ready) - vm.launched
         rate = vm.offer.price / 3600
         parts["work"] += rate * work
-        parts["unused_room"] += rate * (busy - work)
+        parts["lost_work"] += rate * (held - work)
+        parts["unused_room"] += rate * (busy - held)
         parts["boot"] += rate * boot
         parts["idle"] += vm.cost - rate * (busy + boot)
     return parts
 
 
-def _use(vm: VmRun, steps: list[tuple[float, int, TraceJob]]) -> tuple[float, float]:
+def _use(vm: VmRun, steps: list[_Step]) -> tuple[float, float]:
     """Return the seconds for which a VM was busy, and the same seconds weighted by how full it was."""
     has = vm.offer.machine.capacity
     all_gpus = max(has.gpus, 1)
     busy = work = since = 0.0
     cpus = memory = gpus = 0
     for at, sign, job in sorted(steps, key=lambda step: step[0]):
+        at = min(at, vm.terminated)  # The scheduler takes a while to learn of a reclaim.
         if cpus:
             busy += at - since
             work += (at - since) * min(max(cpus / has.cpus, memory / has.memory_mib, gpus / all_gpus), 1)

@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, Literal, NamedTuple
 
 from nodemanager.settings.schema import Policy, Settings
+from nodemanager.simulator.fakes.cloud.spot import SpotMarket
 from nodemanager.simulator.replay.runner import replay
 from nodemanager.simulator.traces import TraceJob
 
@@ -56,6 +57,7 @@ def search(
     jobs: Sequence[TraceJob],
     settings: Settings,
     boot_time_s: float,
+    market: SpotMarket,
     max_wait_s: float,
     processes: int,
     progress: Callable[[int], None],
@@ -69,7 +71,9 @@ def search(
 
     def attempt(*choices: PolicyChoice) -> PolicyChoice:
         new = [choice for choice in dict.fromkeys(choices) if choice not in results]
-        for future in [pool.submit(_replay_with, choice, jobs, settings, boot_time_s) for choice in new]:
+        for future in [
+            pool.submit(_replay_with, choice, jobs, settings, boot_time_s, market) for choice in new
+        ]:
             result = future.result()
             results[result.choice] = result
             progress(len(results))
@@ -91,7 +95,7 @@ def search(
 
 
 def _replay_with(
-    choice: PolicyChoice, jobs: Sequence[TraceJob], settings: Settings, boot_time_s: float
+    choice: PolicyChoice, jobs: Sequence[TraceJob], settings: Settings, boot_time_s: float, market: SpotMarket
 ) -> TuningResult:
-    run = replay(jobs, choice.applied_to(settings), boot_time_s)
+    run = replay(jobs, choice.applied_to(settings), boot_time_s, market)
     return TuningResult(choice, run.cost, run.mean_wait, len(run.vms), run.never_ran)

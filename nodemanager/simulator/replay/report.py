@@ -42,7 +42,7 @@ def write_report(study: Study, path: Path) -> None:
     timelines = [
         timeline("VMs", lambda run: ((vm.launched, vm.terminated, 1) for vm in run.vms)),
         timeline(
-            "Waiting jobs", lambda run: ((j.submit, end if s is None else s, 1) for j, s, _ in run.jobs)
+            "Waiting jobs", lambda run: ((j.submit, end if s is None else s, 1) for j, s, *_ in run.jobs)
         ),
         timeline(
             "Spend per hour", lambda run: ((vm.launched, vm.terminated, vm.offer.price) for vm in run.vms)

@@ -9,8 +9,9 @@ from nodemanager.model.machines import OfferKey
 from nodemanager.model.records import Entry
 from nodemanager.policy.offers import make_offers
 from nodemanager.settings.schema import Settings
-from nodemanager.simulator.fakes.slurm.state import Delays, Task
-from nodemanager.simulator.replay.runs import JobRun, Run, VmRun
+from nodemanager.simulator.fakes.cloud.spot import SpotMarket
+from nodemanager.simulator.fakes.slurm.state import Attempt, Delays, JobState, Task
+from nodemanager.simulator.replay.runs import MOST_ATTEMPTS, JobRun, Run, VmRun
 from nodemanager.simulator.traces import TraceJob
 from nodemanager.simulator.world import EPOCH, World
 
@@ -38,6 +39,7 @@ def replay(
     jobs: Sequence[TraceJob],
     settings: Settings,
     boot_time_s: float,
+    market: SpotMarket = SpotMarket(),  # noqa: B008 - a tuple, and so safe to share
     *,
     progress: Progress | None = None,
     delays: Delays | None = None,
@@ -49,11 +51,14 @@ def replay(
     origin = jobs[0].submit - _WARM_UP_S if jobs else 0.0
     world = World(
         settings,
+        market.seed,
         boot_time=boot_time_s,
         termination_time=0,
         delays=delays,
         epoch=origin if origin > _UNIX_SINCE else EPOCH,
+        market=market,
     )
+    world.scheduler.most_attempts = MOST_ATTEMPTS
     world.journal = _NoJournal()
     world.start()
     shapes: dict[Shape, Shape] = {}
@@ -71,10 +76,7 @@ def replay(
     world.kill()
     ends = [*(task.end for task in tasks), *(vm.terminated for vm in world.instances)]
     end = max(filter(None, [last_submit, *ends]), default=0.0)
-    runs = [
-        JobRun(job) if task.start is None else JobRun(job, task.start + origin, task.nodes)
-        for job, task in zip(jobs, tasks, strict=True)
-    ]
+    runs = [_job_run(job, task, origin) for job, task in zip(jobs, tasks, strict=True)]
     return Run(POLICY, runs, _vms(world, origin, end))
 
 
@@ -99,6 +101,15 @@ def _run_to_end(world: World) -> None:
     world.run_for(max(graces) + max(delays) + polls)
 
 
+def _job_run(job: TraceJob, task: Task, origin: float) -> JobRun:
+    lost = tuple(Attempt(start + origin, end + origin, nodes) for start, end, nodes in task.lost)
+    if task.start is None or task.end is None:
+        return JobRun(job, lost=lost)
+    if task.outcome is JobState.NODE_FAIL:
+        return JobRun(job, lost=(*lost, Attempt(task.start + origin, task.end + origin, task.nodes)))
+    return JobRun(job, task.start + origin, task.nodes, lost)
+
+
 def _vms(world: World, origin: float, end: float) -> list[VmRun]:
     """Return the life of each VM. One that `min_nodes` keeps is billed until the replay's end."""
     offers = {offer.key: offer for offer in make_offers(world.settings)}
@@ -109,6 +120,7 @@ def _vms(world: World, origin: float, end: float) -> list[VmRun]:
             each.launched + origin,
             each.ready + origin if each.ready is not None and each.ready <= end else None,
             (end if each.terminated is None else each.terminated) + origin,
+            each.was_reclaimed,
         )
         for each in world.instances
         if each.launched <= end

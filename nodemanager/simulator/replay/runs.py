@@ -9,17 +9,26 @@ from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.fakes.cloud.state import MINIMUM_BILLED_S
+from nodemanager.simulator.fakes.slurm.state import Attempt
 from nodemanager.simulator.traces import TraceJob
 
 FITS_NO_SIZE = "fits no size"
+MOST_ATTEMPTS = 100
+"""The number of runs after which a replay gives a job up. On spot alone, a long one might never finish."""
 
 
 class JobRun(NamedTuple):
-    """One job's start time and nodes. `start` is None if the job never ran."""
+    """The start time and nodes of the run in which a job finished. `start` is None if it never did."""
 
     job: TraceJob
     start: float | None = None
     nodes: tuple[str, ...] = ()
+    lost: tuple[Attempt, ...] = ()
+    """The runs whose work was lost to a reclaim."""
+
+    @property
+    def attempts(self) -> int:
+        return len(self.lost) + (self.start is not None)
 
 
 class VmRun(NamedTuple):
@@ -30,6 +39,7 @@ class VmRun(NamedTuple):
     launched: float
     ready: float | None
     terminated: float
+    reclaimed: bool = False
 
     @property
     def cost(self) -> float:
@@ -50,8 +60,8 @@ class Run:
 
     @property
     def waits(self) -> list[float]:
-        """The wait of each job that ran, in seconds."""
-        return [start - job.submit for job, start, _ in self.jobs if start is not None]
+        """The wait of each job that ran, in seconds. It lasts until the last attempt, so lost work counts."""
+        return [run.start - run.job.submit for run in self.jobs if run.start is not None]
 
     @property
     def mean_wait(self) -> float:
@@ -61,6 +71,10 @@ class Run:
     @property
     def never_ran(self) -> int:
         return sum(run.start is None for run in self.jobs)
+
+    @property
+    def restarted(self) -> int:
+        return sum(bool(run.lost) for run in self.jobs)
 
 
 def offer_index_of(settings: Settings) -> OfferIndex:

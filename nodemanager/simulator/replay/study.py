@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from nodemanager.settings.schema import Settings
+from nodemanager.simulator.fakes.cloud.spot import SpotMarket
 from nodemanager.simulator.replay import figures
 from nodemanager.simulator.replay.lower_bound import Bound
 from nodemanager.simulator.replay.runs import (
     FITS_NO_SIZE,
     JobRun,
     Run,
+    VmRun,
     offer_index_of,
     split_by_fit,
     widest_node,
@@ -53,6 +55,8 @@ class Study:
     boot_time_s: float
     run: Run
     baselines: Sequence[Run] = ()
+    market: SpotMarket | None = None
+    """The spot market that was assumed, if any pool buys spot."""
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -66,31 +70,31 @@ class Study:
             "format": workload.trace.format,
             "skipped": workload.skipped,
             "boot_time": self.boot_time_s,
+            "reclaim_period": self.market.period_s if self.market else None,
+            "seed": self.market.seed if self.market else None,
             "baselines": [figures.figures(run) for run in self.baselines],
         }
 
     def write(self, folder: Path) -> None:
         jobs = sorted([*self.run.jobs, *map(JobRun, self.workload.misfits)], key=lambda run: run.job.submit)
-        _write_csv(folder / "jobs.csv", "id,submit,start,end,nodes", map(_job_row, jobs))
-        vms = (
-            (
-                vm.name,
-                vm.offer.key.size,
-                vm.offer.price,
-                *map(_format_seconds, (vm.launched, vm.ready, vm.terminated)),
-            )
-            for vm in self.run.vms
-        )
-        _write_csv(folder / "nodes.csv", "name,size,price,launched,ready,terminated", vms)
+        _write_csv(folder / "jobs.csv", "id,submit,start,end,nodes,attempts", map(_job_row, jobs))
+        header = "name,size,price,launched,ready,terminated,market,reclaimed"
+        _write_csv(folder / "nodes.csv", header, map(_vm_row, self.run.vms))
         (folder / "summary.json").write_text(json.dumps(self.summary, indent=2) + "\n", encoding="utf-8")
 
 
-def _job_row(run: JobRun) -> tuple[str, ...]:
-    job, start, nodes = run
+def _vm_row(vm: VmRun) -> tuple[object, ...]:
+    times = map(_format_seconds, (vm.launched, vm.ready, vm.terminated))
+    market = "spot" if vm.offer.key.spot else "on_demand"
+    return vm.name, vm.offer.key.size, vm.offer.price, *times, market, int(vm.reclaimed)
+
+
+def _job_row(run: JobRun) -> tuple[object, ...]:
+    job, start, nodes, _ = run
     # A spreadsheet would run such an id as a formula.
     name = f"'{job.id}" if job.id.startswith(("=", "+", "-", "@")) else job.id
     end = None if start is None else start + job.runtime
-    return name, _format_seconds(job.submit), _format_seconds(start), _format_seconds(end), " ".join(nodes)
+    return name, *map(_format_seconds, (job.submit, start, end)), " ".join(nodes), run.attempts
 
 
 def _format_seconds(seconds: float | None) -> str:

@@ -25,4 +25,5 @@ def _read(row: Row) -> TraceJob:
         cpus=max(share(row.number("cpu_milli"), 1000), 1),
         memory_mib=row.mib("memory_mib"),
         gpus=row.integer("num_gpu", 0),
+        user=row.text("qos"),
     )

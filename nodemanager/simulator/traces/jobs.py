@@ -26,6 +26,8 @@ class TraceJob(NamedTuple):
     nodes: int = 1
     time_limit: float | None = None
     user: str = ""
+    """The job's owner or, in a history that names none, what best groups its jobs. Run times are learned by
+    this."""
 
     @property
     def part(self) -> JobComponent:

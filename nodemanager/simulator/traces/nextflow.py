@@ -50,6 +50,8 @@ def reader(table: Table) -> Callable[[Row], TraceJob]:
             cpus=cpus,
             memory_mib=math.ceil(memory),
             time_limit=value("time", span) or None,
+            # A task's name is that of its process, followed by a tag in parentheses.
+            user=row.text("process") or row.text("name").partition(" (")[0],
         )
 
     return read

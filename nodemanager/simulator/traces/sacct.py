@@ -63,7 +63,7 @@ def _read(row: Row) -> TraceJob:
         gpus=share(gpus, nodes),
         nodes=nodes,
         time_limit=_time_limit(row),
-        user=row.text("user"),
+        user=row.text("user") or row.text("partition"),
     )
 
 

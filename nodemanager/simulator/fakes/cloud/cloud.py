@@ -1,5 +1,6 @@
 """A model of a cloud behind the Cloud port, with a dial for each way in which real ones misbehave."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -18,6 +19,7 @@ from nodemanager.model.machines import (
 from nodemanager.model.ports import Clock
 from nodemanager.model.vms import LaunchRequest, Vm, VmState
 from nodemanager.simulator.fakes.cloud.instances import ModelInstances
+from nodemanager.simulator.fakes.cloud.spot import SpotMarket
 from nodemanager.simulator.fakes.cloud.state import Instance
 from nodemanager.simulator.fakes.slurm.cluster import ModelCluster
 from nodemanager.simulator.fakes.slurm.state import Agent
@@ -30,6 +32,7 @@ class Product(NamedTuple):
     cpus: int
     memory_mib: int
     """The memory that a node of this kind reports to the scheduler."""
+    interruptions: float | None = None
 
 
 class ModelCloud(ModelInstances):
@@ -38,6 +41,8 @@ class ModelCloud(ModelInstances):
     def __init__(self, name: str, clock: Clock, scheduler: ModelCluster, random: Random) -> None:
         super().__init__(name, clock, scheduler, random)
         self.catalog: dict[OfferKey, Product] = {}
+        self.market: SpotMarket | None = None
+        """The market that reclaims spot VMs. Without one, only `reclaim` does."""
         self._launches: dict[str, tuple[LaunchRequest, list[Instance]]] = {}
 
     def list_vms(self) -> Sequence[Vm]:
@@ -151,6 +156,11 @@ class ModelCloud(ModelInstances):
         declared = cast(Machine, request.joining.details["machine"])
         machine = self._real_machine(request, declared)
         self._boot(instance, Agent(machine, cast(int, request.joining.details["weight"]), declared=declared))
+        if spot and self.market:
+            lifetime_s = self.market.lifetime_s(size, product.interruptions, self._random)
+            if lifetime_s < math.inf:
+                take = partial(self._take_away, instance, "reclaimed")
+                instance.reclaim = self._clock.call_later(lifetime_s, take)
         return instance
 
     def _real_machine(self, request: LaunchRequest, declared: Machine) -> Machine:

@@ -152,7 +152,9 @@ class ModelInstances:
             self._shut_down(instance, fault, 0.0 if fault == "vanished" else self.termination_time)
 
     def _shut_down(self, instance: Instance, cause: str, seconds: float) -> None:
-        instance.terminated = self._clock.monotonic()
+        instance.terminated, instance.was_reclaimed = self._clock.monotonic(), cause == "reclaimed"
+        if instance.reclaim:
+            instance.reclaim.cancel()
         self._power_off(instance, VmState.TERMINATING, cause)
         self._clock.call_later(seconds, partial(self._delete, instance))
 

@@ -77,6 +77,8 @@ class Instance:
     gone: float | None = None
     console: str = ""
     boot: Timer | None = None
+    reclaim: Timer | None = None
+    was_reclaimed: bool = False
     changes: int = 0
     changes_listed: int = 0
 

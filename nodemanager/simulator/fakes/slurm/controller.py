@@ -16,7 +16,16 @@ from nodemanager.simulator.fakes.slurm.fit import Allocation, add
 from nodemanager.simulator.fakes.slurm.node_index import NodeIndex
 from nodemanager.simulator.fakes.slurm.placement import backfill_pass, main_pass
 from nodemanager.simulator.fakes.slurm.queue import ModelQueue
-from nodemanager.simulator.fakes.slurm.state import Agent, Delays, JobState, Kill, ModelNode, Submission, Task
+from nodemanager.simulator.fakes.slurm.state import (
+    Agent,
+    Attempt,
+    Delays,
+    JobState,
+    Kill,
+    ModelNode,
+    Submission,
+    Task,
+)
 from nodemanager.simulator.fakes.watchers import Watchers
 
 ENDED_JOB_AGE_S = 300.0
@@ -41,6 +50,8 @@ class Controller:
         """Start with no nodes. `partitions` maps each name to the feature of its nodes, or None for all."""
         self.delays = delays or Delays()
         self.up = True
+        self.most_attempts = math.inf
+        """The number of runs after which a job is no longer requeued."""
         self.condition_of_new_nodes = Condition.NORMAL
         """The condition in which nodes join, as under a reservation of all nodes."""
         self._identity = scheduler_identity("model")
@@ -257,7 +268,7 @@ class Controller:
         self._kill_work(node, cause)
         node.down = True
         for task in list(node.tasks):
-            if task.array.requeue:
+            if task.array.requeue and task.runs < self.most_attempts:
                 self._requeue(task, requeue_delay_s)
             else:
                 self._finish(task, JobState.NODE_FAIL)
@@ -266,6 +277,7 @@ class Controller:
 
     def _requeue(self, task: Task, delay_s: float) -> None:
         self._free_nodes(task)
+        task.lost += (Attempt(task.start or 0.0, self._clock.monotonic(), task.nodes),)
         task.start, task.nodes = None, ()
         begin_at = self._clock.unix_time() + delay_s if delay_s else 0.0
         job = task.array.job._replace(id=task.id, copies=1, begin_at=begin_at)

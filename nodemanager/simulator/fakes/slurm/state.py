@@ -50,6 +50,14 @@ class Kill(NamedTuple):
     cause: str
 
 
+class Attempt(NamedTuple):
+    """A run of a job that did not reach its end."""
+
+    start: float
+    end: float
+    nodes: tuple[str, ...]
+
+
 @dataclass(slots=True, eq=False)
 class Task:
     """A job, or one task of an array.
@@ -67,6 +75,8 @@ class Task:
     nodes: tuple[str, ...] = ()
     outcome: JobState | None = None
     runs: int = 0
+    lost: tuple[Attempt, ...] = ()
+    """The earlier runs, after each of which it was requeued."""
     timer: Timer | None = None
     """The timer that ends the run. A running task without one is stranded on a dead node."""
 

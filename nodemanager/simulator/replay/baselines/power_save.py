@@ -5,11 +5,10 @@ from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Sequence
 
-from nodemanager.model.demand import JobComponent
-from nodemanager.model.machines import Offer
 from nodemanager.policy.plan import fit
 from nodemanager.settings.schema import Settings
-from nodemanager.simulator.replay.baselines.base import Baseline, BaselineVm
+from nodemanager.simulator.fakes.cloud.spot import SpotMarket
+from nodemanager.simulator.replay.baselines.base import Baseline, BaselineVm, Request, Tuning
 
 TICK_S = 30.0
 """The interval at which Slurm looks for jobs whose nodes have booted."""
@@ -28,23 +27,19 @@ class PowerSave(Baseline):
 
     usual_idle_s = 300
 
-    def __init__(self, settings: Settings, boot_time_s: float, idle_time_s: float) -> None:
-        super().__init__(settings, boot_time_s, idle_time_s)
+    def __init__(self, settings: Settings, boot_time_s: float, tuning: Tuning, market: SpotMarket) -> None:
+        super().__init__(settings, boot_time_s, tuning, market)
         self._with_free_cpus: list[BaselineVm] = []
         """The VMs with a free CPU, by Weight."""
-        self._offers: dict[JobComponent, list[Offer]] = {}
-        self._waiting: dict[JobComponent, deque[int]] = {}
+        self._waiting: dict[Request, deque[int]] = {}
         """The indexes of the jobs that a limit holds back."""
 
     def submitted(self, index: int) -> None:
-        job = self.jobs[index]
-        component = job.part
-        if component not in self._offers:
-            self._offers[component] = self.offers_for(job)
-        if component in self._waiting or not self._place(index, component):
-            self._waiting.setdefault(component, deque()).append(index)
+        request = self.request_of(index)
+        if request in self._waiting or not self._place(index, request):
+            self._waiting.setdefault(request, deque()).append(index)
 
-    def ended(self, index: int, vms: Sequence[BaselineVm]) -> None:
+    def released(self, index: int, vms: Sequence[BaselineVm]) -> None:
         component = self.jobs[index].part
         for vm in vms:
             if not vm.free.cpus:
@@ -53,21 +48,22 @@ class PowerSave(Baseline):
         self._retry()
 
     def removed(self, vm: BaselineVm) -> None:
-        del self._with_free_cpus[bisect_left(self._with_free_cpus, _rank(vm), key=_rank)]
+        if vm.free.cpus:
+            del self._with_free_cpus[bisect_left(self._with_free_cpus, _rank(vm), key=_rank)]
         self._retry()
 
     def _retry(self) -> None:
-        for component, queue in sorted(self._waiting.items(), key=lambda entry: entry[1][0]):
-            while queue and self._place(queue[0], component):
+        for request, queue in sorted(self._waiting.items(), key=lambda entry: entry[1][0]):
+            while queue and self._place(queue[0], request):
                 queue.popleft()
             if not queue:
-                del self._waiting[component]
+                del self._waiting[request]
 
-    def _place(self, index: int, component: JobComponent) -> bool:
-        now, vms = self.loop.monotonic(), self._vms_for(component)
+    def _place(self, index: int, request: Request) -> bool:
+        now, component, vms = self.loop.monotonic(), request.component, self._vms_for(request)
         if missing := component.min_nodes - len(vms):
             offer = next(
-                (offer for offer in self._offers[component] if self.may_launch(offer, missing)), None
+                (offer for offer in self.offers_for(request) if self.may_launch(offer, missing)), None
             )
             if offer is None:
                 return False
@@ -75,7 +71,6 @@ class PowerSave(Baseline):
                 vms.append(self.launch(offer))
                 insort(self._with_free_cpus, vms[-1], key=_rank)
         for vm in vms:
-            self.occupy(vm)
             vm.free = fit.minus(vm.free, fit.need(component, vm.offer.machine))
             if not vm.free.cpus:
                 del self._with_free_cpus[bisect_left(self._with_free_cpus, _rank(vm), key=_rank)]
@@ -83,7 +78,8 @@ class PowerSave(Baseline):
         self.start(index, vms, now if ready <= now else math.ceil(ready / TICK_S) * TICK_S)
         return True
 
-    def _vms_for(self, component: JobComponent) -> list[BaselineVm]:
+    def _vms_for(self, request: Request) -> list[BaselineVm]:
+        component = request.component
         up: list[BaselineVm] = []
         booting: list[BaselineVm] = []
         now, (cpus, memory, _, _) = self.loop.monotonic(), component.per_node
@@ -92,6 +88,7 @@ class PowerSave(Baseline):
             if (
                 free.cpus >= cpus
                 and free.memory_mib >= memory
+                and self.rule_allows(request, vm.offer)
                 and fit.times(fit.need(component, vm.offer.machine), free)
             ):
                 (up if vm.ready <= now else booting).append(vm)
