@@ -191,6 +191,6 @@ def _good_boots(state: ClusterState, scope: Scope) -> Iterator[float]:
 def _remember(state: ClusterState, node: Node, shutdown: Shutdown) -> None:
     record = node.record
     is_boot = record.ready_at is None
-    cost = record.price * max(state.now.unix - record.launched_at, 0) / 3600 if is_boot and node.vms else 0.0
+    cost = record.cost_between(record.launched_at, state.now.unix) if is_boot and node.vms else 0.0
     failure = NodeFailure(node.name, node.place, is_boot, shutdown.reason, state.now.unix, cost)
     state.failures = [*recent(state)[-_FAILURES_KEPT:], failure]

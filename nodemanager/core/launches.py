@@ -111,6 +111,7 @@ def _begin_request(state: ClusterState, launch: Launch) -> None:
     place = LaunchOption(launch.offer, launch.zone).place
     last_try_mono = state.now.mono + state.settings.policy_of(place.pool).boot_timeout / 2
     state.launches[token] = LaunchAttempt(request, place, last_try_mono)
+    size = state.settings.pools[place.pool].sizes[place.size]
     for name, jobs, rank in zip(request.names, launch.loads, launch.ranks, strict=True):
         record = NodeRecord(
             name=name,
@@ -123,6 +124,7 @@ def _begin_request(state: ClusterState, launch: Launch) -> None:
             zone=place.zone,
             spot=place.spot,
             revision=request.revision,
+            on_demand_price=size.price if place.spot else 0.0,
         )
         if jobs:
             job, _ = jobs[0]

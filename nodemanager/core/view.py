@@ -18,7 +18,7 @@ from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.times import Now
 from nodemanager.model.vms import Vm
 from nodemanager.model.wishlist import Wishlist
-from nodemanager.policy.limits.budget import Spending, cost_between
+from nodemanager.policy.limits.budget import Spending
 from nodemanager.policy.node.states import NodeState, state_of
 from nodemanager.policy.plan.claims import CLAIM_TIMEOUT
 from nodemanager.settings.schema import Settings
@@ -46,7 +46,7 @@ class NodeView(NamedTuple):
         """Return what its VM has cost since its last job or, if it has not joined, since its launch."""
         record = self.node.record
         since = self.unused_since if record.ready_at else record.launched_at
-        return cost_between(record, since, now) if since is not None and self.node.vms else 0.0
+        return record.cost_between(since, now) if since is not None and self.node.vms else 0.0
 
 
 class StuckJob(NamedTuple):

@@ -79,6 +79,7 @@ def _text_or_bytes(stored: bytes) -> str | bytes:
 def _node(name: str, launched_at: float, ended_at: float | None, text: str) -> NodeRecord:
     fields = json.loads(text)
     shapes.check_node(fields)
+    fields["earlier_prices"] = tuple(map(tuple, fields.get("earlier_prices", ())))
     record = NodeRecord(**fields)
     if (name, launched_at, ended_at) != (storable(record.name), record.launched_at, record.ended_at):
         raise ValueError("its record and its columns disagree")

@@ -64,6 +64,7 @@ def _node_record() -> CoreSchema:
     """Return the shape of NodeRecord, from its types, so that a new field is checked too."""
     by_type: dict[object, CoreSchema] = {str: TEXT, bool: FLAG, int: COUNT, float: TIME}
     by_type |= {str | None: or_none(TEXT), float | None: or_none(TIME)}
+    by_type[tuple[tuple[float, float], ...]] = list_of(row(TIME, AMOUNT))
     shapes = {}
     for name, hint in get_type_hints(NodeRecord).items():
         shape = by_type.get(hint, core_schema.any_schema())

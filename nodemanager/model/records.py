@@ -9,6 +9,8 @@ from nodemanager.model.wording import some_of
 
 MOST_JOBS_NAMED = 100
 """The most job ids that one decision stores."""
+LEAST_BILLED_S = 60.0
+MOST_EARLIER_PRICES = 48
 
 
 class Kind(StrEnum):
@@ -67,6 +69,7 @@ class NodeRecord(NamedTuple):
     pool: str
     size: str
     price: float
+    """The price for an hour, since the end of the last of `earlier_prices`."""
     launched_at: float
     token: str = ""
     zone: str = ""
@@ -83,6 +86,48 @@ class NodeRecord(NamedTuple):
     user: str = ""
     """The owner of the job `booted_for`. `account` is that job's too."""
     account: str = ""
+    on_demand_price: float = 0.0
+    """For a spot VM, its size's on-demand price when it was launched or adopted. 0 if that is unknown."""
+    earlier_prices: tuple[tuple[float, float], ...] = ()
+    """The prices that the VM had before `price`, oldest first, each as the time when it ended and the price."""
+
+    def cost_between(self, start: float, end: float) -> float:
+        """Return what the VM cost between two Unix times, at the prices then. A live VM runs until `end`."""
+        if self.ended_at is not None:
+            if self.vm_id is None:
+                return 0.0
+            end = min(end, max(self.ended_at, self.launched_at + LEAST_BILLED_S))
+        start, cost = max(start, self.launched_at), 0.0
+        for until, price in self.earlier_prices:
+            cost += price * max(min(until, end) - start, 0)
+            start = max(start, until)
+        return (cost + self.price * max(end - start, 0)) / 3600
+
+    def repriced(self, price: float, at: float) -> "NodeRecord":
+        """Return the record with another price from that time on. What it has cost so far stays the same."""
+        if price == self.price:
+            return self
+        since = self.earlier_prices[-1][0] if self.earlier_prices else self.launched_at
+        if not self.price or at <= since:  # The old price was unknown, or has held for no time.
+            return self._replace(price=price)
+        earlier = [*self.earlier_prices, (at, self.price)]
+        if len(earlier) > MOST_EARLIER_PRICES:
+            _merge_closest(earlier, self.launched_at)
+        return self._replace(price=price, earlier_prices=tuple(earlier))
+
+
+def _merge_closest(prices: list[tuple[float, float]], start: float) -> None:
+    """Replace two successive prices by their average over time, choosing the two that move the least cost."""
+    ends = [start, *(until for until, _ in prices)]
+
+    def merged(index: int) -> tuple[float, int, float]:
+        (_, first), (_, second) = prices[index : index + 2]
+        first_s, second_s = ends[index + 1] - ends[index], ends[index + 2] - ends[index + 1]
+        average = (first * first_s + second * second_s) / (first_s + second_s)
+        return abs(average - first) * first_s, index, average
+
+    _, index, average = min(map(merged, range(len(prices) - 1)))
+    prices[index : index + 2] = [(ends[index + 2], average)]
 
 
 class Pause(NamedTuple):

@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 from nodemanager.core.view import View
 from nodemanager.model.demand import RunningJob
 from nodemanager.model.records import NodeRecord, Sample, Series
-from nodemanager.policy.limits.budget import cost_between
 from nodemanager.reports import Report
 from nodemanager.reports.cost_table import PARTS
 
@@ -63,7 +62,7 @@ def work_done(view: View, start: float, end: float, slack_s: float) -> Iterator[
         if jobs and record.ready_at is not None:
             since = max(start, record.ready_at, min(job.started_at for job in jobs) - slack_s)
             shares = [(job.cpus or 1) / len(job.nodes) for job in jobs]
-            if per_share := cost_between(record, since, end) / sum(shares):
+            if per_share := record.cost_between(since, end) / sum(shares):
                 for job, share in zip(jobs, shares, strict=True):
                     yield Payer(record.pool, record.size, job.account, job.user), share * per_share
 
@@ -78,8 +77,8 @@ def cost(
     rows: dict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(PARTS, 0.0))
     after_boot: dict[Payer, float] = defaultdict(float)
     for record in records:
-        lifetime = cost_between(record, start, end)
-        boot = lifetime if record.ready_at is None else cost_between(record, start, min(end, record.ready_at))
+        lifetime = record.cost_between(start, end)
+        boot = lifetime if record.ready_at is None else record.cost_between(start, min(end, record.ready_at))
         rows[getattr(record, by)]["boot"] += boot
         after_boot[Payer(record.pool, record.size)] += lifetime - boot
     for payer, amount in work:

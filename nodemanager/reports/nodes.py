@@ -5,7 +5,6 @@ import math
 from nodemanager.core.view import NodeView, View
 from nodemanager.model.records import NodeRecord
 from nodemanager.model.snapshot import Condition
-from nodemanager.policy.limits.budget import cost_between
 from nodemanager.policy.node.states import NodeState
 from nodemanager.reports import Report
 from nodemanager.reports.status import row_of
@@ -38,7 +37,7 @@ def explain_node(view: View, name: str) -> Report | None:
 
 def record_report(record: NodeRecord, now: float) -> Report:
     """Return what the journal's record says of a node, with its cost so far."""
-    return {"kind": "node", **record._asdict(), "cost": round(cost_between(record, -math.inf, now), 6)}
+    return {"kind": "node", **record._asdict(), "cost": round(record.cost_between(-math.inf, now), 6)}
 
 
 def _expected_shutdown(view: View, each: NodeView, jobs: list[Report]) -> tuple[float | None, str]:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from nodemanager.model.demand import RunningJob, busy_until
 from nodemanager.model.fleet import Node
-from nodemanager.model.records import NodeRecord
+from nodemanager.model.records import LEAST_BILLED_S, NodeRecord
 from nodemanager.settings.week import zone
 
-LEAST_BILLED_S = 60.0
 _LONGEST_SUMMED_S = 366 * 86400.0
 
 
@@ -38,15 +37,6 @@ def month_of(unix_time: float, timezone: str) -> Month:
     return Month(first.timestamp(), (first + timedelta(days=32)).replace(day=1).timestamp())
 
 
-def cost_between(record: NodeRecord, start: float, end: float) -> float:
-    """Return what a VM cost between two Unix times, at its configured price. A live VM runs until `end`."""
-    if record.ended_at is not None:
-        if record.vm_id is None:
-            return 0.0
-        end = min(end, max(record.ended_at, record.launched_at + LEAST_BILLED_S))
-    return record.price * max(end - max(start, record.launched_at), 0) / 3600
-
-
 class MonthlyCost:
     """Keeps what ended VMs have cost in each month, so that their records need not be kept.
 
@@ -67,22 +57,22 @@ class MonthlyCost:
 
     def add_ended(self, record: NodeRecord) -> None:
         for month in self._months_of(record):
-            self._of_ended_vms[month] += cost_between(record, *month)
+            self._of_ended_vms[month] += record.cost_between(*month)
 
     def reopen(self, record: NodeRecord) -> None:
         """Undo `add_ended` for a VM that has turned out to be alive, and is billed as a node again."""
         for month in self._months_of(record):
-            self._of_ended_vms[month] = max(self._of_ended_vms[month] - cost_between(record, *month), 0.0)
+            self._of_ended_vms[month] = max(self._of_ended_vms[month] - record.cost_between(*month), 0.0)
 
     def spending(self, nodes: Iterable[Node], running: Sequence[RunningJob], unix_time: float) -> Spending:
         """Add up the month so far. A job commits its nodes until its time limit, and without one, nothing."""
         month, job_ends = self.month(unix_time), busy_until(running)
         spent, committed, committed_later = self._of_ended_vms.get(month, 0.0), 0.0, 0.0
         for node in nodes:
-            spent += cost_between(node.record, month.start, unix_time)
+            spent += node.record.cost_between(month.start, unix_time)
             if node.name in job_ends:
-                committed += cost_between(node.record, unix_time, min(job_ends[node.name], month.end))
-                committed_later += cost_between(node.record, month.end, job_ends[node.name])
+                committed += node.record.cost_between(unix_time, min(job_ends[node.name], month.end))
+                committed_later += node.record.cost_between(month.end, job_ends[node.name])
         return Spending(spent, committed, month, committed_later)
 
     def _months_of(self, record: NodeRecord) -> Iterator[Month]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from nodemanager.model.records import NodeRecord, RecoveredState
-from nodemanager.policy.limits.budget import cost_between
 
 INHERITED_SPEND = "inherited spend"
 """The key of the journal's fact: the month's start, the amount, and the time up to which that was spent."""
@@ -41,4 +40,4 @@ class InheritedSpend:
         return self._rest - sum(self._cost(latest(record)) for record in self._open.values())
 
     def _cost(self, record: NodeRecord) -> float:
-        return cost_between(record, self._month_start, self._until)
+        return record.cost_between(self._month_start, self._until)

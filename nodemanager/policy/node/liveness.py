@@ -126,6 +126,7 @@ def record_of_vm(vm: Vm, cloud: str, settings: Settings) -> NodeRecord:
         spot=vm.spot,
         revision=vm.revision,
         vm_id=vm.id,
+        on_demand_price=_price(settings, vm.pool, vm.size, spot=False) if vm.spot else 0.0,
     )
 
 
