@@ -19,7 +19,8 @@ includedPermissions:
   - compute.instances.setTags
   - compute.subnetworks.use
   - compute.subnetworks.useExternalIp
-  # For `doctor` and `sizes`.
+  # For `catalog`, `doctor` and `sizes`. Prices need no permission, but the Cloud Billing API must be enabled.
+  - compute.advice.capacityHistory
   - compute.images.get
   - compute.images.getFromFamily
   - compute.instanceTemplates.get

@@ -8,6 +8,7 @@ from typing import Any
 
 import pykka
 
+from nodemanager.actors.catalog import Catalogs
 from nodemanager.actors.daemon import DaemonActor, Inspect
 from nodemanager.actors.journal import Write
 from nodemanager.actors.lease import Lease
@@ -43,12 +44,13 @@ class Service:
         memory: RecoveredState,
         dry: bool,
         lease: Lease | None = None,
+        catalogs: Catalogs | None = None,
     ) -> None:
         self.runtime = runtime
         self.settings = settings
         self._lease = lease
         with runtime.holding_mail():
-            self._daemon = DaemonActor.start(runtime, settings, ports, memory, dry)
+            self._daemon = DaemonActor.start(runtime, settings, ports, memory, dry, catalogs)
 
     def view(self) -> View:
         view = self.own_view()
@@ -97,10 +99,11 @@ def start(
     latency: Latency | None = None,
     dry_run: bool = False,
     lease: Lease | None = None,
+    catalogs: Catalogs | None = None,
 ) -> Service:
     """Read the journal and start the actors, which run when the loop does. Call this on the loop's thread.
 
-    With a `lease`, the daemon acts only while it holds that.
+    With a `lease`, the daemon acts only while it holds that. Without `catalogs`, prices never change.
     """
     memory = _recall(ports)
     if before := memory.facts.get(_IDENTITY):
@@ -115,7 +118,7 @@ def start(
     if lease:
         memory, ports = handover.recovered_with(memory, inherited), guarded(ports, lease.standby)
         lease.attach(lambda: service.own_view(), leads=bool(inherited))
-    service = Service(Runtime(loop, seed, latency), settings, ports, memory, dry_run, lease)
+    service = Service(Runtime(loop, seed, latency), settings, ports, memory, dry_run, lease, catalogs)
     return service
 
 

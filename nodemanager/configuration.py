@@ -1,19 +1,24 @@
 """Loads the whole configuration, with each provider and scheduler validating its own sections."""
 
+import sys
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
 from nodemanager import clouds, schedulers
+from nodemanager.clouds.catalog_keeper import CatalogKeeper
 from nodemanager.files.text import quoted
+from nodemanager.model.catalog import Catalog
 from nodemanager.model.errors import InputError
 from nodemanager.settings.catalog import MAX_SIZES, read_catalog
 from nodemanager.settings.consistency import contradictions
 from nodemanager.settings.document import Document, Key, read_document
 from nodemanager.settings.doubts import doubts
+from nodemanager.settings.pool_sizes import catalog_pools, idle_patterns, sizes_of, why_empty, with_sizes
 from nodemanager.settings.problems import ConfigProblem, describe, nearest, suggest
 from nodemanager.settings.schema import Policy, SchedulerSettings, Section, Settings, Size
 
@@ -23,30 +28,60 @@ _MAX_PROBLEMS_SOUGHT = 200
 S = TypeVar("S", bound=Section)
 
 
-def load(path: Path | str) -> Settings:
-    """Load a configuration file, with its paths relative to it.
+class Loaded(NamedTuple):
+    """A configuration for the commands that call the clouds."""
 
-    Raises InputError, with one line for each problem.
+    settings: Settings
+    warnings: list[str]
+    catalogs: Mapping[str, CatalogKeeper]
+    """The catalog of each cloud that has a pool with `catalog`."""
+
+
+def load(path: Path | str) -> Settings:
+    """Load a configuration file, with its paths relative to it. This calls no cloud.
+
+    Prints a warning if a pool's prices are the bundled ones. Raises InputError, with a line for each problem.
     """
     path = Path(path)
-    return _Reader(read_document(path), path.absolute().parent).settings()
+    reader = _Reader(read_document(path), path.absolute().parent)
+    settings = reader.settings()
+    for line in reader.lines(reader.catalog_warnings):
+        print(f"warning: {line}", file=sys.stderr)
+    return settings
 
 
 def load_with_warnings(path: Path) -> tuple[Settings, list[str]]:
-    """Do as `load` does, and also return a line for each setting that cannot have its effect."""
-    document = read_document(path)
-    settings = _Reader(document, path.absolute().parent).settings()
-    return settings, _lines(document, list(doubts(settings)))
+    """Do as `load` does, but return the warnings, with one for each setting that cannot have its effect."""
+    reader = _Reader(read_document(path), path.absolute().parent)
+    settings = reader.settings()
+    return settings, reader.lines([*reader.catalog_warnings, *doubts(settings)])
+
+
+def load_live(path: Path, wait_s: float, *, ask_always: bool = False) -> Loaded:
+    """Load a configuration, and wait so long for each cloud that has no saved catalog to give one.
+
+    A pool that the bundled list has no size for is left empty, since the cloud may yet have some.
+    """
+
+    def ask(keeper: CatalogKeeper) -> None:
+        if wait_s and (ask_always or keeper.latest.bundled):
+            thread = threading.Thread(target=keeper.refresh, name="catalog", daemon=True)
+            thread.start()
+            thread.join(wait_s)
+
+    reader = _Reader(read_document(path), path.absolute().parent, ask=ask)
+    settings = reader.settings()
+    return Loaded(settings, reader.lines([*reader.catalog_warnings, *doubts(settings)]), reader.catalogs)
 
 
 def load_without_catalogs(path: Path) -> Settings:
     """Load a configuration for `nodemanager sizes`, whose size catalogs may not exist yet.
 
-    A pool that names a catalog gets one made-up size instead.
+    A pool that names a CSV file gets one made-up size instead, and a pool with `catalog` gets none.
     """
-    document = read_document(path)
     stand_in = {"none": Size(cpus=1, memory=1024, price=1e-9, spot_price=1e-9)}
-    return _Reader(document, path.absolute().parent, lambda _: stand_in).settings()
+    reader = _Reader(read_document(path), path.absolute().parent, lambda _: stand_in)
+    return reader.settings(fill_pools=False)
 
 
 def from_mapping(data: Mapping[str, Any]) -> Settings:
@@ -61,15 +96,23 @@ class _Reader:
     """
 
     def __init__(
-        self, document: Document, folder: Path, catalog: Callable[[Path], dict[str, Size]] = read_catalog
+        self,
+        document: Document,
+        folder: Path,
+        catalog: Callable[[Path], dict[str, Size]] = read_catalog,
+        ask: Callable[[CatalogKeeper], None] | None = None,
     ) -> None:
+        """`ask` may bring a cloud's catalog up to date before it is used."""
+        self._ask = ask
+        self.catalogs: dict[str, CatalogKeeper] = {}
+        self.catalog_warnings: list[ConfigProblem] = []
         self._document, self._folder, self._read_catalog = document, folder, cache(catalog)
         self._problems: list[ConfigProblem] = []
         self._sizes_read = 0
         self._reported: list[Key] = []
         """The keys whose problem has been reported, so that it is not reported again."""
 
-    def settings(self) -> Settings:
+    def settings(self, *, fill_pools: bool = True) -> Settings:
         data = self._document.data
         if not isinstance(data, dict):
             needs = "holds no settings; it needs `cluster`, `clouds`, `pools` and `limits`"
@@ -81,8 +124,33 @@ class _Reader:
         if settings is None or self._problems:
             raise self._refusal(self._problems)
         settings = _with_merged_policies(settings)
-        if problems := [*_unsold_markets(settings), *contradictions(settings)]:
+        if problems := list(_without_prices(settings)):
             raise self._refusal(problems)
+        for cloud in settings.clouds:
+            if fill_pools and catalog_pools(settings, cloud):
+                settings = self._filled(settings, cloud)
+        if problems := [*self._problems, *_unsold_markets(settings), *contradictions(settings)]:
+            raise self._refusal(problems)
+        return settings
+
+    def lines(self, problems: list[ConfigProblem]) -> list[str]:
+        return _lines(self._document, problems)
+
+    def _filled(self, settings: Settings, cloud: str) -> Settings:
+        """Return the settings with the sizes of this cloud's `catalog` pools."""
+        keeper = self.catalogs[cloud] = CatalogKeeper(settings, cloud)
+        if self._ask:
+            self._ask(keeper)
+        catalog, pools = keeper.latest, catalog_pools(settings, cloud)
+        settings = with_sizes(settings, {name: sizes_of(pool, catalog) for name, pool in pools.items()})
+        for name, pool in catalog_pools(settings, cloud).items():
+            if pool.catalog and not pool.sizes:
+                found = self.catalog_warnings if self._ask and catalog.bundled else self._problems
+                found.append(why_empty(name, pool.catalog, catalog))
+            elif not catalog.bundled:
+                self.catalog_warnings += idle_patterns(name, pool)
+        if catalog.bundled:
+            self.catalog_warnings.append(_bundled_warning(cloud, catalog))
         return settings
 
     def _scheduler(self, data: Any) -> Any:
@@ -192,6 +260,19 @@ def _with_merged_policies(settings: Settings) -> Settings:
         name: pool.model_copy(update={"policy": merged(pool.policy)}) for name, pool in settings.pools.items()
     }
     return settings.model_copy(update={"pools": pools})
+
+
+def _bundled_warning(cloud: str, catalog: Catalog) -> ConfigProblem:
+    message = "no prices from this cloud are saved yet, so a dated list is used, which lacks newer sizes"
+    return ConfigProblem(("clouds", cloud), f"{message} and spot prices. {catalog.price_source}")
+
+
+def _without_prices(settings: Settings) -> Iterator[ConfigProblem]:
+    for name, pool in settings.pools.items():
+        provider = settings.clouds[pool.cloud].provider
+        if pool.catalog and not clouds.provider(provider).bundled_catalog:
+            cure = "list the pool's sizes, with their prices, under `sizes` instead"
+            yield ConfigProblem(("pools", name, "catalog"), f"the {provider} provider has no prices; {cure}")
 
 
 def _unsold_markets(settings: Settings) -> Iterator[ConfigProblem]:

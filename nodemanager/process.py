@@ -6,23 +6,25 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from itertools import starmap
 from pathlib import Path
 
 from nodemanager import __version__, app, clouds, configuration, logs, schedulers
+from nodemanager.actors.catalog import Catalogs
 from nodemanager.actors.lease import Lease
 from nodemanager.actors.runtime.actor import ActorDied, Runtime
 from nodemanager.actors.runtime.loop import RealLoop
 from nodemanager.actors.runtime.watchdog import Watchdog, die
 from nodemanager.api.handlers import ApiHandlers
 from nodemanager.api.server import control_socket
+from nodemanager.clouds.catalog_keeper import CatalogKeeper
 from nodemanager.core.events import Reloaded
 from nodemanager.journal import JournalReader, Lock, MemoryJournal, SqliteJournal, lock
 from nodemanager.model.errors import InputError, JournalError, NodeManagerError
-from nodemanager.model.ports import Journal, Ports
+from nodemanager.model.ports import Journal, Ports, Scheduler
 from nodemanager.model.records import Fact
 from nodemanager.policy.limits.budget import month_of
 from nodemanager.reports.reload_warning import stranded_by
@@ -38,6 +40,7 @@ _HEARTBEAT_S = 5.0
 _LOCK_CHECK_S = 0.25
 _FIRST_CLAIM_TIMEOUT_S = 3.0
 _RELEASE_TIMEOUT_S = 2.0
+_CALLS_THAT_CHANGE = ("journal", "scheduler", "launch")
 _NEED_A_RESTART = ("state_dir", "history")
 _WHICH_SCHEDULER = {"type", "kubeconfig", "context", "lease"}
 
@@ -48,8 +51,15 @@ class Process:
     service: app.Service
 
     def __init__(
-        self, config: Path, settings: Settings, *, dry_run: bool = False, reloads: bool = True
+        self,
+        config: Path,
+        settings: Settings,
+        *,
+        dry_run: bool = False,
+        reloads: bool = True,
+        catalogs: Mapping[str, CatalogKeeper] | None = None,
     ) -> None:
+        self._catalogs = catalogs or {}
         self.loop = RealLoop()
         self._config, self._settings, self._dry_run = config, settings, dry_run
         self._reloads = reloads
@@ -79,7 +89,7 @@ class Process:
                 stack.enter_context(control_socket(settings.state_dir, self._handlers))
                 stack.enter_context(self._web)
                 self._serve_http(settings.http)
-            self._start(settings, ports)
+            self._start(settings, ports, self._catalogs)
             self._cleanup = stack.pop_all()
         return self
 
@@ -117,7 +127,7 @@ class Process:
         A reload is a restart within the process: new actors adopt what the old ones leave.
         """
         with self._reloading:
-            settings, warnings = configuration.load_with_warnings(self._config)
+            settings, warnings, catalogs = configuration.load_live(self._config, wait_s=0)
             view = self.service.view()
             for key in _NEED_A_RESTART:
                 if getattr(settings, key) != getattr(view.settings, key):
@@ -136,30 +146,44 @@ class Process:
             try:
                 if moves_http:
                     self._serve_http(settings.http)
-                return self._switch_to(settings, ports, Reloaded(warning, by=by))
+                return self._switch_to(settings, ports, catalogs, Reloaded(warning, by=by))
             except NodeManagerError:
                 if moves_http:
                     self._serve_http(view.settings.http)
                 raise
 
-    def _switch_to(self, settings: Settings, ports: Ports, command: Reloaded) -> str:
+    def _switch_to(
+        self, settings: Settings, ports: Ports, catalogs: Mapping[str, CatalogKeeper], command: Reloaded
+    ) -> str:
         """Have the loop's thread replace the actors, and wait. If that is refused, restart the old ones."""
         answer: Future[str] = Future()
 
         def switch() -> None:
             self.service.halt()
             try:
-                self._start(settings, ports)
+                self._start(settings, ports, catalogs)
             except NodeManagerError as error:  # A VM was launched meanwhile, under the old settings.
-                self._start(self.service.settings, self._ports)
+                self._start(self.service.settings, self._ports, self._catalogs)
                 answer.set_exception(error)
                 return
             logs.configure(settings.log)
             answer.set_result(self.service.steer(command))
 
-        kinds = ("journal", "scheduler", "launch")
-        self.loop.post(lambda: self._when_quiet(kinds, _QUIET_TIMEOUT_AT_RELOAD_S, switch))
+        self.loop.post(lambda: self._when_quiet(_CALLS_THAT_CHANGE, _QUIET_TIMEOUT_AT_RELOAD_S, switch))
         return answer.result()
+
+    def _restart_with(self, settings: Settings) -> None:
+        """Replace the actors and the ports by ones that know a catalog's new sizes."""
+        asking = self.service
+
+        def switch() -> None:
+            # Any daemon that has been started meanwhile is given the catalog too, and asks again if need be.
+            if self.service is asking:
+                self.service.halt()
+                ports = self._ports_for(settings, schedulers.connect(settings, self._permit))
+                self._start(settings, ports, self._catalogs)
+
+        self._when_quiet(_CALLS_THAT_CHANGE, _QUIET_TIMEOUT_AT_RELOAD_S, switch)
 
     def _reload_in_background(self) -> None:
         def reload() -> None:
@@ -227,7 +251,7 @@ class Process:
 
         def restart() -> None:
             self.service.halt()
-            self._start(self.service.settings, self._ports)
+            self._start(self.service.settings, self._ports, self._catalogs)
 
         self.loop.post(lambda: self._when_quiet(("journal",), _QUIET_TIMEOUT_AT_EXIT_S, restart))
 
@@ -239,13 +263,22 @@ class Process:
     def _connect(self, settings: Settings) -> Ports:
         scheduler = schedulers.connect(settings, self._permit)
         scheduler.verify()
+        return self._ports_for(settings, scheduler)
+
+    def _ports_for(self, settings: Settings, scheduler: Scheduler) -> Ports:
         drivers = {name: clouds.connect(settings, name) for name in settings.clouds}
         return Ports(scheduler, drivers, self._journal)
 
-    def _start(self, settings: Settings, ports: Ports) -> None:
+    def _start(self, settings: Settings, ports: Ports, keepers: Mapping[str, CatalogKeeper]) -> None:
+        for keeper in () if self._dry_run else keepers.values():
+            keeper.save_from_now_on()
+        catalogs = Catalogs(keepers, lambda new: self.loop.post(lambda: self._restart_with(new)))
         lease = None if self._dry_run else self._contend(settings)
-        self.service = app.start(settings, ports, self.loop, dry_run=self._dry_run, lease=lease)
-        self._ports = ports  # Only now: a refused start must leave the old ports to go back to.
+        self.service = app.start(
+            settings, ports, self.loop, dry_run=self._dry_run, lease=lease, catalogs=catalogs
+        )
+        # Only now: a refused start must leave the old ones to go back to.
+        self._ports, self._catalogs = ports, keepers
         Watchdog(
             self.service.runtime, watchdog_limit_s(settings), _HEARTBEAT_S, lambda: _notify("WATCHDOG=1")
         )

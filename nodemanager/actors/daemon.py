@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, assert_never
 
+from nodemanager.actors.catalog import CatalogActor, Catalogs
 from nodemanager.actors.cloud import CloudActor
 from nodemanager.actors.journal import JournalActor, Recorder, Write
 from nodemanager.actors.monitor import MonitorActor
@@ -29,7 +30,13 @@ class DaemonActor(Actor):
     """Holds the ClusterState, and starts and stops the other actors."""
 
     def __init__(
-        self, runtime: Runtime, settings: Settings, ports: Ports, recovered: RecoveredState, dry_run: bool
+        self,
+        runtime: Runtime,
+        settings: Settings,
+        ports: Ports,
+        recovered: RecoveredState,
+        dry_run: bool,
+        catalogs: Catalogs | None = None,
     ) -> None:
         super().__init__(runtime)
         me, joiner = self.actor_ref, ports.scheduler.joining
@@ -48,6 +55,9 @@ class DaemonActor(Actor):
         self._shutdowns: dict[str, Ref] = {}
         self._review_timer = Alarm(self, partial(self.on_receive, events.ReviewDue()))
         self.soon(partial(self.on_receive, events.Started(recovered.nodes)))
+        self._catalogs = catalogs
+        for name, source in catalogs.sources.items() if catalogs else ():
+            CatalogActor.start(runtime, me, name, source)
 
     def on_receive(self, message: Any) -> Any:
         if isinstance(message, Inspect):
@@ -84,6 +94,9 @@ class DaemonActor(Actor):
                 self._scheduler.tell(action)
             case do.ListSoon(cloud) | do.StartVms(cloud) | do.TerminateVms(cloud):
                 self._clouds[cloud].tell(action)
+            case do.RestartWith(settings):
+                assert self._catalogs
+                self._catalogs.restart_with(settings)
             case do.RequestPlan():
                 self._wishlist.tell(action)
             case do.StartMonitor(name, timers):

@@ -32,6 +32,10 @@ _BATCHING_S = 0.05
 _NOTES_PER_POLL = 20
 
 
+def _with_templates(offers: Sequence[Offer]) -> list[Offer]:
+    return [offer for offer in offers if offer.templates]
+
+
 class SchedulerActor(Poller[Snapshot]):
     """Reads and writes share one worker, so a read that follows a write shows it. Probes have their own."""
 
@@ -51,7 +55,7 @@ class SchedulerActor(Poller[Snapshot]):
         self._tried: set[Change] = set()
         """The changes tried since the last regular poll, so that a failing write is not retried at once."""
         self._write_timer = Alarm(self, self._write)
-        self._offers = offers
+        self._offers = _with_templates(offers)
         self._templates_synced = self._syncing_templates = False
         self._sync_attempts = 0
         self._sync_at_mono = 0.0
@@ -75,7 +79,8 @@ class SchedulerActor(Poller[Snapshot]):
             case StartMonitor():
                 self.stay_awake()  # The new monitor counts idle polls from now.
             case SyncTemplates(offers):
-                self._offers, self._templates_synced, self._sync_at_mono = offers, False, 0.0
+                self._offers = _with_templates(offers)
+                self._templates_synced, self._sync_at_mono = False, 0.0
                 self.wake()
             case Probe(nodes):
                 self._to_probe.update((node.name, node) for node in nodes)

@@ -15,6 +15,7 @@ import typer
 from nodemanager import clouds, configuration, schedulers
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
 from nodemanager.cli.single_vm import SizeOption, cheapest_offer
+from nodemanager.clouds import checks
 from nodemanager.logs import printable
 from nodemanager.model.capacity import Availability, NodeCapacity, Placement
 from nodemanager.model.errors import InputError
@@ -24,11 +25,13 @@ from nodemanager.model.ports import Cloud
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger, limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.schedulers.base import Adapter, JobNeeds
+from nodemanager.settings.pool_sizes import catalog_pools
 from nodemanager.settings.schema import Settings
 from nodemanager.tools import foreign_vms
 from nodemanager.tools.boot_trial import BootTrial, Time
 
 _INDENT = " " * 9
+_CATALOG_WAIT_S = 300.0
 
 
 def doctor(
@@ -56,8 +59,8 @@ def doctor(
     if not boot and (pool or size):
         raise InputError("--pool and --size choose the VM for --boot; add that")
     needs, count = _job_needs(boot, nodes, user, folder), nodes or 1
-    settings = configuration.load(config)
-    offer = cheapest_offer(settings, pool, size)
+    settings, _, catalogs = configuration.load_live(config, _CATALOG_WAIT_S, ask_always=True)
+    offer = cheapest_offer(settings, pool, size) if boot else None
     scheduler = schedulers.connect(settings)
     drivers = {name: clouds.connect(settings, name) for name in settings.clouds}
     report = _Report(as_json)
@@ -65,12 +68,14 @@ def doctor(
         report.add(_state_dir(settings.state_dir), *scheduler.diagnose(make_offers(settings)))
         for name, driver in drivers.items():
             findings = driver.diagnose()
+            if name in catalogs:
+                findings += checks.catalog(catalog_pools(settings, name), catalogs[name].latest)
             if not report.count(Level.ERROR):
                 findings += foreign_vms.diagnose(settings, scheduler, driver)
             report.add(*(replace(each, subject=f"{name}: {each.subject}") for each in findings))
-        if boot and (obstacle := _obstacle(report, settings, scheduler, drivers, [offer] * count)):
+        if offer and (obstacle := _obstacle(report, settings, scheduler, drivers, [offer] * count)):
             report.add(obstacle)
-        elif boot:
+        elif offer:
             real_time, cloud = Time(time.monotonic, time.time, time.sleep), drivers[offer.cloud]
             with _signals_interrupt():
                 BootTrial(settings, offer, scheduler, cloud, real_time, report.add, count, needs).run()

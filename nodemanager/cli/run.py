@@ -12,6 +12,9 @@ from nodemanager.tools.start_check import check_in_background
 
 log = logging.getLogger(__name__)
 
+_FIRST_CATALOG_WAIT_S = 20.0
+"""How long a first start waits for a cloud's prices. It then uses the bundled ones until they come."""
+
 DryRunOption = Annotated[
     bool,
     typer.Option("--dry-run", help="Only log what would be done: take no lock, and write or change nothing."),
@@ -25,10 +28,10 @@ def run(config: ConfigOption = DEFAULT_CONFIG, dry_run: DryRunOption = False) ->
 
     SIGTERM stops the daemon promptly and leaves every node as it is. The next start adopts the nodes.
     """
-    settings, warnings = configuration.load_with_warnings(config)
+    settings, warnings, catalogs = configuration.load_live(config, _FIRST_CATALOG_WAIT_S)
     logs.configure(settings.log)
     for warning in warnings:
         log.warning("%s", warning)
-    with Process(config, settings, dry_run=dry_run) as process:
+    with Process(config, settings, dry_run=dry_run, catalogs=catalogs) as process:
         check_in_background(settings)
         process.serve()

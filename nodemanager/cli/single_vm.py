@@ -24,6 +24,8 @@ def cheapest_offer(settings: Settings, pool: str | None, size: str | None, *, sp
     if size is not None:
         choose("size", size, sorted({offer.key.size for offer in offers}))
         offers = [offer for offer in offers if offer.key.size == size]
+    if not offers:
+        raise InputError("the pool has no size until its cloud gives prices; `nodemanager doctor` says why")
     offer = min(offers, key=lambda offer: (offer.key.spot != spot, offer.price))
     if spot and not offer.key.spot:
         raise InputError("no such size is bought as spot; that needs `markets` with spot, and a `spot_price`")

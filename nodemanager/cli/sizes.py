@@ -4,18 +4,22 @@ import csv
 import math
 import sys
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import Annotated
 
 import typer
 
 from nodemanager import clouds, configuration
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, choose, print_json
-from nodemanager.clouds.catalog import CatalogRow
+from nodemanager.clouds.catalog import Catalog, CatalogRow
+from nodemanager.clouds.catalog_keeper import CatalogKeeper
 from nodemanager.files.units import parse_mib
 from nodemanager.logs import printable
+from nodemanager.model.catalog import X86_64, architecture_name
 from nodemanager.model.errors import InputError, NodeManagerError
+from nodemanager.settings.catalog import COLUMNS
 from nodemanager.settings.names import is_name
+from nodemanager.settings.pool_sizes import matches
+from nodemanager.settings.schema import Settings
 
 
 def sizes(
@@ -37,24 +41,29 @@ def sizes(
     max_price: Annotated[
         float | None, typer.Option(metavar="PRICE", help="The highest price per hour.")
     ] = None,
+    architecture: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", parser=architecture_name, help="List only x86_64 sizes, or only arm64."),
+    ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
     """Print the sizes that a cloud sells, cheapest first, as a catalog for a pool's `sizes`.
 
+    The prices are those that a pool's `catalog` would get: the cloud's current ones, or else the last good
+    ones, with a warning.
+
     A size with no known price is printed as a comment: add its price and remove the `#` to use it.
     """
     settings = configuration.load_without_catalogs(config)
     name = choose("cloud", cloud, settings.clouds)
-    catalog = clouds.connect(settings, name).catalog()
-    if catalog is None:
-        provider = settings.clouds[name].provider
-        raise InputError(f"the {provider} provider cannot list sizes; write those of {name} by hand")
+    catalog = _read(settings, name)
     rows = [
         row
         for row in sorted(catalog.rows, key=lambda row: (row.price or math.inf, row.name))
         if is_name(row.name)
-        and any(fnmatchcase(row.name.lower(), pattern.lower()) for pattern in patterns or ["*"])
+        and matches(row.name, *patterns or ["*"])
+        and architecture in (None, row.architecture or X86_64)
         and min_cpus <= row.cpus <= (max_cpus or math.inf)
         and row.memory_mib >= (min_memory or 0)
         and gpus in (None, row.gpus > 0)
@@ -68,10 +77,26 @@ def sizes(
         _print_catalog(rows, catalog.price_source)
 
 
+def _read(settings: Settings, cloud: str) -> Catalog:
+    provider, catalog = settings.clouds[cloud].provider, clouds.connect(settings, cloud).catalog()
+    if catalog is None:
+        raise InputError(f"the {provider} provider cannot list sizes; write those of {cloud} by hand")
+    if clouds.provider(provider).bundled_catalog:
+        catalog = CatalogKeeper(settings, cloud).reviewed(catalog)
+    if catalog.failure:
+        print(printable(f"warning: {catalog.failure}. {catalog.price_source}"), file=sys.stderr)
+    return catalog
+
+
 def _print_catalog(rows: Sequence[CatalogRow], price_source: str) -> None:
     print(f"# {printable(price_source)}")
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(CatalogRow._fields)
-    writer.writerows(row if row.price else row._replace(name=f"#{row.name}") for row in rows)
+    columns = [
+        column
+        for column in CatalogRow._fields
+        if column in COLUMNS or any(getattr(row, column) is not None for row in rows)
+    ]
+    writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    writer.writerows((row if row.price else row._replace(name=f"#{row.name}"))._asdict() for row in rows)
     if unpriced := sum(not row.price for row in rows):
         print(f"{unpriced} of {len(rows)} sizes have no known price and are commented out", file=sys.stderr)

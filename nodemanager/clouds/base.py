@@ -7,7 +7,7 @@ from importlib.resources.abc import Traversable
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from nodemanager.clouds import checks
-from nodemanager.clouds.catalog import Catalog
+from nodemanager.clouds.catalog import Catalog, CatalogRow
 from nodemanager.model.errors import Denied
 from nodemanager.model.findings import Finding, Level
 from nodemanager.model.vms import (
@@ -38,6 +38,9 @@ class Provider:
     """A complete, commented configuration file, which `nodemanager init` prints."""
     check_markets: Callable[[Sequence[str]], None] = lambda markets: None
     """A check that raises ValueError, with the fix as its message, if a pool cannot have these `markets`."""
+    bundled_catalog: str | None = None
+    """A function as `module:name`, which takes the cloud's settings and returns a Catalog without calling the
+    cloud. Only with it may pools have `catalog`, and `Driver.catalog` must then give current prices."""
 
 
 class Account(NamedTuple):
@@ -80,6 +83,11 @@ class Driver(ABC, Generic[C, L]):
         """Return the sizes on sale, or None if this provider cannot list them. Raises CloudError."""
         return None
 
+    def sizes_on_sale(self) -> Sequence[CatalogRow] | None:
+        """Return the catalog's rows, for `doctor`. A driver may spare the calls for their prices here."""
+        catalog = self.catalog()
+        return catalog.rows if catalog else None
+
     def diagnose(self) -> list[Finding]:
         """Check the credentials, the clock and each pool against the cloud.
 
@@ -92,7 +100,8 @@ class Driver(ABC, Generic[C, L]):
         if access.level is Level.OK:
             for pool, launch in self.launches.items():
                 findings += self.check_pool(pool, launch)
-            findings += checks.sizes(self.pools, self.catalog)
+            if listing := {name: pool for name, pool in self.pools.items() if not pool.catalog}:
+                findings += checks.sizes(listing, self.sizes_on_sale)
         return findings
 
     def check_pool(self, pool: str, launch: L) -> Iterable[Finding]:

@@ -1,6 +1,6 @@
 """The checks of `doctor` that are the same for every cloud."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from nodemanager.clouds.catalog import Catalog, CatalogRow
 from nodemanager.model.errors import CloudError
@@ -35,16 +35,16 @@ def clock(offset_s: float | None) -> Iterator[Finding]:
         )
 
 
-def sizes(pools: Mapping[str, Pool], read_catalog: Callable[[], Catalog | None]) -> Iterator[Finding]:
+def sizes(pools: Mapping[str, Pool], read: Callable[[], Sequence[CatalogRow] | None]) -> Iterator[Finding]:
     """Check that the cloud sells each configured size, with at least the stated CPUs and memory."""
     try:
-        catalog = read_catalog()
+        on_sale = read()
     except CloudError as error:
         yield Finding(Level.WARNING, "sizes", f"not checked: {error}", "allow the daemon to list sizes")
         return
-    if catalog is None:
+    if on_sale is None:
         return
-    rows = {row.name: row for row in catalog.rows}
+    rows = {row.name: row for row in on_sale}
     for name, pool in pools.items():
         checked = (_fault(size, stated, rows) for size, stated in pool.sizes.items())
         faults = [fault for fault in checked if fault]
@@ -53,6 +53,22 @@ def sizes(pools: Mapping[str, Pool], read_catalog: Callable[[], Catalog | None])
             yield Finding(Level.WARNING, f"sizes of pool {name}", "; ".join(faults), cure)
         else:
             yield Finding(Level.OK, f"sizes of pool {name}", "the cloud lists each, at no less than stated")
+
+
+def catalog(pools: Mapping[str, Pool], latest: Catalog) -> Iterator[Finding]:
+    """Check that the cloud has just given its prices, and that each pool with `catalog` has sizes."""
+    if latest.failure or latest.bundled:
+        message = f"{latest.failure or 'the cloud has not answered'}. {latest.price_source}"
+        cure = "let the daemon reach and read the cloud's price list, as docs/providers.md describes"
+        yield Finding(Level.WARNING, "prices", message, cure)
+    else:
+        yield Finding(Level.OK, "prices", latest.price_source)
+    for name, pool in pools.items():
+        subject, spot = f"sizes of pool {name}", sum(bool(size.spot_price) for size in pool.sizes.values())
+        if pool.sizes:
+            yield Finding(Level.OK, subject, f"its catalog has {len(pool.sizes)}, {spot} with a spot price")
+        else:
+            yield Finding(Level.ERROR, subject, "it has none", "mend the prices, or widen its `catalog`")
 
 
 def _fault(name: str, stated: Size, rows: Mapping[str, CatalogRow]) -> str | None:

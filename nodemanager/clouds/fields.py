@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from nodemanager.settings.schema import CloudSettings
+
 
 def _address(text: str) -> str:
     parts = urlsplit(text)
@@ -30,6 +32,20 @@ Text = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 Address = Annotated[str, AfterValidator(_address)]
 Tags = Annotated[dict[str, Annotated[str, Field(coerce_numbers_to_str=True)]], AfterValidator(_own_tags)]
+
+
+class PricedCloudSettings(CloudSettings):
+    """The keys of a cloud whose prices come from an API of their own."""
+
+    pricing_endpoint: Address | None = None
+    """Another address for the API that gives prices. If `endpoint` is set and this is not, prices are asked
+    for at `endpoint`."""
+
+    def price_list_at(self, public: str) -> str:
+        """Return the address of the API for prices, given its usual one."""
+        endpoint = getattr(self, "endpoint", None)
+        is_usual = endpoint == type(self).model_fields["endpoint"].default
+        return self.pricing_endpoint or (public if is_usual else str(endpoint))
 
 
 def whole_gib(mib: int) -> int:

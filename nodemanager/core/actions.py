@@ -16,6 +16,7 @@ from nodemanager.policy.node.timeouts import NodePolicy
 from nodemanager.policy.node.timers import NodeTimers
 from nodemanager.policy.plan.charges import ClaimTimers
 from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.settings.schema import Settings
 
 # For the scheduler actor.
 
@@ -31,6 +32,13 @@ class SetDesiredChange:
 
     node: str
     change: Change | None
+
+
+@dataclass(frozen=True, slots=True)
+class RestartWith:
+    """Replace the actors and the ports, as a reload does, by ones that are built for these settings."""
+
+    settings: Settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,6 +206,7 @@ Action = (
     ReadSoon
     | SetDesiredChange
     | SyncTemplates
+    | RestartWith
     | Annotate
     | KeepOnVms
     | Probe

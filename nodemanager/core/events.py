@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from nodemanager.model.catalog import Catalog
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.fleet import Node
 from nodemanager.model.records import NodeRecord
@@ -70,6 +71,14 @@ class CloudListed(Event):
     cloud: str
     vms: Sequence[Vm]
     began_at_mono: float
+
+
+@dataclass(frozen=True, slots=True)
+class CatalogRead(Event):
+    """A cloud's last good catalog, at the start and after each attempt to refresh it."""
+
+    cloud: str
+    catalog: Catalog
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from random import Random
 from typing import Any
 
 from nodemanager.core import (
+    catalog,
     clocks,
     commands,
     events,
@@ -28,6 +29,7 @@ from nodemanager.core.state import ClusterState
 from nodemanager.model.ports import Joiner
 from nodemanager.model.records import RecoveredState
 from nodemanager.model.times import Now
+from nodemanager.policy.dominance import dominators
 from nodemanager.policy.learned_sizes import LearnedSizes
 from nodemanager.policy.limits.backoff import Backoffs
 from nodemanager.policy.limits.budget import MonthlyCost
@@ -61,6 +63,7 @@ def initial_state(
         stale=dict.fromkeys(sources, False),
         unheard=set(sources),
         offers=OfferIndex(settings, make_offers(settings, learned.capacities)),
+        dominators=dominators(settings),
         learned=learned,
         size_recheck_at_mono=now.mono + sizes.SIZE_RECHECK_S,
         backoffs=Backoffs(random),
@@ -77,6 +80,7 @@ def initial_state(
     clocks.recover_claims(state)
     sizes.recover(state)
     repairs.recover(state)
+    catalog.recover(state)
     return state
 
 
@@ -101,6 +105,7 @@ def reconcile(state: ClusterState) -> None:
     """Act on all that has changed. This is the one place that fixes the order of the daemon's decisions."""
     if state.unheard:
         return
+    catalog.note_bought(state)
     nodes.review_dirty(state)
     commands.store_pending(state)
     if SCHEDULER in state.stale:
@@ -152,6 +157,7 @@ _HANDLERS: dict[type[Event], Callable[[ClusterState, Any], None]] = {
     events.ReviewDue: _on_review_due,
     events.SchedulerRead: _on_scheduler_read,
     events.CloudListed: observe.on_cloud_listed,
+    events.CatalogRead: catalog.on_read,
     events.Probed: observe.on_probed,
     events.WentStale: freshness.on_went_stale,
     events.CallEnded: freshness.on_call_ended,

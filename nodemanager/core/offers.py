@@ -19,7 +19,14 @@ from nodemanager.policy.plan.offer_index import OfferIndex
 def rebuild(state: ClusterState) -> None:
     """Make the offers anew, and have the nodes of those that changed reviewed."""
     snapshot, before = state.snapshot, state.offers.by_key
-    offers = make_offers(state.settings, state.learned.capacities, snapshot.partitions, snapshot.machines)
+    offers = make_offers(
+        state.settings,
+        state.learned.capacities,
+        snapshot.partitions,
+        snapshot.machines,
+        state.dominators,
+        state.bought,
+    )
     state.offers = OfferIndex(state.settings, offers)
     changed = {o.key for o in offers if o != before.get(o.key) or o.zoned != before[o.key].zoned}
     for node in state.all_nodes():
@@ -33,8 +40,9 @@ def caps(state: ClusterState, funding: Funding | None) -> list[Cap]:
     found = [_pause_cap(pause) for pause in state.pauses]
     found += limit_caps(state.settings)
     found += failures.caps(state)
-    for key in state.offers.by_key:
-        if key not in state.snapshot.partitions and not state.dry_run:  # A dry run makes no templates.
+    for key, offer in state.offers.by_key.items():
+        has_templates = key in state.snapshot.partitions or offer.dominator in state.snapshot.partitions
+        if not has_templates and not state.dry_run:  # A dry run makes no templates.
             reason = f"size {key.size} of pool {key.pool} has no template node in the scheduler yet"
             found.append(
                 Cap(CapKind.NO_TEMPLATE, reason, scope=Scope(pool=key.pool, size=key.size, spot=key.spot))

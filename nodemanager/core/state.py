@@ -11,7 +11,7 @@ from nodemanager.core.actions import Action, LogDecision, SetDesiredChange, Stop
 from nodemanager.core.events import SCHEDULER, NodeAssessed, Source
 from nodemanager.model.capacity import NodeCapacity, Placement
 from nodemanager.model.fleet import Node
-from nodemanager.model.machines import Offer
+from nodemanager.model.machines import Offer, OfferKey
 from nodemanager.model.ports import Joiner
 from nodemanager.model.records import Decision, Entry, Fact, Kind, NodeRecord, Pause
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
@@ -121,7 +121,7 @@ class ClusterState:
 
     # Fixed for the daemon's life. A reload starts a new daemon.
     settings: Settings
-    """The configuration file."""
+    """The configuration file. Only the sizes of its `catalog` pools change, with the cloud's answers."""
     dry_run: bool
     """Whether launches are only logged."""
     joiner: Joiner
@@ -191,6 +191,10 @@ class ClusterState:
     # What can be bought, and what stands in the way.
     offers: OfferIndex
     """The sizes that can be bought, as the file, real nodes and the scheduler's templates describe them."""
+    dominators: Mapping[OfferKey, OfferKey]
+    """For each dominated offer, the one whose templates stand for it. It outlasts a change of prices."""
+    bought: set[OfferKey] = field(default_factory=set)
+    """The offers that have lately had a VM, and so have templates even if they are dominated."""
     learned: LearnedSizes
     """The capacities and boot times that real nodes have shown."""
     size_recheck_at_mono: float

@@ -91,6 +91,10 @@ class Offer:
     """The pool's `priority`."""
     interruptions: float | None = None
     """For a spot offer, the share of its VMs that the cloud says it reclaims, if it says."""
+    dominator: OfferKey | None = None
+    """An offer whose templates stand for this one too, while this one has none."""
+    template_weight: int | None = None
+    """The Weight of its templates, if `weight` changes with the cloud's price."""
     zoned: Mapping[str, Machine] = field(default_factory=dict, compare=False)
     """The machine in each zone, if the zone shows in a node's traits. `machine` then stands for any zone."""
 

@@ -6,6 +6,7 @@ Calls may block, but each has a timeout and raises only its port's own error.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+from nodemanager.model.catalog import Catalog
 from nodemanager.model.machines import Offer
 from nodemanager.model.records import Entry, RecoveredState
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot
@@ -62,6 +63,19 @@ class Cloud(Protocol):
 
     def console(self, vm: Vm) -> str:
         """Return what the VM printed while it booted, or nothing if the cloud does not offer that."""
+
+
+class CatalogSource(Protocol):
+    """One cloud's sizes and prices, for its pools that have `catalog`."""
+
+    latest: Catalog
+    """The last good catalog."""
+
+    def age_s(self) -> float:
+        """Return how long ago the cloud was last asked, which is infinite if it never was. No I/O."""
+
+    def refresh(self) -> Catalog:
+        """Ask the cloud and return `latest`, whose `failure` says what went wrong, if anything did."""
 
 
 class Journal(Protocol):

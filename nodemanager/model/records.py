@@ -89,7 +89,7 @@ class NodeRecord(NamedTuple):
     on_demand_price: float = 0.0
     """For a spot VM, its size's on-demand price when it was launched or adopted. 0 if that is unknown."""
     earlier_prices: tuple[tuple[float, float], ...] = ()
-    """The prices that the VM had before `price`, oldest first, each as the time when it ended and the price."""
+    """The prices before `price`, oldest first, each as the time when it ended and the price."""
 
     def cost_between(self, start: float, end: float) -> float:
         """Return what the VM cost between two Unix times, at the prices then. A live VM runs until `end`."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from nodemanager.model.machines import (
     ANY_PARTITION,
@@ -15,6 +15,7 @@ from nodemanager.model.machines import (
 )
 from nodemanager.model.ports import Joiner
 from nodemanager.model.vms import LaunchRequest
+from nodemanager.policy import dominance
 from nodemanager.policy.plan.purchase import rank
 from nodemanager.settings.schema import Pool, Settings, Size
 
@@ -22,6 +23,8 @@ LOWEST_WEIGHT = 4_000_000
 """The Weight of our cheapest node. It is above any that a site is likely to give its own."""
 _PRICE_WEIGHTS = 2_000_000
 """Every Weight stays below 2**23, because Slurm shifts it by 8 bits in 32, and then misorders larger ones."""
+CATALOG_TEMPLATES = 1000
+"""The templates that the undominated sizes of one `catalog` pool share."""
 
 Learned = Mapping[tuple[str, str], Resources]
 """The CPUs and memory that real nodes have reported, by pool and size."""
@@ -32,37 +35,59 @@ def make_offers(
     learned: Learned | None = None,
     partitions: Mapping[OfferKey, frozenset[str]] | None = None,
     machines: Mapping[OfferKey, Mapping[str, Machine]] | None = None,
+    dominators: Mapping[OfferKey, OfferKey] | None = None,
+    bought: Collection[OfferKey] = (),
 ) -> list[Offer]:
-    """Return an offer for each size and market of each pool, best first."""
+    """Return an offer for each size and market of each pool, best first.
+
+    A dominated offer gets templates only if it is among `bought`. `dominators` defaults to today's prices.
+    """
+    dominators = dominance.dominators(settings) if dominators is None else dominators
+    partitions = partitions or {}
     size_count = sum(len(pool.sizes) * len(pool.markets) for pool in settings.pools.values())
     # Under low limits a wider job is still accepted, and waits with a reason for them to be raised.
     fewest_templates = max(4, min(16, 256 // max(size_count, 1)))
     offers = []
     for pool_name, pool in settings.pools.items():
+        widest = max(_most_vms(settings, pool), fewest_templates)
+        if pool.catalog:
+            undominated = sum(key.pool == pool_name for key in offer_keys(settings) - dominators.keys())
+            widest = min(widest, max(CATALOG_TEMPLATES // max(undominated, 1), 4))
         for size_name, size in pool.sizes.items():
             for spot, price in _markets(pool, size):
                 key = OfferKey(pool_name, size_name, spot)
+                dominator = dominators.get(key)
                 machine = Machine(
                     _capacity(pool, size, (learned or {}).get((pool_name, size_name))),
                     threads_per_core=size.cpus // size.cores if pool.whole_cores and size.cores else 1,
                     scratch_mib=size.scratch,
                     features=settings.features_of(key),
-                    partitions=(partitions or {}).get(key, ANY_PARTITION),
+                    partitions=partitions.get(key, partitions.get(dominator or key, ANY_PARTITION)),
                     sockets=size.sockets or 1,
                 )
-                widest = pool.max_job_nodes or max(_most_vms(settings, pool), fewest_templates)
                 offer = Offer(
                     key,
                     pool.cloud,
                     price,
                     machine,
                     weight(price, size),
-                    widest,
+                    0 if dominator and key not in bought else pool.max_job_nodes or widest,
                     pool.priority,
                     size.interruptions if spot else None,
+                    dominator=dominator,
+                    template_weight=LOWEST_WEIGHT if pool.catalog else None,
                 )
                 offers.append(offer.described((machines or {}).get(key)))
     return sorted(offers, key=rank)
+
+
+def offer_keys(settings: Settings) -> set[OfferKey]:
+    return {
+        OfferKey(pool_name, size_name, spot)
+        for pool_name, pool in settings.pools.items()
+        for size_name, size in pool.sizes.items()
+        for spot, _ in _markets(pool, size)
+    }
 
 
 def weight(price: float, size: Size) -> int:

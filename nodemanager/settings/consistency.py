@@ -12,12 +12,14 @@ Minimum = tuple[str, Key, int, float]
 
 def contradictions(settings: Settings) -> Iterator[ConfigProblem]:
     """Yield a problem for each setting that the scheduler, the markets or the limits rule out."""
-    minimums = []
+    minimums: list[Minimum] = []
     for name, pool in settings.pools.items():
         yield from (
             ConfigProblem(("pools", name, *key), cure) for key, cure in settings.scheduler.objections(pool)
         )
-        if "spot" in pool.markets and not any(size.spot_price for size in pool.sizes.values()):
+        if pool.catalog:  # Its prices change, and that must not stop a start. `doubts` warns of them.
+            minimums.append((name, ("min_nodes",), pool.min_nodes, 0.0))
+        elif "spot" in pool.markets and not any(size.spot_price for size in pool.sizes.values()):
             yield ConfigProblem(
                 ("pools", name, "markets"), "names spot, but no size has a `spot_price`; add one"
             )
@@ -49,4 +51,4 @@ def lowest_price(pool: Pool) -> float:
     prices = [size.price for size in sizes] if "on_demand" in pool.markets else []
     if "spot" in pool.markets:
         prices += [size.spot_price for size in sizes if size.spot_price]
-    return min(prices)
+    return min(prices, default=0.0)

@@ -77,7 +77,7 @@ def _pool_limits(settings: Settings, name: str) -> Iterator[ConfigProblem]:
     ):
         if max_price is not None and price > max_price:
             yield ConfigProblem(
-                ("pools", name, "sizes"),
+                ("pools", name, "catalog" if pool.catalog else "sizes"),
                 f"the cheapest costs {price:g} an hour and {owner}max_price_per_hour is {max_price:g}, "
                 "so none can be bought; raise that limit",
             )

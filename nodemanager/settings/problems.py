@@ -31,6 +31,7 @@ _CURES = {
     "too_short": "needs at least {min_length}",
     "greater_than": "must be more than {gt:g}",
     "greater_than_equal": "must be at least {ge:,.0f}",
+    "less_than": "must be less than {lt:g}",
     "less_than_equal": "must be at most {le:,.0f}",
     "literal_error": "write {expected}",
     "value_error": "{error}",

@@ -3,22 +3,25 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeInt,
     PositiveInt,
     SerializeAsAny,
+    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from nodemanager.files.units import Duration, DurationOrAuto, Interruptions, Mebibytes, Period, Price, Share
+from nodemanager.model.catalog import ARM64, X86_64, architecture_name
 from nodemanager.model.machines import OfferKey, cluster_feature, market_feature, size_feature
 from nodemanager.settings import DEFAULT_STATE_DIR
 from nodemanager.settings.names import (
@@ -78,6 +81,9 @@ class Section(BaseModel):
 class SchedulerSettings(Section):
     """The keys under `scheduler` that all schedulers share. Each scheduler adds its own."""
 
+    has_templates: ClassVar[bool] = True
+    """Whether the scheduler needs template nodes in order to accept jobs while no VM is up."""
+
     type: str = "slurm"
     """The scheduler to serve: `slurm` or `kubernetes`."""
     poll: Period = 2.0
@@ -136,7 +142,7 @@ class Limits(Section):
     max_nodes: NonNegativeInt
     """The most VMs that may be billed at once, in any state, over all pools."""
     max_price_per_hour: Price | None = None
-    """The most that all VMs may cost together for an hour, at the configured prices."""
+    """The most that all VMs may cost together for an hour, at the pools' prices."""
     max_booting: PositiveInt | None = None
     """The most VMs that may boot at once. A job that needs more than this gets them when no other VM is
     booting."""
@@ -321,6 +327,43 @@ class Size(Section):
         return kind
 
 
+def _known_architecture(spelling: str) -> str:
+    if (name := architecture_name(spelling)) not in (X86_64, ARM64):
+        raise ValueError(f"write {X86_64} or {ARM64}")
+    return name
+
+
+_Patterns = Annotated[
+    tuple[Annotated[str, Field(min_length=1)], ...],
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
+    ),
+]
+
+
+class CatalogFilter(Section):
+    """A pool's `catalog` section: which of the cloud's sizes it may buy."""
+
+    match: Annotated[_Patterns, Field(min_length=1)] = ("*",)
+    """Shell patterns for the names of the sizes to use, such as `c7i.*`. Case is ignored."""
+    exclude: _Patterns = ()
+    """Shell patterns for the names of the sizes to leave out."""
+    max_cpus: PositiveInt | None = None
+    """The most vCPUs that a size may have."""
+    architecture: Annotated[str, AfterValidator(_known_architecture)] = X86_64
+    """The architecture of the pool's image: `x86_64` (or `amd64`, `x64`), or `arm64` (or `aarch64`)."""
+    interruptions: Interruptions | dict[str, Interruptions] | None = None
+    """The share of spot VMs that are reclaimed, for the sizes whose cloud states none: one share such as
+    `5%`, or a mapping of patterns to shares, in which the first that matches wins."""
+
+    @field_validator("interruptions", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        """Check the form that was written, so that a fault is not also reported against the other form."""
+        form: Any = dict[str, Interruptions] if isinstance(value, dict) else Interruptions | None
+        return TypeAdapter(form).validate_python(value)
+
+
 class Boot(Section):
     """The commands and settings in a VM's boot script."""
 
@@ -385,8 +428,12 @@ class Pool(Section):
 
     cloud: str
     """The name of an entry under `clouds`."""
-    sizes: Annotated[dict[Name, Size], Field(min_length=1)]
-    """The sizes that may be bought, by the cloud's name for them, or the path of a catalog in CSV."""
+    sizes: Annotated[dict[Name, Size], Field(min_length=1)] = {}
+    """The sizes that may be bought, by the cloud's name for them, or the path of a catalog in CSV. A pool
+    needs either this or `catalog`."""
+    catalog: CatalogFilter | None = None
+    """In place of `sizes`: the cloud's own sizes, at prices that the daemon keeps current. For `ec2`, `gce`
+    and `azure`."""
     min_nodes: NonNegativeInt = 0
     """The number of nodes to keep up, busy or idle."""
     schedule: tuple[Warm, ...] = ()
@@ -398,7 +445,8 @@ class Pool(Section):
     max_job_nodes: PositiveInt | None = None
     """The most nodes that are bought for one job. On Slurm it is also the number of templates for each size.
     Templates are hidden FUTURE nodes that make `sbatch` accept jobs while no VM is up. Without this key each
-    size has as many as `max_nodes`, as far as `MaxNodeCount` leaves room. `doctor` states the number."""
+    size has as many as `max_nodes`, as far as `MaxNodeCount` leaves room, and the sizes of a `catalog` share
+    1,000. `doctor` states the number."""
     priority: int = 0
     """The pool's rank. Pools of higher priority are tried first, and among equals the cheapest fit wins."""
     features: tuple[Feature, ...] = ()
@@ -419,6 +467,22 @@ class Pool(Section):
     """Kubernetes: how the kubelets of this pool's nodes are set up."""
     policy: Policy = Policy()
     """The policy keys that differ for this pool. The top-level `policy` supplies the rest."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_bare_catalog(cls, data: Any) -> Any:
+        is_bare = isinstance(data, dict) and data.get("catalog", {}) is None and data.get("sizes") is None
+        return {**data, "catalog": {}} if is_bare else data
+
+    @model_validator(mode="after")
+    def _has_sizes_or_catalog(self) -> Self:
+        if self.sizes and self.catalog:
+            raise ValueError(
+                "has both `sizes` and `catalog`; keep `catalog` for the cloud's prices, or `sizes`"
+            )
+        if not self.sizes and not self.catalog:
+            raise ValueError("needs `sizes`, or `catalog: {}` for all that the cloud sells; add one")
+        return self
 
     def makeup(self) -> list[object]:
         """Return every setting that affects a newly launched VM. The pool's revision is a digest of this."""
@@ -464,7 +528,7 @@ class Settings(Section):
     limits: Limits
     """Ceilings over all pools. Lowering one terminates no node that is running a job."""
     state_dir: Path = Path(DEFAULT_STATE_DIR)
-    """The directory for the journal, the lock and the control socket."""
+    """The directory for the journal, the saved catalogs, the lock and the control socket."""
     scheduler: SerializeAsAny[SchedulerSettings] = SchedulerSettings()
     """The scheduler whose queue is served."""
     policy: Policy = Policy()

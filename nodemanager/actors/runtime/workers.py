@@ -31,9 +31,12 @@ class _Worker(pykka.ThreadingActor):
 class WorkerPool:
     """Runs blocking calls in order, at most `size` at once, and hands each outcome to the owning actor."""
 
-    def __init__(self, owner: Actor, name: str, size: int = 1) -> None:
-        """`name` is the kind of call, and for a cloud also its name: "scheduler", "launch:aws"."""
-        self._owner, self._name, self._size = owner, name, size
+    def __init__(self, owner: Actor, name: str, size: int = 1, *, watched: bool = True) -> None:
+        """`name` is the kind of call, and for a cloud also its name: "scheduler", "launch:aws".
+
+        The watchdog ends the process over a stuck call only if the pool is `watched`.
+        """
+        self._owner, self._name, self._size, self._watched = owner, name, size, watched
         self._runtime = owner.runtime
         self._waiting: deque[tuple[Callable[[], Any], Callable[[Any], None]]] = deque()
         self._running = 0
@@ -59,7 +62,8 @@ class WorkerPool:
             loop.call_later(before_s, partial(self._run_virtual, work, then, after_s))
             return
         worker = self._idle.pop() if self._idle else self._start_worker()
-        self._runtime.calls_in_flight[worker] = CallInFlight(self._name, loop.monotonic())
+        if self._watched:
+            self._runtime.calls_in_flight[worker] = CallInFlight(self._name, loop.monotonic())
         worker.tell(partial(self._run_threaded, work, then, worker))
 
     def _start_worker(self) -> pykka.ActorRef[_Worker]:
@@ -94,7 +98,7 @@ class WorkerPool:
     ) -> None:
         self._running -= 1
         if worker:
-            del self._runtime.calls_in_flight[worker]
+            self._runtime.calls_in_flight.pop(worker, None)
             self._idle.append(worker)
         then(outcome)
         self._start_next()

@@ -6,15 +6,15 @@ from typing import Annotated
 from pydantic import Field
 
 from nodemanager.clouds.base import Provider
-from nodemanager.clouds.fields import Address, Tags, Text, Texts
+from nodemanager.clouds.fields import Address, PricedCloudSettings, Tags, Text, Texts
 from nodemanager.files.units import Mebibytes
 from nodemanager.settings.names import matching
-from nodemanager.settings.schema import CloudSettings, LaunchSettings
+from nodemanager.settings.schema import LaunchSettings
 
 ResourceId = Annotated[str, *matching(r"/subscriptions/\S+", "write the whole id, from /subscriptions/ on")]
 
 
-class AzureSettings(CloudSettings):
+class AzureSettings(PricedCloudSettings):
     """A `clouds` entry for Azure."""
 
     subscription: Annotated[str, *matching(r"[0-9a-fA-F-]{36}", "write the subscription's id, not its name")]
@@ -71,4 +71,10 @@ class AzureLaunch(LaunchSettings):
         return self.zones or ("",)
 
 
-PROVIDER = Provider(AzureSettings, AzureLaunch, f"{__name__}.driver:Azure", files(__name__) / "example.yaml")
+PROVIDER = Provider(
+    AzureSettings,
+    AzureLaunch,
+    f"{__name__}.driver:Azure",
+    files(__name__) / "example.yaml",
+    bundled_catalog=f"{__name__}.bundled:catalog",
+)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from nodemanager.clouds.azure import AzureLaunch, AzureSettings, launch_request
+from nodemanager.clouds.azure import AzureLaunch, AzureSettings, bundled, catalog, launch_request
 from nodemanager.clouds.azure.api import SOLD_OUT, AzureApi
 from nodemanager.clouds.base import Account, Driver
-from nodemanager.clouds.catalog import Catalog, CatalogRow, bundled_prices
+from nodemanager.clouds.catalog import Catalog, CatalogRow, with_current_prices
 from nodemanager.clouds.checks import attempt
 from nodemanager.clouds.per_vm import launch_each, terminate_each
 from nodemanager.clouds.replies import expect, parsing, unix_time
@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 
 _COMPUTE = {"api-version": "2026-04-01"}
 _GALLERY = {"api-version": "2026-03-03"}
-_SKUS = {"api-version": "2021-07-01"}
 _NETWORK = {"api-version": "2026-05-01"}
 _POWER = {
     "PowerState/starting": VmState.PENDING,
@@ -154,13 +153,12 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
     def boot_script(self, request: LaunchRequest) -> str:
         return launch_request.boot_script(request, request.names[0])
 
+    def sizes_on_sale(self) -> Sequence[CatalogRow]:
+        return catalog.sizes(self._api, self.settings)
+
     def catalog(self) -> Catalog:
-        prices, source = bundled_prices("azure_linux")
-        location = self.settings.location
-        with parsing("Azure's list of sizes"):
-            skus = self._api.items(f"{self._compute}/skus", _SKUS | {"$filter": f"location eq '{location}'"})
-            rows = [_row(sku, prices, location) for sku in skus if _is_on_sale(sku)]
-        return Catalog(sorted({row.name: row for row in rows}.values()), source)
+        listed = bundled.priced(self.sizes_on_sale(), self.settings.location)
+        return with_current_prices(listed, "Azure", partial(catalog.retail_prices, self.settings))
 
     def clock_offset(self) -> float | None:
         return self._api.transport.clock_offset_s
@@ -203,22 +201,3 @@ def _state(provisioning: str, codes: Sequence[str]) -> VmState:
     if provisioning == "Failed" and codes:
         return VmState.STOPPED
     return power or VmState.UNKNOWN
-
-
-def _is_on_sale(sku: Mapping[str, Any]) -> bool:
-    barred = any(restriction["type"] == "Location" for restriction in sku.get("restrictions", []))
-    return sku["resourceType"] == "virtualMachines" and not barred
-
-
-def _row(sku: Mapping[str, Any], prices: Mapping[str, Any], location: str) -> CatalogRow:
-    has = {capability["name"]: capability["value"] for capability in sku["capabilities"]}
-    cpus = int(has.get("vCPUsAvailable", has["vCPUs"]))
-    return CatalogRow(
-        name=sku["name"],
-        cpus=cpus,
-        cores=max(1, cpus // int(has["vCPUsPerCore"])) if "vCPUsPerCore" in has else None,
-        memory_mib=int(float(has["MemoryGB"]) * 1024),
-        gpus=int(float(has.get("GPUs", 0))),
-        scratch_gb=int(has.get("MaxResourceVolumeMB", 0)) // 1024,
-        price=prices.get(sku["name"].replace("_", "").lower(), {}).get(location) or None,
-    )

@@ -34,8 +34,9 @@ pools:
                                    # Azure bills it all the same, until the daemon returns
       # conf_server: head.internal # if the image has no slurm.conf
       # before_join: mount /home
-    # markets: [spot, on_demand]   # spot applies to sizes that have a spot_price
-    sizes:                         # `nodemanager sizes` lists more; CHANGE prices to your region's
-      Standard_D2s_v4: {cpus: 2, memory: 8GiB, price: 0.096}
-      Standard_D8s_v4: {cpus: 8, memory: 32GiB, price: 0.384}
-      Standard_E8s_v4: {cpus: 8, memory: 64GiB, price: 0.504}
+    # markets: [spot, on_demand]   # spot is cheaper, and the cloud may take it back
+    catalog:                       # the cloud's sizes at its current prices; or list your own under `sizes`
+      match: "Standard_[DE]*s_v[45]"    # `nodemanager sizes` lists them all
+      exclude: ["Standard_?C*", "*-*"]  # confidential VMs, and sizes with some of their CPUs turned off
+      max_cpus: 32
+      # architecture: arm64        # that of the image; x86_64 by default

@@ -7,12 +7,12 @@ from typing import Self
 from pydantic import Field, field_validator, model_validator
 
 from nodemanager.clouds.base import Provider
-from nodemanager.clouds.fields import Address, Tags, Text, Texts
+from nodemanager.clouds.fields import Address, PricedCloudSettings, Tags, Text, Texts
 from nodemanager.files.units import Mebibytes
-from nodemanager.settings.schema import CloudSettings, LaunchSettings
+from nodemanager.settings.schema import LaunchSettings
 
 
-class Ec2Settings(CloudSettings):
+class Ec2Settings(PricedCloudSettings):
     """A `clouds` entry for EC2."""
 
     region: str
@@ -70,4 +70,10 @@ class Ec2Launch(LaunchSettings):
         return self.subnets or ("",)
 
 
-PROVIDER = Provider(Ec2Settings, Ec2Launch, f"{__name__}.driver:Ec2", files(__name__) / "example.yaml")
+PROVIDER = Provider(
+    Ec2Settings,
+    Ec2Launch,
+    f"{__name__}.driver:Ec2",
+    files(__name__) / "example.yaml",
+    bundled_catalog=f"{__name__}.bundled:catalog",
+)

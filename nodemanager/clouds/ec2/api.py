@@ -1,10 +1,11 @@
 """Sends signed POSTs to EC2's query API. libcloud's own calls are GETs, which put user data in the URL."""
 
+import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
@@ -12,9 +13,11 @@ from libcloud.common.aws import SignedAWSConnection
 
 from nodemanager.clouds.ec2 import Ec2Settings
 from nodemanager.clouds.ec2.credentials import Credentials, Keys
-from nodemanager.clouds.replies import scrub
+from nodemanager.clouds.replies import expect, scrub
 from nodemanager.clouds.transport import FORM, Reply, Transport, pages
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
+
+T = TypeVar("T")
 
 _VERSION = "2016-11-15"
 _SOLD_OUT = ("Insufficient", "SpotMaxPriceTooLow", "UnfulfillableCapacity", "ReservationCapacityExceeded")
@@ -25,7 +28,7 @@ _THROTTLED = (
     "TooManyRequests",
     "RequestResourceCount",
 )
-_STALE_KEYS = ("AuthFailure", "ExpiredToken", "RequestExpired", "InvalidClientTokenId")
+_STALE_KEYS = ("AuthFailure", "ExpiredToken", "RequestExpired", "InvalidClientTokenId", "UnrecognizedClient")
 _ROOT_NAMESPACE = re.compile(r'(<\w+) xmlns="[^"]*"')
 TOKEN_REUSED = "IdempotentParameterMismatch"
 
@@ -50,13 +53,22 @@ class _Signed(SignedAWSConnection):
         self.driver = SimpleNamespace(name="nodemanager", region_name=region)  # type: ignore[assignment]
 
 
+class _SignedForPrices(_Signed):
+    """A libcloud connection that signs requests to the Price List API."""
+
+    service_name = "pricing"
+
+
 class Ec2Api:
-    """The client for EC2's query API."""
+    """The client for EC2's query API, and for the Price List API."""
 
     def __init__(self, settings: Ec2Settings) -> None:
         domain = "amazonaws.com.cn" if settings.region.startswith("cn-") else "amazonaws.com"
         self._url = settings.endpoint or f"https://ec2.{settings.region}.{domain}"
         self._region = settings.region
+        # These regions serve the price list of every region of their partition.
+        self._prices_region = "cn-northwest-1" if settings.region.startswith("cn-") else "us-east-1"
+        self._prices_url = settings.price_list_at(f"https://api.pricing.{self._prices_region}.{domain}")
         self._credentials = Credentials(settings.region, settings.profile)
         self.transport = Transport(settings.timeout)
 
@@ -69,16 +81,26 @@ class Ec2Api:
 
     def attempt(self, action: str, params: Mapping[str, Any], secrets: Sequence[str] = ()) -> Element:
         """Make a call as `call` does, but raise EC2's errors as Failure. Refused keys are looked up again."""
+        return self._with_keys(lambda keys: self._post(keys, action, params, secrets))
+
+    def price_list(self, action: str, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Call the Price List API, and return its reply. Raises CloudError, or what `parsing` handles."""
+        try:
+            return self._with_keys(lambda keys: self._post_json(keys, action, params))
+        except Failure as failure:
+            raise failure.error from None
+
+    def _with_keys(self, post: Callable[[Keys], T]) -> T:
         keys = self._credentials.keys()
         try:
-            return self._post(keys, action, params, secrets)
+            return post(keys)
         except Failure as failure:
             if not failure.code.startswith(_STALE_KEYS):
                 raise
             self._credentials.forget()
             if (fresh := self._credentials.keys()) == keys:
                 raise
-        return self._post(fresh, action, params, secrets)
+        return post(fresh)
 
     def items(self, action: str, params: Mapping[str, Any], collection: str) -> Iterator[Element]:
         """Yield every item of a paged list."""
@@ -100,6 +122,26 @@ class Ec2Api:
         code = root.findtext(".//Error/Code", "").removeprefix("Client.").removeprefix("Server.")
         detail = f"{code}: {root.findtext('.//Error/Message', '')}" if code else "the reply is not EC2's"
         detail = scrub(detail, [*secrets, keys.secret, keys.session or ""])
+        raise Failure(code, _typed(reply, code, f"{action} failed with HTTP {reply.status}: {detail}"))
+
+    def _post_json(self, keys: Keys, action: str, params: Mapping[str, Any]) -> dict[str, Any]:
+        headers = {
+            "Content-Type": "application/x-amz-json-1.1",
+            "X-Amz-Target": f"AWSPriceListService.{action}",
+        }
+        connect = partial(_SignedForPrices, keys, self._prices_region)
+        reply = self.transport.send(
+            "POST", self._prices_url, headers=headers, body=json.dumps(params), connect=connect
+        )
+        if reply.ok:
+            return expect(dict, reply.json())
+        try:
+            error = reply.json()
+            code = str(error["__type"]).rpartition("#")[2]
+            detail = f"{code}: {error.get('Message') or error.get('message', '')}"
+        except (ValueError, LookupError, TypeError):
+            code, detail = "", "the reply is not the Price List API's"
+        detail = scrub(detail, [keys.secret, keys.session or ""])
         raise Failure(code, _typed(reply, code, f"{action} failed with HTTP {reply.status}: {detail}"))
 
 

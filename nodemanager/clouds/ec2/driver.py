@@ -8,9 +8,9 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from nodemanager.clouds.base import Account, Driver
-from nodemanager.clouds.catalog import Catalog, CatalogRow, bundled_prices
+from nodemanager.clouds.catalog import Catalog, CatalogRow, with_current_prices, with_spot_prices
 from nodemanager.clouds.checks import attempt
-from nodemanager.clouds.ec2 import Ec2Launch, Ec2Settings, launch_request
+from nodemanager.clouds.ec2 import Ec2Launch, Ec2Settings, bundled, catalog, launch_request
 from nodemanager.clouds.ec2.api import TOKEN_REUSED, Ec2Api, Failure, child, text
 from nodemanager.clouds.replies import parsing, unix_time
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut
@@ -166,15 +166,21 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
     def boot_script(self, request: LaunchRequest) -> str:
         return launch_request.boot_script(request)
 
+    def sizes_on_sale(self) -> Sequence[CatalogRow]:
+        return catalog.instance_types(self._api)
+
     def catalog(self) -> Catalog:
-        prices, source = bundled_prices("ec2_linux")
-        with parsing("EC2's list of instance types"):
-            kinds = self._api.items("DescribeInstanceTypes", {"MaxResults": 100}, "instanceTypeSet")
-            rows = [_row(kind) for kind in kinds]
-        priced = (
-            row._replace(price=prices.get(row.name, {}).get(self.settings.region) or None) for row in rows
-        )
-        return Catalog(sorted(priced), source)
+        region = self.settings.region
+        listed = bundled.priced(self.sizes_on_sale(), region)
+        priced = with_current_prices(listed, "AWS", lambda: (catalog.on_demand_prices(self._api, region), {}))
+        # Spot prices come from another API, under another permission, so either call may fail alone.
+        spot_pools = [name for name, pool in self.pools.items() if pool.catalog and "spot" in pool.markets]
+        subnets = {subnet for name in spot_pools or self.pools for subnet in self.launches[name].zone_names()}
+        try:
+            spot = catalog.spot_prices(self._api, () if "" in subnets else subnets)
+        except CloudError as error:
+            return priced._replace(failure=priced.failure or str(error)) if spot_pools else priced
+        return priced._replace(rows=with_spot_prices(priced.rows, spot))
 
     def clock_offset(self) -> float | None:
         return self._api.transport.clock_offset_s
@@ -186,7 +192,8 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
             cure = f"list subnets of {self.settings.region} that have free addresses under `launch.subnets`"
             yield attempt(f"subnet of pool {pool}", cure, partial(self._check_subnet, subnet))
         cure = "correct the pool's `launch`, or grant what config/ec2-policy.json lists"
-        yield attempt(f"launch in pool {pool}", cure, partial(self._dry_run, pool))
+        if self.pools[pool].sizes:
+            yield attempt(f"launch in pool {pool}", cure, partial(self._dry_run, pool))
 
     def _image(self, image: str) -> Element:
         found = self._api.call("DescribeImages", {"ImageId": [image]}).find("imagesSet/item")
@@ -248,14 +255,3 @@ def _without_culprits(batch: Sequence[str], message: str) -> list[list[str]]:
     if len(rest) < len(batch):
         return [rest] if rest else []
     return [rest[: len(rest) // 2], rest[len(rest) // 2 :]] if len(rest) > 1 else []
-
-
-def _row(kind: Element) -> CatalogRow:
-    return CatalogRow(
-        name=text(kind, "instanceType"),
-        cpus=int(text(kind, "vCpuInfo/defaultVCpus")),
-        cores=int(kind.findtext("vCpuInfo/defaultCores") or 0) or None,
-        memory_mib=int(text(kind, "memoryInfo/sizeInMiB")),
-        gpus=sum(int(gpu.findtext("count") or 0) for gpu in kind.iterfind("gpuInfo/gpus/item")),
-        scratch_gb=int(kind.findtext("instanceStorageInfo/totalSizeInGB") or 0),
-    )

@@ -30,8 +30,9 @@ pools:
       orphan_timeout: 2h           # with the daemon dead, a VM without jobs powers itself off after this
       # conf_server: head.internal # if the image has no slurm.conf
       # before_join: mount /home
-    # markets: [spot, on_demand]   # spot applies to sizes that have a spot_price
-    sizes:                         # `nodemanager sizes` lists more; CHANGE prices to your region's
-      c7i.large: {cpus: 2, memory: 4GiB, price: 0.089}
-      c7i.2xlarge: {cpus: 8, memory: 16GiB, price: 0.357}
-      r7i.2xlarge: {cpus: 8, memory: 64GiB, price: 0.529}
+    # markets: [spot, on_demand]   # spot is cheaper, and the cloud may take it back
+    catalog:                       # the cloud's sizes at its current prices; or list your own under `sizes`
+      match: [c6a.*, c7i.*, m6a.*, m7i.*, r6a.*, r7i.*]  # `nodemanager sizes` lists them all
+      max_cpus: 32
+      # exclude: "*.large"
+      # architecture: arm64        # that of the image; x86_64 by default

@@ -6,13 +6,13 @@ from typing import Annotated, Self
 from pydantic import Field, NonNegativeInt, model_validator
 
 from nodemanager.clouds.base import Provider
-from nodemanager.clouds.fields import Address, Tags, Text, Texts
+from nodemanager.clouds.fields import Address, PricedCloudSettings, Tags, Text, Texts
 from nodemanager.files.units import Mebibytes
 from nodemanager.settings.names import matching
-from nodemanager.settings.schema import CloudSettings, LaunchSettings
+from nodemanager.settings.schema import LaunchSettings
 
 
-class GceSettings(CloudSettings):
+class GceSettings(PricedCloudSettings):
     """A `clouds` entry for Compute Engine."""
 
     project: Annotated[str, *matching(r"[a-z0-9][a-z0-9.:-]*", "write the project's id, not its name")]
@@ -74,4 +74,10 @@ class GceLaunch(LaunchSettings):
         return self.zones
 
 
-PROVIDER = Provider(GceSettings, GceLaunch, f"{__name__}.driver:Gce", files(__name__) / "example.yaml")
+PROVIDER = Provider(
+    GceSettings,
+    GceLaunch,
+    f"{__name__}.driver:Gce",
+    files(__name__) / "example.yaml",
+    bundled_catalog=f"{__name__}.bundled:catalog",
+)

@@ -15,7 +15,7 @@ from nodemanager.clouds.rest import RestApi, Token
 from nodemanager.clouds.transport import FORM, Transport, pages
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
 
-_SCOPE = "https://www.googleapis.com/auth/compute"
+_COMPUTE_SKUS = "services/6F81-5844-456A/skus"
 _TOKEN_URL = "https://oauth2.googleapis.com/token"
 _LIBCLOUD_AUDIENCE = "https://accounts.google.com/o/oauth2/token"
 _KINDS: dict[type[CloudError], tuple[str, ...]] = {
@@ -36,6 +36,7 @@ class GceApi(RestApi):
     """The client for Compute Engine."""
 
     name = "Google"
+    scope = "https://www.googleapis.com/auth/compute"
 
     def __init__(self, settings: GceSettings) -> None:
         super().__init__(Transport(settings.timeout))
@@ -67,7 +68,7 @@ class GceApi(RestApi):
         path = Path(named) if named else gcloud / "application_default_credentials.json"
         if not named and not os.access(path, os.F_OK):
             return self._from_metadata()
-        url, grant = _grant(path)
+        url, grant = _grant(path, self.scope)
         reply = self.transport.send("POST", url, headers=FORM, body=urlencode(grant))
         return self.oauth_token(reply, [value for key, value in grant.items() if key != "grant_type"])
 
@@ -81,7 +82,32 @@ class GceApi(RestApi):
         return self.oauth_token(reply)
 
 
-def _grant(path: Path) -> tuple[str, dict[str, str]]:
+class BillingApi(GceApi):
+    """The client for the Cloud Billing Catalog API. Its token needs a wider scope than Compute Engine's."""
+
+    scope = "https://www.googleapis.com/auth/cloud-platform"
+
+    def __init__(self, settings: GceSettings) -> None:
+        super().__init__(settings)
+        self._endpoint = settings.price_list_at("https://cloudbilling.googleapis.com")
+
+    def url(self, path: str) -> str:
+        return f"{self._endpoint}/v1/{path}"
+
+    def compute_skus(self, region: str) -> list[Any]:
+        """Return Compute Engine's SKUs in a region. The API has no filter, so all are read."""
+
+        def fetch(marker: str) -> tuple[list[Any], str | None]:
+            page = self.get(_COMPUTE_SKUS, {"pageSize": "1000"} | ({"pageToken": marker} if marker else {}))
+            here = [
+                sku for sku in expect(list, page.get("skus", [])) if region in sku.get("serviceRegions", ())
+            ]
+            return here, page.get("nextPageToken")
+
+        return [sku for page in pages(fetch) for sku in page]
+
+
+def _grant(path: Path, scope: str) -> tuple[str, dict[str, str]]:
     """Return where to ask for a token with this file of credentials, and what to send."""
     try:
         key = json.loads(path.read_bytes())
@@ -90,7 +116,7 @@ def _grant(path: Path) -> tuple[str, dict[str, str]]:
             grant = {name: key[name] for name in ("client_id", "client_secret", "refresh_token")}
             return url, {"grant_type": "refresh_token", **grant}
         if key["type"] == "service_account":
-            signer: Any = _Assertion(key["client_email"], {"private_key": key["private_key"]}, [_SCOPE])  # type: ignore[no-untyped-call]
+            signer: Any = _Assertion(key["client_email"], {"private_key": key["private_key"]}, [scope])  # type: ignore[no-untyped-call]
             return _LIBCLOUD_AUDIENCE if url == _TOKEN_URL else url, signer.get_new_token()
     except OSError as error:
         raise Denied(f"cannot read {path}: {error.strerror}") from None

@@ -1,6 +1,5 @@
 """Lists, launches and terminates Compute Engine instances."""
 
-import re
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,10 +7,11 @@ from functools import partial
 from typing import Any
 
 from nodemanager.clouds.base import Account, Driver
-from nodemanager.clouds.catalog import Catalog, CatalogRow, bundled_prices
+from nodemanager.clouds.catalog import Catalog, CatalogRow
 from nodemanager.clouds.checks import attempt
 from nodemanager.clouds.gce import GceLaunch, GceSettings, launch_request
 from nodemanager.clouds.gce.api import GceApi, read_errors
+from nodemanager.clouds.gce.catalog import GceCatalog
 from nodemanager.clouds.per_vm import terminate_each
 from nodemanager.clouds.replies import expect, parsing, scrub, unix_time
 from nodemanager.clouds.rest import after_acceptance
@@ -27,7 +27,6 @@ _STATES = {
     "DEPROVISIONING": VmState.TERMINATING,
 }
 _INCOMPLETE = ("UNREACHABLE", "PARTIAL_SUCCESS")
-_LOCAL_SSD_GB = 375
 
 
 class Gce(Driver[GceSettings, GceLaunch]):
@@ -41,6 +40,9 @@ class Gce(Driver[GceSettings, GceLaunch]):
         super().__init__(account)
         self._api = GceApi(self.settings)
         self._project = f"projects/{self.settings.project}"
+        zones = {zone for launch in self.launches.values() for zone in launch.zones}
+        on_spot = [pool.catalog for pool in self.pools.values() if pool.catalog and "spot" in pool.markets]
+        self._catalog = GceCatalog(self._api, self.settings, zones, on_spot)
 
     def list_vms(self) -> Sequence[Vm]:
         # List all zones, so that removing a zone from the configuration strands no VM.
@@ -130,18 +132,11 @@ class Gce(Driver[GceSettings, GceLaunch]):
     def boot_script(self, request: LaunchRequest) -> str:
         return launch_request.boot_script(request)
 
+    def sizes_on_sale(self) -> Sequence[CatalogRow]:
+        return self._catalog.machine_types()[0]
+
     def catalog(self) -> Catalog:
-        rates, source = bundled_prices("gce_instances")
-        zones = {zone for launch in self.launches.values() for zone in launch.zones}
-        rows = {}
-        with parsing("Google's list of machine types"):
-            for zone in sorted(zones) or [f"{self.settings.region}-b"]:
-                for kind in self._api.items(
-                    f"{self._project}/zones/{zone}/machineTypes", "machineTypeList", {}
-                ):
-                    row = _row(kind)
-                    rows[row.name] = row._replace(price=_price(row, rates, self.settings.region))
-        return Catalog(sorted(rows.values()), f"{source} Each is the sum of the rates for CPUs and memory.")
+        return self._catalog.read()
 
     def clock_offset(self) -> float | None:
         return self._api.transport.clock_offset_s
@@ -189,19 +184,3 @@ def _failure(operation: Mapping[str, Any], secrets: Sequence[str]) -> CloudError
     if kind is not QuotaReached:
         kind = Denied if kind is None and operation.get("httpErrorStatusCode", 500) < 500 else SoldOut
     return kind(f"Google started no VM: {scrub(words, secrets)}")
-
-
-def _row(kind: Mapping[str, Any]) -> CatalogRow:
-    gpus = sum(accelerator["guestAcceleratorCount"] for accelerator in kind.get("accelerators", []))
-    scratch = _LOCAL_SSD_GB * kind.get("bundledLocalSsds", {}).get("partitionCount", 0)
-    return CatalogRow(kind["name"], int(kind["guestCpus"]), None, int(kind["memoryMb"]), gpus, scratch)
-
-
-def _price(row: CatalogRow, rates: Mapping[str, Any], region: str) -> float | None:
-    """Return a standard machine type's price from its family's rates, or None if it cannot be worked out."""
-    plain = re.fullmatch(r"(\w+)-(standard|highmem|highcpu)-\d+", row.name)
-    family = rates.get(plain[1], {}) if plain and not row.gpus and not row.scratch_gb else {}
-    cpu, gib = (
-        family.get(part, {}).get("on_demand", {}).get(region, {}).get("price") for part in ("cpu", "ram")
-    )
-    return round(cpu * row.cpus + gib * row.memory_mib / 1024, 5) if cpu and gib else None

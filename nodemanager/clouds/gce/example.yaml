@@ -26,14 +26,15 @@ pools:
       # service_account: node@my-project.iam.gserviceaccount.com
       # instance_template: compute-node      # for anything that has no key here
       # disk: 100GiB
-      # accelerator: nvidia-tesla-t4         # attached to sizes that have `gpus`
+      # accelerator: nvidia-tesla-t4         # for a pool with `sizes`: attached to those that have `gpus`
       # labels: {team: genomics}
     boot:
       orphan_timeout: 2h           # with the daemon dead, a VM without jobs powers itself off after this
       # conf_server: head.internal # if the image has no slurm.conf
       # before_join: mount /home
-    # markets: [spot, on_demand]   # spot applies to sizes that have a spot_price
-    sizes:                         # `nodemanager sizes` lists more; CHANGE prices to your region's
-      n2-standard-2: {cpus: 2, memory: 8GiB, price: 0.097}
-      n2-standard-8: {cpus: 8, memory: 32GiB, price: 0.388}
-      n2-highmem-8: {cpus: 8, memory: 64GiB, price: 0.524}
+    # markets: [spot, on_demand]   # spot is cheaper, and the cloud may take it back
+    catalog:                       # the cloud's sizes at its current prices; or list your own under `sizes`
+      match: [e2-*, n2-*, n2d-*]   # `nodemanager sizes` lists them all
+      exclude: "*-highcpu-*"       # these have only 1 GiB for each CPU
+      max_cpus: 32
+      # architecture: arm64        # that of the image; x86_64 by default

@@ -15,6 +15,8 @@ _NO_LABEL = "cannot be a label; use up to 63 letters and digits, with `.`, `_` o
 class KubernetesSettings(SchedulerSettings):
     """The `scheduler` section for Kubernetes."""
 
+    has_templates = False
+
     explain_to_users: bool = True
     """Whether each pod that gets no node is given an Event that says why."""
     kubeconfig: Path | None = None

@@ -41,8 +41,7 @@ def _findings(commands: Commands, settings: Settings, offers: Sequence[Offer]) -
     yield from check_topology(commands, survey)
     yield from _accounting(commands, survey)
     yield from check_site(survey, offers)
-    for pool in settings.pools:
-        yield _pool(survey, pool)
+    yield from (_pool(survey, name) for name, pool in settings.pools.items() if pool.sizes)
 
 
 def _clock(config: Config) -> Finding:

@@ -81,10 +81,11 @@ def node_conf(offer: Offer, cores: int) -> list[str]:
 def joining(settings: Settings, offer: Offer, boot: Mapping[str, Any]) -> Joining:
     """Return the script that starts slurmd. The node registers drained until the daemon undrains it."""
     # The offer has fewer CPUs than the size once a node has shown that it sets some aside for the system.
-    size = settings.pools[offer.key.pool].sizes[offer.key.size]
+    pool = settings.pools[offer.key.pool]
+    size = pool.sizes[offer.key.size]
     cores = size.cpus // offer.machine.threads_per_core
     conf = " ".join([*node_conf(offer, cores), *boot.get("slurmd_conf", "").split(), "State=DRAIN"])
-    parts = [_functions("slurmd"), _preparing(size, cores, boot, conf)]
+    parts = [_functions("slurmd"), _preparing(size, cores, boot, conf, needs_scratch=not pool.catalog)]
     script = [_PREPARE]
     if timeout_s := boot.get("orphan_timeout"):
         parts.append(_orphan_watch(settings, offer))
@@ -98,8 +99,12 @@ def joining(settings: Settings, offer: Offer, boot: Mapping[str, Any]) -> Joinin
     )
 
 
-def _preparing(size: Size, cores: int, boot: Mapping[str, Any], conf: str) -> str:
-    """Return the function `prepare`, which runs once in each boot, after the functions that it calls."""
+def _preparing(size: Size, cores: int, boot: Mapping[str, Any], conf: str, needs_scratch: bool) -> str:
+    """Return the function `prepare`, which runs once in each boot, after the functions that it calls.
+
+    A catalog states disks that nobody asked for and that the image may not mount. Without `needs_scratch`,
+    the node joins with the scratch that it has.
+    """
     functions, first, scratch, last = [], [], [], []
     if size.sockets is None:
         first.append(f"use_real_sockets {size.cpus} {cores}")
@@ -109,7 +114,7 @@ def _preparing(size: Size, cores: int, boot: Mapping[str, Any], conf: str) -> st
         last.append("wrap_slurmstepd")
     if size.scratch:
         functions.append(_functions("scratch"))
-        scratch += [say("mounting scratch"), f"mount_scratch {size.scratch}"]
+        scratch += [say("mounting scratch"), f"mount_scratch {size.scratch}{'' if needs_scratch else ' 0'}"]
     lines = [
         f"export NODEMANAGER_CONF={shlex.quote(conf)}",
         f"export NODEMANAGER_CONF_SERVER={shlex.quote(boot.get('conf_server', ''))}",

@@ -12,7 +12,7 @@ from nodemanager.schedulers.slurm.width import MOST_TEMPLATES_IN_ALL, records_fo
 
 def check_site(survey: Survey, wanted: Sequence[Offer]) -> Iterator[Finding]:
     """`wanted` are the offers with as many templates as the limits allow."""
-    yield from _width(survey, wanted)
+    yield from _width(survey, [offer for offer in wanted if offer.templates])
     yield from _weights(survey.offers, survey.nodes)
     if isinstance(survey.settings.scheduler, SlurmSettings):
         yield from _no_launch_partitions(survey.settings.scheduler.no_launch_partitions, survey.partitions)

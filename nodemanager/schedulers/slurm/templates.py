@@ -8,6 +8,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import Offer, OfferKey
@@ -127,7 +128,7 @@ class Templates:
 
 
 def _conf(offer: Offer) -> list[str]:
-    machine = offer.machine
+    machine, offer = offer.machine, replace(offer, weight=offer.template_weight or offer.weight)
     cores = int(machine.capacity.cpus) // machine.threads_per_core
     # Sockets are of one size, which the cores that a node's CoreSpecCount leaves for jobs may not fill.
     set_aside = -cores % machine.sockets

@@ -22,8 +22,10 @@ def with_widths(
 ) -> list[Offer]:
     """Return the offers with their templates cut down, the widest first, until the VMs have room.
 
-    `nodes` are all nodes, templates included. A pool that sets `max_job_nodes` keeps its number.
+    `nodes` are all nodes, templates included. A pool that sets `max_job_nodes` keeps its number. An offer
+    that is to have no templates is left out.
     """
+    offers = [offer for offer in offers if offer.templates]
     others = sum(not node.report.ours for node in nodes.values())
     fixed = {offer.key for offer in offers if settings.pools[offer.key.pool].max_job_nodes}
     room = max_node_count - others - records_for_vms(settings)

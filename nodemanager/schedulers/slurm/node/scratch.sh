@@ -33,6 +33,7 @@ format_scratch() {
     mount "$device" "$1"
 }
 
+# Takes the MiB that the size states and, if that is less, the MiB that the node must have.
 mount_scratch() {
     local config folder disks size tries=0
     until config=$(env ${NODEMANAGER_CONF_SERVER:+SLURM_CONF_SERVER="$NODEMANAGER_CONF_SERVER"} scontrol show config); do
@@ -53,5 +54,5 @@ mount_scratch() {
     # A file system is a little smaller than its disks. A real shortfall is left for Slurm to refuse.
     size=$(($(stat -f -c '%b * %S' "$folder") >> 20))
     echo "$folder has $size MiB, and the size states $1."
-    ((size >= $1 || size * 10 < $1 * 9)) || NODEMANAGER_CONF=${NODEMANAGER_CONF/TmpDisk=$1/TmpDisk=$size}
+    ((size >= $1 || size * 10 < ${2:-$1} * 9)) || NODEMANAGER_CONF=${NODEMANAGER_CONF/TmpDisk=$1/TmpDisk=$size}
 }
