@@ -24,6 +24,8 @@ from nodemanager.settings.schema import Policy, SchedulerSettings, Section, Sett
 
 MAX_PROBLEMS_SHOWN = 20
 _MAX_PROBLEMS_SOUGHT = 200
+_FIRST_CATALOG_WAIT_S = 20.0
+"""How long a daemon waits for a cloud's first prices. It then uses the bundled ones until they come."""
 
 S = TypeVar("S", bound=Section)
 
@@ -57,14 +59,14 @@ def load_with_warnings(path: Path) -> tuple[Settings, list[str]]:
     return settings, reader.lines([*reader.catalog_warnings, *doubts(settings)])
 
 
-def load_live(path: Path, wait_s: float, *, ask_always: bool = False) -> Loaded:
-    """Load a configuration, and wait so long for each cloud that has no saved catalog to give one.
+def load_live(path: Path, wait_s: float = _FIRST_CATALOG_WAIT_S, *, ask_always: bool = False) -> Loaded:
+    """Load a configuration, and wait so long for each cloud that has no saved prices to give them.
 
     A pool that the bundled list has no size for is left empty, since the cloud may yet have some.
     """
 
     def ask(keeper: CatalogKeeper) -> None:
-        if wait_s and (ask_always or keeper.latest.bundled):
+        if ask_always or keeper.latest.bundled:
             thread = threading.Thread(target=keeper.refresh, name="catalog", daemon=True)
             thread.start()
             thread.join(wait_s)

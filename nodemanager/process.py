@@ -127,7 +127,7 @@ class Process:
         A reload is a restart within the process: new actors adopt what the old ones leave.
         """
         with self._reloading:
-            settings, warnings, catalogs = configuration.load_live(self._config, wait_s=0)
+            settings, warnings, catalogs = configuration.load_live(self._config)
             view = self.service.view()
             for key in _NEED_A_RESTART:
                 if getattr(settings, key) != getattr(view.settings, key):
@@ -172,9 +172,8 @@ class Process:
         self.loop.post(lambda: self._when_quiet(_CALLS_THAT_CHANGE, _QUIET_TIMEOUT_AT_RELOAD_S, switch))
         return answer.result()
 
-    def _restart_with(self, settings: Settings) -> None:
+    def _restart_with(self, settings: Settings, asking: app.Service) -> None:
         """Replace the actors and the ports by ones that know a catalog's new sizes."""
-        asking = self.service
 
         def switch() -> None:
             # Any daemon that has been started meanwhile is given the catalog too, and asks again if need be.
@@ -272,9 +271,9 @@ class Process:
     def _start(self, settings: Settings, ports: Ports, keepers: Mapping[str, CatalogKeeper]) -> None:
         for keeper in () if self._dry_run else keepers.values():
             keeper.save_from_now_on()
-        catalogs = Catalogs(keepers, lambda new: self.loop.post(lambda: self._restart_with(new)))
+        catalogs = Catalogs(keepers, lambda new: self.loop.post(lambda: self._restart_with(new, service)))
         lease = None if self._dry_run else self._contend(settings)
-        self.service = app.start(
+        self.service = service = app.start(
             settings, ports, self.loop, dry_run=self._dry_run, lease=lease, catalogs=catalogs
         )
         # Only now: a refused start must leave the old ones to go back to.

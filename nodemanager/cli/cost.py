@@ -41,7 +41,7 @@ def cost(
     as_json: JsonOption = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
-    """Show what VMs have cost, split into work, boot and idle, at the configured prices.
+    """Show what VMs have cost, split into work, boot and idle, at the pools' prices.
 
     Work is the time for which a node had a job; its jobs share that cost by their CPUs. A boot is charged to
     the job that the VM was launched for.

@@ -28,7 +28,7 @@ def decommission(config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) 
     Stop the daemon first, and any that stands by. Held and drained nodes are removed too. You can interrupt
     this command and run it again.
     """
-    settings = configuration.load(config)
+    settings = configuration.load_live(config).settings
     if not yes:
         raise InputError(
             f"this removes every VM, node and template of cluster {settings.cluster}; add --yes to confirm"

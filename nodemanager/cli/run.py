@@ -12,9 +12,6 @@ from nodemanager.tools.start_check import check_in_background
 
 log = logging.getLogger(__name__)
 
-_FIRST_CATALOG_WAIT_S = 20.0
-"""How long a first start waits for a cloud's prices. It then uses the bundled ones until they come."""
-
 DryRunOption = Annotated[
     bool,
     typer.Option("--dry-run", help="Only log what would be done: take no lock, and write or change nothing."),
@@ -28,7 +25,7 @@ def run(config: ConfigOption = DEFAULT_CONFIG, dry_run: DryRunOption = False) ->
 
     SIGTERM stops the daemon promptly and leaves every node as it is. The next start adopts the nodes.
     """
-    settings, warnings, catalogs = configuration.load_live(config, _FIRST_CATALOG_WAIT_S)
+    settings, warnings, catalogs = configuration.load_live(config)
     logs.configure(settings.log)
     for warning in warnings:
         log.warning("%s", warning)

@@ -15,6 +15,9 @@ from nodemanager.model.errors import CloudError
 from nodemanager.settings.pool_sizes import catalog_pools, selects
 from nodemanager.settings.schema import CloudSettings, Settings
 
+_SAVING = threading.Lock()
+"""Shared, because after a reload the old keeper may still end a call, and write the same file."""
+
 
 def _bundled(cloud: CloudSettings) -> Catalog:
     """Return the bundled list. The cloud has never listed its sizes, so any answer replaces them."""
@@ -34,7 +37,7 @@ class CatalogKeeper:
         self._path, self._place = settings.state_dir / f"catalog-{cloud}.json", own.place()
         self.latest = catalog_file.read(self._path, self._place) or _bundled(own)
         self._driver: Driver[Any, Any] | None = None
-        self._asking, self._saving = threading.Lock(), threading.Lock()
+        self._asking = threading.Lock()
         self._asked_at_mono = -math.inf
         self._saves = False
 
@@ -67,7 +70,7 @@ class CatalogKeeper:
         is_from_cloud = len(self.latest.rows) > len(self.latest.missing_since)
         if not self._saves or not is_from_cloud:
             return
-        with self._saving:
+        with _SAVING:
             try:
                 catalog_file.write(self._path, self._place, self.latest)
             except OSError as error:

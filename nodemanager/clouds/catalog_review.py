@@ -39,9 +39,8 @@ def review(
         return last._replace(failure=f"the cloud lists only {len(answer.rows)} of its {len(trusted)} sizes")
     watched = {row.name for row in answer.rows if is_bought(row)}
     # Bundled prices are too old to judge an answer by.
-    on_demand = (
-        _Market({}) if answer.bundled else _on_demand(answer, {} if last.bundled else trusted, watched)
-    )
+    current = {} if last.bundled else trusted
+    on_demand = _Market({}) if answer.bundled else _on_demand(answer, current, watched)
     rows = []
     for row in answer.rows:
         old = before.get(row.name, CatalogRow(row.name, 0, None, 0))

@@ -3,4 +3,4 @@
 from typing import Any
 
 Report = dict[str, Any]
-"""A JSON object. Times in it are Unix seconds, and amounts of money use the configured prices."""
+"""A JSON object. Times in it are Unix seconds, and amounts of money use the pools' prices."""

@@ -15,7 +15,7 @@ from nodemanager.reports import Report
 from nodemanager.reports.cost_table import PARTS
 
 GroupBy = Literal["pool", "size", "account", "user"]
-NOTE = "These are the configured prices, not the cloud's invoice."
+NOTE = "These are list prices or configured prices, not the cloud's invoice."
 NOBODY = "(none)"
 
 

@@ -74,7 +74,7 @@ def _fleet(view: View) -> Iterator[Metric]:
     yield _metric(
         "nodes_outdated", "Nodes launched with earlier settings.", sum(n.outdated for n in view.nodes)
     )
-    yield _metric("price_per_hour", "Hourly price of the VMs, at the configured prices.", price, "pool")
+    yield _metric("price_per_hour", "Hourly price of the VMs, at the pools' prices.", price, "pool")
     help_text = "Hourly price of the VMs that run no job and that min_nodes does not keep."
     yield _metric("price_without_work_per_hour", help_text, waste, "pool")
     yield _metric(

@@ -45,8 +45,8 @@ class Newcomer(Reader):
         }
 
     def _set_catalog_and_image(self):
-        inline_sizes = re.search(r"sizes:.*", self.config.read_text().partition("pools:")[2], re.DOTALL)[0]
-        return {"ami-0123456789abcdef0": self.live.cloud.moto.image, inline_sizes: "sizes: sizes.csv\n"}
+        patterns = re.search(r"match: \[.*\]", self.config.read_text())[0]
+        return {"ami-0123456789abcdef0": self.live.cloud.moto.image, patterns: "match: c5.*"}
 
     def _merge_slurm_conf(self):
         self.live.lab.configure(*self.outputs["nodemanager slurm-conf"].splitlines())

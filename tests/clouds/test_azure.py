@@ -189,11 +189,22 @@ def test_doctor_names_a_wrong_subnet_and_version(azure):
     assert [subject.split()[0] for subject in errors] == ["image", "subnet"]
 
 
-def test_the_catalog_has_what_this_subscription_can_buy(azure):
+def test_the_catalog_has_what_this_subscription_can_buy_at_todays_prices_for_linux(azure):
+    azure.set_page_size(2)
     assert azure.connect().catalog().rows == [
-        CatalogRow("Standard_D2s_v4", 2, 1, 8192, 0, 0, pytest.approx(0.096, rel=0.2)),
-        CatalogRow("Standard_NC24ads_A100_v4", 24, None, 220 * 1024, 1, 64, None),
+        CatalogRow("Standard_D2ps_v5", 2, 2, 8192, 0, 0, 0.077, "arm64"),
+        CatalogRow("Standard_D2s_v4", 2, 1, 8192, 0, 0, 0.1, "x86_64", spot_price=0.02),
+        CatalogRow("Standard_NC24ads_A100_v4", 24, None, 220 * 1024, 1, 64, 3.673, "x86_64", "a100"),
     ]
+
+
+@pytest.mark.parametrize("reply", [Response(429, "slow down"), Response(200, {"value": []})])
+def test_a_price_list_that_breaks_off_gives_way_to_the_bundled_one(azure, reply):
+    azure.set_page_size(2)
+    azure.server.inject("prices", reply, after=1)
+    catalog = azure.connect().catalog()
+    assert catalog.bundled and "Azure's price list" in catalog.failure
+    assert [row.price for row in catalog.rows] == [None, pytest.approx(0.096, rel=0.02), None]
 
 
 def test_the_role_has_an_action_for_each_call_made(azure):

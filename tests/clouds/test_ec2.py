@@ -14,13 +14,14 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from nodemanager.clouds.catalog import CatalogRow
+from nodemanager.clouds.catalog_keeper import CatalogKeeper
 from nodemanager.clouds.ec2 import credentials
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
 from nodemanager.model.findings import Level
 from nodemanager.model.vms import CLUSTER_TAG, Joining, VmState
 from tests.clouds.contract import ids, names, unknown_outcome
 from tests.clouds.rigs import POOL
-from tests.support.ec2_proxy import error
+from tests.support.ec2_proxy import Ec2Proxy, error
 from tests.support.stand_in import LOSE, Response
 
 
@@ -90,8 +91,10 @@ def test_the_policy_allows_the_calls_made_and_they_fit_the_api(ec2, everything):
     assert Level.ERROR not in {finding.level for finding in cloud.diagnose()}
     cloud.console(vms[0])
     cloud.terminate(vms)
-    needed = set()
-    for form in (request.form for request in ec2.server.requests):
+    cloud.catalog()
+    priced = ec2.server.calls("GetProducts")  # The proxy holds these to their own model.
+    needed = {"pricing:GetProducts"} if priced else set()
+    for form in (request.form for request in ec2.server.requests if request not in priced):
         action = form.pop("Action")
         assert form.pop("Version") == ec2.moto.client.meta.service_model.api_version
         for key, value in form.items():
@@ -299,9 +302,51 @@ def test_doctor_names_a_wrong_subnet_profile_and_size_and_a_volume_that_would_le
     assert found["sizes"].message == "c7i.large has only 2 CPUs and 4096 MiB; the cloud lists no c7i.larg"
 
 
-def test_the_catalog_has_dated_prices_and_no_zero(ec2):
+ON_SPOT = {"sizes": None, "catalog": {}, "markets": ["spot", "on_demand"]}
+
+
+def test_the_catalog_has_current_prices_and_the_highest_spot_price_of_the_pools_zones(ec2):
+    subnets = ec2.moto.client.describe_subnets(SubnetIds=ec2.moto.subnets[:2])["Subnets"]
+    first, second = (subnet["AvailabilityZone"] for subnet in subnets)
+    ec2.server.prices |= {"g6.xlarge": 0.9, "c7g.large": 0.07}
+    ec2.server.spot_prices = [
+        ("g6.xlarge", first, 0.3, "2026-01-02T00:00:00.000Z"),
+        ("g6.xlarge", "elsewhere", 0.8, "2026-01-02T00:00:00.000Z"),
+        ("g6.xlarge", second, 0.4, "2026-01-02T00:00:00.000Z"),
+        ("g6.xlarge", second, 0.7, "2026-01-01T00:00:00.000Z"),
+    ]
+    catalog = ec2.connect({"subnets": ec2.moto.subnets[:2]}, ON_SPOT).catalog()
+    rows = {row.name: row for row in catalog.rows if row.price}
+    assert (rows.keys(), catalog.bundled, catalog.failure) == (ec2.server.prices.keys(), False, "")
+    assert rows["g6.xlarge"] == CatalogRow("g6.xlarge", 4, 2, 16384, 1, 250, 0.9, "x86_64", "l4", 0.4)
+    assert (rows["c7g.large"].architecture, rows["c7g.large"].spot_price) == ("arm64", None)
+    filters = {each["Field"]: each["Value"] for each in ec2.server.calls("GetProducts")[0].json["Filters"]}
+    assert (filters["regionCode"], filters["operatingSystem"]) == ("us-east-1", "Linux")
+
+
+def test_without_the_price_list_the_catalog_has_dated_prices_and_no_zero(ec2):
+    refusal = {"__type": "com.amazon#AccessDeniedException", "Message": "first-secret may not"}
+    ec2.server.inject("GetProducts", Response(400, refusal))
+    ec2.server.spot_prices = [("g6.xlarge", "a", 0.3, "2026-01-02T00:00:00Z")]
     catalog = ec2.connect().catalog()
-    rows = {row.name: row for row in catalog.rows}
-    assert rows["g6.xlarge"] == CatalogRow("g6.xlarge", 4, 2, 16384, 1, 250, pytest.approx(0.8, rel=0.3))
+    assert catalog.bundled and catalog.failure.endswith("AccessDeniedException: [hidden] may not")
+    (row,) = (row for row in catalog.rows if row.name == "g6.xlarge")
+    assert (row.price, row.spot_price) == (pytest.approx(0.8, rel=0.3), 0.3)
     assert None in {row.price for row in catalog.rows} and 0 not in {row.price for row in catalog.rows}
     assert datetime.fromisoformat(catalog.price_source.rstrip(".").split()[-1]).year >= 2025
+
+
+def test_motos_constant_spot_price_is_refused_and_the_on_demand_prices_are_not(ec2, tmp_path):
+    settings = ec2.settings(pool=ON_SPOT).model_copy(update={"state_dir": tmp_path})
+    catalog = CatalogKeeper(settings, "main").refresh()
+    assert "spot prices are absurd" in catalog.failure and "1e-05" in catalog.failure
+    assert {row.name: row.price for row in catalog.rows if row.price} == ec2.server.prices
+    assert {row.spot_price for row in catalog.rows} == {None}
+
+
+def test_prices_may_have_an_address_of_their_own(ec2):
+    ec2.server.inject("DescribeSpotPriceHistory", error(403, "UnauthorizedOperation"))
+    with Ec2Proxy(ec2.moto.url) as price_list:
+        catalog = ec2.connect(pool=ON_SPOT, pricing_endpoint=price_list.url).catalog()
+    assert price_list.calls("GetProducts") == price_list.requests and not ec2.server.calls("GetProducts")
+    assert not catalog.bundled and "UnauthorizedOperation" in catalog.failure

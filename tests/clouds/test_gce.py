@@ -11,7 +11,7 @@ from nodemanager.model.errors import CloudError, Denied, SoldOut
 from nodemanager.model.findings import Level
 from nodemanager.model.vms import CLUSTER_TAG, VmState
 from tests.clouds.contract import ids, names, unknown_outcome
-from tests.support import gce_description
+from tests.support import gce_description, gce_stand_in
 from tests.support.gce_stand_in import PROJECT, REGION
 from tests.support.stand_in import THROTTLE, Request
 
@@ -177,12 +177,31 @@ def test_a_bad_key_file_is_named(gce, text):
         gce.connect().list_vms()
 
 
-def test_only_plain_machine_types_get_a_price(gce):
-    assert gce.connect().catalog().rows == [
-        CatalogRow("a2-ultragpu-1g", 12, None, 174080, 1, 375, None),
-        CatalogRow("e2-micro", 2, None, 1024, 0, 0, None),
-        CatalogRow("n2-standard-2", 2, None, 8192, 0, 0, pytest.approx(0.097, rel=0.2)),
+ON_SPOT = {"sizes": None, "catalog": {}, "markets": ["spot", "on_demand"]}
+
+
+def test_a_plain_machine_type_costs_the_sum_of_its_parts(gce):
+    gce.set_page_size(4)
+    cloud = gce.connect(pool=ON_SPOT)
+    assert cloud.catalog().rows == [
+        CatalogRow("a2-ultragpu-1g", 12, 6, 174080, 1, 375, None, "x86_64", "a100"),
+        CatalogRow("c4a-standard-4", 4, 4, 16384, 0, 0, 0.16, "arm64"),
+        CatalogRow("e2-micro", 2, 1, 1024, 0, 0, None, "x86_64"),
+        CatalogRow("g2-standard-4", 4, 2, 16384, 1, 0, 1.648, "x86_64", "l4", 0.256),
+        CatalogRow("n2-standard-2", 2, 1, 8192, 0, 0, 0.092, "x86_64", None, 0.028, 0.15),
     ]
+    assert cloud.catalog().rows[-1].interruptions == 0.15
+    assert len(gce.server.calls("compute.advice.capacityHistory")) == 2, "once a day for each spot size"
+
+
+def test_prices_do_without_preemption_rates_and_sizes_without_the_billing_api(gce):
+    gce.server.inject("compute.advice.capacityHistory", gce_stand_in.error(403, "forbidden"), times=2)
+    catalog = gce.connect(pool=ON_SPOT).catalog()
+    assert (catalog.failure, catalog.rows[-1].spot_price, catalog.rows[-1].interruptions) == ("", 0.028, None)
+    gce.server.inject("cloudbilling.services.skus.list", gce_stand_in.error(403, "accessNotConfigured"))
+    catalog = gce.connect().catalog()
+    assert catalog.bundled and "accessNotConfigured" in catalog.failure
+    assert catalog.rows[-1].price == pytest.approx(0.097, rel=0.02)
 
 
 def test_the_role_has_a_permission_for_each_method_called_and_none_to_spare(gce):
@@ -192,10 +211,12 @@ def test_the_role_has_a_permission_for_each_method_called_and_none_to_spare(gce)
     cloud.terminate(vms)
     cloud.diagnose()
     gce.connect({"image": "slurm"}).diagnose()
+    gce.connect(pool=ON_SPOT).catalog()
     called = {
         gce_description.find_method(sent)[0]["id"] for sent in gce.server.requests if sent.path != "/token"
     }
     needed = {name.replace("aggregatedList", "list").replace("bulkInsert", "create") for name in called}
+    needed.remove("cloudbilling.services.skus.list")  # The price list is public.
     role = yaml.safe_load((Path(__file__).parents[2] / "config/gce-role.yaml").read_text())
     of_a_launch = ("use", "set")
     granted = {

@@ -66,9 +66,10 @@ def test_schedules_that_never_apply_together_may_each_fill_the_limit(tmp_path):
     assert load_with_warnings(write(tmp_path, two_pools("mon", "tue")))[1] == []
 
 
-def test_the_starter_files_get_no_warning():
+def test_the_starter_files_get_no_warning_but_that_of_dated_prices():
     for provider in ("azure", "command", "ec2", "gce", "kubernetes", "openstack"):
-        assert load_with_warnings(Path(__file__).parents[2] / "config" / f"{provider}.yaml")[1] == []
+        _, warnings = load_with_warnings(Path(__file__).parents[2] / "config" / f"{provider}.yaml")
+        assert [warning for warning in warnings if "Libcloud's list of" not in warning] == []
 
 
 def test_the_watchdog_outlasts_every_timeout(tmp_path):

@@ -1,5 +1,6 @@
 """Plays Azure. Every request, and every reply but an error, must fit Azure's own SDK."""
 
+import re
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
@@ -24,8 +25,36 @@ def _sku(name, restrictions=(), kind="virtualMachines", **capabilities):
 _SKUS = [
     _sku("Standard_D2s_v4", vCPUs=2, vCPUsPerCore=2, MemoryGB=8, MaxResourceVolumeMB=0),
     _sku("Standard_NC24ads_A100_v4", vCPUs=24, MemoryGB=220, GPUs=1, MaxResourceVolumeMB=65536),
+    _sku("Standard_D2ps_v5", vCPUs=2, vCPUsPerCore=1, MemoryGB=8, CpuArchitectureType="Arm64"),
     _sku("Standard_M416s_v2", [{"type": "Location", "values": [LOCATION]}], vCPUs=416, MemoryGB=5700),
     _sku("Premium_LRS", kind="disks"),
+]
+
+
+def _meter(size, price, market="", product="Virtual Machines Series", since="2020-08-01"):
+    """Return an item of the Retail Prices API. The SDK lacks that, so the fields are from its manual."""
+    return {
+        "armSkuName": f"Standard_{size}",
+        "skuName": f"{size.replace('_', ' ')} {market}".strip(),
+        "productName": product,
+        "retailPrice": price,
+        "currencyCode": "USD",
+        "unitOfMeasure": "1 Hour",
+        "type": "Consumption",
+        "effectiveStartDate": f"{since}T00:00:00Z",
+    }
+
+
+_METERS = [
+    _meter("D2s_v4", 0.1),
+    _meter("D2s_v4", 0.02, "Spot", since="2024-02-01"),
+    _meter("D2s_v4", 0.03, "Spot", since="2024-01-01"),
+    _meter("D2s_v4", 0.04, "Spot", since="2999-01-01"),
+    _meter("D2s_v4", 0.019, "Low Priority"),
+    _meter("D2s_v4", 0.19, product="Virtual Machines Dsv4 Series Windows"),
+    _meter("D2s_v4", 0.18, product="Dsv4 Series Cloud Services"),
+    _meter("D2ps_v5", 0.077),
+    _meter("NC24ads_A100_v4", 3.673),
 ]
 
 
@@ -48,6 +77,8 @@ class AzureStandIn(PlayedCloud):
         return {f"AZURE_{name}": value for name, value in names.items()}
 
     def kind(self, request):
+        if request.path == "/api/retail/prices":
+            return "prices"
         if request.path.endswith(("/token", ".log")):
             return "login" if request.path.endswith("/token") else "blob"
         operation = description.find_operation(request)[0]
@@ -59,6 +90,8 @@ class AzureStandIn(PlayedCloud):
     def route(self, request):
         if self.kind(request) == "login":
             return self._login(request)
+        if self.kind(request) == "prices":
+            return self._prices(request)
         if self.kind(request) == "blob":
             assert request.query == {"sig": "a+b"} and "Authorization" not in request.headers
             return Response(200, f"{request.path[1:-4]} boots")
@@ -77,6 +110,17 @@ class AzureStandIn(PlayedCloud):
             return reply
         description.check_reply(operation, reply)
         return Response(200, reply)
+
+    def _prices(self, request):
+        assert "Authorization" not in request.headers
+        assert dict(re.findall(r"(\w+) eq '(.*?)'", request.query["$filter"])) == {
+            "serviceName": "Virtual Machines",
+            "armRegionName": LOCATION,
+            "priceType": "Consumption",
+        }
+        found, marker = self.page(_METERS, request.query.get("$skip"))
+        link = f"https://prices.azure.com:443{request.path}?{urlencode(request.query | {'$skip': marker})}"
+        return Response(200, {"Items": found, "NextPageLink": marker and link})
 
     def _login(self, request):
         if request.method == "GET":

@@ -1,9 +1,14 @@
 """Stands before moto and adds what EC2 has and moto lacks: client tokens, limits, lag and faults."""
 
+import json
 import re
 import time
+from functools import cache
 from urllib.parse import urlencode
 from xml.etree import ElementTree
+
+import botocore.session
+from botocore.validate import validate_parameters
 
 from tests.support.stand_in import Response, StandIn, forward
 
@@ -13,6 +18,22 @@ _KINDS = {"DescribeInstances": "list", "RunInstances": "launch", "TerminateInsta
 def error(status, code, message="refused by the proxy"):
     detail = f"<Code>{code}</Code><Message>{message}</Message>"
     return Response(status, f"<Response><Errors><Error>{detail}</Error></Errors></Response>")
+
+
+@cache
+def _price_list_model():
+    return botocore.session.get_session().get_service_model("pricing")
+
+
+def _product(size, price):
+    """Return an entry of the price list, which also has the prices of reservations."""
+
+    def term(amount):
+        dimension = {"unit": "Hrs", "pricePerUnit": {"USD": f"{amount:.10f}"}}
+        return {"SKU.TERM": {"priceDimensions": {"SKU.TERM.RATE": dimension}}}
+
+    product = {"productFamily": "Compute Instance", "attributes": {"instanceType": size}}
+    return json.dumps({"product": product, "terms": {"OnDemand": term(price), "Reserved": term(price / 2)}})
 
 
 class Ec2Proxy(StandIn):
@@ -27,12 +48,18 @@ class Ec2Proxy(StandIn):
         self.page_size = None
         """In reservations."""
         self.expired_keys = set()
+        self.prices = {"c5.large": 0.085, "c5.2xlarge": 0.34, "c7i.large": 0.08925}
+        """What the Price List API, which moto lacks, says of each size. It gives two on a page."""
+        self.spot_prices = None
+        """Rows of size, zone, price and time, two on a page. With None, moto gives its constant price."""
         self._moto_url = moto_url
         self._replies = {}
         self._born = {}
         super().__init__(host, port)
 
     def kind(self, request):
+        if target := request.headers.get("X-Amz-Target"):
+            return target.rpartition(".")[2]
         action = "dry_run" if "DryRun" in request.form else request.form.get("Action")
         return _KINDS.get(action, action)
 
@@ -50,6 +77,32 @@ class Ec2Proxy(StandIn):
 
     def _forward(self, request, **changes):
         return forward(request, self._moto_url, body=urlencode(request.form | changes).encode())
+
+    def _GetProducts(self, request):
+        model = _price_list_model()
+        assert request.headers["X-Amz-Target"] == f"{model.metadata['targetPrefix']}.GetProducts"
+        assert request.headers["Content-Type"] == f"application/x-amz-json-{model.metadata['jsonVersion']}"
+        assert f"/us-east-1/{model.signing_name}/aws4_request" in request.headers["Authorization"]
+        operation = model.operation_model("GetProducts")
+        validate_parameters(request.json, operation.input_shape)
+        start = int(request.json.get("NextToken", 0))
+        reply = {"PriceList": [_product(*each) for each in list(self.prices.items())[start : start + 2]]}
+        reply |= {"NextToken": str(start + 2)} if start + 2 < len(self.prices) else {}
+        validate_parameters(reply, operation.output_shape)
+        return Response(200, reply)
+
+    def _DescribeSpotPriceHistory(self, request):
+        if self.spot_prices is None:
+            return self._forward(request)
+        start = int(request.form.get("NextToken", 0))
+        items = "".join(
+            f"<item><instanceType>{size}</instanceType><availabilityZone>{zone}</availabilityZone>"
+            f"<spotPrice>{price}</spotPrice><timestamp>{at}</timestamp></item>"
+            for size, zone, price, at in self.spot_prices[start : start + 2]
+        )
+        token = start + 2 if start + 2 < len(self.spot_prices) else ""
+        body = f"<spotPriceHistorySet>{items}</spotPriceHistorySet><nextToken>{token}</nextToken>"
+        return Response(200, f"<DescribeSpotPriceHistoryResponse>{body}</DescribeSpotPriceHistoryResponse>")
 
     def _launch(self, request):
         form = request.form

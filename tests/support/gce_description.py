@@ -17,9 +17,9 @@ _TYPES = {
 
 
 @cache
-def document():
+def document(api="compute"):
     library = Path(find_spec("googleapiclient").origin).parent
-    return json.loads((library / "discovery_cache/documents/compute.v1.json").read_bytes())
+    return json.loads((library / f"discovery_cache/documents/{api}.v1.json").read_bytes())
 
 
 @cache
@@ -33,8 +33,14 @@ def _routes():
             "images",
             "instanceTemplates",
             "subnetworks",
+            "advice",
         )
         for method in document()["resources"][name]["methods"].values()
+    ] + [
+        (
+            re.compile(r"/v1/(?P<parent>services/[^/]+)/skus"),
+            document("cloudbilling")["resources"]["services"]["resources"]["skus"]["methods"]["list"],
+        )
     ]
 
 
@@ -56,18 +62,18 @@ def check_request(request):
         check(request.json, method["request"], "request", writing=True)
 
 
-def check(value, schema, place, writing=False):
-    schema = document()["schemas"][schema["$ref"]] if "$ref" in schema else schema
+def check(value, schema, place, writing=False, api="compute"):
+    schema = document(api)["schemas"][schema["$ref"]] if "$ref" in schema else schema
     assert isinstance(value, _TYPES[schema["type"]]), f"{place} must be of type {schema['type']}"
     assert value in schema.get("enum", [value]), f"{place} cannot be {value}"
     if schema.get("format") in ("int64", "uint64"):
         assert value.isdecimal(), f"{place} must be digits"
     if isinstance(value, list):
         for item in value:
-            check(item, schema["items"], f"{place}[]", writing)
+            check(item, schema["items"], f"{place}[]", writing, api)
     if isinstance(value, dict):
         for key, inner in value.items():
             field = schema.get("properties", {}).get(key) or schema.get("additionalProperties")
             assert field, f"{place} has no field {key}"
             assert not (writing and field.get("readOnly")), f"{place}.{key} is output only"
-            check(inner, field, f"{place}.{key}", writing)
+            check(inner, field, f"{place}.{key}", writing, api)

@@ -16,6 +16,13 @@ PROJECT, REGION = "test-project", "us-central1"
 _KINDS = {"aggregatedList": "list", "bulkInsert": "launch", "delete": "terminate"}
 _MACHINE_TYPES = [
     {"name": "n2-standard-2", "guestCpus": 2, "memoryMb": 8192},
+    {"name": "c4a-standard-4", "guestCpus": 4, "memoryMb": 16384, "architecture": "ARM64"},
+    {
+        "name": "g2-standard-4",
+        "guestCpus": 4,
+        "memoryMb": 16384,
+        "accelerators": [{"guestAcceleratorType": "nvidia-l4", "guestAcceleratorCount": 1}],
+    },
     {"name": "e2-micro", "guestCpus": 2, "memoryMb": 1024},
     {
         "name": "a2-ultragpu-1g",
@@ -24,6 +31,39 @@ _MACHINE_TYPES = [
         "accelerators": [{"guestAcceleratorType": "nvidia-a100-80gb", "guestAcceleratorCount": 1}],
         "bundledLocalSsds": {"partitionCount": 1},
     },
+]
+
+
+def _sku(what, price, region=REGION):
+    money = {"currencyCode": "USD", "units": str(int(price)), "nanos": round(price % 1 * 1e9)}
+    expression = {
+        "usageUnit": "GiBy.h" if what.endswith("Ram") else "h",
+        "tieredRates": [{"unitPrice": money}],
+    }
+    return {
+        "description": f"{what} running in Americas",
+        "category": {"usageType": "Preemptible" if "Spot" in what else "OnDemand"},
+        "serviceRegions": [region],
+        "pricingInfo": [{"pricingExpression": expression}],
+    }
+
+
+_SKUS = [
+    _sku("N2 Instance Core", 0.03),
+    _sku("N2 Instance Ram", 0.004),
+    _sku("Spot Preemptible N2 Instance Core", 0.01),
+    _sku("Spot Preemptible N2 Instance Ram", 0.001),
+    _sku("C4A Arm Instance Core", 0.02),
+    _sku("C4A Arm Instance Ram", 0.005),
+    _sku("G2 Instance Core", 0.025),
+    _sku("G2 Instance Ram", 0.003),
+    _sku("Nvidia L4 GPU", 1.5),
+    _sku("Spot Preemptible G2 Instance Core", 0.01),
+    _sku("Spot Preemptible G2 Instance Ram", 0.001),
+    _sku("Nvidia L4 GPU attached to Spot Preemptible VMs", 0.2),
+    _sku("N2 Custom Instance Core", 0.9),
+    _sku("N2 Sole Tenancy Instance Ram", 0.9),
+    _sku("N2 Instance Core", 0.9, "asia-east1"),
 ]
 
 
@@ -44,6 +84,8 @@ class GceStandIn(PlayedCloud):
         """The HTTP status and the code with which the next launches end."""
         self.polls_until_done = 1
         self.operations = {}
+        self.scopes = {}
+        """The scope of each token that was given for a service account's key."""
         super().__init__()
 
     def service_account_key(self):
@@ -71,12 +113,27 @@ class GceStandIn(PlayedCloud):
         if not self.is_authorized(request):
             return error(401, "authError")
         method, in_path = description.find_method(request)
+        if method["id"] == "cloudbilling.services.skus.list":
+            return self._skus(request, method)
         assert in_path.pop("project") == PROJECT
         reply = getattr(self, method["id"].removeprefix("compute").replace(".", "_"))(request, **in_path)
         if isinstance(reply, Response):
             return reply
         description.check(reply, method["response"], "reply")
         return Response(200, reply)
+
+    def _skus(self, request, method):
+        if self.scopes.get(request.headers["Authorization"].split()[1]) not in (None, *method["scopes"]):
+            return error(403, "insufficientPermissions")
+        found, marker = self.page(_SKUS, request.query.get("pageToken"))
+        reply = {"skus": found, "nextPageToken": marker or ""}
+        description.check(reply, method["response"], "reply", api="cloudbilling")
+        return Response(200, reply)
+
+    def _advice_capacityHistory(self, request, region):
+        if request.json["instanceProperties"]["machineType"] != "n2-standard-2":
+            return error(400, "invalid")
+        return {"preemptionHistory": [{"preemptionRate": 0.1}, {"preemptionRate": 0.2}]}
 
     def _login(self, request):
         if request.method == "GET":
@@ -91,6 +148,9 @@ class GceStandIn(PlayedCloud):
             )
             claims = json.loads(urlsafe_b64decode(signed.split(b".")[1]))
             assert claims["scope"] in description.document()["auth"]["oauth2"]["scopes"]
+            granted = self.grant_token()
+            self.scopes[granted.body["access_token"]] = claims["scope"]
+            return granted
         return self.grant_token()
 
     def add(self, name, labels, zone=f"{REGION}-a", **more):

@@ -88,7 +88,7 @@ class Live:
         self.settings = merged(self.settings, changes)
         self.config.write_text(yaml.safe_dump(self.settings))
         for pool in self.settings["pools"].values():
-            for name, size in pool["sizes"].items():
+            for name, size in pool.get("sizes", {}).items():
                 self.clouds[pool["cloud"]].memory_mib[name] = int(Size(**size).memory * 0.96)
 
     def add_cloud(self, name, pool, provider="command"):

@@ -78,7 +78,9 @@ PUBLIC_NAMES = {
 }
 PUBLIC_FIELDS = {
     "nodemanager.clouds:Account": "cluster settings pools",
-    "nodemanager.clouds:Provider": "cloud_settings launch_settings driver example check_markets",
+    "nodemanager.clouds:Provider": (
+        "cloud_settings launch_settings driver example check_markets bundled_catalog"
+    ),
     "nodemanager.model.findings:Finding": "level subject message cure",
     "nodemanager.model.machines:OfferKey": "pool size spot",
     "nodemanager.model.vms:Joining": "script on_notice details",
