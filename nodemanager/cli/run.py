@@ -25,10 +25,10 @@ def run(config: ConfigOption = DEFAULT_CONFIG, dry_run: DryRunOption = False) ->
 
     SIGTERM stops the daemon promptly and leaves every node as it is. The next start adopts the nodes.
     """
-    settings, warnings = configuration.load_with_warnings(config)
+    settings, warnings, catalogs = configuration.load_live(config)
     logs.configure(settings.log)
     for warning in warnings:
         log.warning("%s", warning)
-    with Process(config, settings, dry_run=dry_run) as process:
+    with Process(config, settings, dry_run=dry_run, catalogs=catalogs) as process:
         check_in_background(settings)
         process.serve()

@@ -78,7 +78,9 @@ PUBLIC_NAMES = {
 }
 PUBLIC_FIELDS = {
     "nodemanager.clouds:Account": "cluster settings pools",
-    "nodemanager.clouds:Provider": "cloud_settings launch_settings driver example check_markets",
+    "nodemanager.clouds:Provider": (
+        "cloud_settings launch_settings driver example check_markets bundled_catalog"
+    ),
     "nodemanager.model.findings:Finding": "level subject message cure",
     "nodemanager.model.machines:OfferKey": "pool size spot",
     "nodemanager.model.vms:Joining": "script on_notice details",
@@ -105,7 +107,7 @@ def test_the_journals_records_keep_their_fields_in_order():
     assert field_names(Decision) == "at kind reason nodes jobs by"
     assert field_names(NodeRecord) == (
         "name cloud pool size price launched_at token zone spot revision booted_for vm_id ready_at condemned "
-        "ended_at user account"
+        "ended_at user account on_demand_price earlier_prices"
     )
 
 
