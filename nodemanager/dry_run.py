@@ -1,6 +1,6 @@
 """The ports of a dry run, which read from the real scheduler and clouds and change nothing."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ from nodemanager.journal import MemoryJournal
 from nodemanager.model.errors import CloudError
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Cloud, Ports, Scheduler
-from nodemanager.model.snapshot import Change, NodeReport, Snapshot
+from nodemanager.model.snapshot import Change, NodeReport, Snapshot, Steering
 from nodemanager.model.vms import Joining, LaunchRequest, Vm
 from nodemanager.model.wishlist import JobNote
 
@@ -42,7 +42,7 @@ class ReadOnlyScheduler:
 
     def annotate(self, notes: Mapping[str, JobNote]) -> None: ...
 
-    def keep_on_vms(self, job_ids: Collection[str]) -> None: ...
+    def steer(self, jobs: Mapping[str, Steering]) -> None: ...
 
 
 @dataclass

@@ -23,9 +23,10 @@ from nodemanager.api.server import control_socket
 from nodemanager.clouds.catalog_keeper import CatalogKeeper
 from nodemanager.core.events import Reloaded
 from nodemanager.journal import JournalReader, Lock, MemoryJournal, SqliteJournal, lock
-from nodemanager.model.errors import InputError, JournalError, NodeManagerError
+from nodemanager.model.errors import InputError, JournalError, NodeManagerError, SchedulerError
 from nodemanager.model.ports import Journal, Ports, Scheduler
 from nodemanager.model.records import Fact
+from nodemanager.model.wording import counted
 from nodemanager.policy.limits.budget import month_of
 from nodemanager.reports.reload_warning import stranded_by
 from nodemanager.schedulers.lease import holder_name, require_lease
@@ -39,6 +40,7 @@ _QUIET_TIMEOUT_AT_RELOAD_S = 5.0
 _HEARTBEAT_S = 5.0
 _LOCK_CHECK_S = 0.25
 _FIRST_CLAIM_TIMEOUT_S = 3.0
+_FREEING_TIMEOUT_S = 10.0
 _RELEASE_TIMEOUT_S = 2.0
 _CALLS_THAT_CHANGE = ("journal", "scheduler", "launch")
 _NEED_A_RESTART = ("state_dir", "history")
@@ -94,6 +96,7 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._free_steered_jobs()
         self._release_lease()
         self.service.halt()
         if isinstance(self._journal, SqliteJournal) and not self._is_calling("journal"):
@@ -237,6 +240,20 @@ class Process:
             return late or lease.is_held() or bool(lease.contest.rival or lease.failure)
 
         self.loop.run(until=is_decided)  # The check of the lock wakes the loop often enough.
+
+    def _free_steered_jobs(self) -> None:
+        """Take our features off the waiting jobs, which would otherwise wait for VMs that nobody buys."""
+        scheduler, pools = self._ports.scheduler, self.service.settings.pools.values()
+        if not any(pool.steer_jobs for pool in pools) or not self._lease or not self._lease.is_held():
+            return
+        deadline_mono = time.monotonic() + _FREEING_TIMEOUT_S
+        try:
+            while steered := scheduler.read().steered:
+                if time.monotonic() > deadline_mono:
+                    raise SchedulerError(f"{counted(len(steered), 'job')} could not be changed in time")
+                scheduler.steer({})
+        except SchedulerError as error:
+            log.warning("waiting jobs keep our features until the next start: %s", error)
 
     def _release_lease(self) -> None:
         """Release the lease. If the scheduler does not answer soon, the lease is left to run out."""

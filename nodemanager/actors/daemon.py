@@ -88,7 +88,7 @@ class DaemonActor(Actor):
                 | do.SetDesiredChange()
                 | do.SyncTemplates()
                 | do.Annotate()
-                | do.KeepOnVms()
+                | do.SteerJobs()
                 | do.Probe()
             ):
                 self._scheduler.tell(action)

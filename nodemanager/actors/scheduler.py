@@ -10,18 +10,18 @@ from nodemanager.actors.runtime.actor import Alarm, Ref, Runtime
 from nodemanager.actors.runtime.workers import WorkerPool
 from nodemanager.core.actions import (
     Annotate,
-    KeepOnVms,
     Probe,
     ReadSoon,
     SetDesiredChange,
     StartMonitor,
+    SteerJobs,
     SyncTemplates,
 )
 from nodemanager.core.events import CallEnded, Probed, SchedulerRead
 from nodemanager.model.errors import NodeManagerError, StandingBy
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Scheduler
-from nodemanager.model.snapshot import Change, NodeReport, Snapshot
+from nodemanager.model.snapshot import Change, NodeReport, Snapshot, Steering
 from nodemanager.model.wishlist import JobNote
 from nodemanager.policy.limits.backoff import backoff_s
 from nodemanager.policy.node.repair import is_due
@@ -64,8 +64,10 @@ class SchedulerActor(Poller[Snapshot]):
         self._to_probe_again: dict[str, NodeReport] = {}
         self._notes: Mapping[str, JobNote] = {}
         self._notes_written: dict[str, JobNote] = {}
-        self._keep_on_vms: frozenset[str] | None = None
-        """The jobs that the latest plan wants kept off the site's own nodes. None before the first plan."""
+        self._steering: Mapping[str, Steering] | None = None
+        """What the latest plan wants added to waiting jobs. None before the first plan."""
+        self._steering_tried: Mapping[str, Steering] | None = None
+        """What has been tried since the last regular poll."""
 
     def on_receive(self, message: Any) -> None:
         match message:
@@ -89,9 +91,10 @@ class SchedulerActor(Poller[Snapshot]):
                 self._notes = notes
                 self._notes_written = {job: note for job, note in self._notes_written.items() if job in notes}
                 self.wake()
-            case KeepOnVms(job_ids):
-                self._keep_on_vms = job_ids
-                self.wake()
+            case SteerJobs(jobs):
+                self._steering = jobs
+                if self._steering_is_due():
+                    self._write_timer.set_by(self.clock.monotonic() + _BATCHING_S)
             case _:
                 super().on_receive(message)
 
@@ -104,33 +107,30 @@ class SchedulerActor(Poller[Snapshot]):
         elif self._templates_synced:
             self._sync_attempts = 0
         self.daemon.tell(SchedulerRead(value, self.polls))
-        if self._desired:
+        if self._desired or self._steering_is_due():
             self._write_timer.set_by(self.clock.monotonic() + _BATCHING_S)
 
     def has_work(self) -> bool:
         unwritten = not self._templates_synced or self._notes_written != self._notes
-        unwritten = unwritten or self._straddling_is_due()
+        unwritten = unwritten or self._steering_is_due()
         return unwritten or bool(self._to_probe_again) or bool(self._due_changes())
 
     def on_poll(self) -> None:
         self._tried.clear()
+        self._steering_tried = None
         self._to_probe, self._to_probe_again = self._to_probe_again | self._to_probe, {}
         self._probe()
         sync_is_due = not self._templates_synced and self.clock.monotonic() >= self._sync_at_mono
         if sync_is_due and not self._syncing_templates:
             self._syncing_templates = self._templates_synced = True
             self.workers.call(partial(self._port.advertise, self._offers), self._on_templates_synced)
-        if self._straddling_is_due():
-            keep = partial(self._port.keep_on_vms, self._keep_on_vms or ())
-            self.workers.call(keep, partial(self._report, "keeping jobs off the site's own nodes"))
         unwritten = ((job, note) for job, note in self._notes.items() if self._notes_written.get(job) != note)
         if notes := dict(itertools.islice(unwritten, _NOTES_PER_POLL)):
             self._notes_written.update(notes)
             self.workers.call(partial(self._port.annotate, notes), partial(self._on_annotated, notes))
 
-    def _straddling_is_due(self) -> bool:
-        """Return whether the jobs that the scheduler keeps on our VMs are not those that the plan wants."""
-        return self.latest is not None and self._keep_on_vms not in (None, self.latest.kept_on_vms)
+    def _steering_is_due(self) -> bool:
+        return self.latest is not None and self._steering not in (None, self.latest.steered)
 
     def _on_annotated(self, notes: Mapping[str, JobNote], error: NodeManagerError | None) -> None:
         # Only notes that were never sent are tried again, since refused ones would block the rest.
@@ -157,10 +157,17 @@ class SchedulerActor(Poller[Snapshot]):
     def _write(self) -> None:
         if self.workers.full:
             return  # Behind a slow call, what is desired may change before the write would begin.
+        # Jobs are steered first, so that a node which is undrained goes to the job that it is meant for.
+        steers = self._steering_is_due() and self._steering != self._steering_tried
+        if steers:
+            self._steering_tried = self._steering
+            steer = partial(self._port.steer, self._steering or {})
+            self.workers.call(steer, partial(self._report, "changing the constraints of waiting jobs"))
         changes = [change for change in self._due_changes() if change not in self._tried]
         if changes:
             self._tried.update(changes)
             self.workers.call(partial(self._apply, changes), partial(self._report, "changing nodes"))
+        if steers or changes:
             self.read_now()
 
     def _apply(self, changes: Sequence[Change]) -> None:

@@ -9,7 +9,7 @@ from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Offer
 from nodemanager.model.records import Decision, Entry
-from nodemanager.model.snapshot import Change, NodeReport
+from nodemanager.model.snapshot import Change, NodeReport, Steering
 from nodemanager.model.vms import LaunchRequest, Vm
 from nodemanager.model.wishlist import JobNote
 from nodemanager.policy.node.timeouts import NodePolicy
@@ -56,10 +56,10 @@ class Annotate:
 
 
 @dataclass(frozen=True, slots=True)
-class KeepOnVms:
-    """Keep these waiting jobs off the site's own nodes, and no others."""
+class SteerJobs:
+    """Restrict these waiting jobs, by id, and no others."""
 
-    job_ids: frozenset[str]
+    jobs: Mapping[str, Steering]
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,7 +208,7 @@ Action = (
     | SyncTemplates
     | RestartWith
     | Annotate
-    | KeepOnVms
+    | SteerJobs
     | Probe
     | ListSoon
     | StartVms

@@ -54,6 +54,14 @@ def note_boot(state: ClusterState, node: Node, timed: bool) -> None:
     state.invalidate_plan()
 
 
+def is_reclaim(node: Node, shutdown: Shutdown) -> bool:
+    """Return whether the node is shut down because the cloud has taken its spot VM back."""
+    # A cloud deletes the spot VMs that it reclaims. One that stops before it has joined has failed its boot.
+    stopped_booting = node.record.ready_at is None and any(vm.state is VmState.STOPPED for vm in node.vms)
+    was_started = bool(node.vms) and not any(vm.sold_out for vm in node.vms)
+    return node.record.spot and was_started and shutdown.cause in _RECLAIMS_SPOT and not stopped_booting
+
+
 def note_shutdown(state: ClusterState, node: Node, shutdown: Shutdown) -> None:
     """Count the cause of a shutdown for or against the node's size, which may start a back-off."""
     record, place, cause = node.record, node.place, shutdown.cause
@@ -62,15 +70,15 @@ def note_shutdown(state: ClusterState, node: Node, shutdown: Shutdown) -> None:
     is_young = age_s < 2 * policy.boot_timeout
     # Without this, `min_nodes` would buy one VM after another throughout a maintenance of all nodes.
     was_unusable = cause is Cause.IDLE and node.condition is not Condition.NORMAL
-    # A cloud deletes the spot VMs that it reclaims. One that stops before it has joined has failed its boot.
-    stopped_booting = record.ready_at is None and any(vm.state is VmState.STOPPED for vm in node.vms)
     backoff = None
     if not record.cloud:
         return
     if any(vm.sold_out for vm in node.vms):
         backoff = state.backoffs.sold_out(place, policy, now_mono)
-    elif record.spot and node.vms and cause in _RECLAIMS_SPOT and not stopped_booting:
-        backoff = state.backoffs.reclaimed(place, now_mono)
+    elif record.reclaimed:
+        peers = (each for each in state.all_nodes() if each.place == place and each.name != node.name)
+        still_up = sum(not each.record.reclaimed and not each.missing for each in peers)
+        backoff = state.backoffs.reclaimed(place, still_up, now_mono)
     elif record.ready_at is None and cause in _ENDS_A_BOOT:
         state.counts["boot_failures"] += 1
         _remember(state, node, shutdown)

@@ -16,7 +16,7 @@ from nodemanager.model.fleet import Node
 from nodemanager.model.records import MOST_JOBS_NAMED, Kind, NodeRecord
 from nodemanager.model.vms import Vm
 from nodemanager.model.wishlist import Launch
-from nodemanager.model.wording import name_jobs
+from nodemanager.model.wording import name_jobs, offer_name
 from nodemanager.policy.limits.backoff import backoff_s
 from nodemanager.policy.limits.ledger import LaunchOption
 from nodemanager.policy.node.capacity import availability_of
@@ -202,8 +202,7 @@ def _job_ids(launch: Launch) -> list[str]:
 def _describe(launch: Launch) -> str:
     """Return the log's reason for a launch."""
     key = launch.offer.key
-    size = f"spot {key.size}" if key.spot else key.size
-    what = f"{launch.count} x {size} at {launch.offer.price:g}/h in pool {key.pool}"
+    what = f"{launch.count} x {offer_name(key)} at {launch.offer.price:g}/h in pool {key.pool}"
     if launch.zone:
         what += f" ({launch.zone})"
     if jobs := _job_ids(launch):

@@ -19,6 +19,7 @@ from nodemanager.core import (
     observe,
     offers,
     repairs,
+    running_jobs,
     scale_down,
     scale_up,
     sizes,
@@ -37,6 +38,8 @@ from nodemanager.policy.limits.inherited import InheritedSpend
 from nodemanager.policy.node.liveness import node_from_journal
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.reclaim_rates import ReclaimHistory
+from nodemanager.policy.run_times import RunTimes
 from nodemanager.settings.schema import Settings
 
 
@@ -69,6 +72,8 @@ def initial_state(
         backoffs=Backoffs(random),
         monthly_cost=MonthlyCost(settings.timezone, ended, now.unix),
         inherited_spend=InheritedSpend(recovered),
+        run_times=RunTimes(recovered.facts),
+        reclaim_history=ReclaimHistory(ended, now.unix),
     )
     for record in recovered.nodes:
         if record.ended_at is None:
@@ -80,6 +85,7 @@ def initial_state(
     clocks.recover_claims(state)
     sizes.recover(state)
     repairs.recover(state)
+    running_jobs.recover(state)
     catalog.recover(state)
     return state
 

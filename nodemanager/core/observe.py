@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from nodemanager.core import freshness, offers, ownership
+from nodemanager.core import freshness, offers, ownership, running_jobs
 from nodemanager.core.actions import ListSoon, Probe
 from nodemanager.core.events import SCHEDULER, CloudListed, Probed, SchedulerRead
 from nodemanager.core.state import ClusterState
@@ -35,6 +35,7 @@ def on_scheduler_read(state: ClusterState, event: SchedulerRead) -> None:
             freshness.clear_problem(state, topic)
     if snapshot.ended is not before.ended and snapshot.ended != before.ended:
         _update_health(state)
+    running_jobs.follow(state, before)
 
 
 def on_cloud_listed(state: ClusterState, event: CloudListed) -> None:
@@ -145,10 +146,7 @@ def _demand_has_changed(state: ClusterState, before: Snapshot, snapshot: Snapsho
         return True
     # Running jobs commit money, so under a budget they change what may be launched.
     commitments_changed = bool(state.settings.limits.budget) and snapshot.running != before.running
-    return commitments_changed or (snapshot.headroom, snapshot.kept_on_vms) != (
-        before.headroom,
-        before.kept_on_vms,
-    )
+    return commitments_changed or snapshot.headroom != before.headroom
 
 
 def _update_health(state: ClusterState) -> None:

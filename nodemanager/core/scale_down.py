@@ -31,6 +31,8 @@ def begin(state: ClusterState, node: Node, shutdown: Shutdown, jobs: tuple[str, 
     """Begin to shut a node down, or replace its shutdown by one that goes further."""
     if not node.leaving_for_good:
         state.counts[f"exit_{shutdown.cause}"] += 1
+        if failures.is_reclaim(node, shutdown):
+            node, state.rates_due_at_mono = _marked(node, reclaimed=True), state.now.mono
         failures.note_shutdown(state, node, shutdown)
     kind = Kind.DRAIN if node.report or shutdown.cancellable else Kind.PROBLEM
     reason = shutdown.reason
@@ -46,7 +48,7 @@ def begin(state: ClusterState, node: Node, shutdown: Shutdown, jobs: tuple[str, 
 def cancel(state: ClusterState, node: Node, reason: str) -> None:
     state.counts["drains_cancelled"] += 1
     state.log(Kind.CANCEL, reason, [node.name])
-    state.put_node(node._replace(shutdown=None))
+    state.put_node(_marked(node, reclaimed=False)._replace(shutdown=None))
     state.nodes[node.name].may_drain_at_mono = state.now.mono + state.settings.scheduler.poll
 
 
@@ -158,7 +160,9 @@ def on_termination_accepted(state: ClusterState, event: TerminationAccepted) -> 
 def on_gone(state: ClusterState, event: NodeGone) -> None:
     node = event.node
     if state.is_current(node):
-        state.monthly_cost.add_ended(state.drop_node(node.name))
+        record = state.drop_node(node.name)
+        state.monthly_cost.add_ended(record)
+        state.reclaim_history.add_ended(record)
         state.backoffs.vm_gone(node.record.cloud)
         reason = (
             "its VM is gone"
@@ -193,6 +197,10 @@ def why_stay(state: ClusterState, node: Node) -> str | None:
         if cause is not Cause.IDLE and node.name not in wishlist.to_reclaim:
             return "it no longer has to go because of a limit"
     return protected_reason(node, state.policy_for(node))
+
+
+def _marked(node: Node, *, reclaimed: bool) -> Node:
+    return node._replace(record=node.record._replace(reclaimed=reclaimed))
 
 
 def _is_unwanted(state: ClusterState, assessed: NodeAssessed) -> bool:

@@ -2,8 +2,8 @@
 
 import math
 
-from nodemanager.core import clocks, launches, offers
-from nodemanager.core.actions import Annotate, KeepOnVms, RequestPlan
+from nodemanager.core import clocks, launches, offers, running_jobs, steering
+from nodemanager.core.actions import Annotate, RequestPlan
 from nodemanager.core.events import Planned
 from nodemanager.core.state import ClusterState
 from nodemanager.model.wishlist import JobNote, Wishlist
@@ -34,8 +34,8 @@ def on_planned(state: ClusterState, event: Planned) -> None:
         return
     wishlist = event.wishlist
     _check_limits(wishlist, inputs)
-    if wishlist.keep_on_vms or state.wishlist.keep_on_vms or state.snapshot.kept_on_vms:
-        state.emit(KeepOnVms(wishlist.keep_on_vms))
+    steering.request(state, wishlist)
+    running_jobs.note_outlooks(state, wishlist, inputs.forecast)
     state.wishlist, state.wishlist_revision = wishlist, event.revision
     review_in_s = min(wishlist.review_in_s, state.calendar_review_in_s)
     state.review_at_mono = state.now.mono + max(review_in_s, _SOONEST_REVIEW_S)
@@ -68,6 +68,8 @@ def _plan_input(state: ClusterState) -> PlanInput:
         ended=snapshot.ended,
         running=snapshot.running,
         funding=funding,
+        forecast=running_jobs.forecast(state, ours),
+        steered=state.wishlist.steered,
     )
 
 

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from nodemanager.core.actions import Action, LogDecision, SetDesiredChange, StopMonitor, StopShutdown, Store
 from nodemanager.core.events import SCHEDULER, NodeAssessed, Source
 from nodemanager.model.capacity import NodeCapacity, Placement
+from nodemanager.model.demand import Job, RunningJob
 from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Offer, OfferKey
 from nodemanager.model.ports import Joiner
 from nodemanager.model.records import Decision, Entry, Fact, Kind, NodeRecord, Pause
-from nodemanager.model.snapshot import Change, NodeReport, Snapshot
+from nodemanager.model.snapshot import Change, NodeReport, Snapshot, Steering
 from nodemanager.model.times import Now
 from nodemanager.model.vms import LaunchRequest, Vm
 from nodemanager.model.wishlist import Claim, Wishlist
@@ -29,6 +30,8 @@ from nodemanager.policy.node.liveness import every_listing_counts
 from nodemanager.policy.plan.charges import ClaimTimers, StoredClaims
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.reclaim_rates import ReclaimHistory, ReclaimRates
+from nodemanager.policy.run_times import Reclaimed, RunTime, RunTimes
 from nodemanager.settings.schema import Policy, Settings
 
 _ENDED_KEPT = 10_000
@@ -102,6 +105,15 @@ class Problem(NamedTuple):
     last_seen: float
 
 
+class Outlook(NamedTuple):
+    """What was expected of a job when its nodes were chosen."""
+
+    job: Job
+    run_time: RunTime
+    rates: ReclaimRates
+    had_nodes: bool
+
+
 class NodeFailure(NamedTuple):
     """A node that was shut down because it failed. The journal stores the fields by position."""
 
@@ -151,6 +163,10 @@ class ClusterState:
     """A cache of `busy_until` for the snapshot's running jobs."""
     last_users: dict[str, str] | None = None
     """A cache of `last_users` for the snapshot's ended jobs."""
+    running: dict[str, RunningJob] = field(default_factory=dict)
+    """The snapshot's running jobs, by id."""
+    jobs_on: dict[str, dict[str, RunningJob]] = field(default_factory=dict)
+    """The same jobs, by node and id."""
     listings: dict[str, Sequence[Vm]] = field(default_factory=dict)
     """Each cloud's latest listing, by which an unchanged one is recognised."""
     foreign_vms: dict[str, dict[str, tuple[Vm, ...]]] = field(default_factory=dict)
@@ -243,6 +259,10 @@ class ClusterState:
     """The clocks of the claims, and what each waiting job has been charged."""
     stored_claims: StoredClaims = field(default_factory=StoredClaims)
     """The part of them that the journal has."""
+    steering: Mapping[str, Steering] | None = None
+    """What has last been asked to be added to waiting jobs. None before the first plan."""
+    outlooks: dict[str, Outlook] = field(default_factory=dict)
+    """What was expected of the waiting and running jobs that a plan has seen, by id."""
 
     # Launches.
     launches: dict[str, LaunchAttempt] = field(default_factory=dict)
@@ -266,6 +286,18 @@ class ClusterState:
     """The jobs that ended lately, by which unhealthy nodes are found."""
     idle_history: IdleHistory = field(default_factory=IdleHistory)
     """How soon idle nodes have been wanted again, for `idle_grace: auto`."""
+    run_times: RunTimes
+    """How long jobs have run."""
+    cleaning_up: dict[str, float] = field(default_factory=dict)
+    """The start times of jobs that were learned from when they stopped, and may yet be listed as ended."""
+    reclaim_history: ReclaimHistory
+    """The spot VMs that have ended."""
+    rates: ReclaimRates = field(default_factory=lambda: ReclaimRates({}, {}))
+    """The reclaim rates that follow from those and from the live ones."""
+    rates_due_at_mono: float = -math.inf
+    """The time at which the rates are worked out again."""
+    reclaimed_jobs: dict[str, Reclaimed] = field(default_factory=dict)
+    """The unfinished jobs that have lost work to reclaims, by id, the latest last."""
     counts: Counter[str] = field(default_factory=Counter)
     """The events since the start, for the metrics."""
 

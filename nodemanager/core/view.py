@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nodemanager.core import failures, freshness, offers
 from nodemanager.core.events import SCHEDULER
-from nodemanager.core.state import ClusterState, NodeEntry, NodeFailure, Problem
+from nodemanager.core.state import ClusterState, NodeEntry, NodeFailure, Outlook, Problem
 from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap
 from nodemanager.model.fleet import Node
@@ -88,6 +88,8 @@ class View:
     stuck_jobs: Sequence[StuckJob]
     foreign_vms: Sequence[Vm] = ()
     """The listed VMs that are not ours."""
+    outlooks: Mapping[str, Outlook] = field(default_factory=dict)
+    """What was expected of the jobs that a plan has seen, by id."""
     standby: Standby | None = None
     """Why this daemon may not act, if it lacks the lease."""
 
@@ -126,6 +128,7 @@ def build_view(state: ClusterState, now: Now) -> View:
         failures=failures.recent(state),
         stuck_jobs=_stuck_jobs(state),
         foreign_vms=[vms[0] for by_name in state.foreign_vms.values() for vms in by_name.values()],
+        outlooks=state.outlooks.copy(),
     )
 
 

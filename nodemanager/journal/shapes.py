@@ -133,6 +133,8 @@ _FACTS = {
     "inherited spend": row(TIME, NUMBER, TIME),
     "boot": TIME,
     "size": fields(cpus=core_schema.float_schema(strict=True, gt=0, le=1e9), memory_mib=AMOUNT, of=TEXT),
+    "run times": row(TEXT, TEXT, or_none(TIME), list_of(row(TIME, TIME), min_length=1)),
+    "reclaimed jobs": list_of(row(TEXT, COUNT, TIME)),
     "pauses": list_of(row(or_none(TEXT), or_none(TIME), TEXT, TEXT, TIME)),
     "rollout": core_schema.int_schema(strict=True, ge=1),
     "orders": by_name(

@@ -93,6 +93,9 @@ class Job(NamedTuple):
     """Why more nodes would not help, or why the job cannot be modelled, as a clause: "it is held"."""
     quotas: tuple[tuple[str, float], ...] = ()
     """The amounts that each copy takes from entries of `Snapshot.headroom`."""
+    shape_key: str = ""
+    """A text that jobs share if they ask for the same, and that stays as it is once they run. Run times are
+    learned only for jobs that have one."""
 
 
 class RunningJob(NamedTuple):
@@ -107,6 +110,7 @@ class RunningJob(NamedTuple):
     started_at: float = 0.0
     time_limit: float | None = None
     """The job's time limit in seconds."""
+    shape_key: str = ""
 
 
 class EndedJob(NamedTuple):
@@ -118,6 +122,8 @@ class EndedJob(NamedTuple):
     failed: bool
     started_at: float
     ended_at: float
+    time_limit: float | None = None
+    shape_key: str = ""
 
 
 def busy_until(running: Iterable[RunningJob]) -> dict[str, float]:

@@ -3,13 +3,13 @@
 Calls may block, but each has a timeout and raises only its port's own error.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from nodemanager.model.catalog import Catalog
 from nodemanager.model.machines import Offer
 from nodemanager.model.records import Entry, RecoveredState
-from nodemanager.model.snapshot import Change, NodeReport, Snapshot
+from nodemanager.model.snapshot import Change, NodeReport, Snapshot, Steering
 from nodemanager.model.vms import Joining, LaunchRequest, Vm
 from nodemanager.model.wishlist import JobNote
 
@@ -35,8 +35,8 @@ class Scheduler(Protocol):
     def annotate(self, notes: Mapping[str, JobNote]) -> None:
         """Show each waiting job's owner why it waits. A job that has left is no error."""
 
-    def keep_on_vms(self, job_ids: Collection[str]) -> None:
-        """Let exactly these waiting jobs start on our nodes alone, and the others on the site's own too."""
+    def steer(self, jobs: Mapping[str, Steering]) -> None:
+        """Restrict these waiting jobs, and lift our restriction from all others. Own constraints stay."""
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         """Return the names of the nodes whose agent (slurmd or the kubelet) accepts a connection."""

@@ -90,6 +90,10 @@ class NodeRecord(NamedTuple):
     """For a spot VM, its size's on-demand price when it was launched or adopted. 0 if that is unknown."""
     earlier_prices: tuple[tuple[float, float], ...] = ()
     """The prices before `price`, oldest first, each as the time when it ended and the price."""
+    reclaimed: bool = False
+    """Whether the cloud took the spot VM back."""
+    lost_s: float = 0.0
+    """The VM's time that went into jobs which then had to start again, because of a reclaim."""
 
     def cost_between(self, start: float, end: float) -> float:
         """Return what the VM cost between two Unix times, at the prices then. A live VM runs until `end`."""

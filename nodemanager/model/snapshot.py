@@ -101,6 +101,15 @@ class NodeReport(NamedTuple):
         return not self.busy and not self.completing
 
 
+class Steering(NamedTuple):
+    """What we add to a waiting job's constraint. It always keeps the job off the site's own nodes."""
+
+    sizes: frozenset[str] = frozenset()
+    """The sizes on which the job may start. Empty allows any."""
+    spot: bool | None = None
+    """The market in which the job may start. None allows either."""
+
+
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     """The scheduler's nodes and jobs at one moment.
@@ -127,8 +136,8 @@ class Snapshot:
     """What is failing in the cluster although the queue does not show it: a message for each topic."""
     scheduler: str = ""
     """The scheduler's identity, which its VMs carry as a tag. It is empty until the first read."""
-    kept_on_vms: frozenset[str] = frozenset()
-    """The waiting jobs that we have restricted to our nodes. See `Scheduler.keep_on_vms`."""
+    steered: Mapping[str, Steering] = field(default_factory=dict)
+    """What `Scheduler.steer` has added to waiting jobs, by id."""
 
 
 @dataclass(frozen=True, slots=True)

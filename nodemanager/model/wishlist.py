@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nodemanager.model.caps import Cap
 from nodemanager.model.demand import Job
-from nodemanager.model.machines import Offer
+from nodemanager.model.machines import Offer, OfferKey
 
 AssignedJobs = Sequence[tuple[Job, int]]
 """The jobs that a plan puts on one node, each with its number of copies."""
@@ -112,3 +112,5 @@ class Wishlist:
     """The id of the first job that a limit would admit once some busy nodes have gone."""
     keep_on_vms: frozenset[str] = frozenset()
     """The jobs that the plan puts on our nodes, but that could also spread over the site's own."""
+    steered: Mapping[str, frozenset[OfferKey]] = field(default_factory=dict)
+    """For each job that `steer_jobs` applies to and that has nodes of ours, the offers of those nodes."""

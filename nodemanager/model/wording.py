@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from nodemanager.model.machines import OfferKey
+
 
 def some_of(names: Sequence[str], most: int = 3) -> str:
     """List the first names and count the rest: "a, b, c and 2 more"."""
@@ -21,3 +23,7 @@ def name_jobs(ids: Sequence[str]) -> str:
 def counted(count: float, noun: str) -> str:
     """Put a number before a noun, in the plural where needed: "1 node", "1,200 nodes"."""
     return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
+
+
+def offer_name(offer: OfferKey) -> str:
+    return f"spot {offer.size}" if offer.spot else offer.size

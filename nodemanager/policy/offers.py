@@ -16,7 +16,6 @@ from nodemanager.model.machines import (
 from nodemanager.model.ports import Joiner
 from nodemanager.model.vms import LaunchRequest
 from nodemanager.policy import dominance
-from nodemanager.policy.plan.purchase import rank
 from nodemanager.settings.schema import Pool, Settings, Size
 
 LOWEST_WEIGHT = 4_000_000
@@ -38,7 +37,7 @@ def make_offers(
     dominators: Mapping[OfferKey, OfferKey] | None = None,
     bought: Collection[OfferKey] = (),
 ) -> list[Offer]:
-    """Return an offer for each size and market of each pool, best first.
+    """Return an offer for each size and market of each pool, by priority and then by price.
 
     A dominated offer gets templates only if it is among `bought`. `dominators` defaults to today's prices.
     """
@@ -78,7 +77,7 @@ def make_offers(
                     template_weight=LOWEST_WEIGHT if pool.catalog else None,
                 )
                 offers.append(offer.described((machines or {}).get(key)))
-    return sorted(offers, key=rank)
+    return sorted(offers, key=lambda offer: (-offer.priority, round(offer.price, 9)))
 
 
 def offer_keys(settings: Settings) -> set[OfferKey]:

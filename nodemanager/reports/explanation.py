@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from nodemanager.model.wording import some_of
+from nodemanager.files.units import format_duration
+from nodemanager.model.machines import OfferKey
+from nodemanager.model.wording import counted, offer_name, some_of
 from nodemanager.reports import Report
 from nodemanager.reports.formatting import budget_line, money, when
 
@@ -50,11 +52,40 @@ def _job_fields(job: Report) -> Iterator[Field]:
     yield "Nodes", some_of(list(job.get("nodes", ())), 5)
     for component in job.get("needs", ()):
         yield "Needs", component
+    yield "Runs on", ", ".join(offer_name(OfferKey(**offer)) for offer in job.get("runs_on", ()))
+    if job.get("expected"):
+        yield from _expectation_fields(job["expected"])
+    elif job.get("runs_on"):
+        yield "Why there", "the scheduler started it on a node with room before this daemon had seen it wait"
+    if steered := job.get("steered"):
+        market = {True: "spot ", False: "on-demand ", None: ""}[steered["spot"]]
+        sizes = " or ".join(steered["sizes"]) or "nodes"
+        yield "Steered", f"its constraint keeps it to our {market}{sizes}, for as long as those can be had"
     yield "Owner", ", account ".join(filter(None, (job.get("user"), job.get("account"))))
     if job.get("submitted_at"):
         yield "Submitted", when(job, job["submitted_at"])
     if verdicts and job["budget"]["limit"]:
         yield "Budget", budget_line(job)
+
+
+def _expectation_fields(expected: Report) -> Iterator[Field]:
+    if expected["like_jobs"]:
+        source = f"going by {counted(expected['like_jobs'], 'job')} of the same user, shape and time limit"
+    else:
+        source = (
+            "going by the site's other jobs" if expected["is_learned"] else "a guess, as no job has run yet"
+        )
+    yield "Run time", f"about {format_duration(round(expected['run_time']))}, {source}"
+    if expected["reclaims"]:
+        outcome = ", so it now runs on demand if it can" if expected["must_leave_spot"] else ""
+        yield "Reclaimed", f"{counted(expected['reclaims'], 'time')}{outcome}"
+    if spot := expected["spot"]:
+        risk = f"a {spot['risk']:.1%} risk of a reclaim"
+        yield "On spot", f"about {money(spot['cost'])} on {', '.join(spot['sizes'])}, counting {risk}"
+    elif expected["non_preemptible"]:
+        yield "On spot", "never, because the job cannot be requeued"
+    if on_demand := expected["on_demand"]:
+        yield "On demand", f"about {money(on_demand['cost'])} on {', '.join(on_demand['sizes'])}"
 
 
 def _task_fields(verdicts: list[Report], running: int) -> Iterator[Field]:

@@ -12,6 +12,7 @@ from nodemanager.model.demand import Job, JobComponent, RunningJob
 from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict
 from nodemanager.model.wording import counted
 from nodemanager.reports import Report
+from nodemanager.reports.job_costs import expectation
 from nodemanager.reports.problems import end_of
 from nodemanager.reports.sizes import sizes_considered
 from nodemanager.reports.status import budget
@@ -43,11 +44,13 @@ def explain_job(view: View, job_id: str) -> Report | None:
             "setting": "",
             "nodes": names[:_MAX_LISTED],
         }
-        return report | verdict | {"user": running[0].user, "account": running[0].account}
+        owner = {"user": running[0].user, "account": running[0].account}
+        return report | verdict | owner | _where_it_went(view, running[0])
     nodes = {each.node.name: each for each in view.nodes}
     job, rows = results[0].job, _verdict_rows(view, results, nodes)
     used = [nodes[name].node.place.offer for each in results for name in each.verdict.nodes if name in nodes]
     has_nodes = any(each.verdict.kind.has_nodes for each in results)
+    outlook = view.outlooks[job.id]._replace(job=job)
     return {
         **report,
         **rows[0],
@@ -56,8 +59,25 @@ def explain_job(view: View, job_id: str) -> Report | None:
         "submitted_at": job.submitted_at,
         "needs": [_needs(component) for component in job.shape],
         "rulings": rows,
-        "sizes": sizes_considered(view, job, set(used), has_nodes),
+        "sizes": sizes_considered(view, outlook, set(used), has_nodes),
+        "expected": expectation(view, outlook),
+        "steered": _steering(view, job.id),
     }
+
+
+def _where_it_went(view: View, job: RunningJob) -> Report:
+    """Return the sizes that a running job is on, and what was expected of it, if any plan saw it wait."""
+    offers = {each.node.place.offer for each in view.nodes if each.node.name in job.nodes}
+    outlook = view.outlooks.get(job.id) or view.outlooks.get(parent_of(job.id))
+    return {
+        "runs_on": [offer._asdict() for offer in sorted(offers)],
+        "expected": expectation(view, outlook) if outlook else None,
+    }
+
+
+def _steering(view: View, job_id: str) -> Report | None:
+    steering = view.snapshot.steered.get(job_id)
+    return {"sizes": sorted(steering.sizes), "spot": steering.spot} if steering else None
 
 
 def parent_of(job: str) -> str:

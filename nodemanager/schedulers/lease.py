@@ -2,7 +2,7 @@
 
 import hashlib
 import socket
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from nodemanager.model.errors import SchedulerError, StandingBy, Throttled
 from nodemanager.model.lease import Standby
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Cloud, Ports, Scheduler, Watchable
-from nodemanager.model.snapshot import Change, NodeReport, Snapshot
+from nodemanager.model.snapshot import Change, NodeReport, Snapshot, Steering
 from nodemanager.model.vms import Joining, LaunchRequest, Vm
 from nodemanager.model.wishlist import JobNote
 
@@ -70,9 +70,9 @@ class _GuardedScheduler:
         require_lease(self.obstacle)
         self.scheduler.annotate(notes)
 
-    def keep_on_vms(self, job_ids: Collection[str]) -> None:
+    def steer(self, jobs: Mapping[str, Steering]) -> None:
         require_lease(self.obstacle)
-        self.scheduler.keep_on_vms(job_ids)
+        self.scheduler.steer(jobs)
 
     def advertise(self, offers: Sequence[Offer]) -> None:
         require_lease(self.obstacle)

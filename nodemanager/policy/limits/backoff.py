@@ -10,11 +10,13 @@ from typing import NamedTuple
 from nodemanager.files.units import format_duration
 from nodemanager.model.capacity import Placement
 from nodemanager.model.caps import BILLED, Cap, CapKind, Scope
+from nodemanager.model.wording import offer_name
 from nodemanager.settings.schema import Policy
 
 RECLAIMS = 3
 RECLAIM_WINDOW_S = 1800.0
-"""If the cloud reclaims RECLAIMS spot VMs of a size within this time, the size is avoided for as long."""
+"""If within this time the cloud reclaims at least RECLAIMS spot VMs of a size, and most of those that we
+have, the size is avoided for as long. The learned rates are too slow to follow such a shortage."""
 SIZES_THAT_WIDEN = 3
 """The number of sizes that must fail in a zone and market before the others there are paused too."""
 QUOTA_RETRY_S = 30.0
@@ -53,7 +55,7 @@ class Backoffs:
         self._random = random
         self._backoffs: dict[tuple[CapKind, Scope], Backoff] = {}
         self.denials: dict[Scope, Denials] = {}
-        self._reclaims: dict[Scope, deque[float]] = defaultdict(lambda: deque(maxlen=RECLAIMS))
+        self._reclaims: dict[Scope, deque[float]] = defaultdict(deque)
         """The monotonic times of the latest reclaims."""
 
     def sold_out(self, place: Placement, policy: Policy, now_mono: float) -> str:
@@ -96,12 +98,14 @@ class Backoffs:
     def end_denials(self) -> None:
         self._backoffs = {key: each for key, each in self._backoffs.items() if key[0] is not CapKind.DENIED}
 
-    def reclaimed(self, place: Placement, now_mono: float) -> str | None:
-        """Note a reclaimed spot VM, and avoid its size and zone if that happens often."""
+    def reclaimed(self, place: Placement, still_up: int, now_mono: float) -> str | None:
+        """Note a reclaimed spot VM, and avoid its size and zone if few of its like are still up."""
         scope = Scope(*place)
         times = self._reclaims[scope]
         times.append(now_mono)
-        if len(times) < RECLAIMS or times[0] < now_mono - RECLAIM_WINDOW_S:
+        while times[0] < now_mono - RECLAIM_WINDOW_S:
+            times.popleft()
+        if len(times) < max(RECLAIMS, still_up + 1):
             return None
         reason = f"{_size(place)} is reclaimed often, and is avoided for {format_duration(RECLAIM_WINDOW_S)}"
         return self._set(Cap(CapKind.RECLAIMED, reason, scope=scope), now_mono, RECLAIM_WINDOW_S)
@@ -148,5 +152,4 @@ def describe(scope: Scope) -> str:
 
 
 def _size(place: Placement) -> str:
-    size = f"spot {place.size}" if place.spot else place.size
-    return f"{size} of pool {place.pool}"
+    return f"{offer_name(place.offer)} of pool {place.pool}"

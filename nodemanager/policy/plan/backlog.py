@@ -3,22 +3,28 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nodemanager.model.demand import Job, JobComponent
+from nodemanager.model.demand import Job
 from nodemanager.policy.plan.existing import CapacityIndex, FirstFit
 from nodemanager.policy.plan.readiness import Headroom, Readiness
+from nodemanager.policy.plan.steering import Steering
 
 
 class Backlog(NamedTuple):
     """What the one-node jobs from some position on would find if nothing were bought."""
 
-    without_capacity: list[tuple[int, JobComponent, int]]
-    """For each job that would find none: its position in the queue, its component and its copies left."""
+    without_capacity: list[tuple[int, Job, int]]
+    """For each job that would find none: its position in the queue, the job and its copies left."""
     wanted_nodes: set[str]
     """The nodes that the other jobs would claim."""
 
 
 def find_backlog(
-    waiting: Sequence[Job], start: int, capacity: CapacityIndex, headroom: Headroom, readiness: Readiness
+    waiting: Sequence[Job],
+    start: int,
+    capacity: CapacityIndex,
+    headroom: Headroom,
+    readiness: Readiness,
+    steering: Steering,
 ) -> Backlog:
     capacity, headroom = capacity.copy(), Headroom(headroom.left)
     without_capacity = []
@@ -26,7 +32,7 @@ def find_backlog(
     for position, job in enumerate(waiting[start:], start):
         if (job.not_ready or job.begin_at or readiness.backed_off) and readiness.not_now(job):
             continue
-        search = capacity.first_fit(job.shape)
+        search = capacity.first_fit(job.shape, steering.filter_if_steered(job))
         if not search or (readiness.burst_after_s and readiness.too_soon(job)):
             continue
         left = job.copies
@@ -39,5 +45,5 @@ def find_backlog(
             else:
                 exhausted.add(search)
         if left:
-            without_capacity.append((position, search.component, left))
+            without_capacity.append((position, job, left))
     return Backlog(without_capacity, {free.node.name for free in capacity.all if free.jobs})

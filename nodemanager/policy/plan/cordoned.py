@@ -1,31 +1,40 @@
 """`policy.close_after`: keeps small jobs off expensive nodes, where one could keep the whole VM billed.
 
 The scheduler gives free resources to any job that fits, so such a node is cordoned once jobs have stopped
-coming to it. It is uncordoned for a job that is worth it, for one that can get no other node, and when empty.
+coming to it. It is uncordoned for a job that is expected to cost less there than on a new VM, for one that
+can get no other node, and when empty.
 """
 
-import math
+from collections.abc import Iterator
+from itertools import islice
+from operator import itemgetter
 
 from nodemanager.model.capacity import NodeCapacity
-from nodemanager.model.demand import Job, JobComponent, Shape
+from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.fleet import Node
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.existing import CapacityIndex
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.steering import NodeFilter, Steering
 from nodemanager.settings.schema import Policy
 
 MAX_PRICE_RATIO = 3.0
-"""A node is too expensive for a job if it costs over this many times the cheapest VM that could run it."""
+"""A node is expensive if it costs over this many times the cheapest VM."""
+_MOST_COMPARED = 32
+"""The most worthwhile nodes that are compared for one job. It bounds the work in a large fleet."""
 
 
 def cordon_after_s(node: Node, policy: Policy, offers: OfferIndex) -> float | None:
     """Return how long after its last new job the node is cordoned, or None if it never is.
 
-    A scheduler that can evict jobs needs no such help.
+    With `steer_jobs` every spot node is, or a new job could take it before its risk has been weighed. A
+    scheduler that can evict jobs needs no such help.
     """
     expensive = node.record.price > MAX_PRICE_RATIO * offers.lowest_price
-    if policy.close_after and expensive and node.report and not node.report.evictable:
+    pool = offers.settings.pools.get(node.record.pool)
+    risky = node.record.spot and pool is not None and pool.steer_jobs
+    if policy.close_after and (expensive or risky) and node.report and not node.report.evictable:
         return policy.close_after
     return None
 
@@ -33,33 +42,35 @@ def cordon_after_s(node: Node, policy: Policy, offers: OfferIndex) -> float | No
 class CordonedNodes:
     """The cordoned nodes during one plan. A node that is uncordoned for one job is then free for any."""
 
-    def __init__(self, inputs: PlanInput) -> None:
+    def __init__(self, inputs: PlanInput, steering: Steering) -> None:
         cordoned = (node for node in inputs.ours if node.cordoned_until is not None)
         self._nodes = sorted(cordoned, key=lambda node: (node.weight, node.name))
-        self._offers, self._unix_time = inputs.offers, inputs.unix_time
-        self._found_nothing: set[tuple[Shape, float | None, bool]] = set()
+        self._steering = steering
+        self._found_nothing: set[tuple[NodeFilter, bool]] = set()
 
     def uncordon_one(self, job: Job, capacity: CapacityIndex, *, at_any_price: bool = False) -> bool:
-        """Add to `capacity` the first cordoned node that suits the job. Return False if there is none."""
+        """Add to `capacity` the cordoned node on which the job costs least. Return False if none will do."""
         if not self._nodes:
             return False
-        search = job.shape, job.time_limit, at_any_price
-        if search in self._found_nothing:
-            return False
-        job_ends_at = self._unix_time + (job.time_limit or math.inf)
         for component in job.shape:
-            offers = self._offers.fitting(component)
-            max_price = MAX_PRICE_RATIO * offers[0].price if offers and not at_any_price else math.inf
-            cpus, memory, _, _ = fit.least(component)
-            for index, node in enumerate(self._nodes):
-                if node.free.memory_mib < memory or node.free.cpus < cpus:
-                    continue
-                worth_it = node.price <= max_price or job_ends_at <= (node.cordoned_until or 0)
-                if worth_it and _fits(component, node):
-                    capacity.add(self._nodes.pop(index))
-                    return True
-        self._found_nothing.add(search)
+            node_filter = self._steering.filter_for(job, component)
+            if (node_filter, at_any_price) in self._found_nothing:
+                continue
+            savings = ((node_filter.saving_on(node), node) for node in self._with_room(component))
+            worthwhile = (each for each in savings if at_any_price or each[0] >= 0)
+            best = max(islice(worthwhile, _MOST_COMPARED), key=itemgetter(0), default=None)
+            if best:
+                self._nodes.remove(best[1])
+                capacity.add(best[1])
+                return True
+            self._found_nothing.add((node_filter, at_any_price))
         return False
+
+    def _with_room(self, component: JobComponent) -> Iterator[NodeCapacity]:
+        cpus, memory, _, _ = fit.least(component)
+        for node in self._nodes:
+            if node.free.memory_mib >= memory and node.free.cpus >= cpus and _fits(component, node):
+                yield node
 
 
 def _fits(component: JobComponent, node: NodeCapacity) -> bool:

@@ -13,6 +13,7 @@ from nodemanager.policy.plan import explain
 from nodemanager.policy.plan.backlog import Backlog, find_backlog
 from nodemanager.policy.plan.cordoned import CordonedNodes
 from nodemanager.policy.plan.existing import CapacityIndex, FirstFit, FreeCapacity
+from nodemanager.policy.plan.expected_cost import Costs
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.make_room import RoomMaker
 from nodemanager.policy.plan.multinode import Layout, launches_of
@@ -20,6 +21,7 @@ from nodemanager.policy.plan.packing import Packer
 from nodemanager.policy.plan.purchase import Purchaser
 from nodemanager.policy.plan.readiness import Headroom, Readiness
 from nodemanager.policy.plan.starvation import BusyNodes, Room
+from nodemanager.policy.plan.steering import NodeFilter, Steering
 from nodemanager.policy.plan.straddling import Straddling
 
 
@@ -31,6 +33,8 @@ class Unplaced:
     copies: int
     first_fit: FirstFit | None
     """The search for free capacity, if the job needs just one node."""
+    accepts: NodeFilter | None = None
+    """Which nodes are worth taking, while the job is being steered."""
     refused: int = 0
 
 
@@ -52,6 +56,8 @@ class Draft:
         self.inputs = inputs
         self.readiness = Readiness(inputs, backed_off)
         self.headroom = Headroom(inputs.headroom)
+        self._costs = Costs(inputs.offers, inputs.forecast, inputs.boot_time_s)
+        self.steering = Steering(self._costs, inputs.steered)
         self.results: list[JobResult] = []
         self.to_reclaim: dict[str, str] = {}
         self.to_drain: dict[str, str] = {}
@@ -67,11 +73,11 @@ class Draft:
 
     @cached_property
     def cordoned(self) -> CordonedNodes:
-        return CordonedNodes(self.inputs)
+        return CordonedNodes(self.inputs, self.steering)
 
     @cached_property
     def purchaser(self) -> Purchaser:
-        return Purchaser(self.inputs.offers, Ledger(self.inputs.caps, self.inputs.ours))
+        return Purchaser(self._costs, Ledger(self.inputs.caps, self.inputs.ours))
 
     @cached_property
     def room_maker(self) -> RoomMaker:
@@ -87,11 +93,13 @@ class Draft:
 
     @cached_property
     def _backlog(self) -> Backlog:
-        return find_backlog(self.inputs.waiting, self.position, self.capacity, self.headroom, self.readiness)
+        return find_backlog(
+            self.inputs.waiting, self.position, self.capacity, self.headroom, self.readiness, self.steering
+        )
 
     @cached_property
     def _packer(self) -> Packer:
-        return Packer(self.inputs.offers, self._backlog.without_capacity)
+        return Packer(self._costs, self._backlog.without_capacity)
 
     def packer(self) -> Packer:
         """Return the packer, which knows the jobs from the present one on that have no capacity."""
@@ -200,6 +208,7 @@ class Draft:
             self.to_drain,
             self.first_blocked,
             self._straddling.keep_on_vms(),
+            self.steering.offers_by_job(self.capacity.all) if self.steering.is_on else {},
         )
 
     def _occupy(self, job: Job, layouts: list[Layout], deferred: JobVerdict | None) -> list[FreeCapacity]:

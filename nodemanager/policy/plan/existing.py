@@ -1,7 +1,7 @@
 """The free capacity of nodes, used up job by job in the order in which the scheduler would fill them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import cached_property
 
 from nodemanager.model.capacity import Availability, NodeCapacity
@@ -39,6 +39,11 @@ class FreeCapacity:
     def free(self) -> Resources:
         return Resources(self.cpus, self.memory, self.devices, self.detail)
 
+    def copy(self) -> "FreeCapacity":
+        other = FreeCapacity(self.node, self.free)
+        other.jobs = self.jobs.copy()
+        return other
+
     def take(self, needed: Resources, job: Job, copies: int = 1) -> None:
         cpus, memory, devices, detail = needed
         if devices or detail:
@@ -49,11 +54,17 @@ class FreeCapacity:
         self.jobs.append((job, copies))
 
 
+Accepts = Callable[[FreeCapacity], bool]
+"""A further test of a node that has room for a job."""
+
+
 class FirstFit:
     """One component's search through the nodes. Capacity only shrinks, so it never looks back."""
 
-    def __init__(self, component: JobComponent, index: "CapacityIndex") -> None:
-        self.component = component
+    def __init__(
+        self, component: JobComponent, index: "CapacityIndex", accepts: Accepts | None = None
+    ) -> None:
+        self.component, self._accepts = component, accepts
         self._nodes = index.all
         self._position = 0
         self._found: list[FreeCapacity] = []
@@ -76,7 +87,7 @@ class FirstFit:
                     node = nodes[position]
                     if node.cpus < cpus or node.memory < memory or node.device_count < devices:
                         continue
-                    if needed := self._need_on(node):
+                    if (needed := self._need_on(node)) and (not self._accepts or self._accepts(node)):
                         self._position = position
                         if copies > 1:
                             copies = min(copies, fit.times(needed, node.free))
@@ -127,6 +138,7 @@ class CapacityIndex:
         self.mismatches: dict[Hashable, dict[int, bool]] = defaultdict(dict)
         """Results of `fit.mismatch`, by conditions and by the machine's identity, which is quick to hash."""
         self._first_fits: dict[JobComponent, FirstFit] = {}
+        self._filtered_fits: dict[Accepts, FirstFit] = {}
         self._every_fits: dict[JobComponent, FirstFit] = {}
         self._by_shape_identity: dict[int, FirstFit | None] = {}
         """Like jobs mostly share one shape object, and every job outlives the plan."""
@@ -145,7 +157,7 @@ class CapacityIndex:
         return cls([FreeCapacity(node, node.free) for node in usable])
 
     def copy(self) -> "CapacityIndex":
-        return CapacityIndex([FreeCapacity(each.node, each.free) for each in self.all if each.cpus > 0])
+        return CapacityIndex([each.copy() for each in self.all if each.cpus > 0])
 
     def add(self, node: NodeCapacity) -> FreeCapacity:
         self.all.append(FreeCapacity(node, node.free))
@@ -166,8 +178,15 @@ class CapacityIndex:
     def _by_name(self) -> dict[str, FreeCapacity]:
         return {each.node.name: each for each in self.all}
 
-    def first_fit(self, shape: Shape) -> FirstFit | None:
-        """Return the search for a one-node job of this shape, or None for any other shape."""
+    def first_fit(self, shape: Shape, accepts: Accepts | None = None) -> FirstFit | None:
+        """Return the search for a one-node job of this shape, or None for any other shape.
+
+        One `accepts` must always come with the same shape.
+        """
+        if accepts:
+            if accepts not in self._filtered_fits and one_node_component(shape):
+                self._filtered_fits[accepts] = FirstFit(shape[0], self, accepts)
+            return self._filtered_fits.get(accepts)
         try:
             return self._by_shape_identity[id(shape)]
         except KeyError:

@@ -51,7 +51,7 @@ def why_refused(
     any_price = dict.fromkeys(inputs.offers.settings.pools, math.inf)
     best: list[multinode.Layout] = []
     for component in job.shape:
-        layouts = iter(multinode.ranked_layouts(job, component, capacity, inputs.offers, best, any_price))
+        layouts = iter(multinode.ranked_layouts(job, component, capacity, purchaser.costs, best, any_price))
         first = next(layouts, None)
         if first is None:
             return _why_no_layout(component, inputs)

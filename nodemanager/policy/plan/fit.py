@@ -115,6 +115,13 @@ def times(needed: Resources, free: Resources) -> int:
     return int(detail.times(free.detail, int(count)) if detail else count)
 
 
+def share_of(component: JobComponent, machine: Machine) -> float:
+    """Return the largest share that the component takes of the machine's CPUs, memory or GPUs."""
+    needed, has = need(component, machine), machine.capacity
+    pairs = (needed.cpus, has.cpus), (needed.memory_mib, has.memory_mib), (needed.gpus, has.gpus)
+    return min(max((part / whole for part, whole in pairs if whole), default=1.0), 1.0)
+
+
 def minus(free: Resources, needed: Resources, count: int = 1) -> Resources:
     cpus, memory, devices, detail = free
     if needed.detail:

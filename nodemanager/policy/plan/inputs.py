@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap
 from nodemanager.model.demand import EndedJob, Job, RunningJob
+from nodemanager.model.machines import OfferKey
+from nodemanager.policy.plan.forecast import Forecast
 from nodemanager.policy.plan.funding import Funding
 from nodemanager.policy.plan.offer_index import OfferIndex
 
@@ -36,3 +38,6 @@ class PlanInput:
     """For the last plan's `first_blocked`, the time for which it has been that."""
     funding: Funding | None = None
     """What the budget allows, if there is one. Its caps are among `caps`."""
+    forecast: Forecast = field(default_factory=Forecast)
+    steered: Mapping[str, frozenset[OfferKey]] = field(default_factory=dict)
+    """The last plan's `Wishlist.steered`."""

@@ -1,6 +1,5 @@
 """Finds all the nodes of a job at once: each component in one pool and zone, on free capacity and new VMs."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -10,9 +9,10 @@ from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Resources
 from nodemanager.policy.limits.ledger import LaunchOption
 from nodemanager.policy.plan import fit
-from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity, one_node_component
+from nodemanager.policy.plan.existing import Accepts, CapacityIndex, FreeCapacity, one_node_component
+from nodemanager.policy.plan.expected_cost import Costs, JobCosts, Rank
 from nodemanager.policy.plan.offer_index import OfferIndex
-from nodemanager.policy.plan.purchase import Purchaser, Rank, rank
+from nodemanager.policy.plan.purchase import Purchaser
 
 _PoolAndZone = tuple[str, str]
 _SITE: _PoolAndZone = "", ""
@@ -43,14 +43,14 @@ def nodes_of(layouts: Sequence[Layout]) -> set[FreeCapacity]:
 
 
 def choose_affordable(
-    job: Job, capacity: CapacityIndex, purchaser: Purchaser, too_soon: frozenset[str]
+    job: Job, capacity: CapacityIndex, purchaser: Purchaser, too_soon: frozenset[str], accepts: Accepts | None
 ) -> list[Layout] | None:
     """Return the best layout for each component, such that the caps allow all their launches now."""
 
     def caps_allow(layouts: list[Layout]) -> bool:
         return not purchaser.ledger.blocker(launches_of(layouts))
 
-    return choose(job, capacity, purchaser, too_soon, purchaser.max_prices(), caps_allow)
+    return choose(job, capacity, purchaser, too_soon, purchaser.max_prices(), caps_allow, accepts)
 
 
 def choose(
@@ -60,11 +60,12 @@ def choose(
     too_soon: frozenset[str],
     max_prices: Mapping[str, float],
     is_acceptable: Callable[[list[Layout]], bool],
+    accepts: Accepts | None = None,
 ) -> list[Layout] | None:
     """Return, for each component in turn, the best layout that is acceptable with those chosen before it."""
     chosen: list[Layout] = []
     for component in job.shape:
-        for layout in ranked_layouts(job, component, capacity, purchaser.offers, chosen, max_prices):
+        for layout in ranked_layouts(job, component, capacity, purchaser.costs, chosen, max_prices, accepts):
             if not layout.pool_blocker(purchaser, too_soon) and is_acceptable([*chosen, layout]):
                 chosen.append(layout)
                 break
@@ -77,33 +78,37 @@ def ranked_layouts(
     job: Job,
     component: JobComponent,
     capacity: CapacityIndex,
-    offers: OfferIndex,
+    costs: Costs,
     chosen: Sequence[Layout],
     max_prices: Mapping[str, float],
+    accepts: Accepts | None = None,
 ) -> Iterable[Layout]:
     """Return the component's layouts that avoid the nodes of `chosen`, best first.
 
-    Layouts that buy nothing come first, and then those that buy, by `purchase.rank`. `max_prices` gives, for
-    each pool, a price above which no size is worth looking at.
+    Layouts that buy nothing come first, and then those that buy, by rank. `max_prices` gives, for each pool,
+    a price above which no size is worth looking at.
     """
+    offers, job_costs = costs.offers, costs.of(job, component)
     if one_node_component(job.shape):
         # Such a job has found no free capacity. Its launches are worked out only as far as they are read.
-        each = (_completions(alternative, {}, offers, max_prices) for alternative in _alternatives(component))
-        return (start._replace(launch=launch) for start, launch in heapq.merge(*each, key=_rank))
+        launches = job_costs.best_first(offers.within(component, max_prices))
+        return (Layout([], fit.Spread(component), launch) for launch in launches)
     taken = nodes_of(chosen)
     complete: list[Layout] = []
     buying: list[tuple[Layout, LaunchOption]] = []
     for alternative in _alternatives(component):
-        groups = _by_pool_and_zone(capacity.every(alternative), taken)
+        nodes = capacity.every(alternative)
+        groups = _by_pool_and_zone(filter(accepts, nodes), taken)
         if _SITE in groups and _would_straddle(job, capacity, offers):
             del groups[_SITE]
-        started = {where: _gather(alternative, nodes) for where, nodes in groups.items()}
+        started = {where: _gather(alternative, group) for where, group in groups.items()}
         complete += [layout for layout in started.values() if layout.spread.complete]
         if not complete:
             buying += _completions(alternative, started, offers, max_prices)
     if complete:
         return sorted(complete, key=lambda layout: max(each.node.availability for each, _ in layout.shares))
-    return [start._replace(launch=launch) for start, launch in sorted(buying, key=_rank)]
+    buying.sort(key=lambda completion: _rank(job_costs, *completion))
+    return (start._replace(launch=launch) for start, launch in buying)
 
 
 def _would_straddle(job: Job, capacity: CapacityIndex, offers: OfferIndex) -> bool:
@@ -117,9 +122,8 @@ def _would_straddle(job: Job, capacity: CapacityIndex, offers: OfferIndex) -> bo
     return not all(layout.spread.complete for layout in chosen)
 
 
-def _rank(completion: tuple[Layout, LaunchOption]) -> Rank:
-    _, launch = completion
-    return rank(launch.offer, launch.vms)
+def _rank(costs: JobCosts, start: Layout, launch: LaunchOption) -> Rank:
+    return costs.rank(launch, nodes=len(start.shares) + launch.vms)
 
 
 def _alternatives(component: JobComponent) -> Iterator[JobComponent]:
@@ -133,7 +137,7 @@ def _alternatives(component: JobComponent) -> Iterator[JobComponent]:
 
 
 def _by_pool_and_zone(
-    nodes: list[FreeCapacity], taken: Collection[FreeCapacity]
+    nodes: Iterable[FreeCapacity], taken: Collection[FreeCapacity]
 ) -> dict[_PoolAndZone, list[FreeCapacity]]:
     groups = defaultdict(list)
     for each in nodes:

@@ -16,17 +16,20 @@ _Sized = list[tuple[float, int, Offer]]
 
 
 class OfferIndex:
-    """The offers in the order of `purchase.rank`. It outlives a plan, so each shape is matched only once."""
+    """The offers, by priority and then by price. It outlives a plan, so each shape is matched only once."""
 
     def __init__(self, settings: Settings, offers: Sequence[Offer]) -> None:
         self.settings = settings
         self.offers = offers
         self.by_key = {offer.key: offer for offer in offers}
         self.lowest_price = min((offer.price for offer in offers), default=0.0)
+        self.any_pool_steers = any(pool.steer_jobs for pool in settings.pools.values())
         self._zones = {name: pool.launch.zone_names() for name, pool in settings.pools.items()}
         self._single_threads = all(offer.machine.threads_per_core == 1 for offer in offers)
         self._fitting: dict[JobComponent, list[Offer]] = {}
         self._least_cost: dict[JobComponent, float] = {}
+        self._on_demand_price: dict[JobComponent, float] = {}
+        self._steers: dict[JobComponent, bool] = {}
         self._matching: dict[JobComponent, tuple[_Sized, _Sized]] = {}
 
     def options(self, offer: Offer, component: JobComponent | None = None) -> Iterator[LaunchOption]:
@@ -42,8 +45,8 @@ class OfferIndex:
         offers = self._fitting.get(component)
         if offers is None:
             if len(self._fitting) > _COMPONENTS_KEPT:
-                self._fitting.clear()
-                self._least_cost.clear()
+                for cache in (self._fitting, self._least_cost, self._on_demand_price, self._steers):
+                    cache.clear()
                 self._matching.clear()
             offers = self._fitting[component] = self._find(component)
         return offers
@@ -63,6 +66,25 @@ class OfferIndex:
         """Return the pool's offers for `min_nodes`: those without GPUs, unless it has no others."""
         offers = [offer for offer in self.offers if offer.key.pool == pool]
         return [offer for offer in offers if not offer.machine.capacity.gpus] or offers
+
+    def vms_needed(self, component: JobComponent, offer: Offer) -> int | None:
+        """Return `fit.vms_needed` for an offer that fits, without its search where the answer is plain."""
+        return fit.vms_needed(component, offer.machine) if component.task_groups else component.min_nodes
+
+    def on_demand_price(self, component: JobComponent) -> float:
+        """Return the lowest price of all the component's nodes on demand, or infinity if it has no such."""
+        if component not in self._on_demand_price:
+            on_demand = (offer for offer in self.fitting(component) if not offer.key.spot)
+            prices = (offer.price * (self.vms_needed(component, offer) or math.inf) for offer in on_demand)
+            self._on_demand_price[component] = min(prices, default=math.inf)
+        return self._on_demand_price[component]
+
+    def steers(self, component: JobComponent) -> bool:
+        """Return whether a pool with `steer_jobs` has a size for the component."""
+        if component not in self._steers:
+            pools = {offer.key.pool for offer in self.fitting(component)}
+            self._steers[component] = any(self.settings.pools[pool].steer_jobs for pool in pools)
+        return self._steers[component]
 
     def least_cost(self, component: JobComponent) -> float:
         """Return the least that a one-node component can cost per hour, on a VM filled with its like."""

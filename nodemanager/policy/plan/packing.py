@@ -1,20 +1,23 @@
 """Whether a larger size is better value for a one-node job, given the waiting jobs behind it.
 
 The scheduler gives a new node to the waiting jobs in their order, each that still fits, and not to those that
-would suit it best. So each size is judged by the jobs that it would really get.
+would suit it best. So each size is judged by the jobs that it would really get, and by how long the last of
+them is likely to keep it up.
 """
 
 import heapq
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain, islice
+from typing import NamedTuple
 
-from nodemanager.model.demand import JobComponent
+from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Machine, Offer, Resources
 from nodemanager.policy.limits.ledger import LaunchOption
 from nodemanager.policy.plan import fit
-from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.expected_cost import Costs, JobCosts
 
 BULK_MARGIN = 1.1
 """How much better value a more expensive size must be, since one long job can keep all of it billed."""
@@ -22,6 +25,28 @@ FEWEST_SIZES, MOST_SIZES, JOBS_PER_SIZE = 6, 16, 50
 """How many sizes are tried, from the cheapest up. The largest pay only if many jobs keep them full."""
 GOOD_VALUE = 0.97
 """The value at which no larger size is tried: the least that a VM's jobs could cost, over its price."""
+INDEPENDENCE = 0.1
+"""Jobs that wait together tend to end together. Each further job on a VM counts as this share of one whose
+run time is drawn afresh."""
+
+
+class Load(NamedTuple):
+    """A VM to launch, and the waiting jobs that it is expected to get."""
+
+    option: LaunchOption
+    jobs: list[Job]
+
+
+@dataclass(slots=True)
+class _Waiting:
+    """A job that has no capacity yet."""
+
+    position: int
+    """Its index in the queue."""
+    job: Job
+    copies: int
+    mean_s: float
+    """Its likely run time."""
 
 
 class _LikeJobs:
@@ -29,24 +54,23 @@ class _LikeJobs:
 
     def __init__(self, component: JobComponent, least_cost: float) -> None:
         self.component, self.least_cost = component, least_cost
-        self.jobs: deque[list[int]] = deque()
-        """For each job, its position in the queue and its number of copies."""
+        self.jobs: deque[_Waiting] = deque()
         self.cpus, self.memory, devices, _ = fit.least(component)
         self.devices = fit.device_count(devices)
         self.needs: dict[int, Resources | None] = {}
         """A cache of what one job takes of a machine, by the machine's identity. None if it is unsuitable."""
 
     def remove(self, copies: int) -> None:
-        while self.jobs and self.jobs[0][1] <= copies:
-            copies -= self.jobs.popleft()[1]
+        while self.jobs and self.jobs[0].copies <= copies:
+            copies -= self.jobs.popleft().copies
         if self.jobs:
-            self.jobs[0][1] -= copies
+            self.jobs[0].copies -= copies
 
 
 _NextJob = tuple[int, int, _LikeJobs]
 """A job's position in the queue, its index among the jobs of its shape, and those jobs."""
-_Filling = dict[_LikeJobs, int]
-"""The number of copies of each shape that one VM would get."""
+_Filling = list[tuple[_LikeJobs, _Waiting, int]]
+"""The jobs that one VM would get, each with its number of copies."""
 
 
 def worth_trying(offer: Offer, cheaper: Iterable[Offer]) -> bool:
@@ -60,19 +84,22 @@ def worth_trying(offer: Offer, cheaper: Iterable[Offer]) -> bool:
 class Packer:
     """Fills imagined VMs from the backlog of one plan, to compare sizes."""
 
-    def __init__(self, offers: OfferIndex, backlog: Iterable[tuple[int, JobComponent, int]]) -> None:
+    def __init__(self, costs: Costs, backlog: Iterable[tuple[int, Job, int]]) -> None:
         """`backlog` is `Backlog.without_capacity`."""
+        self._overhead_s = costs.overhead_s
         shapes: dict[JobComponent, _LikeJobs] = {}
-        total = 0
-        for position, component, copies in backlog:
+        self._copies_left = 0
+        for position, job, copies in backlog:
+            (component,) = job.shape
             like = shapes.get(component)
             if like is None:
-                like = shapes[component] = _LikeJobs(component, offers.least_cost(component))
-            like.jobs.append([position, copies])
-            total += copies
-        self._sizes_tried = min(FEWEST_SIZES + total // JOBS_PER_SIZE, MOST_SIZES)
+                like = shapes[component] = _LikeJobs(component, costs.offers.least_cost(component))
+            if like.least_cost:
+                like.jobs.append(_Waiting(position, job, copies, costs.forecast.run_time(job).mean_s))
+                self._copies_left += copies
+        self._sizes_tried = min(FEWEST_SIZES + self._copies_left // JOBS_PER_SIZE, MOST_SIZES)
         self._firsts: list[_NextJob] = [
-            (like.jobs[0][0], 0, like) for like in shapes.values() if like.least_cost
+            (like.jobs[0].position, 0, like) for like in shapes.values() if like.jobs
         ]
         """The first job of each shape that can be bought for, in the order of the queue."""
 
@@ -80,59 +107,67 @@ class Packer:
         """Forget the jobs before this position in the queue, which the planner has dealt with."""
         while self._firsts and self._firsts[0][0] < position:
             like = self._firsts[0][2]
-            self._remove(like, like.jobs[0][1])
+            self._remove(like, like.jobs[0].copies)
 
-    def choose(
-        self, component: JobComponent, best: LaunchOption, rest: Iterator[LaunchOption]
-    ) -> LaunchOption:
+    def choose(self, costs: JobCosts, best: LaunchOption, rest: Iterator[LaunchOption]) -> Load:
         """Return the option of best value, and take the jobs that its VM would get out of the backlog.
 
-        The options come in the order of `purchase.rank`. All fit the component and may be launched.
+        The options come in the order of their rank. All fit the component and may be launched.
         """
-        if not self._firsts or self._firsts[0][2].component != component:
-            return best  # The job is not in the backlog: other jobs have taken the node that it was to get.
-        best_filling: _Filling = {}
+        if not self._firsts or self._firsts[0][2].component != costs.component:
+            return Load(best, [])  # The job is not in the backlog: others have taken the node it was to get.
+        best_filling: _Filling = []
         to_beat = 0.0
         for option in islice(chain([best], rest), self._sizes_tried):
-            filling, least_cost = self._fill(option.offer.machine)
-            value = least_cost / option.offer.price
+            filling = self._fill(option.offer.machine)
+            count = sum([copies for _, _, copies in filling])
+            value = self._value(filling, count, costs, option)
             if value > to_beat:
                 best, best_filling, to_beat = option, filling, value * BULK_MARGIN
-            if value >= GOOD_VALUE:
+            if value >= GOOD_VALUE or count == self._copies_left:
                 break
-        for like, copies in best_filling.items():
+        for like, _, copies in best_filling:
             self._remove(like, copies)
-        return best
+        return Load(best, [waiting.job for _, waiting, _ in best_filling])
 
-    def _fill(self, machine: Machine) -> tuple[_Filling, float]:
-        """Return the jobs that the scheduler would put on the machine, and the least they could cost."""
-        free, least_cost = machine.capacity, 0.0
+    def _value(self, filling: _Filling, count: int, costs: JobCosts, option: LaunchOption) -> float:
+        """Return the least that these jobs could cost, over what the VM is expected to cost."""
+        overhead_s, run_time = self._overhead_s, costs.run_time
+        least = sum([like.least_cost * copies * (each.mean_s + overhead_s) for like, each, copies in filling])
+        last_end_s = max([each.mean_s for _, each, _ in filling], default=0.0)
+        if run_time.is_learned and count > 1:
+            last_end_s *= run_time.longest_of(1 + INDEPENDENCE * (count - 1)) / run_time.mean_s
+        return least / (costs.rank(option).price * (last_end_s + overhead_s))
+
+    def _fill(self, machine: Machine) -> _Filling:
+        """Return the jobs that the scheduler would put on the machine."""
+        free = machine.capacity
         heap = self._firsts.copy()  # A sorted list is a heap.
-        filling: _Filling = {}
+        filling: _Filling = []
         while heap:
             _, index, like = heapq.heappop(heap)
             if id(machine) not in like.needs:
                 suits = not fit.mismatch(like.component, machine)
                 like.needs[id(machine)] = fit.need(like.component, machine) if suits else None
-            needed = like.needs[id(machine)]
-            copies = min(fit.times(needed, free), like.jobs[index][1]) if needed else 0
+            needed, waiting = like.needs[id(machine)], like.jobs[index]
+            copies = min(fit.times(needed, free), waiting.copies) if needed else 0
             if not needed or not copies:
                 heap = _still_fitting(heap, free)
                 continue
-            filling[like] = filling.get(like, 0) + copies
-            least_cost += like.least_cost * copies
+            filling.append((like, waiting, copies))
             if copies * needed.cpus >= free.cpus:
                 break
             free = fit.minus(free, needed, copies)
             if index + 1 < len(like.jobs):
-                heapq.heappush(heap, (like.jobs[index + 1][0], index + 1, like))
-        return filling, least_cost
+                heapq.heappush(heap, (like.jobs[index + 1].position, index + 1, like))
+        return filling
 
     def _remove(self, like: _LikeJobs, copies: int) -> None:
-        del self._firsts[bisect_left(self._firsts, (like.jobs[0][0],))]
+        del self._firsts[bisect_left(self._firsts, (like.jobs[0].position,))]
         like.remove(copies)
+        self._copies_left -= copies
         if like.jobs:
-            insort(self._firsts, (like.jobs[0][0], 0, like))
+            insort(self._firsts, (like.jobs[0].position, 0, like))
 
 
 def _still_fitting(heap: list[_NextJob], free: Resources) -> list[_NextJob]:

@@ -28,7 +28,7 @@ def use_free_capacity(draft: Draft, todo: Unplaced) -> bool:
 
 
 def uncordon_if_worth_it(draft: Draft, todo: Unplaced) -> bool:
-    """Uncordon an expensive node, if the job is large enough for it or ends before its present jobs."""
+    """Uncordon an expensive node, if the job is expected to cost less there than on a new VM."""
     return draft.cordoned.uncordon_one(todo.job, draft.capacity)
 
 
@@ -44,10 +44,13 @@ def launch_one_vm(draft: Draft, todo: Unplaced) -> bool:
     """Add a VM for a one-node job, of the size that purchase.py chooses."""
     if not todo.first_fit:
         return False
-    option = draft.purchaser.buy_one(todo.job, draft.readiness.too_soon(todo.job), draft.packer)
-    if option:
-        draft.add_vm(option)
-    return option is not None
+    load = draft.purchaser.buy_one(todo.job, draft.readiness.too_soon(todo.job), draft.packer)
+    if load is None:
+        return False
+    draft.add_vm(load.option)
+    if todo.accepts:
+        draft.steering.choose([todo.job, *load.jobs], load.option.offer.key)
+    return True
 
 
 def uncordon_instead_of_launch(draft: Draft, todo: Unplaced) -> bool:
@@ -59,7 +62,7 @@ def place_whole_job(draft: Draft, todo: Unplaced) -> bool:
     """Find all the nodes of one copy of a job, from free capacity and new VMs, or none of them."""
     draft.look_ahead_if_reclaiming()
     too_soon = draft.readiness.too_soon(todo.job)
-    layouts = multinode.choose_affordable(todo.job, draft.capacity, draft.purchaser, too_soon)
+    layouts = multinode.choose_affordable(todo.job, draft.capacity, draft.purchaser, too_soon, todo.accepts)
     if layouts:
         draft.launch_for(todo, layouts)
     return layouts is not None
@@ -118,6 +121,8 @@ STEPS: tuple[Callable[[Draft, Unplaced], bool], ...] = (
 )
 """For each job, the first step that makes progress wins, and the list starts again until every copy of the
 job has a verdict. A step that only adds capacity leaves the claiming of it to the next round."""
+STEERED_STEPS = (use_free_capacity, uncordon_if_worth_it, launch_one_vm, place_whole_job)
+"""A steered job tries these first, on only the nodes that are worth taking."""
 
 
 def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) -> Wishlist:
@@ -143,12 +148,25 @@ def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) 
 
 def _place(draft: Draft, job: Job, copies: int) -> int:
     """Run the steps for so many copies of the job, and return how many of them got nodes."""
-    todo = Unplaced(job, copies, draft.capacity.first_fit(job.shape))
+    unplaced = _place_steered(draft, job, copies) if draft.steering.applies_to(job) else copies
+    todo = Unplaced(job, unplaced, draft.capacity.first_fit(job.shape))
     while todo.copies:
         for step in STEPS:
             if step(draft, todo):
                 break
     return copies - todo.refused
+
+
+def _place_steered(draft: Draft, job: Job, copies: int) -> int:
+    """Place the copies for which a worthwhile node or a new VM can be had, and return how many are left."""
+    while copies:
+        # Each purchase adds to the job's chosen offers, and so changes its filter.
+        accepts = draft.steering.filter_for(job, job.shape[0])
+        todo = Unplaced(job, copies, draft.capacity.first_fit(job.shape, accepts), accepts)
+        if not any(step(draft, todo) for step in STEERED_STEPS):
+            break
+        copies = todo.copies
+    return copies
 
 
 def _place_within_quotas(draft: Draft, job: Job) -> None:

@@ -1,10 +1,11 @@
-"""Chooses which size to buy. `rank` is the only order of preference among offers.
+"""Chooses which size to buy, and in which market. `JobCosts.rank` is the only order of preference.
 
-Of the offers that fit a job and that no cap forbids, the best by `rank` is bought. For a one-node job,
+Of the offers that fit a job and that no cap forbids, the best by rank is bought. For a one-node job,
 packing.py may take a larger size of the same priority, if the jobs behind it make that better value.
 The reason for a launch, and the table of sizes in `explain`, both come from `Purchaser.why_not`.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from itertools import tee
@@ -14,27 +15,15 @@ from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap, CapKind
 from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Offer, OfferKey
+from nodemanager.model.wording import offer_name
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger
 from nodemanager.policy.plan import fit
-from nodemanager.policy.plan.offer_index import OfferIndex
-from nodemanager.policy.plan.packing import Packer, worth_trying
+from nodemanager.policy.plan.expected_cost import Costs, JobCosts
+from nodemanager.policy.plan.packing import Load, Packer, worth_trying
 
 _BURST_AFTER = Cap(
     CapKind.BURST_AFTER, "policy.burst_after makes it wait for a static node first", "policy.burst_after"
 )
-
-
-class Rank(NamedTuple):
-    """What offers are sorted by. Lower is better, and the first field that differs decides."""
-
-    minus_priority: int
-    price: float
-    vms: int
-
-
-def rank(offer: Offer, vms: int = 1) -> Rank:
-    """Prefer the pool of highest priority, then the lowest price for all the VMs, then the fewest VMs."""
-    return Rank(-offer.priority, round(offer.price * vms, 9), vms)
 
 
 class Suitability(StrEnum):
@@ -60,35 +49,33 @@ class Purchaser:
     `too_soon` always names the pools that the job may not use yet, because of `burst_after`.
     """
 
-    def __init__(self, offers: OfferIndex, ledger: Ledger) -> None:
-        self.offers, self.ledger = offers, ledger
+    def __init__(self, costs: Costs, ledger: Ledger) -> None:
+        self.costs, self.offers, self.ledger = costs, costs.offers, ledger
         self.reasons: dict[tuple[OfferKey, str], str] = {}
         """For each offer and zone that was bought for a job, why it was chosen for the first such job."""
-        self._shortlists: dict[tuple[JobComponent, frozenset[str]], Iterator[LaunchOption]] = {}
+        self._shortlists: dict[tuple[JobCosts, frozenset[str]], Iterator[LaunchOption]] = {}
 
-    def buy_one(
-        self, job: Job, too_soon: frozenset[str], packer: Callable[[], Packer]
-    ) -> LaunchOption | None:
+    def buy_one(self, job: Job, too_soon: frozenset[str], packer: Callable[[], Packer]) -> Load | None:
         """Choose one VM for a one-node job and charge it to the ledger. Return None if none is allowed."""
-        (component,) = job.shape
-        key = component, too_soon
+        costs = self.costs.of(job, job.shape[0])
+        key = costs, too_soon
         while True:
             # A shortlist is kept for the next job, and is worked out only as far as the packer reads it.
             self._shortlists[key], options = tee(self._shortlists.get(key) or self._shortlist(*key))
             best = next(options, None)
             if best is None:
                 return None
-            option = packer().choose(component, best, options)
-            self._note_reason(job, component, option, too_soon)
-            if self.ledger.admit(option):
-                return option
+            load = packer().choose(costs, best, options)
+            self._note_reason(job, costs, load.option, too_soon)
+            if self.ledger.admit(load.option):
+                return load
             del self._shortlists[key]  # A cap has been reached since it was made.
 
     def buy_all(self, job: Job, options: Sequence[LaunchOption | None], too_soon: frozenset[str]) -> None:
         """Charge to the ledger the launch, if any, that multinode.py chose for each component of a job."""
         for component, option in zip(job.shape, options, strict=True):
             if option:
-                self._note_reason(job, component, option, too_soon)
+                self._note_reason(job, self.costs.of(job, component), option, too_soon)
         self.ledger.spend([option for option in options if option])
 
     def buy_for_min_nodes(self, pool: str, below_price: float) -> LaunchOption | None:
@@ -115,16 +102,13 @@ class Purchaser:
         return _BURST_AFTER if pool in too_soon else None
 
     def why_not(
-        self,
-        component: JobComponent,
-        offer: Offer,
-        chosen: Offer | None,
-        too_soon: frozenset[str] = frozenset(),
+        self, costs: JobCosts, offer: Offer, chosen: Offer | None, too_soon: frozenset[str] = frozenset()
     ) -> Objection | None:
         """Return why the offer loses, in the order in which buying rules offers out.
 
         Return None if nothing rules it out and no offer was chosen.
         """
+        component = costs.component
         if misfit := fit.misfit(component, offer.machine):
             return Objection(Suitability.UNFIT, f"it {misfit}")
         if component.only is not None:
@@ -133,68 +117,63 @@ class Purchaser:
         if not vms:
             reason = f"it is too small for the job to run on {component.max_nodes} nodes"
             return Objection(Suitability.UNFIT, reason)
-        if offer not in self.offers.fitting(component):
+        if offer.machine.capacity.gpus and offer not in self.offers.fitting(component):
             return Objection(Suitability.FITS, "its GPUs are kept for jobs that need them")
         if cap := self.pool_blocker(offer, vms, too_soon) or self._blocker_in_every_zone(
             component, offer, vms
         ):
             return Objection(Suitability.BLOCKED, cap.reason, cap.setting)
-        return Objection(Suitability.FITS, _why_outranked(component, offer, chosen)) if chosen else None
+        return Objection(Suitability.FITS, _why_outranked(costs, offer, chosen)) if chosen else None
 
     def _blocker_in_every_zone(self, component: JobComponent, offer: Offer, vms: int) -> Cap | None:
         options = self.offers.options(offer, component)
         caps = [self.ledger.blocker([option._replace(vms=vms)]) for option in options]
         return caps[0] if caps and all(caps) else None
 
-    def _shortlist(self, component: JobComponent, too_soon: frozenset[str]) -> Iterator[LaunchOption]:
+    def _shortlist(self, costs: JobCosts, too_soon: frozenset[str]) -> Iterator[LaunchOption]:
         """Yield, best first, one VM of each size that may be launched in the best priority that has any."""
         found: list[Offer] = []
-        for offer in self.offers.within(component, self.max_prices()):
-            if found and offer.priority != found[0].priority:
+        offers = self.offers.within(costs.component, self.max_prices())
+        for option in costs.best_first(
+            offer for offer in offers if offer.key.pool not in too_soon and worth_trying(offer, found)
+        ):
+            offer = option.offer
+            if found and costs.tier(offer) != costs.tier(found[0]):
                 return
-            if offer.key.pool in too_soon or not worth_trying(offer, found):
-                continue
-            for option in self.offers.options(offer, component):
-                if not self.ledger.blocker([option]):
-                    found.append(offer)
-                    yield option
-                    break
+            if worth_trying(offer, found) and not self.ledger.blocker([option]):
+                found.append(offer)
+                yield option
 
-    def _note_reason(
-        self, job: Job, component: JobComponent, option: LaunchOption, too_soon: frozenset[str]
-    ) -> None:
+    def _note_reason(self, job: Job, costs: JobCosts, option: LaunchOption, too_soon: frozenset[str]) -> None:
         """Note why the option is chosen. Call this before it is charged, so that no cap is wrongly blamed."""
         key = option.offer.key, option.zone
         if key in self.reasons or self.ledger.blocker([option]):
             return
-        cheapest = min(self.offers.fitting_with_gpus(component), key=lambda offer: _price(component, offer))
+
+        def price(offer: Offer) -> float:
+            return round(offer.price * (self.offers.vms_needed(costs.component, offer) or math.inf), 9)
+
+        cheapest = min(self.offers.fitting_with_gpus(costs.component), key=price)
         objection = None
-        if _price(component, cheapest) < _price(component, option.offer):
-            objection = self.why_not(component, cheapest, option.offer, too_soon)
+        if price(cheapest) < price(option.offer):
+            objection = self.why_not(costs, cheapest, option.offer, too_soon)
         if objection:
-            size = f"spot {cheapest.key.size}" if cheapest.key.spot else cheapest.key.size
-            rival = f"{size} of pool {cheapest.key.pool}"
+            rival = f"{offer_name(cheapest.key)} of pool {cheapest.key.pool}"
             self.reasons[key] = f"{rival} would cost less for job {job.id}, but {objection.reason}"
         else:
             self.reasons[key] = f"no size that fits job {job.id} costs less"
 
 
-def _rank_for(component: JobComponent, offer: Offer) -> Rank:
-    return rank(offer, fit.vms_needed(component, offer.machine) or 1)
-
-
-def _price(component: JobComponent, offer: Offer) -> float:
-    """Return the price of enough VMs of an offer that fits, or infinity if no allowed number is enough."""
-    if component.max_nodes == 1 and not component.task_groups:
-        return offer.price
-    vms = fit.vms_needed(component, offer.machine)
-    return rank(offer, vms).price if vms else float("inf")
-
-
-def _why_outranked(component: JobComponent, offer: Offer, chosen: Offer) -> str:
-    its, winners = _rank_for(component, offer), _rank_for(component, chosen)
-    if its.minus_priority > winners.minus_priority:
-        return f"pool {chosen.key.pool} has a higher priority"
-    if its.price > winners.price:
-        return f"it would cost {its.price:g}/h, against {winners.price:g}/h on {chosen.key.size}"
-    return f"{chosen.key.size} is better value, counting existing nodes and the other waiting jobs"
+def _why_outranked(costs: JobCosts, offer: Offer, chosen: Offer) -> str:
+    its_launch, winning_launch = costs.best_of([offer]), costs.best_of([chosen])
+    if its_launch and winning_launch:
+        its, winners = costs.rank(its_launch), costs.rank(winning_launch)
+        if its.minus_priority > winners.minus_priority:
+            return f"pool {chosen.key.pool} has a higher priority"
+        if its.is_last_resort > winners.is_last_resort:
+            return f"the job has been reclaimed {costs.run_time.reclaims} times, and now runs on demand"
+        if its.price > winners.price:
+            counting = "counting reclaims " if offer.key.spot or chosen.key.spot else ""
+            against = f"against {winners.price:.4g}/h on {offer_name(chosen.key)}"
+            return f"{counting}it would cost {its.price:.4g}/h, {against}"
+    return f"{offer_name(chosen.key)} is better value, counting existing nodes and the other waiting jobs"

@@ -2,12 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer
-from nodemanager.model.snapshot import Change, DrainState, NodeReport, Snapshot
+from nodemanager.model.snapshot import Change, DrainState, NodeReport, Snapshot, Steering
 from nodemanager.model.vms import Joining
 from nodemanager.model.wishlist import JobNote
 from nodemanager.schedulers.base import JobNeeds
@@ -94,8 +94,8 @@ class Kubernetes:
         """
         self._inventory.weights = {offer.key: offer.weight for offer in offers}
 
-    def keep_on_vms(self, job_ids: Collection[str]) -> None:
-        """Do nothing: a pod runs on one node, so it cannot straddle our nodes and others."""
+    def steer(self, jobs: Mapping[str, Steering]) -> None:
+        """Do nothing: a pod cannot straddle our nodes and others, and `steer_jobs` is only for Slurm."""
 
     def annotate(self, notes: Mapping[str, JobNote]) -> None:
         notices.send_events(self._api, self._queue.pods, notes)

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,11 +20,12 @@ from nodemanager.model.snapshot import (
     SetDown,
     SetDrainState,
     Snapshot,
+    Steering,
 )
 from nodemanager.model.vms import Joining
 from nodemanager.model.wishlist import JobNote
 from nodemanager.schedulers.base import JobNeeds
-from nodemanager.schedulers.slurm import doctor, job_needs, jobs, rows, sharing, spot, straddling, trial
+from nodemanager.schedulers.slurm import doctor, job_needs, jobs, rows, sharing, spot, trial
 from nodemanager.schedulers.slurm.arrays import Arrays
 from nodemanager.schedulers.slurm.changes import commands_for, refusals, wait_before_undrain_s
 from nodemanager.schedulers.slurm.commands import Commands, MissingCommand, name_lists
@@ -43,6 +44,7 @@ from nodemanager.schedulers.slurm.site import (
     read_site,
     why_too_old,
 )
+from nodemanager.schedulers.slurm.steering import JobSteering
 from nodemanager.schedulers.slurm.templates import Templates, is_template
 from nodemanager.schedulers.slurm.topology import Trees
 from nodemanager.schedulers.slurm.values import warn_once
@@ -71,6 +73,8 @@ class Slurm:
         self._templates = Templates(self._commands, settings.cluster)
         self._arrays = Arrays(self._commands)
         self._queue = JobQueue(settings.cluster)
+        self._steering = JobSteering(self._commands, settings.cluster)
+        self._latest: Snapshot | None = None
         self._no_launch_partitions = frozenset(own.no_launch_partitions)
         self._trees = Trees(self._commands, settings.cluster)
         self._offers: Sequence[Offer] | None = None
@@ -105,7 +109,8 @@ class Slurm:
 
     def read(self) -> Snapshot:
         try:
-            return self._read()
+            self._latest = self._read()
+            return self._latest
         except SchedulerError:
             self._site_read_mono = -math.inf  # A controller that comes back may have changed.
             raise
@@ -146,8 +151,9 @@ class Slurm:
     def annotate(self, notes: Mapping[str, JobNote]) -> None:
         jobs.annotate(self._commands, {job: note.text for job, note in notes.items()})
 
-    def keep_on_vms(self, job_ids: Collection[str]) -> None:
-        straddling.keep_on_vms(self._commands, self._settings.cluster, job_ids)
+    def steer(self, jobs: Mapping[str, Steering]) -> None:
+        latest = self._latest or self.read()
+        self._steering.update(jobs, latest.steered, {job.id for job in latest.waiting})
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
         parts = {node.name: node.address.partition(" ") for node in nodes if node.address}
@@ -190,7 +196,7 @@ class Slurm:
         self._refresh_site({name for name in nodes if is_template(name)})
         now_mono = time.monotonic()
         self._queue.learn(rows.read_details(self._commands, self._queue.wanted(now_mono)), now_mono)
-        waiting, running, ended, headroom, kept_on_vms = self._queue.jobs(self._site, time.time())
+        waiting, running, ended, headroom, steered = self._queue.jobs(self._site, time.time())
         reports = _reports(nodes, (job.nodes for job in running))
         for name in only_floating(self._site.reservations, time.time()) & reports.keys():
             reports[name] = reports[name]._replace(condition=nodes[name].condition_if_not_reserved)
@@ -210,7 +216,7 @@ class Slurm:
             headroom,
             self._partitions,
             scheduler=self._identity,
-            kept_on_vms=kept_on_vms,
+            steered=steered,
         )
 
     def _buys_spot(self) -> bool:

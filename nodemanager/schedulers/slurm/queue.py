@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from nodemanager.model.demand import EndedJob, Job, RunningJob, Shape
 from nodemanager.model.errors import SchedulerError
-from nodemanager.schedulers.slurm import demands, sharing, straddling, values
+from nodemanager.model.snapshot import Steering
+from nodemanager.schedulers.slurm import demands, sharing, steering, values
 from nodemanager.schedulers.slurm.accounting import JOBS, LimitScope, Meter
 from nodemanager.schedulers.slurm.demands import Demand
 from nodemanager.schedulers.slurm.headroom import Shares, headroom
@@ -42,7 +43,8 @@ class _Group:
 
     request: JobRequest
     """The request without what we have added to its constraint."""
-    is_kept_on_vms: bool
+    steering: Steering | None
+    shape_key: str
     typical: JobDetail | None = None
     """One job's details, which stand in for those of jobs whose own have not been read yet."""
     demands: dict[JobDetail | None, Demand] = field(default_factory=dict)
@@ -70,7 +72,7 @@ class Jobs(NamedTuple):
     running: list[RunningJob]
     ended: list[EndedJob]
     headroom: dict[str, float]
-    kept_on_vms: frozenset[str]
+    steered: dict[str, Steering]
 
 
 class JobQueue:
@@ -169,7 +171,7 @@ class JobQueue:
         running = [record.job for record in self._others if isinstance(record.job, RunningJob)]
         ended = [record.job for record in self._others if isinstance(record.job, EndedJob)]
         waiting = self._in_order()
-        return Jobs(waiting, running, ended, self._headroom(waiting), self._kept_on_vms())
+        return Jobs(waiting, running, ended, self._headroom(waiting), self._steered())
 
     def occupants(self) -> list[sharing.Occupant]:
         """Return the running jobs, if a sharing rule applies to any job in the queue."""
@@ -204,12 +206,14 @@ class JobQueue:
         row = parse_row(text)
         if not (group := self._groups.get(row.request)):
             request = parse_request(row.request)
-            own = request._replace(constraint=straddling.own_constraint(request.constraint, self._cluster))
-            group = self._groups[row.request] = _Group(own, is_kept_on_vms=own != request)
+            own, added = steering.split(request.constraint, self._cluster)
+            if added:
+                request = request._replace(constraint=own)
+            group = self._groups[row.request] = _Group(request, added, request.shape_key)
         if row.state in _WAITING or _waits_in_unknown_state(row):
             return _Record(row, group, waiting=True)
         try:
-            return _Record(row, group, _started_job(row, group.request))
+            return _Record(row, group, _started_job(row, group))
         except ValueError as error:
             raise SchedulerError(f"squeue's row for job {row.number[:20]} is garbled: {error}") from None
 
@@ -260,6 +264,7 @@ class JobQueue:
             begin_at,
             not_ready,
             shares,
+            record.group.shape_key,
         )
 
     def _demand(self, group: _Group, detail: JobDetail | None, unix_time: float) -> Demand:
@@ -290,11 +295,12 @@ class JobQueue:
                 jobs.append(job._replace(id=leader))
         return jobs
 
-    def _kept_on_vms(self) -> frozenset[str]:
-        if not any(group.is_kept_on_vms for group in self._groups.values()):
-            return frozenset()
-        kept = (record.row for record in self._waiting if record.group.is_kept_on_vms)
-        return frozenset(row.id if row.het_job == "N/A" else row.het_job for row in kept)
+    def _steered(self) -> dict[str, Steering]:
+        return {
+            record.row.id if record.row.het_job == "N/A" else record.row.het_job: record.group.steering
+            for record in self._waiting
+            if record.group.steering
+        }
 
     def _headroom(self, waiting: Iterable[Job]) -> dict[str, float]:
         """Return what running jobs leave of each limit that a waiting job comes under."""
@@ -319,17 +325,19 @@ class JobQueue:
         return group.shares
 
 
-def _started_job(row: JobRow, request: JobRequest) -> RunningJob | EndedJob | None:
+def _started_job(row: JobRow, group: _Group) -> RunningJob | EndedJob | None:
     if row.state in _OVER:
         return None
     nodes, started_at = values.hosts(row.nodes), float(values.number(row.started_at))
-    if row.state in _FINISHED:
-        ended_at = float(values.number(row.ended_at))
-        return EndedJob(row.id, nodes, request.user, row.state == "FAILED", started_at, ended_at)
-    account, limit = values.given(request.account), values.duration(request.time_limit)
+    request = group.request
+    limit = values.duration(request.time_limit)
     if limit == _BACKFILL_NO_LIMIT_S:
         limit = None
-    return RunningJob(row.id, nodes, request.user, account, int(request.cpus), started_at, limit)
+    if row.state in _FINISHED:
+        ended_at, failed = float(values.number(row.ended_at)), row.state == "FAILED"
+        return EndedJob(row.id, nodes, request.user, failed, started_at, ended_at, limit, group.shape_key)
+    account, cpus = values.given(request.account), int(request.cpus)
+    return RunningJob(row.id, nodes, request.user, account, cpus, started_at, limit, group.shape_key)
 
 
 def _waits_in_unknown_state(row: JobRow) -> bool:

@@ -49,6 +49,12 @@ class JobRequest(NamedTuple):
     named_nodes: str
     constraint: str
 
+    @property
+    def shape_key(self) -> str:
+        """The columns of the shape that Slurm leaves as they are when the job starts."""
+        gres = self.gres_per_node, self.gres_per_task, self.gres_per_job
+        return " ".join((self.tasks, self.cpus_per_task, self.tasks_per_node, self.memory, *gres))[:200]
+
 
 class JobRow(NamedTuple):
     """One job's row in squeue, as text."""

@@ -29,7 +29,8 @@ class ModelCluster(Controller):
         It runs for `runtime` seconds, whatever its time limit. With an `obstacle` it never starts, and that
         is given as its reason only while a node is in service, as Slurm does for a coming reservation.
         """
-        job = job._replace(submitted_at=self._clock.unix_time())
+        amounts = [(component.min_nodes, *component.per_node[:3]) for component in job.shape]
+        job = job._replace(submitted_at=self._clock.unix_time(), shape_key=str(amounts))
         rank = (-priority, next(self._serial), 0)
         if throttle and throttle < job.copies:
             limit = f"the % throttle of array {job.id}"

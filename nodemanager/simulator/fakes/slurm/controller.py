@@ -10,7 +10,7 @@ from nodemanager.model.demand import EndedJob, RunningJob
 from nodemanager.model.lease import LeaseRecord
 from nodemanager.model.machines import Machine, OfferKey, cluster_feature
 from nodemanager.model.ports import Clock
-from nodemanager.model.snapshot import Condition, DrainState, NodeReport, Snapshot
+from nodemanager.model.snapshot import Condition, DrainState, NodeReport, Snapshot, Steering
 from nodemanager.model.vms import scheduler_identity
 from nodemanager.simulator.fakes.slurm.fit import Allocation, add
 from nodemanager.simulator.fakes.slurm.node_index import NodeIndex
@@ -70,7 +70,8 @@ class Controller:
         self._partitions = partitions or {"main": None}
         self._serial = itertools.count()
         self._queue = ModelQueue()
-        self._kept_on_vms: set[Submission] = set()
+        self._steered: dict[Submission, Steering] = {}
+        """The waiting jobs that are steered."""
         self._obstacles: dict[Submission, str] = {}
         self._node_index = NodeIndex()
         self._main_due = self._backfill_due = False
@@ -98,7 +99,7 @@ class Controller:
                 headroom=self._headroom.copy() if "headroom" in stale else old.headroom,
                 partitions=self._templates,
                 scheduler=self._identity,
-                kept_on_vms=frozenset(each.job.id for each in self._kept_on_vms if each.waiting),
+                steered={each.job.id: steering for each, steering in self._steered.items()},
             )
         return self._snapshot
 
@@ -149,6 +150,10 @@ class Controller:
 
     def _job_changed(self, submission: Submission) -> None:
         self._queue.file(submission)
+        if submission.steering and submission.waiting:
+            self._steered[submission] = submission.steering
+        else:
+            self._steered.pop(submission, None)
         self._invalidate("waiting")
         self._request_pass()
 
@@ -195,7 +200,14 @@ class Controller:
             self._node_changed(node)
         cpus = sum(share.cpus for share in allocation.values())
         self._running[task] = RunningJob(
-            task.id, task.nodes, job.user, job.account, cpus, self._clock.unix_time(), job.time_limit
+            task.id,
+            task.nodes,
+            job.user,
+            job.account,
+            cpus,
+            self._clock.unix_time(),
+            job.time_limit,
+            job.shape_key,
         )
         self._count_running(task, 1)
         self._job_changed(submission)
@@ -227,7 +239,18 @@ class Controller:
                 unix_time, failed = self._clock.unix_time(), outcome is JobState.FAILED
                 while self._ended and self._ended[0].ended_at < unix_time - ENDED_JOB_AGE_S:
                     self._ended.popleft()
-                self._ended.append(EndedJob(task.id, task.nodes, run.user, failed, run.started_at, unix_time))
+                self._ended.append(
+                    EndedJob(
+                        task.id,
+                        task.nodes,
+                        run.user,
+                        failed,
+                        run.started_at,
+                        unix_time,
+                        run.time_limit,
+                        run.shape_key,
+                    )
+                )
                 self._invalidate("ended")
         task.end, task.outcome = self._clock.monotonic(), outcome
         self.unfinished -= 1
@@ -282,7 +305,9 @@ class Controller:
         begin_at = self._clock.unix_time() + delay_s if delay_s else 0.0
         job = task.array.job._replace(id=task.id, copies=1, begin_at=begin_at)
         rank = (*task.array.rank[:2], next(self._serial))
-        task.array = Submission(job, rank, deque([task]))
+        # A requeued job still has the constraint with which it started.
+        own_shape, steering = task.array.own_shape, task.array.steering
+        task.array = Submission(job, rank, deque([task]), own_shape=own_shape, steering=steering)
         self._enqueue(task.array)
 
     def _stopped_responding(self, node: ModelNode) -> None:

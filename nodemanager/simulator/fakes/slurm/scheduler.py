@@ -1,11 +1,11 @@
 """A model of Slurm behind the Scheduler port."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nodemanager.model.demand import JobComponent
 from nodemanager.model.errors import SchedulerError
-from nodemanager.model.machines import Offer
+from nodemanager.model.machines import Offer, market_feature, size_feature
 from nodemanager.model.snapshot import (
     Change,
     DrainState,
@@ -16,6 +16,7 @@ from nodemanager.model.snapshot import (
     SetFeatures,
     SetHold,
     Snapshot,
+    Steering,
 )
 from nodemanager.model.vms import Joining
 from nodemanager.model.wishlist import JobNote
@@ -51,16 +52,18 @@ class ModelScheduler(ModelCluster):
         self._require_up()
         self.annotations.update((job, note.text) for job, note in notes.items())
 
-    def keep_on_vms(self, job_ids: Collection[str]) -> None:
+    def steer(self, jobs: Mapping[str, Steering]) -> None:
         self._require_up()
         for submission in list(self._queue.submissions):
-            job, wanted = submission.job, submission.job.id in job_ids
-            if wanted == (submission in self._kept_on_vms):
+            job, steering = submission.job, jobs.get(submission.job.id)
+            if steering == submission.steering:
                 continue
             self._queue.ungroup(submission)
-            self._kept_on_vms ^= {submission}
-            shape = submission.own_shape or tuple(map(self._on_our_nodes, job.shape))
-            submission.job, submission.own_shape = job._replace(shape=shape), job.shape if wanted else None
+            own = shape = submission.own_shape or job.shape
+            if steering:
+                shape = tuple(self._steered_component(component, steering) for component in own)
+            submission.job, submission.steering = job._replace(shape=shape), steering
+            submission.own_shape = own if steering else None
             self._job_changed(submission)
 
     def probe(self, nodes: Sequence[NodeReport]) -> set[str]:
@@ -69,9 +72,15 @@ class ModelScheduler(ModelCluster):
     def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         return Joining(script="", on_notice="", details={"machine": offer.machine, "weight": offer.weight})
 
-    def _on_our_nodes(self, component: JobComponent) -> JobComponent:
-        alternatives = component.features or (frozenset(),)
-        return component._replace(features=tuple(each | {self._our_feature} for each in alternatives))
+    def _steered_component(self, component: JobComponent, steering: Steering) -> JobComponent:
+        added = (
+            {self._our_feature}
+            if steering.spot is None
+            else {self._our_feature, market_feature(steering.spot)}
+        )
+        sizes = [{size_feature(size)} for size in sorted(steering.sizes)] or [set()]
+        own = component.features or (frozenset(),)
+        return component._replace(features=tuple(each | added | size for each in own for size in sizes))
 
     def _require_up(self) -> None:
         if not self.up:

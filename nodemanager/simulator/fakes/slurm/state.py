@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nodemanager.model.demand import Job, Shape
 from nodemanager.model.machines import Machine, Resources
 from nodemanager.model.ports import Timer
-from nodemanager.model.snapshot import Condition, DrainState, NodeReport
+from nodemanager.model.snapshot import Condition, DrainState, NodeReport, Steering
 
 
 @dataclass(slots=True)
@@ -98,7 +98,8 @@ class Submission:
     stalled: bool = False
     """Whether the job looks ready but never starts, as under a limit that the daemon cannot see."""
     own_shape: Shape | None = None
-    """The shape as submitted, while the daemon keeps the job on its VMs."""
+    """The shape as submitted, while the daemon steers the job."""
+    steering: Steering | None = None
 
     def view(self) -> Job:
         """Return the job as a reader of the queue sees it."""
