@@ -12,7 +12,7 @@ from nodemanager import clouds
 from nodemanager.configuration import from_mapping, load
 from nodemanager.model.errors import InputError
 from nodemanager.settings.catalog import read_catalog
-from nodemanager.settings.schema import Boot, Limits, Policy, Pool, Settings, Size
+from nodemanager.settings.schema import Boot, CatalogFilter, Limits, Policy, Pool, Settings, Size
 from tests.settings.samples import CATALOG, CONFIG, write
 
 pytestmark = pytest.mark.slow
@@ -69,7 +69,7 @@ def starter_file(name):
         (pool.setdefault("launch", {}), provider.launch_settings),
         (pool.setdefault("boot", {}), Boot),
         (pool.setdefault("policy", {}), Policy),
-        (next(iter(pool["sizes"].values())), Size),
+        (pool["catalog"], CatalogFilter) if "catalog" in pool else (next(iter(pool["sizes"].values())), Size),
     ]
 
 

@@ -8,11 +8,12 @@ from random import Random
 
 import pytest
 
-from nodemanager import schedulers
+from nodemanager import configuration, schedulers
 from nodemanager.clouds import boot
 from nodemanager.model.console import excerpt
 from nodemanager.policy.offers import launch_request, make_offers, revision
 from tests.slurm.rig import settings_for
+from tests.support.catalogs import answer, catalog_config, save
 from tests.support.machine import HOSTS, Machine
 
 NODE = "lab-token-0"
@@ -27,7 +28,10 @@ def machine(tmp_path):
 
 def script(size=(), pool=(), **keys):
     sizes = {"big": {"cpus": 8, "memory": "4GiB", "price": 1, "spot_price": 0.5, **dict(size)}}
-    settings = settings_for(sizes, pool={"boot": keys, **dict(pool)})
+    return script_for(settings_for(sizes, pool={"boot": keys, **dict(pool)}))
+
+
+def script_for(settings):
     request = launch_request(
         settings, schedulers.connect(settings).joining, make_offers(settings)[0], "token", ""
     )
@@ -278,6 +282,14 @@ def test_a_file_systems_overhead_is_forgiven_but_a_missing_disk_is_not(machine, 
     machine.stand_in("stat", f"echo '{real_mib * 256} * 4096'")
     assert machine.run(script({"scratch": 1000})) == 0
     assert slurmd_conf(machine)["TmpDisk"] == declared
+
+
+def test_a_size_from_a_catalog_joins_with_the_scratch_that_it_has(machine, tmp_path):
+    save(tmp_path, answer(a_small={"scratch_gb": 1}))
+    settings = configuration.from_mapping(catalog_config(tmp_path, catalog={"match": "a.small"}))
+    machine.stand_in("stat", "echo '128000 * 4096'")
+    assert machine.run(script_for(settings)) == 0
+    assert slurmd_conf(machine)["TmpDisk"] == "500"
 
 
 # The file
