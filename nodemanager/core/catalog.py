@@ -61,9 +61,8 @@ def on_read(state: ClusterState, event: CatalogRead) -> None:
     bought = _lately_bought(state)
     if after != before or bought != state.bought:
         state.settings, state.bought = after, bought
-        if offer_keys(after) != offer_keys(
-            before
-        ):  # A change of prices alone leaves the templates as they are.
+        # A change of prices alone leaves the templates as they are.
+        if offer_keys(after) != offer_keys(before):
             state.dominators = dominators(after)
         _publish(state)
 

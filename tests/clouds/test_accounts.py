@@ -16,7 +16,7 @@ OWN_KEYS = [
     (name, key)
     for name, settings in TYPES.items()
     for key in settings.model_fields
-    if key not in CloudSettings.model_fields and key != "console"
+    if key not in CloudSettings.model_fields and key not in ("console", "pricing_endpoint")
 ]
 
 
