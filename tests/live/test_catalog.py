@@ -25,7 +25,14 @@ def test_a_dominated_size_is_bought_when_the_others_sell_out(live):
     live.cloud.capacity["c5.large"] = 0
     node = live.wait_running(job := live.submit("--mem=100"))
     assert live.cloud.find(node).size == "c4.large"
-    live.wait(lambda: len(live.templates()) == 3 * 16, "the templates of the third")
+
+    def has_final_templates():
+        """The first ones may be replaced, once the node has shown how much memory the size has."""
+        rows = live.lab.run("scontrol", "-o", "-F", "show", "nodes").splitlines()
+        ours = [row for row in rows if "State=FUTURE" in row and "instancetype=c4.large" in row]
+        return len(ours) == 16 and all("RealMemory=4000" in row for row in ours)
+
+    live.wait(has_final_templates, "the templates of the third")
     templates = live.templates()
 
     live.cloud.prices = {"c5.large": 0.07, "c4.large": 0.12, "c5.2xlarge": 0.35}
