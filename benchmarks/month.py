@@ -27,6 +27,9 @@ BOUNDS = (
     "core.state._ENDED_KEPT",
     "policy.plan.offer_index._COMPONENTS_KEPT",
     "policy.node.idle_grace._PERIODS_KEPT",
+    "policy.node.idle_grace._USERS_KEPT",
+    "policy.run_times.MOST_KINDS",
+    "policy.run_times.SITE_JOBS_KEPT",
     "policy.node.health.JOBS_KEPT",
 )
 """The lengths of the daemon's bounded collections. A run lowers them, so that they fill before the month."""

@@ -57,6 +57,8 @@ class SchedulerActor(Poller[Snapshot]):
         self._write_timer = Alarm(self, self._write)
         self._offers = _with_templates(offers)
         self._templates_synced = self._syncing_templates = False
+        self._complete_partitions: object = None
+        """The last `Snapshot.partitions` that had every offer, which need not be searched again."""
         self._sync_attempts = 0
         self._sync_at_mono = 0.0
         self._probe_workers = WorkerPool(self, "probe")
@@ -81,7 +83,7 @@ class SchedulerActor(Poller[Snapshot]):
             case StartMonitor():
                 self.stay_awake()  # The new monitor counts idle polls from now.
             case SyncTemplates(offers):
-                self._offers = _with_templates(offers)
+                self._offers, self._complete_partitions = _with_templates(offers), None
                 self._templates_synced, self._sync_at_mono = False, 0.0
                 self.wake()
             case Probe(nodes):
@@ -102,7 +104,10 @@ class SchedulerActor(Poller[Snapshot]):
         return self._port.read()
 
     def publish(self, value: Snapshot, began_at_mono: float) -> None:
-        if not all(offer.key in value.partitions for offer in self._offers):
+        if value.partitions is not self._complete_partitions:
+            is_complete = all(offer.key in value.partitions for offer in self._offers)
+            self._complete_partitions = value.partitions if is_complete else None
+        if self._complete_partitions is None:
             self._templates_synced = False
         elif self._templates_synced:
             self._sync_attempts = 0

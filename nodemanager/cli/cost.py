@@ -8,9 +8,10 @@ import typer
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table
 from nodemanager.cli.daemon_requests import ask
 from nodemanager.model.errors import InputError
+from nodemanager.model.wording import counted
 from nodemanager.reports import Report
 from nodemanager.reports.cost_table import COLUMNS, cost_csv, rounded
-from nodemanager.reports.formatting import local
+from nodemanager.reports.formatting import local, money, spot_saving
 
 
 class By(StrEnum):
@@ -70,4 +71,10 @@ def _print_cost(report: Report) -> None:
     width = max(len(table[-1][1][-1]), len("TOTAL"))
     header = (report["by"].upper(), *(column.upper().rjust(width) for column in COLUMNS))
     print_table(header, [(name, *(cell.rjust(width) for cell in cells)) for name, cells in table])
+    if spot := report.get("spot"):
+        print(
+            f"\nAgainst the same sizes on demand, {spot_saving(spot['saved'])}: a discount of "
+            f"{money(spot['discount'])}, less {money(spot['lost_work'])} of work lost to "
+            f"{counted(spot['reclaims'], 'reclaim')}."
+        )
     print(f"\n{report['note']}")

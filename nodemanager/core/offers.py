@@ -27,7 +27,7 @@ def rebuild(state: ClusterState) -> None:
         state.dominators,
         state.bought,
     )
-    state.offers = OfferIndex(state.settings, offers)
+    state.offers, state.template_caps = OfferIndex(state.settings, offers), None
     changed = {o.key for o in offers if o != before.get(o.key) or o.zoned != before[o.key].zoned}
     for node in state.all_nodes():
         if (node.record.pool, node.record.size, node.record.spot) in changed:
@@ -40,13 +40,9 @@ def caps(state: ClusterState, funding: Funding | None) -> list[Cap]:
     found = [_pause_cap(pause) for pause in state.pauses]
     found += limit_caps(state.settings)
     found += failures.caps(state)
-    for key, offer in state.offers.by_key.items():
-        has_templates = key in state.snapshot.partitions or offer.dominator in state.snapshot.partitions
-        if not has_templates and not state.dry_run:  # A dry run makes no templates.
-            reason = f"size {key.size} of pool {key.pool} has no template node in the scheduler yet"
-            found.append(
-                Cap(CapKind.NO_TEMPLATE, reason, scope=Scope(pool=key.pool, size=key.size, spot=key.spot))
-            )
+    if state.template_caps is None:
+        state.template_caps = [] if state.dry_run else _template_caps(state)  # A dry run makes no templates.
+    found += state.template_caps
     for cloud in state.stale:
         if cloud is not SCHEDULER:
             found.append(
@@ -85,6 +81,16 @@ def next_deadline_mono(state: ClusterState) -> float:
     if state.snapshot.waiting:
         ends.append(state.size_recheck_at_mono)
     return min(ends, default=math.inf)
+
+
+def _template_caps(state: ClusterState) -> list[Cap]:
+    found, partitions = [], state.snapshot.partitions
+    for key, offer in state.offers.by_key.items():
+        if key not in partitions and offer.dominator not in partitions:
+            reason = f"size {key.size} of pool {key.pool} has no template node in the scheduler yet"
+            scope = Scope(pool=key.pool, size=key.size, spot=key.spot)
+            found.append(Cap(CapKind.NO_TEMPLATE, reason, scope=scope))
+    return found
 
 
 def _pause_cap(pause: Pause) -> Cap:

@@ -1,5 +1,6 @@
 """Follows jobs from start to end, to learn their run times and to count the work that reclaims destroy."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -53,6 +54,7 @@ def follow(state: ClusterState, before: Snapshot) -> None:
         state.store(*facts)
     if lost or not state.reclaimed_jobs.keys().isdisjoint(ended):
         _note_reclaimed_jobs(state, lost, ended)
+        _note_lost_time(state, lost)
 
 
 def forecast(state: ClusterState, nodes: Iterable[NodeCapacity]) -> Forecast:
@@ -120,13 +122,24 @@ def _note_reclaimed_jobs(state: ClusterState, lost: list[RunningJob], ended: Ite
         times, longest_s = reclaimed.pop(job.id, Reclaimed())
         reclaimed[job.id] = Reclaimed(times + 1, max(longest_s, ran_s))
         state.outlooks.pop(job.id, None)
-        for node in filter(None, map(state.node, job.nodes)):
-            cpus = node.report.machine.capacity.cpus if node.report else 0
-            share = min(job.cpus / len(job.nodes) / cpus, 1.0) if cpus else 1.0
-            state.put_node(
-                node._replace(record=node.record._replace(lost_s=node.record.lost_s + share * ran_s))
-            )
     for job_id in list(reclaimed)[:-MOST_RECLAIMED_JOBS]:
         del reclaimed[job_id]
     state.store(Fact(RECLAIMED_JOBS, [[job_id, *each] for job_id, each in reclaimed.items()] or None))
     state.invalidate_plan()
+
+
+def _note_lost_time(state: ClusterState, lost: list[RunningJob]) -> None:
+    """Add the lost runs to the records of their nodes. Jobs share a node by their CPUs, as in `cost`."""
+
+    def cpus(job: RunningJob) -> float:
+        return (job.cpus or 1) / len(job.nodes)
+
+    lost_on = defaultdict(list)
+    for job in lost:
+        for name in job.nodes:
+            lost_on[name].append(job)
+    for name, jobs in lost_on.items():
+        if node := state.node(name):
+            all_cpus = sum(map(cpus, (*jobs, *state.jobs_on.get(name, {}).values())))
+            lost_s = sum(cpus(job) * max(state.now.unix - job.started_at, 0.0) for job in jobs) / all_cpus
+            state.put_node(node._replace(record=node.record._replace(lost_s=node.record.lost_s + lost_s)))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from nodemanager.core.actions import Action, LogDecision, SetDesiredChange, StopMonitor, StopShutdown, Store
 from nodemanager.core.events import SCHEDULER, NodeAssessed, Source
 from nodemanager.model.capacity import NodeCapacity, Placement
+from nodemanager.model.caps import Cap
 from nodemanager.model.demand import Job, RunningJob
 from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Offer, OfferKey
@@ -207,6 +208,8 @@ class ClusterState:
     # What can be bought, and what stands in the way.
     offers: OfferIndex
     """The sizes that can be bought, as the file, real nodes and the scheduler's templates describe them."""
+    template_caps: list[Cap] | None = None
+    """A cache of the caps on the offers that have no templates."""
     dominators: Mapping[OfferKey, OfferKey]
     """For each dominated offer, the one whose templates stand for it. It outlasts a change of prices."""
     bought: set[OfferKey] = field(default_factory=set)

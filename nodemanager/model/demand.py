@@ -96,6 +96,8 @@ class Job(NamedTuple):
     shape_key: str = ""
     """A text that jobs share if they ask for the same, and that stays as it is once they run. Run times are
     learned only for jobs that have one."""
+    steerable: bool = True
+    """Whether the scheduler would let features be added to the job's constraint."""
 
 
 class RunningJob(NamedTuple):

@@ -107,6 +107,18 @@ class NodeRecord(NamedTuple):
             start = max(start, until)
         return (cost + self.price * max(end - start, 0)) / 3600
 
+    def spot_discount_between(self, start: float, end: float) -> float:
+        """Return how much more the VM would have cost on demand between two Unix times, if that is known."""
+        if not self.on_demand_price:
+            return 0.0
+        on_demand = self._replace(price=self.on_demand_price, earlier_prices=())
+        return on_demand.cost_between(start, end) - self.cost_between(start, end)
+
+    def lost_work_between(self, start: float, end: float) -> float:
+        """Return the on-demand price of the VM's lost time. It counts on the day that the VM ends."""
+        is_due = start <= self.ended_at < end if self.ended_at is not None else self.launched_at < end
+        return (self.on_demand_price or self.price) * self.lost_s / 3600 if is_due else 0.0
+
     def repriced(self, price: float, at: float) -> "NodeRecord":
         """Return the record with another price from that time on. What it has cost so far stays the same."""
         if price == self.price:

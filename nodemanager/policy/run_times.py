@@ -20,10 +20,10 @@ LIKE_JOBS_KEPT = 12
 SITE_JOBS_KEPT = 48
 MOST_KINDS = 2000
 """The most combinations of user, shape and time limit that are remembered. The longest unused go first."""
-_DOUBT = 2
+_DOUBT = 1
 """The number of like jobs that count as much as all else that is known."""
-_GUESSES_S = (300.0, 3600.0, 43200.0)
-"""The equally likely run times of a job with no time limit, if nothing else is known."""
+_LONGEST_GUESS_S = 86400.0
+"""A longer time limit is often just the partition's, and says little about the job."""
 
 Chances = list[tuple[float, float]]
 """Run times in seconds, each with its probability."""
@@ -151,15 +151,9 @@ class RunTimes:
 
     def estimate(self, job: Job | RunningJob, reclaimed: Reclaimed, unix_time: float) -> RunTime:
         limit_s = job.time_limit or math.inf
-        guesses_s = (limit_s / 10, limit_s) if job.time_limit else _GUESSES_S
-        chances = [(seconds, 1 / len(guesses_s)) for seconds in guesses_s]
+        chances = _guess(job.time_limit)
         others = self._site.runs(_mean_s(chances), unix_time)
-        others_s = [
-            min(
-                run.lasted_s * (limit_s / run.time_limit if job.time_limit and run.time_limit else 1), limit_s
-            )
-            for run in others
-        ]
+        others_s = [min(run.lasted_s * _scale(run.time_limit, job.time_limit), limit_s) for run in others]
         chances = _mix(chances, others_s, min(len(others) / SITE_JOBS_KEPT, 1.0))
         like = self._kinds.get(_Likeness.of(job))
         like_s = [run.lasted_s for run in like.runs(_mean_s(chances), unix_time)] if like else []
@@ -182,6 +176,19 @@ class RunTimes:
             if not self._kinds[likeness].running:
                 del self._kinds[likeness]
         return [Fact(likeness.fact_key, None) for likeness in oldest]
+
+
+def _guess(time_limit: float | None) -> Chances:
+    """Return the run times to expect while no job has been seen: mostly short, and now and then long."""
+    if not time_limit:
+        return [(300.0, 1 / 3), (3600.0, 1 / 3), (43200.0, 1 / 3)]
+    longest_s = min(time_limit, _LONGEST_GUESS_S)
+    return [(longest_s / 10, 0.75), (longest_s, 0.25)]
+
+
+def _scale(from_limit: float | None, to_limit: float | None) -> float:
+    """Return how much longer a job runs for having another time limit. Limits exaggerate the difference."""
+    return math.sqrt(to_limit / from_limit) if from_limit and to_limit else 1.0
 
 
 def _mix(before: Chances, run_times_s: list[float], share: float) -> Chances:

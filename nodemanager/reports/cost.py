@@ -92,7 +92,25 @@ def cost(
     table = [{"name": name or NOBODY, **_with_total(parts)} for name, parts in rows.items()]
     table = sorted((row for row in table if row["total"]), key=lambda row: (-row["total"], row["name"]))
     total = _with_total({part: sum(row[part] for row in table) for part in PARTS})
-    return {"by": by, "start": start, "end": end, "rows": table, "total": total, "note": NOTE}
+    spot = _spot(records, start, end)
+    return {"by": by, "start": start, "end": end, "rows": table, "total": total, "spot": spot, "note": NOTE}
+
+
+def _spot(records: Sequence[NodeRecord], start: float, end: float) -> Report | None:
+    """Return what spot has saved against the same sizes on demand, or None if no spot VM has run."""
+    spot = [record for record in records if record.spot and record.cost_between(start, end)]
+    if not spot:
+        return None
+    discount = sum(record.spot_discount_between(start, end) for record in spot)
+    lost_work = sum(record.lost_work_between(start, end) for record in records)
+    amounts = {
+        "cost": sum(record.cost_between(start, end) for record in spot),
+        "discount": discount,
+        "lost_work": lost_work,
+        "saved": discount - lost_work,
+    }
+    reclaims = sum(record.reclaimed and start <= (record.ended_at or start) < end for record in spot)
+    return {key: round(amount, 6) for key, amount in amounts.items()} | {"reclaims": reclaims}
 
 
 def _with_total(parts: dict[str, float]) -> Report:

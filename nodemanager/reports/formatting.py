@@ -33,6 +33,10 @@ def money(amount: float) -> str:
     return f"{amount:,.2f}" if amount >= 1 or not amount else f"{amount:.3f}"
 
 
+def spot_saving(amount: float) -> str:
+    return f"spot has saved {money(amount)}" if amount >= 0 else f"spot has cost {money(-amount)} extra"
+
+
 def budget_line(report: Report) -> str:
     budget = report["budget"]
     spent = f"{money(budget['spent'])} spent this month"

@@ -44,6 +44,7 @@ def summary(view: View) -> Report:
         "max_nodes": settings.limits.max_nodes,
         "max_price_per_hour": settings.limits.max_price_per_hour,
         "budget": budget(view),
+        "saved_by_spot": round(view.spending.saved_by_spot, 6) if settings.buys_spot else None,
         "pools": _pools(view),
         "running": len(view.snapshot.running),
         "waiting": waiting,

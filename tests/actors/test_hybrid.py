@@ -22,7 +22,7 @@ def test_a_wide_job_goes_back_to_static_nodes_that_fall_idle_while_its_vms_boot(
     world.submit(30, cpus=2)
     (task,) = world.submit(600, nodes=2, cpus=2)
     world.run_for(20)
-    assert world.scheduler.snapshot().kept_on_vms == {"2"}
+    assert world.scheduler.snapshot().steered.keys() == {"2"}
     world.run_until(lambda: task.start)
     assert [job.nodes for job in world.scheduler.snapshot().running] in (
         [("rack1", "rack2")],
@@ -37,7 +37,7 @@ def test_no_job_is_restricted_where_no_static_node_could_take_part_of_it():
     world.submit(600, cpus=2)
     world.run_for(20)
     assert len(world.instances) == 3
-    assert not world.scheduler.snapshot().kept_on_vms
+    assert not world.scheduler.snapshot().steered
 
 
 def test_a_heterogeneous_job_gets_vms_for_all_components_unless_one_needs_the_site():

@@ -12,10 +12,12 @@ import traceback
 from collections import Counter
 from contextlib import suppress
 from dataclasses import astuple
+from functools import partial
 from multiprocessing import Pool
 from typing import NamedTuple
 
 from tests.chaos.pair import simulation_of
+from tests.chaos.steered import SteeredSimulation
 from tests.support import validation
 
 validation.install()
@@ -58,15 +60,15 @@ def finish(world):
     return Result(world.seed, failure, world.all_fired(), totals, digest_of(world))
 
 
-def run_seed(seed):
-    return finish(simulation_of(seed))
+def run_seed(seed, kind=simulation_of):
+    return finish(kind(seed))
 
 
-def replay(seed):
+def replay(seed, kind):
     def say(line):
         print(f"{world.now:9.2f} {line}")
 
-    world = simulation_of(seed, narrate=lambda line: say(f"* {line}"))
+    world = kind(seed, narrate=lambda line: say(f"* {line}"))
     print(world.settings.model_dump_json(exclude_defaults=True), world.scheduler.delays, world.latencies)
     handler = logging.Handler()
     handler.emit = lambda record: say(record.getMessage())
@@ -76,14 +78,14 @@ def replay(seed):
     return bool(result.failure)
 
 
-def sweep(seeds, processes, quiet):
+def sweep(kind, seeds, processes, quiet):
     """Run the seeds, print totals, and return whether any failed or was left out.
 
     Ctrl-C prints the totals so far.
     """
     fired, runs_with, totals, digest = Counter(), Counter(), Counter(), hashlib.sha256()
     with Pool(processes, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool, suppress(KeyboardInterrupt):
-        for result in pool.imap(run_seed, seeds, chunksize=5):
+        for result in pool.imap(partial(run_seed, kind=kind), seeds, chunksize=5):
             fired += result.fired
             runs_with.update(result.fired.keys())
             totals += result.totals
@@ -111,12 +113,14 @@ def main():
     )
     parser.add_argument("--replay", type=int, metavar="SEED", help="print one run's faults and decisions")
     parser.add_argument("--quiet", action="store_true", help="leave out the table of faults")
+    parser.add_argument("--steered", action="store_true", help="buy spot with steer_jobs, and reclaim often")
     options = parser.parse_args()
     if options.seeds < 1 or options.processes < 1:
         parser.error("--seeds and --processes must be at least 1")
+    kind = SteeredSimulation if options.steered else simulation_of
     if options.replay is not None:
-        return replay(options.replay)
-    return sweep(range(options.first, options.first + options.seeds), options.processes, options.quiet)
+        return replay(options.replay, kind)
+    return sweep(kind, range(options.first, options.first + options.seeds), options.processes, options.quiet)
 
 
 if __name__ == "__main__":

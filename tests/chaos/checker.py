@@ -44,6 +44,8 @@ class Checker:
         """The names of the VMs whose termination a cloud has accepted."""
         self.wrongly_unlisted = set()
         """The names of the VMs that had joined and still ran when a listing lacked them."""
+        self.steered = {}
+        """What the daemon last asked to be added to waiting jobs."""
         self.limits, self.demand = LaunchChecks(self), DemandChecks(self)
         self.outcomes = OutcomeChecks(self)
         self._kills_seen = 0
@@ -102,6 +104,13 @@ class Checker:
         if self._tokens.setdefault(request.token, launch) != launch:
             self.broken(7, f"token {request.token} was used again with other parameters")
         self.limits.launching(cloud.name, request)
+
+    def steering(self, observer, jobs):
+        """Check promise 5: without `steer_jobs`, no job is kept to a size or a market."""
+        self.steered = jobs
+        narrowed = [job for job, steering in jobs.items() if steering.sizes or steering.spot is not None]
+        if narrowed and not any(pool.steer_jobs for pool in observer.settings.pools.values()):
+            self.broken(5, f"job {narrowed[0]} was steered, although no pool has steer_jobs")
 
     def terminating(self, observer, cloud, vm):
         """Check promises 1, 5 and 6 for a termination that is about to take effect."""

@@ -51,7 +51,7 @@ class DemandChecks:
 
         A job needs the node if it fits there and the other nodes lack the free resources for it. Excused:
         jobs whose claim may have expired, and jobs behind one that may need the node's place under a limit.
-        For multi-node jobs, the only check is that they run in the end.
+        A steered job may prefer another VM. For multi-node jobs, the only check is that they run in the end.
         """
         node = self._snapshot.nodes.get(name)
         if node is None or node.drain_state is not DrainState.IDLE or not self._is_fit(node):
@@ -67,6 +67,7 @@ class DemandChecks:
                 continue
             if (
                 job.id in self._expired
+                or self._is_steered_elsewhere(job, node)
                 or component.max_nodes > 1
                 or not grant(component, node.machine, node.free)
             ):
@@ -77,6 +78,12 @@ class DemandChecks:
                 if copies[component] > sum(_copies_that_fit(component, other) for other in others):
                     self._checker.broken(2, f"{name} was shut down while job {job.id} waited for it")
                     return
+
+    def _is_steered_elsewhere(self, job, node):
+        steering, vm = self._checker.steered.get(job.id), self._world.instance(node.name).vm
+        if steering is None:
+            return False
+        return bool(steering.sizes and vm.size not in steering.sizes) or steering.spot == (not vm.spot)
 
     def _fits_somewhere(self, component):
         """Return whether a serving node has the free resources for the component.

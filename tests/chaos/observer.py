@@ -117,6 +117,11 @@ class SchedulerTap(Tap):
         self._world.count_read(snapshot)
         return self._observer.saw(None, self._port, snapshot)
 
+    def steer(self, jobs):
+        self._checker.steering(self._observer, jobs)
+        self._port.steer(jobs)
+        self._world.maybe_crash("apply")
+
     def apply(self, changes):
         self._world.race("before", changes)
         for change in changes:

@@ -16,7 +16,7 @@ from tests.chaos.simulation import RESTART_WITHIN_S, Simulation
 PAIR_EVERY = 5
 """One seed in so many has two daemons."""
 OTHER_SITE = "another"
-_CHANGES = ("apply", "advertise", "annotate", "keep_on_vms", "launch", "terminate")
+_CHANGES = ("apply", "advertise", "annotate", "steer", "launch", "terminate")
 
 
 def simulation_of(seed, **options):

@@ -35,12 +35,13 @@ class Simulation(World):
     """A World whose settings, jobs and faults are drawn from a seed, and whose daemon the checker watches."""
 
     FAULTS = FAULTS
+    MAY_BE_KUBERNETES = True
 
     def __init__(self, seed, *, faults=None, jumps=True, instant_calls=False, narrate=None):
         """Draw the run. `faults` names the only kinds to use, and `narrate` gets a line for each event."""
         random = Random(seed)
-        self.kubernetes = seed % KUBERNETES_EVERY == KUBERNETES_EVERY - 1
-        settings = scenario.draw_settings(random)
+        self.kubernetes = self.MAY_BE_KUBERNETES and seed % KUBERNETES_EVERY == KUBERNETES_EVERY - 1
+        settings = self.adapt(scenario.draw_settings(random))
         super().__init__(settings, seed, kubernetes=self.kubernetes, **scenario.draw_site(random))
         if self.kubernetes:
             scenario.set_kubernetes_dials(self.scheduler, random)
@@ -63,6 +64,10 @@ class Simulation(World):
         self._faults_on = 0
         self._settings_so_far = [self.settings]
         self._script(random, faults)
+
+    def adapt(self, settings):
+        """Return the settings that this kind of run uses in place of the drawn ones."""
+        return settings
 
     def _script(self, random, faults):
         self.latencies = scenario.draw_latencies(random)
@@ -304,7 +309,7 @@ class Simulation(World):
 
         No GPUs are bought for it while a size without them fits, even if a limit forbids enough of those.
         """
-        component, limits = task.array.job.shape[0], self.settings.limits
+        component, limits = task.array.view().shape[0], self.settings.limits
         allowed = {False: [], True: []}
         for pool in self.settings.pools.values():
             for name, size in pool.sizes.items():

@@ -44,12 +44,13 @@ def test_a_quota_halves_the_request_and_is_retried_soon_after_a_vm_has_gone():
 
 
 @pytest.mark.parametrize(
-    ("times", "avoided"), [([0, 10], False), ([0, 10, 20], True), ([0, 10, 1801], False)]
+    ("times", "still_up", "avoided"),
+    [([0, 10], 0, False), ([0, 10, 20], 2, True), ([0, 10, 20], 3, False), ([0, 10, 1801], 0, False)],
 )
-def test_three_reclaims_within_half_an_hour_have_a_size_avoided(times, avoided):
+def test_a_size_is_avoided_if_most_of_its_vms_are_reclaimed_within_half_an_hour(times, still_up, avoided):
     backoffs = Backoffs(Random(0))
     for now in times:
-        backoffs.reclaimed(SMALL, now)
+        backoffs.reclaimed(SMALL, still_up, now)
     assert bool(backoffs.caps(times[-1])) is avoided
 
 

@@ -107,7 +107,7 @@ def test_the_journals_records_keep_their_fields_in_order():
     assert field_names(Decision) == "at kind reason nodes jobs by"
     assert field_names(NodeRecord) == (
         "name cloud pool size price launched_at token zone spot revision booted_for vm_id ready_at condemned "
-        "ended_at user account on_demand_price earlier_prices"
+        "ended_at user account on_demand_price earlier_prices reclaimed lost_s"
     )
 
 

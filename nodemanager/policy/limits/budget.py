@@ -29,6 +29,8 @@ class Spending(NamedTuple):
     month: Month
     committed_later: float = 0.0
     """What those nodes will cost after the month's end."""
+    saved_by_spot: float = 0.0
+    """The spot VMs' discount, less the work that reclaims have destroyed."""
 
 
 def month_of(unix_time: float, timezone: str) -> Month:
@@ -47,6 +49,7 @@ class MonthlyCost:
         self._timezone = timezone
         self._latest = month_of(unix_time, timezone)
         self._of_ended_vms: dict[Month, float] = defaultdict(float)
+        self._saved_by_ended_vms: dict[Month, float] = defaultdict(float)
         for record in ended:
             self.add_ended(record)
 
@@ -58,22 +61,27 @@ class MonthlyCost:
     def add_ended(self, record: NodeRecord) -> None:
         for month in self._months_of(record):
             self._of_ended_vms[month] += record.cost_between(*month)
+            self._saved_by_ended_vms[month] += _saved(record, *month)
 
     def reopen(self, record: NodeRecord) -> None:
         """Undo `add_ended` for a VM that has turned out to be alive, and is billed as a node again."""
         for month in self._months_of(record):
             self._of_ended_vms[month] = max(self._of_ended_vms[month] - record.cost_between(*month), 0.0)
+            self._saved_by_ended_vms[month] -= _saved(record, *month)
 
     def spending(self, nodes: Iterable[Node], running: Sequence[RunningJob], unix_time: float) -> Spending:
         """Add up the month so far. A job commits its nodes until its time limit, and without one, nothing."""
         month, job_ends = self.month(unix_time), busy_until(running)
         spent, committed, committed_later = self._of_ended_vms.get(month, 0.0), 0.0, 0.0
+        saved = self._saved_by_ended_vms.get(month, 0.0)
         for node in nodes:
             spent += node.record.cost_between(month.start, unix_time)
+            if node.record.spot or node.record.lost_s:
+                saved += _saved(node.record, month.start, unix_time)
             if node.name in job_ends:
                 committed += node.record.cost_between(unix_time, min(job_ends[node.name], month.end))
                 committed_later += node.record.cost_between(month.end, job_ends[node.name])
-        return Spending(spent, committed, month, committed_later)
+        return Spending(spent, committed, month, committed_later, saved)
 
     def _months_of(self, record: NodeRecord) -> Iterator[Month]:
         end = max(record.ended_at or 0.0, record.launched_at + LEAST_BILLED_S)
@@ -82,3 +90,7 @@ class MonthlyCost:
             month = self.month(at)
             yield month
             at = month.end
+
+
+def _saved(record: NodeRecord, start: float, end: float) -> float:
+    return record.spot_discount_between(start, end) - record.lost_work_between(start, end)

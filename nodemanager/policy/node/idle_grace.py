@@ -1,7 +1,7 @@
 """`idle_grace: auto`: how long an idle node is worth keeping, going by how soon its size was wanted again.
 
 A workflow submits its next step some time after the last one ends, and other work does not. So the grace is
-learned for the user whose job ran last on the node.
+learned for the user whose job ran last on the node: from that size, and then from the user's other sizes.
 """
 
 from collections import deque
@@ -18,36 +18,46 @@ _GUESS_WEIGHT = 1.0
 """The number of idle periods that the first guess counts as. That guess is one boot time, which wastes at
 most twice as much as the best choice."""
 _PERIODS_KEPT = 200
-"""For each offer, of all users together."""
+"""For each offer, and for each user."""
 _PERIODS_USED = 12
+_USERS_KEPT = 1000
 
 
 @dataclass(slots=True)
 class _IdlePeriod:
-    user: str
+    offer: OfferKey
     began_at_mono: float
     lasted_s: float | None = None
     """The time until a node of this size was wanted again, whether or not this node was still there."""
 
+    def is_telling(self, boot_time_s: float, now_mono: float) -> bool:
+        """A period teaches nothing if any grace would have bridged it, or if it has only just begun."""
+        if self.lasted_s is None:
+            return now_mono - self.began_at_mono > boot_time_s
+        return self.lasted_s > SHORTEST_S
+
 
 class IdleHistory:
-    """The latest idle periods of each offer. Nothing is stored, so a restart begins from the first guess."""
+    """The latest idle periods of each user. Nothing is stored, so a restart begins from the first guess."""
 
     def __init__(self) -> None:
-        self._periods: dict[OfferKey, deque[_IdlePeriod]] = {}
+        self._open: dict[OfferKey, deque[_IdlePeriod]] = {}
+        """The periods that have not ended."""
+        self._of_user: dict[str, deque[_IdlePeriod]] = {}
 
     def fell_idle(self, offer: OfferKey, user: str, now_mono: float) -> None:
-        self._periods.setdefault(offer, deque(maxlen=_PERIODS_KEPT)).append(_IdlePeriod(user, now_mono))
+        period = _IdlePeriod(offer, now_mono)
+        self._open.setdefault(offer, deque(maxlen=_PERIODS_KEPT)).append(period)
+        self._of_user[user] = self._of_user.pop(user, deque(maxlen=_PERIODS_KEPT))
+        self._of_user[user].append(period)
+        if len(self._of_user) > _USERS_KEPT:
+            del self._of_user[next(iter(self._of_user))]
 
     def wanted(self, offer: OfferKey, now_mono: float) -> None:
         """End the offer's latest idle period, because a job started on an idle node or a VM was launched."""
-        periods = self._periods.get(offer, deque())
-        for back, period in enumerate(reversed(periods), 1):
-            if period.lasted_s is None:
-                period.lasted_s = now_mono - period.began_at_mono
-                if period.lasted_s <= SHORTEST_S:  # Any grace would have done, so it teaches nothing.
-                    del periods[-back]
-                return
+        if periods := self._open.get(offer):
+            period = periods.pop()
+            period.lasted_s = now_mono - period.began_at_mono
 
     def grace_s(
         self, policy: Policy, offer: OfferKey, user: str, boot_time_s: float, now_mono: float
@@ -55,12 +65,8 @@ class IdleHistory:
         """Return `policy.idle_grace` or, for `auto`, the grace that would have wasted least of late."""
         if policy.idle_grace != "auto":
             return policy.idle_grace
-        telling = [
-            period
-            for period in self._periods.get(offer, ())
-            if period.user == user
-            and (period.lasted_s is not None or now_mono - period.began_at_mono > boot_time_s)
-        ]
+        periods = [each for each in self._of_user.get(user, ()) if each.is_telling(boot_time_s, now_mono)]
+        telling = sorted(periods, key=lambda period: period.offer == offer)
         lengths_s = [period.lasted_s for period in telling[-_PERIODS_USED:]]
 
         def wasted_s(grace_s: float) -> float:

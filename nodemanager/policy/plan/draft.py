@@ -208,7 +208,7 @@ class Draft:
             self.to_drain,
             self.first_blocked,
             self._straddling.keep_on_vms(),
-            self.steering.offers_by_job(self.capacity.all) if self.steering.is_on else {},
+            self.steering.offers_by_job(self.capacity.all, results) if self.steering.is_on else {},
         )
 
     def _occupy(self, job: Job, layouts: list[Layout], deferred: JobVerdict | None) -> list[FreeCapacity]:

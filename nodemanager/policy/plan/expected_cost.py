@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.demand import Job, JobComponent
-from nodemanager.model.machines import Offer
+from nodemanager.model.machines import Offer, OfferKey
 from nodemanager.policy.limits.ledger import LaunchOption
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.forecast import Forecast
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.run_times import RunTime
 
-MOST_RECLAIMS = 4
+MOST_RECLAIMS = 5
 """The number of reclaims after which a job runs on demand, if it can."""
 LOST_TIME_WEIGHT = 0.25
 """Lost work also delays the job's owner. That is charged at this share of the on-demand price."""
@@ -50,6 +50,7 @@ class JobCosts:
         self.billed_s = run_time.mean_s + costs.overhead_s
         """The time for which a VM of the job's own is likely to be billed, if it is not reclaimed."""
         self.must_leave_spot = run_time.reclaims >= MOST_RECLAIMS
+        self._prices_with_risk: dict[tuple[OfferKey, str, int], float] = {}
 
     def tier(self, offer: Offer) -> tuple[int, bool]:
         """Return the part of an offer's rank that no price can make up for."""
@@ -58,7 +59,12 @@ class JobCosts:
     def rank(self, option: LaunchOption, nodes: int | None = None) -> Rank:
         """Rank a launch. `nodes` is the job's whole width, if it also has nodes that are there."""
         offer, zone, vms = option
-        price = self._price_with_risk(offer, zone, nodes or vms) if offer.key.spot else offer.price
+        price = offer.price
+        if offer.key.spot:
+            key = offer.key, zone, nodes or vms
+            if key not in self._prices_with_risk:
+                self._prices_with_risk[key] = self._price_with_risk(offer, zone, nodes or vms)
+            price = self._prices_with_risk[key]
         return Rank(*self.tier(offer), round(price * vms, 9), vms)
 
     def best_first(self, offers: Iterable[Offer]) -> Iterator[LaunchOption]:
@@ -119,7 +125,7 @@ class JobCosts:
             here = node.price * (ran_s - discount * shared_s)
             if rate:
                 risk = rate * ran_s
-                here += self._delay_cost(offer, ran_s - seconds * (1 - risk), nodes)
+                here += self._delay_price(offer, nodes) * (ran_s - seconds * (1 - risk))
                 here += risk * new_price * (seconds + self._overhead_s)
             cost += chance * here
         return new_price * self.billed_s - cost
@@ -138,22 +144,29 @@ class JobCosts:
         After a reclaim the job either stays on spot until a run succeeds, or moves to on demand.
         """
         rate = self._forecast.rates.per_second(offer, zone) * nodes
-        on_demand = max(self._offers.on_demand_price(self.component) / nodes, offer.price)
+        on_demand, delay_price = (
+            max(self._on_demand_price / nodes, offer.price),
+            self._delay_price(offer, nodes),
+        )
         cost = 0.0
         for seconds, chance in self.run_time.chances:
             needed_s = seconds + self._overhead_s
             all_runs_s = math.expm1(min(rate * needed_s, _LONGEST_EXPONENT)) / rate
-            staying = offer.price * all_runs_s + self._delay_cost(offer, all_runs_s - needed_s, nodes)
+            staying = offer.price * all_runs_s + delay_price * (all_runs_s - needed_s)
             first_run_s = _until_reclaim_s(needed_s, rate)
             risk = rate * first_run_s
-            moving = offer.price * first_run_s + risk * on_demand * needed_s
-            moving += self._delay_cost(offer, first_run_s - needed_s * (1 - risk), nodes)
+            lost_s = first_run_s - needed_s * (1 - risk)
+            moving = offer.price * first_run_s + delay_price * lost_s + risk * on_demand * needed_s
             cost += chance * min(staying, moving)
         return max(cost / self.billed_s, offer.price)
 
-    def _delay_cost(self, offer: Offer, lost_s: float, nodes: int) -> float:
-        on_demand = self._offers.on_demand_price(self.component) / nodes
-        return LOST_TIME_WEIGHT * lost_s * (on_demand if on_demand < math.inf else offer.price)
+    def _delay_price(self, offer: Offer, nodes: int) -> float:
+        has_on_demand = self._on_demand_price < math.inf
+        return LOST_TIME_WEIGHT * (self._on_demand_price / nodes if has_on_demand else offer.price)
+
+    @cached_property
+    def _on_demand_price(self) -> float:
+        return self._offers.summary(self.component).on_demand_price
 
 
 class Costs:

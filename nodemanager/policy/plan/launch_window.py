@@ -15,7 +15,9 @@ from nodemanager.model.wishlist import JobResult, JobVerdict, Launch, Verdict, W
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import cost_when_full
-from nodemanager.policy.plan.packing import BULK_MARGIN
+
+_BULK_SAVING = 1.1
+"""How much more a job must cost on the cheapest size than on the size of best value, to be worth a wait."""
 
 _DELAYED = JobVerdict(
     Verdict.BLOCKED,
@@ -67,7 +69,7 @@ class _Window:
         fitting = offers.fitting(component)
         if not fitting:
             return False
-        return cost_when_full(component, fitting[0]) > BULK_MARGIN * offers.least_cost(component)
+        return cost_when_full(component, fitting[0]) > _BULK_SAVING * offers.least_cost(component)
 
     @cached_property
     def _shapes_awaiting_boots(self) -> set[Shape]:

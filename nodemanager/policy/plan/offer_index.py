@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import Offer, Resources
@@ -13,6 +15,17 @@ _COMPONENTS_KEPT = 5000
 
 _Sized = list[tuple[float, int, Offer]]
 """Offers, each after its CPUs and its memory, which are quicker to compare there."""
+
+
+class Summary(NamedTuple):
+    """What holds for a component over all the offers that fit it."""
+
+    cheapest: Offer | None
+    """The offer with the lowest price for all its nodes, even if that has GPUs which it does not need."""
+    on_demand_price: float
+    """The lowest price for all its nodes on demand. It is infinite if they cannot be had on demand."""
+    is_steered: bool
+    """Whether a pool with `steer_jobs` has a size for it."""
 
 
 class OfferIndex:
@@ -28,8 +41,7 @@ class OfferIndex:
         self._single_threads = all(offer.machine.threads_per_core == 1 for offer in offers)
         self._fitting: dict[JobComponent, list[Offer]] = {}
         self._least_cost: dict[JobComponent, float] = {}
-        self._on_demand_price: dict[JobComponent, float] = {}
-        self._steers: dict[JobComponent, bool] = {}
+        self._summaries: dict[JobComponent, Summary] = {}
         self._matching: dict[JobComponent, tuple[_Sized, _Sized]] = {}
 
     def options(self, offer: Offer, component: JobComponent | None = None) -> Iterator[LaunchOption]:
@@ -45,9 +57,8 @@ class OfferIndex:
         offers = self._fitting.get(component)
         if offers is None:
             if len(self._fitting) > _COMPONENTS_KEPT:
-                for cache in (self._fitting, self._least_cost, self._on_demand_price, self._steers):
+                for cache in (self._fitting, self._least_cost, self._summaries, self._matching):
                     cache.clear()
-                self._matching.clear()
             offers = self._fitting[component] = self._find(component)
         return offers
 
@@ -71,20 +82,20 @@ class OfferIndex:
         """Return `fit.vms_needed` for an offer that fits, without its search where the answer is plain."""
         return fit.vms_needed(component, offer.machine) if component.task_groups else component.min_nodes
 
-    def on_demand_price(self, component: JobComponent) -> float:
-        """Return the lowest price of all the component's nodes on demand, or infinity if it has no such."""
-        if component not in self._on_demand_price:
-            on_demand = (offer for offer in self.fitting(component) if not offer.key.spot)
-            prices = (offer.price * (self.vms_needed(component, offer) or math.inf) for offer in on_demand)
-            self._on_demand_price[component] = min(prices, default=math.inf)
-        return self._on_demand_price[component]
+    def price_of_all(self, component: JobComponent, offer: Offer) -> float:
+        """Return the price of enough VMs of an offer that fits, or infinity if no allowed number will do."""
+        return round(offer.price * (self.vms_needed(component, offer) or math.inf), 9)
 
-    def steers(self, component: JobComponent) -> bool:
-        """Return whether a pool with `steer_jobs` has a size for the component."""
-        if component not in self._steers:
-            pools = {offer.key.pool for offer in self.fitting(component)}
-            self._steers[component] = any(self.settings.pools[pool].steer_jobs for pool in pools)
-        return self._steers[component]
+    def summary(self, component: JobComponent) -> Summary:
+        summary = self._summaries.get(component)
+        if summary is None:
+            price, fitting = partial(self.price_of_all, component), self.fitting(component)
+            summary = self._summaries[component] = Summary(
+                min(self.fitting_with_gpus(component), key=price, default=None),
+                min((price(offer) for offer in fitting if not offer.key.spot), default=math.inf),
+                any(self.settings.pools[offer.key.pool].steer_jobs for offer in fitting),
+            )
+        return summary
 
     def least_cost(self, component: JobComponent) -> float:
         """Return the least that a one-node component can cost per hour, on a VM filled with its like."""

@@ -19,10 +19,10 @@ from nodemanager.policy.limits.ledger import LaunchOption
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.expected_cost import Costs, JobCosts
 
-BULK_MARGIN = 1.1
+BULK_MARGIN = 1.03
 """How much better value a more expensive size must be, since one long job can keep all of it billed."""
-FEWEST_SIZES, MOST_SIZES, JOBS_PER_SIZE = 6, 16, 50
-"""How many sizes are tried, from the cheapest up. The largest pay only if many jobs keep them full."""
+MOST_SIZES = 16
+"""How many sizes are tried, from the cheapest up."""
 GOOD_VALUE = 0.97
 """The value at which no larger size is tried: the least that a VM's jobs could cost, over its price."""
 INDEPENDENCE = 0.1
@@ -97,7 +97,6 @@ class Packer:
             if like.least_cost:
                 like.jobs.append(_Waiting(position, job, copies, costs.forecast.run_time(job).mean_s))
                 self._copies_left += copies
-        self._sizes_tried = min(FEWEST_SIZES + self._copies_left // JOBS_PER_SIZE, MOST_SIZES)
         self._firsts: list[_NextJob] = [
             (like.jobs[0].position, 0, like) for like in shapes.values() if like.jobs
         ]
@@ -118,7 +117,7 @@ class Packer:
             return Load(best, [])  # The job is not in the backlog: others have taken the node it was to get.
         best_filling: _Filling = []
         to_beat = 0.0
-        for option in islice(chain([best], rest), self._sizes_tried):
+        for option in islice(chain([best], rest), MOST_SIZES):
             filling = self._fill(option.offer.machine)
             count = sum([copies for _, _, copies in filling])
             value = self._value(filling, count, costs, option)

@@ -5,9 +5,9 @@ packing.py may take a larger size of the same priority, if the jobs behind it ma
 The reason for a launch, and the table of sizes in `explain`, both come from `Purchaser.why_not`.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
+from functools import partial
 from itertools import tee
 from typing import NamedTuple
 
@@ -149,11 +149,8 @@ class Purchaser:
         key = option.offer.key, option.zone
         if key in self.reasons or self.ledger.blocker([option]):
             return
-
-        def price(offer: Offer) -> float:
-            return round(offer.price * (self.offers.vms_needed(costs.component, offer) or math.inf), 9)
-
-        cheapest = min(self.offers.fitting_with_gpus(costs.component), key=price)
+        price = partial(self.offers.price_of_all, costs.component)
+        cheapest = self.offers.summary(costs.component).cheapest or option.offer
         objection = None
         if price(cheapest) < price(option.offer):
             objection = self.why_not(costs, cheapest, option.offer, too_soon)

@@ -6,9 +6,10 @@ than on a new VM, unless no VM can be had.
 
 from collections.abc import Iterable, Mapping
 
-from nodemanager.model.capacity import NodeCapacity
+from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import OfferKey
+from nodemanager.model.wishlist import JobResult
 from nodemanager.policy.plan.existing import FreeCapacity
 from nodemanager.policy.plan.expected_cost import Costs, JobCosts
 
@@ -49,8 +50,10 @@ class Steering:
         self._filters: dict[tuple[JobCosts, frozenset[OfferKey]], NodeFilter] = {}
 
     def applies_to(self, job: Job) -> bool:
-        """Return whether the job is steered. One of several components is not: they share one constraint."""
-        return self.is_on and len(job.shape) == 1 and self._costs.offers.steers(job.shape[0])
+        """Return whether the job is steered. A heterogeneous one is not, as its parts need other sizes."""
+        if not (self.is_on and job.steerable and len(job.shape) == 1):
+            return False
+        return self._costs.offers.summary(job.shape[0]).is_steered
 
     def filter_if_steered(self, job: Job) -> NodeFilter | None:
         return self.filter_for(job, job.shape[0]) if self.applies_to(job) else None
@@ -64,11 +67,17 @@ class Steering:
         for job in filter(self.applies_to, jobs):
             self._chosen[job.id] = self._chosen.get(job.id, _NO_OFFERS) | {offer}
 
-    def offers_by_job(self, nodes: Iterable[FreeCapacity]) -> dict[str, frozenset[OfferKey]]:
-        """Return the offers of each steered job's nodes. A job that also has the site's own stays free."""
-        offers: dict[str, set[OfferKey]] = {}
+    def offers_by_job(
+        self, nodes: Iterable[FreeCapacity], results: Iterable[JobResult]
+    ) -> dict[str, frozenset[OfferKey]]:
+        """Return the offers of each steered job's nodes.
+
+        A job stays free if it is blocked, or if some of its nodes are the site's own.
+        """
+        placed = (job for job, _, verdict in results if verdict.kind.has_nodes)
+        offers = {job.id: set[OfferKey]() for job in placed if self.applies_to(job)}
         for free in nodes:
             for job, _ in free.jobs:
-                if self.applies_to(job):
-                    offers.setdefault(job.id, set()).add(free.node.place.offer)
+                if job.id in offers and free.node.availability is not Availability.DEFERRED:
+                    offers[job.id].add(free.node.place.offer)
         return {job_id: frozenset(keys) for job_id, keys in offers.items() if all(key.pool for key in keys)}

@@ -25,7 +25,7 @@ class Straddling:
 
     def note(self, job: Job, layouts: Sequence[Layout]) -> None:
         """Record where the plan puts one copy of a job."""
-        if not self._others or job.id in self._on_site:
+        if not self._others or not job.steerable or job.id in self._on_site:
             return
         if any(not each.node.place.pool for layout in layouts for each, _ in layout.shares):
             self._on_site.add(job.id)

@@ -265,6 +265,7 @@ class JobQueue:
             not_ready,
             shares,
             record.group.shape_key,
+            steering.can_extend(request.constraint),
         )
 
     def _demand(self, group: _Group, detail: JobDetail | None, unix_time: float) -> Demand:
@@ -366,4 +367,5 @@ def _joined(first: Job, other: Job) -> Job:
         begin_at=max(first.begin_at, other.begin_at),
         not_ready=first.not_ready or other.not_ready,
         quotas=tuple(shares.items()),
+        steerable=first.steerable and other.steerable,
     )

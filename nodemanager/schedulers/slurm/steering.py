@@ -46,6 +46,11 @@ def split(constraint: str, cluster: str) -> Parts:
     return Parts(own.lstrip("&,"), Steering(sizes, spot))
 
 
+def can_extend(own: str) -> bool:
+    """Return False for a constraint with a count, such as `a*2`. Slurm refuses or misreads what follows."""
+    return "*" not in own
+
+
 def _groups(steering: Steering) -> list[str]:
     """Return the groups that name the sizes and the market."""
     sizes = "|".join(map(size_feature, sorted(steering.sizes)))
@@ -106,7 +111,7 @@ class JobSteering:
         if present and ours is not None and (edits := [g for g in _groups(present) if g not in ours]):
             # The edited groups become the owner's own, and the next plan starts from those.
             return "&".join(filter(None, (own, *edits)))
-        if steering is None:
+        if steering is None or not can_extend(own):
             return own
         written[row.number] = {*(ours or _groups(present or Steering())), *_groups(steering)}
         return "&".join(filter(None, (own, f"({cluster_feature(self._cluster)})", *_groups(steering))))
