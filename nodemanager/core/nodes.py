@@ -12,10 +12,10 @@ from nodemanager.core.actions import (
 from nodemanager.core.events import NodeAssessed
 from nodemanager.core.state import ClusterState, NodeEntry
 from nodemanager.model.capacity import NodeCapacity
-from nodemanager.model.demand import busy_until, last_users
+from nodemanager.model.demand import last_users
 from nodemanager.model.fleet import CONFIRMATIONS, Node
 from nodemanager.model.records import Kind
-from nodemanager.model.snapshot import Condition, DrainState
+from nodemanager.model.snapshot import Condition, DrainState, NodeReport
 from nodemanager.policy.node import repair
 from nodemanager.policy.node.capacity import capacity_of
 from nodemanager.policy.node.protection import is_drained_by_others, protected_reason
@@ -77,11 +77,7 @@ def apply_claims(state: ClusterState) -> None:
 
 
 def current_capacity(state: ClusterState, entry: NodeEntry) -> NodeCapacity:
-    node, jobs_end_at = entry.node, 0.0
-    if node.report and node.report.drain_state is DrainState.CORDONED:
-        if state.job_ends is None:
-            state.job_ends = busy_until(state.snapshot.running)
-        jobs_end_at = state.job_ends.get(node.name, 0.0)
+    node = entry.node
     return capacity_of(
         node,
         state.offer_for(node),
@@ -89,7 +85,6 @@ def current_capacity(state: ClusterState, entry: NodeEntry) -> NodeCapacity:
         fresh=state.is_fresh(node.record.cloud),
         paused=state.is_paused(node.record.pool),
         protected=protected_reason(node, state.policy_for(node)) is not None,
-        busy_until=jobs_end_at,
         unneeded=entry.assessed is not None and entry.assessed.assessment.unneeded,
     )
 
@@ -171,15 +166,26 @@ def _idle_grace_s(state: ClusterState, entry: NodeEntry) -> float:
         state.idle_history.fell_idle(node.place.offer, user, now_mono)
     elif entry.idle_grace_s is not None and not report.empty:
         entry.idle_grace_s = None
-        state.idle_history.wanted(node.place.offer, now_mono)
+        state.idle_history.wanted(node.place.offer, now_mono, _share_needed(state, node, report))
     if entry.idle_grace_s is None and (report.empty or report.runs_only_no_launch_jobs):
         return _choose_grace_s(state, node, user="")
     return entry.idle_grace_s or 0.0
 
 
+def _share_needed(state: ClusterState, node: Node, report: NodeReport) -> float:
+    """Return roughly what a VM for just the node's jobs would cost, as a share of this one's price."""
+    has, free = report.machine.capacity, report.free
+    pairs = (free.cpus, has.cpus), (free.memory_mib, has.memory_mib), (free.gpus, has.gpus)
+    used = max((1 - left / whole for left, whole in pairs if whole), default=1.0)
+    return min(max(used, state.offers.lowest_price / node.record.price if node.record.price else 1.0), 1.0)
+
+
 def _choose_grace_s(state: ClusterState, node: Node, user: str) -> float:
     policy, boot_time_s = state.policy_for(node), state.learned.boot_time_s(node.record.pool)
-    return state.idle_history.grace_s(policy, node.place.offer, user, boot_time_s, state.now.mono)
+    is_between_steps = bool(user) and not state.jobs_of_user[user]
+    return state.idle_history.grace_s(
+        policy, node.place.offer, user, boot_time_s, state.now.mono, is_between_steps
+    )
 
 
 def _request_change(state: ClusterState, entry: NodeEntry) -> None:

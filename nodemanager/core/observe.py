@@ -20,7 +20,7 @@ def on_scheduler_read(state: ClusterState, event: SchedulerRead) -> None:
     freshness.mark_fresh(state, SCHEDULER)
     if snapshot is before:
         return
-    state.job_ends = state.last_users = None
+    state.last_users = None
     if snapshot.nodes is not before.nodes:
         _update_reports(state, before.nodes, snapshot.nodes)
     _sort_again(state, identity_changed=snapshot.scheduler != before.scheduler)

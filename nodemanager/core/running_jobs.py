@@ -1,6 +1,6 @@
 """Follows jobs from start to end, to learn their run times and to count the work that reclaims destroy."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -105,6 +105,8 @@ def _update_running(state: ClusterState) -> list[RunningJob]:
         state.run_times.started(job)
         for name in job.nodes:
             state.jobs_on.setdefault(name, {})[job.id] = job
+    state.jobs_of_user.update(job.user for job in changed)
+    state.jobs_of_user -= Counter(job.user for job in (*stopped, *replaced))
     return stopped + [job for job in replaced if job.started_at != state.running[job.id].started_at]
 
 

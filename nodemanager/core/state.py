@@ -160,14 +160,14 @@ class ClusterState:
     """The latest read of the scheduler."""
     poll: int = 0
     """The number of that read's poll."""
-    job_ends: dict[str, float] | None = None
-    """A cache of `busy_until` for the snapshot's running jobs."""
     last_users: dict[str, str] | None = None
     """A cache of `last_users` for the snapshot's ended jobs."""
     running: dict[str, RunningJob] = field(default_factory=dict)
     """The snapshot's running jobs, by id."""
     jobs_on: dict[str, dict[str, RunningJob]] = field(default_factory=dict)
     """The same jobs, by node and id."""
+    jobs_of_user: Counter[str] = field(default_factory=Counter)
+    """The number of them that each user has."""
     listings: dict[str, Sequence[Vm]] = field(default_factory=dict)
     """Each cloud's latest listing, by which an unchanged one is recognised."""
     foreign_vms: dict[str, dict[str, tuple[Vm, ...]]] = field(default_factory=dict)

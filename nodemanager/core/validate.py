@@ -33,6 +33,5 @@ def _validate_reviewed(state: ClusterState, entry: NodeEntry) -> None:
     assert entry.has_monitor, f"{name} has no monitor"
     assert entry.has_shutdown_actor == bool(entry.node.shutdown), f"{name} and its shutdown actor disagree"
     assert entry.capacity is not None, f"{name} has no capacity"
-    # The end of a cordoned node's jobs is refreshed only when the node itself changes.
-    expected = current_capacity(state, entry)._replace(cordoned_until=entry.capacity.cordoned_until)
+    expected = current_capacity(state, entry)
     assert entry.capacity == expected, f"the planner has an old capacity for {name}"

@@ -51,8 +51,8 @@ class NodeCapacity(NamedTuple):
     weight: int = 1
     reclaimable: bool = False
     """Whether the node is ours, empty and unprotected, so that it may be shut down to make room."""
-    cordoned_until: float | None = None
-    """For a busy node that we have cordoned, the time by which its jobs' time limits run out."""
+    cordoned: bool = False
+    """Whether the node is busy, and we have drained it because of `policy.close_after`."""
     drainable: bool = False
     """Whether the node is ours, unprotected and not paused, so that a plan may have it drained."""
     unused: bool = False

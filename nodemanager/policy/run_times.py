@@ -22,6 +22,7 @@ MOST_KINDS = 2000
 """The most combinations of user, shape and time limit that are remembered. The longest unused go first."""
 _DOUBT = 1
 """The number of like jobs that count as much as all else that is known."""
+_ESTIMATE_LIFE_S = 120.0
 _LONGEST_GUESS_S = 86400.0
 """A longer time limit is often just the partition's, and says little about the job."""
 
@@ -114,6 +115,9 @@ class RunTimes:
         self._kinds: dict[_Likeness, _Jobs] = {}
         """The jobs of each likeness. The one in which a job has ended last comes last."""
         self._site = _Jobs(deque(maxlen=SITE_JOBS_KEPT))
+        self._estimates: dict[tuple[str, str, float | None], dict[Reclaimed, RunTime]] = {}
+        """A cache, which lasts until a like job ends, or for _ESTIMATE_LIFE_S."""
+        self._estimated_at = 0.0
         stored = [value for key, value in (facts or {}).items() if key.startswith(FACT_PREFIX)]
         for user, shape_key, time_limit, runs in sorted(stored, key=lambda value: sum(value[3][-1])):
             ended = [_Run(started_at, lasted_s, time_limit) for started_at, lasted_s in runs]
@@ -141,6 +145,7 @@ class RunTimes:
                 like = changed[likeness] = self._jobs_like(likeness)
                 self._kinds[likeness] = self._kinds.pop(likeness)
                 run = _Run(job.started_at, max(job.ended_at - job.started_at, 1.0), job.time_limit)
+                self._estimates.pop(likeness, None)
                 like.ended.append(run)
                 self._site.ended.append(run)
         facts = [
@@ -150,6 +155,15 @@ class RunTimes:
         return facts + self._forget_oldest()
 
     def estimate(self, job: Job | RunningJob, reclaimed: Reclaimed, unix_time: float) -> RunTime:
+        """Return the job's likely run time. At one time, like jobs get the same object."""
+        if abs(unix_time - self._estimated_at) > _ESTIMATE_LIFE_S:
+            self._estimates, self._estimated_at = {}, unix_time
+        of_like_jobs = self._estimates.setdefault((job.user, job.shape_key, job.time_limit), {})
+        if reclaimed not in of_like_jobs:
+            of_like_jobs[reclaimed] = self._estimate(job, reclaimed, unix_time)
+        return of_like_jobs[reclaimed]
+
+    def _estimate(self, job: Job | RunningJob, reclaimed: Reclaimed, unix_time: float) -> RunTime:
         limit_s = job.time_limit or math.inf
         chances = _guess(job.time_limit)
         others = self._site.runs(_mean_s(chances), unix_time)

@@ -163,10 +163,11 @@ class Policy(Section):
     drain_grace: Duration = 2.0
     """How long an idle node stays drained before it is terminated. Until then it is undrained if a job needs
     it."""
-    close_after: Duration = 90.0
+    close_after: Duration = 60.0
     """How long an expensive, busy node may go without a new job before it is drained, so that small jobs do
     not keep it up after its large ones end. Expensive means over three times the price of the cheapest size.
-    The node is undrained for a job that is worth it. 0 turns this off."""
+    With `steer_jobs`, every spot node is drained too. The node is undrained for a job that is expected to
+    cost less there than on a new VM. 0 turns this off."""
     launch_window: Duration = 20.0
     """The longest that a launch is delayed while similar jobs are being submitted or are ending. More jobs
     may then fill a size of better value, or a running node may become free. On a quiet cluster nothing is

@@ -240,7 +240,7 @@ def check_plan(queue, fleet, max_nodes, max_price, max_booting, planner=Site.pla
     for size, availability, use in fleet:
         site.node(size, availability, busy=use == "full")
         if use == "cordoned" and availability is Availability.READY:
-            site.capacities[-1] = site.capacities[-1]._replace(reclaimable=False, cordoned_until=0.0)
+            site.capacities[-1] = site.capacities[-1]._replace(reclaimable=False, cordoned=True)
     wishlist, nodes = planner(site, *queue), {node.name: node for node in site.capacities}
     assert sum(result.copies for result in wishlist.results) == sum(each.copies for each in queue)
 

@@ -17,13 +17,12 @@ def capacity_of(
     fresh: bool = True,
     paused: bool = False,
     protected: bool = False,
-    busy_until: float = 0.0,
     unneeded: bool = False,
 ) -> NodeCapacity:
     """Return the capacity of one of our nodes.
 
     `stalled` and `unneeded` are from its latest Assessment. `fresh` says that the scheduler and the node's
-    cloud have been read lately. `busy_until` is when its jobs' time limits run out, if it is cordoned.
+    cloud have been read lately.
     """
     report = node.report
     availability = Availability.UNAVAILABLE if stalled and not node.shutdown else availability_of(node, fresh)
@@ -32,7 +31,7 @@ def capacity_of(
     machine, free = _resources(node, offer)
     weight = offer.weight if offer else 1
     drainable = fresh and not paused and not protected and not node.in_unknown_state
-    reclaimable, unused, cordoned_until = False, False, None
+    reclaimable = unused = cordoned = False
     if report:
         weight = report.weight
         ready = availability is Availability.READY
@@ -41,8 +40,7 @@ def capacity_of(
             reclaimable = drainable
         has_joined = availability is not Availability.BOOTING and node.record.ready_at is not None
         unused = has_joined and report.empty and not node.leaving_for_good and not node.missing
-        if ready and report.busy and report.drain_state is DrainState.CORDONED:
-            cordoned_until = busy_until
+        cordoned = ready and report.busy and report.drain_state is DrainState.CORDONED
     if availability is Availability.BOOTING and node.rank:
         weight = node.rank
     price = node.record.price * max(len(node.vms), 1)
@@ -55,7 +53,7 @@ def capacity_of(
         price,
         weight,
         reclaimable,
-        cordoned_until,
+        cordoned,
         drainable=drainable,
         unused=unused,
         reserved=report is not None and report.condition is Condition.RESERVED,

@@ -18,23 +18,30 @@ _GUESS_WEIGHT = 1.0
 """The number of idle periods that the first guess counts as. That guess is one boot time, which wastes at
 most twice as much as the best choice."""
 _PERIODS_KEPT = 200
-"""For each offer, and for each user."""
+"""For each offer, for each user, and for the site."""
 _PERIODS_USED = 12
 _USERS_KEPT = 1000
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _IdlePeriod:
     offer: OfferKey
     began_at_mono: float
     lasted_s: float | None = None
     """The time until a node of this size was wanted again, whether or not this node was still there."""
+    worth: float = 1.0
+    """The share of this size's boot that keeping the node would have saved. A small job needs less."""
 
     def is_telling(self, boot_time_s: float, now_mono: float) -> bool:
         """A period teaches nothing if any grace would have bridged it, or if it has only just begun."""
         if self.lasted_s is None:
             return now_mono - self.began_at_mono > boot_time_s
         return self.lasted_s > SHORTEST_S
+
+    def wasted_s(self, grace_s: float, boot_time_s: float) -> float:
+        if self.lasted_s is not None and self.lasted_s <= grace_s:
+            return self.lasted_s
+        return grace_s + self.worth * boot_time_s
 
 
 class IdleHistory:
@@ -44,37 +51,51 @@ class IdleHistory:
         self._open: dict[OfferKey, deque[_IdlePeriod]] = {}
         """The periods that have not ended."""
         self._of_user: dict[str, deque[_IdlePeriod]] = {}
+        self._of_site: deque[_IdlePeriod] = deque(maxlen=_PERIODS_KEPT)
 
     def fell_idle(self, offer: OfferKey, user: str, now_mono: float) -> None:
         period = _IdlePeriod(offer, now_mono)
         self._open.setdefault(offer, deque(maxlen=_PERIODS_KEPT)).append(period)
         self._of_user[user] = self._of_user.pop(user, deque(maxlen=_PERIODS_KEPT))
         self._of_user[user].append(period)
+        self._of_site.append(period)
         if len(self._of_user) > _USERS_KEPT:
             del self._of_user[next(iter(self._of_user))]
 
-    def wanted(self, offer: OfferKey, now_mono: float) -> None:
+    def wanted(self, offer: OfferKey, now_mono: float, worth: float = 1.0) -> None:
         """End the offer's latest idle period, because a job started on an idle node or a VM was launched."""
         if periods := self._open.get(offer):
             period = periods.pop()
-            period.lasted_s = now_mono - period.began_at_mono
+            period.lasted_s, period.worth = now_mono - period.began_at_mono, worth
 
     def grace_s(
-        self, policy: Policy, offer: OfferKey, user: str, boot_time_s: float, now_mono: float
+        self,
+        policy: Policy,
+        offer: OfferKey,
+        user: str,
+        boot_time_s: float,
+        now_mono: float,
+        is_between_steps: bool,
     ) -> float:
-        """Return `policy.idle_grace` or, for `auto`, the grace that would have wasted least of late."""
+        """Return `policy.idle_grace` or, for `auto`, the grace that would have wasted least of late.
+
+        `is_between_steps` says that the user's last job has ended, as in a workflow. Otherwise other users'
+        idle periods make up for any that this one lacks.
+        """
         if policy.idle_grace != "auto":
             return policy.idle_grace
-        periods = [each for each in self._of_user.get(user, ()) if each.is_telling(boot_time_s, now_mono)]
-        telling = sorted(periods, key=lambda period: period.offer == offer)
-        lengths_s = [period.lasted_s for period in telling[-_PERIODS_USED:]]
+        telling: list[_IdlePeriod] = []
+        for periods in (self._of_user.get(user, ()), () if is_between_steps else self._of_site):
+            usable = (each for each in reversed(periods) if each.is_telling(boot_time_s, now_mono))
+            telling += sorted(usable, key=lambda period: period.offer != offer)
+            if len(telling) >= _PERIODS_USED:
+                break
+        telling = list(dict.fromkeys(telling))[:_PERIODS_USED]
 
         def wasted_s(grace_s: float) -> float:
             """Return the time that VMs would have spent idling and booting under this grace."""
-            bridged = [length_s for length_s in lengths_s if length_s is not None and length_s <= grace_s]
-            missed = len(lengths_s) - len(bridged)
-            doubt = _GUESS_WEIGHT * abs(grace_s - boot_time_s)
-            return sum(bridged) + missed * (grace_s + boot_time_s) + doubt
+            doubt_s = _GUESS_WEIGHT * abs(grace_s - boot_time_s)
+            return doubt_s + sum(period.wasted_s(grace_s, boot_time_s) for period in telling)
 
         # The longest comes first, so that a tie keeps the node.
         choices_s = (max(round(share * boot_time_s), SHORTEST_S) for share in reversed(_CHOICES))

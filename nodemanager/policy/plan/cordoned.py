@@ -43,7 +43,7 @@ class CordonedNodes:
     """The cordoned nodes during one plan. A node that is uncordoned for one job is then free for any."""
 
     def __init__(self, inputs: PlanInput, steering: Steering) -> None:
-        cordoned = (node for node in inputs.ours if node.cordoned_until is not None)
+        cordoned = (node for node in inputs.ours if node.cordoned)
         self._nodes = sorted(cordoned, key=lambda node: (node.weight, node.name))
         self._steering = steering
         self._found_nothing: set[tuple[NodeFilter, bool]] = set()

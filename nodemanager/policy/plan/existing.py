@@ -149,9 +149,7 @@ class CapacityIndex:
         usable = [
             node
             for node in nodes
-            if node.free.cpus > 0
-            and node.availability <= Availability.BOOTING
-            and node.cordoned_until is None
+            if node.free.cpus > 0 and node.availability <= Availability.BOOTING and not node.cordoned
         ]
         usable.sort(key=lambda node: (node.availability, node.weight, node.name))
         return cls([FreeCapacity(node, node.free) for node in usable])

@@ -20,7 +20,7 @@ from nodemanager.policy.run_times import RunTime
 
 MOST_RECLAIMS = 5
 """The number of reclaims after which a job runs on demand, if it can."""
-LOST_TIME_WEIGHT = 0.25
+LOST_TIME_WEIGHT = 0.4
 """Lost work also delays the job's owner. That is charged at this share of the on-demand price."""
 SHARE_WEIGHT = 0.5
 """Room on a node that stays up anyway could have gone to a later job. It is charged at this share of its

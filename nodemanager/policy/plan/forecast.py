@@ -15,7 +15,7 @@ _OVERDUE_SHARE = 0.5
 
 @dataclass(slots=True)
 class Forecast:
-    """The estimates for one plan, each made once. By default nothing has been learned."""
+    """The estimates for one plan. By default nothing has been learned."""
 
     unix_time: float = 0.0
     run_times: RunTimes = field(default_factory=RunTimes)
@@ -26,16 +26,10 @@ class Forecast:
     """The running jobs on each node, by id."""
     staying: Collection[str] = ()
     """The nodes that are paid for whatever runs on them, such as those of `min_nodes`."""
-    _run_times: dict[object, RunTime] = field(default_factory=dict)
     _busy_s: dict[str, float] = field(default_factory=dict)
 
     def run_time(self, job: Job | RunningJob) -> RunTime:
-        reclaimed = self.reclaimed.get(job.id, _NEVER_RECLAIMED)
-        key = job.user, job.shape_key, job.time_limit, reclaimed
-        run_time = self._run_times.get(key)
-        if run_time is None:
-            run_time = self._run_times[key] = self.run_times.estimate(job, reclaimed, self.unix_time)
-        return run_time
+        return self.run_times.estimate(job, self.reclaimed.get(job.id, _NEVER_RECLAIMED), self.unix_time)
 
     def busy_s(self, node: str) -> float:
         """Return for how much longer the node is likely to stay up if it gets no more jobs."""

@@ -104,7 +104,7 @@ class Funding:
     def withhold(self, nodes: Iterable[NodeCapacity]) -> list[NodeCapacity]:
         """Return the nodes for the planner, which must put no job on one that is unfunded."""
         return [
-            node._replace(availability=Availability.UNAVAILABLE, reclaimable=False, cordoned_until=None)
+            node._replace(availability=Availability.UNAVAILABLE, reclaimable=False, cordoned=False)
             if node.name in self.unfunded
             else node
             for node in nodes

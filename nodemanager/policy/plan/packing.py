@@ -25,7 +25,7 @@ MOST_SIZES = 16
 """How many sizes are tried, from the cheapest up."""
 GOOD_VALUE = 0.97
 """The value at which no larger size is tried: the least that a VM's jobs could cost, over its price."""
-INDEPENDENCE = 0.1
+INDEPENDENCE = 0.15
 """Jobs that wait together tend to end together. Each further job on a VM counts as this share of one whose
 run time is drawn afresh."""
 

@@ -24,7 +24,8 @@ class NodeFilter:
         self._savings: dict[object, float] = {}
 
     def __call__(self, free: FreeCapacity) -> bool:
-        return self.saving_on(free.node, [job for job, _ in free.jobs]) >= 0
+        node = free.node
+        return node.place.offer in self._chosen or self.saving_on(node, [job for job, _ in free.jobs]) >= 0
 
     def saving_on(self, node: NodeCapacity, planned: Iterable[Job] = ()) -> float:
         """Return what the job saves on the node, beside the `planned` jobs. On a chosen offer it never loses.
