@@ -35,8 +35,10 @@ class Tally(NamedTuple):
         return Tally(self.reclaims + weight * other.reclaims, self.ran_s + weight * other.ran_s)
 
     def rate(self, starting_rate: float, doubt: float) -> float:
-        """Return the mean of the rate's gamma posterior."""
-        return (doubt + self.reclaims) / (doubt / starting_rate + self.ran_s)
+        """Return the mean of the rate's gamma posterior, or more if the reclaims plainly refute the start."""
+        likely = (doubt + self.reclaims) / (doubt / starting_rate + self.ran_s)
+        at_least = (self.reclaims - 2 * math.sqrt(self.reclaims)) / max(self.ran_s, 1.0)
+        return max(likely, at_least)
 
 
 class ReclaimRates:

@@ -20,8 +20,6 @@ LIKE_JOBS_KEPT = 12
 SITE_JOBS_KEPT = 48
 MOST_KINDS = 2000
 """The most combinations of user, shape and time limit that are remembered. The longest unused go first."""
-_DOUBT = 1
-"""The number of like jobs that count as much as all else that is known."""
 _ESTIMATE_LIFE_S = 120.0
 _LONGEST_GUESS_S = 86400.0
 """A longer time limit is often just the partition's, and says little about the job."""
@@ -171,7 +169,9 @@ class RunTimes:
         chances = _mix(chances, others_s, min(len(others) / SITE_JOBS_KEPT, 1.0))
         like = self._kinds.get(_Likeness.of(job))
         like_s = [run.lasted_s for run in like.runs(_mean_s(chances), unix_time)] if like else []
-        chances = _mix(chances, like_s, len(like_s) / (len(like_s) + _DOUBT))
+        # One like job counts about as much as all else that is known, and a full set counts alone.
+        doubt = max(1 - len(like_s) / LIKE_JOBS_KEPT, 0.0)
+        chances = _mix(chances, like_s, len(like_s) / (len(like_s) + doubt))
         possible = [each for each in chances if each[0] > reclaimed.longest_s]
         chances = _condensed(possible or [(min(2 * reclaimed.longest_s, limit_s), 1.0)])
         return RunTime(chances, _mean_s(chances), len(like_s), bool(others), reclaimed.times)

@@ -10,7 +10,7 @@ from nodemanager.journal import JournalReader, SqliteJournal
 from nodemanager.model.records import Sample, Series
 from nodemanager.reports.cost_table import rounded
 from nodemanager.simulator.world import EPOCH
-from tests.support.worlds import GRACE, LARGE
+from tests.support.worlds import GRACE, LARGE, SPOT_FIRST
 
 PARTS = ("work", "boot", "idle")
 ONE_PER_SECOND = {"large": {**LARGE, "price": 3600}}
@@ -175,3 +175,24 @@ def test_a_fault_in_the_sampler_stops_no_decision(site, monkeypatch, caplog):
 
     assert site.run()
     assert "sampling usage for `cost` and the charts failed" in caplog.text
+
+
+def test_the_saving_on_spot_is_net_of_the_work_that_a_reclaim_destroyed(make_site, command):
+    sizes = {"large": {**LARGE, "price": 3600, "spot_price": 900}}
+    site = make_site(**SPOT_FIRST | {"sizes": sizes}, world=INSTANT_TERMINATION)
+    assert site.ask("cost")["spot"] is None
+    node = site.run(1000, nodes=2, time_limit=2000)
+    site.world.run_for(600)
+    site.world.cloud.reclaim(node, notice=0)
+    run_until_empty(site)
+
+    spot = site.ask("cost")["spot"]
+
+    assert (spot["reclaims"], spot["discount"]) == (1, pytest.approx(3 * spot["cost"]))
+    assert spot["cost"] == pytest.approx(site.world.bill(), rel=0.03)
+    assert spot["lost_work"] == pytest.approx(2 * 630, abs=70), "on both nodes, until the requeue"
+    assert spot["saved"] == pytest.approx(spot["discount"] - spot["lost_work"])
+    site.serve_socket()
+    assert f"spot has saved {spot['saved']:,.2f}" in command(site, "cost").out
+    site.serve_http()
+    assert f"spot has saved {spot['saved']:,.2f}, net of lost work" in site.get("/").text

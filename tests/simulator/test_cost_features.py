@@ -39,8 +39,8 @@ def test_a_small_job_does_not_keep_an_expensive_node_alive():
 
 @pytest.mark.parametrize(
     ("settings", "options"),
-    [({}, {"cpus": 4}), ({}, {"time_limit": HOUR / 2}), ({"max_nodes": 1}, {})],
-    ids=["it would need such a node", "it ends before the others", "a limit allows no other"],
+    [({}, {"cpus": 4}), ({}, {"time_limit": HOUR / 10}), ({"max_nodes": 1}, {})],
+    ids=["it would need such a node", "it is likely to end before the others", "a limit allows no other"],
 )
 def test_a_cordoned_node_is_undrained_for_a_job_if(settings, options):
     world, node = cordoned_node(HOUR, **settings)
@@ -74,7 +74,7 @@ def test_a_node_is_not_cordoned_while_jobs_come_to_it_or_if_it_is_cheap_or_full(
     world = started()
     world.submit(HOUR, cpus=9)
     for _ in range(10):
-        world.run_for(60)
+        world.run_for(40)
         world.submit(20)
     others = [started(), started()]
     for other, cpus in zip(others, (1, 16), strict=True):
