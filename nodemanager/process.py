@@ -96,7 +96,9 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._free_steered_jobs()
+        if self.service.settings.steers_jobs and self._lease and self._lease.is_held():
+            # The actors' own adapter may still be in a call.
+            free_steered_jobs(schedulers.connect(self.service.settings, self._permit))
         self._release_lease()
         self.service.halt()
         if isinstance(self._journal, SqliteJournal) and not self._is_calling("journal"):
@@ -122,7 +124,8 @@ class Process:
     def stop(self) -> None:
         if self._handlers:
             self.loop.post(self._handlers.sampler.update)
-        self.loop.post(lambda: self._when_quiet(("journal",), _QUIET_TIMEOUT_AT_EXIT_S, self.loop.stop))
+        kinds = ("journal", "scheduler") if self.service.settings.steers_jobs else ("journal",)
+        self.loop.post(lambda: self._when_quiet(kinds, _QUIET_TIMEOUT_AT_EXIT_S, self.loop.stop))
 
     def reload(self, by: str) -> str:
         """Apply the file as it is now, or raise and change nothing. Never call this on the loop's thread.
@@ -241,20 +244,6 @@ class Process:
 
         self.loop.run(until=is_decided)  # The check of the lock wakes the loop often enough.
 
-    def _free_steered_jobs(self) -> None:
-        """Take our features off the waiting jobs, which would otherwise wait for VMs that nobody buys."""
-        scheduler, pools = self._ports.scheduler, self.service.settings.pools.values()
-        if not any(pool.steer_jobs for pool in pools) or not self._lease or not self._lease.is_held():
-            return
-        deadline_mono = time.monotonic() + _FREEING_TIMEOUT_S
-        try:
-            while steered := scheduler.read().steered:
-                if time.monotonic() > deadline_mono:
-                    raise SchedulerError(f"{counted(len(steered), 'job')} could not be changed in time")
-                scheduler.steer({})
-        except SchedulerError as error:
-            log.warning("waiting jobs keep our features until the next start: %s", error)
-
     def _release_lease(self) -> None:
         """Release the lease. If the scheduler does not answer soon, the lease is left to run out."""
         if self._lease:
@@ -315,6 +304,18 @@ class Process:
                 action()
 
         check()
+
+
+def free_steered_jobs(scheduler: Scheduler) -> None:
+    """Take our features off the waiting jobs, which would otherwise wait for VMs that nobody buys."""
+    deadline_mono = time.monotonic() + _FREEING_TIMEOUT_S
+    try:
+        while steered := scheduler.read().steered:
+            if time.monotonic() > deadline_mono:
+                raise SchedulerError(f"{counted(len(steered), 'job')} could not be changed in time")
+            scheduler.steer({})
+    except SchedulerError as error:
+        log.warning("waiting jobs keep our features until the next start: %s", error)
 
 
 def journal_copy(settings: Settings) -> MemoryJournal:

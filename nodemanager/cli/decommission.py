@@ -15,7 +15,7 @@ from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import Vm, describe_foreign
-from nodemanager.process import Process
+from nodemanager.process import Process, free_steered_jobs
 
 YesOption = Annotated[bool, typer.Option("--yes", help="Confirm that everything is to be removed.")]
 
@@ -44,7 +44,9 @@ def decommission(config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) 
         process.serve()
         if not progress.done:
             raise NodeManagerError("interrupted before all was removed; run it again to finish")
-        schedulers.connect(settings).advertise([])
+        scheduler = schedulers.connect(settings)
+        free_steered_jobs(scheduler)
+        scheduler.advertise([])
     schedulers.lease_store(settings).remove()
     print(f"Cluster {settings.cluster} has no VM, node or template left.")
     if foreign := describe_foreign(progress.foreign_vms):

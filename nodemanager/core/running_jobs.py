@@ -123,7 +123,9 @@ def _note_reclaimed_jobs(state: ClusterState, lost: list[RunningJob], ended: Ite
         ran_s = max(state.now.unix - job.started_at, 0.0)
         times, longest_s = reclaimed.pop(job.id, Reclaimed())
         reclaimed[job.id] = Reclaimed(times + 1, max(longest_s, ran_s))
-        state.outlooks.pop(job.id, None)
+        if outlook := state.outlooks.get(job.id):
+            run_time = state.run_times.estimate(job, reclaimed[job.id], state.now.unix)
+            state.outlooks[job.id] = outlook._replace(run_time=run_time, had_nodes=False)
     for job_id in list(reclaimed)[:-MOST_RECLAIMED_JOBS]:
         del reclaimed[job_id]
     state.store(Fact(RECLAIMED_JOBS, [[job_id, *each] for job_id, each in reclaimed.items()] or None))

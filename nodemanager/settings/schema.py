@@ -550,6 +550,10 @@ class Settings(Section):
     def buys_spot(self) -> bool:
         return any("spot" in pool.markets for pool in self.pools.values())
 
+    @property
+    def steers_jobs(self) -> bool:
+        return any(pool.steer_jobs for pool in self.pools.values())
+
     def features_of(self, offer: OfferKey) -> frozenset[str]:
         """Return the features of the node that an offer becomes."""
         pool = self.pools[offer.pool]

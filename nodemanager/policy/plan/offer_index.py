@@ -36,7 +36,6 @@ class OfferIndex:
         self.offers = offers
         self.by_key = {offer.key: offer for offer in offers}
         self.lowest_price = min((offer.price for offer in offers), default=0.0)
-        self.any_pool_steers = any(pool.steer_jobs for pool in settings.pools.values())
         self._zones = {name: pool.launch.zone_names() for name, pool in settings.pools.items()}
         self._single_threads = all(offer.machine.threads_per_core == 1 for offer in offers)
         self._fitting: dict[JobComponent, list[Offer]] = {}

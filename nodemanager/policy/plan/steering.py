@@ -47,7 +47,7 @@ class Steering:
 
     def __init__(self, costs: Costs, chosen_before: Mapping[str, frozenset[OfferKey]]) -> None:
         self._costs, self._chosen = costs, dict(chosen_before)
-        self.is_on = costs.offers.any_pool_steers
+        self.is_on = costs.offers.settings.steers_jobs
         self._filters: dict[tuple[JobCosts, frozenset[OfferKey]], NodeFilter] = {}
 
     def applies_to(self, job: Job) -> bool:

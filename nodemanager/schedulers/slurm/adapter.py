@@ -230,7 +230,7 @@ class Slurm:
         non_preemptible = {job.id for job in waiting if job.shape[0].non_preemptible}
         if not non_preemptible <= self._kept_off_spot:
             try:
-                spot.exclude_spot_nodes(self._commands, nodes)
+                spot.exclude_spot_nodes(self._commands, self._settings.cluster, nodes)
             except SchedulerError as error:
                 warn_once(f"Some jobs that cannot be requeued may start on spot nodes: {error}")
                 return  # They are not recorded, so the next read tries again.
@@ -293,7 +293,7 @@ class Slurm:
                 staying = {
                     name: node for name, node in reports.items() if name not in leaving or not node.empty
                 }
-                spot.exclude_spot_nodes(self._commands, staying)
+                spot.exclude_spot_nodes(self._commands, self._settings.cluster, staying)
             except SchedulerError as error:
                 self._kept_off_spot = set()  # Makes the next read try again.
                 failed.append(str(error))

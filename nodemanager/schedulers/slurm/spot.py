@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import SPOT_FEATURE
 from nodemanager.model.snapshot import NodeReport
-from nodemanager.schedulers.slurm import jobs, values
+from nodemanager.schedulers.slurm import jobs, steering, values
 from nodemanager.schedulers.slurm.commands import Commands
 from nodemanager.schedulers.slurm.shapes import is_non_preemptible
 
@@ -20,13 +20,13 @@ def spot_nodes(nodes: Mapping[str, NodeReport]) -> set[str]:
     return {name for name, node in nodes.items() if node.ours and SPOT_FEATURE in node.machine.features}
 
 
-def exclude_spot_nodes(commands: Commands, nodes: Mapping[str, NodeReport]) -> None:
+def exclude_spot_nodes(commands: Commands, cluster: str, nodes: Mapping[str, NodeReport]) -> None:
     """Make each such waiting job exclude every spot node, and drop the names of nodes that have gone."""
     rows = jobs.listing(commands, "PENDING", "JobID", "Requeue", "BatchFlag", "Feature", "ReqNodes")
     non_preemptible = {
         job: number
         for job, (number, requeue, batch, constraint, named) in rows.items()
-        if is_non_preemptible(requeue, batch, constraint) and not named
+        if is_non_preemptible(requeue, batch, steering.split(constraint, cluster).own) and not named
     }
     if not non_preemptible:
         return

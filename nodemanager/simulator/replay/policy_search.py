@@ -11,7 +11,7 @@ from nodemanager.simulator.replay.runner import replay
 from nodemanager.simulator.traces import TraceJob
 
 IDLE_GRACES_S = (10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0)
-CLOSE_AFTERS_S = (0.0, 30.0, 90.0, 600.0)
+CLOSE_AFTERS_S = (0.0, 30.0, 60.0, 600.0)
 LAUNCH_WINDOWS_S = (0.0, 20.0, 60.0)
 MOST_REPLAYS = 2 + len(IDLE_GRACES_S) + 1 + len(CLOSE_AFTERS_S) + len(LAUNCH_WINDOWS_S) + 3
 
