@@ -35,6 +35,7 @@ pools:
       # conf_server: head.internal # if the image has no slurm.conf
       # before_join: mount /home
     # markets: [spot, on_demand]   # spot is cheaper, and the cloud may take it back
+    # steer_jobs: true             # keep long jobs off spot nodes, by adding to their constraints
     catalog:                       # the cloud's sizes at its current prices; or list your own under `sizes`
       match: "Standard_[DE]*s_v[45]"    # `nodemanager sizes` lists them all
       exclude: ["Standard_?C*", "*-*"]  # confidential VMs, and sizes with some of their CPUs turned off

@@ -31,6 +31,7 @@ pools:
       # conf_server: head.internal # if the image has no slurm.conf
       # before_join: mount /home
     # markets: [spot, on_demand]   # spot is cheaper, and the cloud may take it back
+    # steer_jobs: true             # keep long jobs off spot nodes, by adding to their constraints
     catalog:                       # the cloud's sizes at its current prices; or list your own under `sizes`
       match: [c6a.*, c7i.*, m6a.*, m7i.*, r6a.*, r7i.*]  # `nodemanager sizes` lists them all
       max_cpus: 32
