@@ -361,7 +361,7 @@ def test_an_old_node_is_retired_once_empty_whatever_the_demand():
 
 def test_a_reclaimed_spot_size_is_avoided_and_then_bought_again():
     world = started(**SPOT_FIRST)
-    (task,) = running(world, runtime=1000)
+    (task,) = running(world, runtime=1000, time_limit=1000)
     for _ in range(3):
         node = task.nodes[0]
         world.cloud.reclaim(node)
