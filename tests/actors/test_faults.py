@@ -367,7 +367,7 @@ def test_a_reclaimed_spot_size_is_avoided_and_then_bought_again():
         world.cloud.reclaim(node)
         world.run_until(lambda node=node: task.running and task.nodes[0] != node)
     world.run_for(2000)
-    run_jobs(world)
+    run_jobs(world, time_limit=60)
     assert [each.vm.spot for each in world.instances] == [True, True, True, False, True]
 
 
