@@ -150,6 +150,26 @@ def test_an_edit_of_one_task_survives_changes_to_its_array(rig):
 
 @on_slurm
 @pytest.mark.releases
+def test_steering_two_tasks_leaves_those_between_them_alone(rig):
+    array = rig.lab.sbatch("-a 1-6 -C c")
+    for task, own in ((1, "b"), (3, "a"), (5, "b")):
+        rig.lab.run("scontrol", "update", f"JobId={array}_{task}", f"Features={own}")
+    before, tasks = constraints(rig), (f"{array}_1", f"{array}_5")
+    steer(rig, dict.fromkeys(tasks, TO_SMALL))
+    assert constraints(rig) == before | dict.fromkeys(tasks, f"b&{ADDED}")
+
+
+@on_slurm
+@pytest.mark.releases
+def test_an_array_with_a_held_task_in_its_middle_is_not_split_into_a_record_for_each(rig):
+    array = rig.lab.sbatch("-a 1-99:2")
+    rig.lab.run("scontrol", "hold", f"{array}_51")
+    assert steer(rig, {array: TO_SMALL}) == {array: TO_SMALL}
+    assert len(set(rig.lab.run("squeue", "-h", "-r", "-O", "JobID").split())) == 2
+
+
+@on_slurm
+@pytest.mark.releases
 def test_a_job_that_has_started_or_left_is_no_error_and_like_jobs_share_a_command(rig, monkeypatch, tmp_path):
     started, cancelled, *others = (rig.lab.sbatch("-c2") for _ in range(6))
     rig.slurm.read()

@@ -100,7 +100,7 @@ class JobSteering:
         steered = {job.partition("_")[0] for job in {*wanted, *present}}
         self._written = {job: groups for job, groups in self._written.items() if job in steered} | written
         by_setting = defaultdict(list)
-        for target, constraint in _targets(new_constraints):
+        for target, constraint in _targets(new_constraints, set(due)):
             by_setting[f"Features={constraint}"].append(target)
         jobs.update(self._commands, dict(islice(by_setting.items(), _UPDATES_PER_CALL)))
 
@@ -127,10 +127,11 @@ class JobSteering:
                 yield _Row(*line.split(SEPARATOR))
 
 
-def _targets(new_constraints: Mapping[_Row, str]) -> Iterator[tuple[str, str]]:
+def _targets(new_constraints: Mapping[_Row, str], listed: Collection[str]) -> Iterator[tuple[str, str]]:
     """Yield the ids, as scontrol takes them, of the jobs whose constraint changes, each with the new one.
 
-    The neighbouring tasks of an array are named together, or Slurm would make a job record for each.
+    The tasks of an array that was `listed` whole share one id, or Slurm would make a job record for each. Any
+    other task is named alone, because a range could include tasks that were not read.
     """
 
     def change(row: _Row) -> str | None:
@@ -138,12 +139,16 @@ def _targets(new_constraints: Mapping[_Row, str]) -> Iterator[tuple[str, str]]:
 
     tasks = []
     for row in new_constraints:
-        if row.task.isdigit():
+        if row.task.isdigit() and row.array in listed:
             tasks.append(row)
         elif (constraint := change(row)) is not None:
-            yield (row.number if row.leader == "N/A" else f"{row.leader}+{row.offset}"), constraint
+            yield (row.id if row.leader == "N/A" else f"{row.leader}+{row.offset}"), constraint
     tasks.sort(key=lambda row: (row.array, int(row.task)))
+    ranges = defaultdict(list)
     for (array, constraint), neighbours in groupby(tasks, key=lambda row: (row.array, change(row))):
         if constraint is not None:
             indices = [row.task for row in neighbours]
-            yield f"{array}_[{indices[0]}-{indices[-1]}]", constraint
+            ranges[array, constraint].append(f"{indices[0]}-{indices[-1]}")
+    for (array, constraint), each in ranges.items():
+        for indices_text in name_lists(each):
+            yield f"{array}_[{indices_text}]", constraint
