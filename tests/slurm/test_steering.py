@@ -169,6 +169,16 @@ def test_an_array_with_a_held_task_in_its_middle_is_not_split_into_a_record_for_
 
 
 @on_slurm
+def test_an_owner_may_change_our_market_back_to_one_that_we_chose_earlier(rig):
+    job, to_spot = rig.lab.sbatch("-C c"), TO_SMALL._replace(spot=True)
+    steer(rig, {job: TO_SMALL})
+    steer(rig, {job: to_spot})
+    rig.lab.run("scontrol", "update", f"JobId={job}", f"Features=c&{ADDED}")
+    steer(rig, {job: to_spot})
+    assert constraints(rig) == {job: "c&(market=on_demand)"}
+
+
+@on_slurm
 @pytest.mark.releases
 def test_a_job_that_has_started_or_left_is_no_error_and_like_jobs_share_a_command(rig, monkeypatch, tmp_path):
     started, cancelled, *others = (rig.lab.sbatch("-c2") for _ in range(6))

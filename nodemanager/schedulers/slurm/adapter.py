@@ -197,6 +197,7 @@ class Slurm:
         now_mono = time.monotonic()
         self._queue.learn(rows.read_details(self._commands, self._queue.wanted(now_mono)), now_mono)
         waiting, running, ended, headroom, steered = self._queue.jobs(self._site, time.time())
+        self._steering.confirm(steered)
         reports = _reports(nodes, (job.nodes for job in running))
         for name in only_floating(self._site.reservations, time.time()) & reports.keys():
             reports[name] = reports[name]._replace(condition=nodes[name].condition_if_not_reserved)

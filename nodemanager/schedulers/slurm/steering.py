@@ -82,6 +82,16 @@ class JobSteering:
         self._commands, self._cluster = commands, cluster
         self._written: dict[str, set[str]] = {}
         """The groups that we have given to each steered job, by its number. Any other is its owner's edit."""
+        self._unconfirmed: dict[str, Steering] = {}
+        """What we last wrote to each job, until a poll shows it there."""
+
+    def confirm(self, present: Mapping[str, Steering]) -> None:
+        """Forget our earlier choices for each job that has the latest. Its owner may go back to one."""
+        for job, steering in list(self._unconfirmed.items()):
+            if present.get(job) == steering and job in self._written:
+                self._written[job] = set(_groups(steering))
+            if present.get(job) in (steering, None):
+                del self._unconfirmed[job]
 
     def update(
         self, wanted: Mapping[str, Steering], present: Mapping[str, Steering], waiting: Collection[str]
@@ -114,6 +124,7 @@ class JobSteering:
         if steering is None or not can_extend(own):
             return own
         written[row.number] = {*(ours or _groups(present or Steering())), *_groups(steering)}
+        self._unconfirmed[row.number] = steering
         return "&".join(filter(None, (own, f"({cluster_feature(self._cluster)})", *_groups(steering))))
 
     def _read(self, ids: list[str]) -> Iterator[_Row]:
