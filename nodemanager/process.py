@@ -256,7 +256,10 @@ class Process:
 
         def restart() -> None:
             self.service.halt()
-            self._start(self.service.settings, self._ports, self._catalogs)
+            settings, ports = self.service.settings, self._ports
+            if settings.steers_jobs:  # The old adapter would take a rival's steering for the owners' edits.
+                ports = ports._replace(scheduler=schedulers.connect(settings, self._permit))
+            self._start(settings, ports, self._catalogs)
 
         self.loop.post(lambda: self._when_quiet(("journal",), _QUIET_TIMEOUT_AT_EXIT_S, restart))
 

@@ -1,5 +1,7 @@
 """`steer_jobs`, with the real daemon on real Slurm."""
 
+import signal
+
 import pytest
 
 pytestmark = pytest.mark.slurm
@@ -10,9 +12,12 @@ TO_SPOT = "(nodemanager=lab)&(instancetype=c5.large)&(market=spot)"
 TO_ON_DEMAND = TO_SPOT.replace("spot", "on_demand")
 
 
-def steering_site(make_live, **pool):
+def steering_site(make_live, scheduler=(), **pool):
     pool = {**POOL, "sizes": {"c5.large": RISKY, "c5.2xlarge": None}, **pool}
-    return make_live(provider="ec2", pools={"cpu": pool}, policy={"close_after": 2}).start()
+    live = make_live(
+        provider="ec2", pools={"cpu": pool}, policy={"close_after": 2}, scheduler=dict(scheduler)
+    )
+    return live.start()
 
 
 def wait_constraint(live, job, constraint):
@@ -68,3 +73,24 @@ def test_our_features_come_off_on_a_pause_a_stop_the_start_after_a_kill_and_deco
     live.kill()
     assert live.cli("decommission", "--yes").status == 0
     assert live.lab.job(job, "Feature") == "a|b" and len(live.cloud.launched) == 1
+
+
+def test_a_daemon_that_regains_the_lease_does_not_take_its_rivals_choice_for_the_owners(make_live):
+    first = steering_site(make_live, {"lease_duration": 12}, boot={"before_join": "sleep 600"})
+    job = first.submit("-t5 -C 'a|b'")
+    wait_constraint(first, job, f"a|b&{TO_SPOT}")
+    first.wait(lambda: first.cloud.alive, "the VM")
+    first.daemon.send_signal(signal.SIGSTOP)
+    first.cloud.vanish(first.cloud.alive[0].name)
+
+    second = first.second_daemon()
+    second.configure(pools={"cpu": {"sizes": {"c5.large": {"spot_price": 0.2}}}})
+    second.start()
+    wait_constraint(second, job, f"a|b&{TO_ON_DEMAND}")
+    first.daemon.send_signal(signal.SIGCONT)
+    first.wait_log("stands by")
+    second.kill()
+
+    first.wait(lambda: first.cli("pause").status == 0, "the lease to come back")
+    first.wait(lambda: "nodemanager" not in first.lab.job(job, "Feature"), "the job to be freed")
+    assert first.lab.job(job, "Feature") == "a|b"
