@@ -118,7 +118,7 @@ class RunTimes:
         self._estimated_at = 0.0
         stored = [value for key, value in (facts or {}).items() if key.startswith(FACT_PREFIX)]
         for user, shape_key, time_limit, runs in sorted(stored, key=lambda value: sum(value[3][-1])):
-            ended = [_Run(started_at, lasted_s, time_limit) for started_at, lasted_s in runs]
+            ended = [_Run(started_at, max(lasted_s, 1.0), time_limit) for started_at, lasted_s in runs]
             self._jobs_like(_Likeness(user, shape_key, time_limit)).ended.extend(ended)
             self._site.ended.extend(ended)
 

@@ -120,3 +120,9 @@ def test_zones_are_told_apart_and_old_reclaims_fade():
     assert per_day(vms("b", 20, HOUR, True, "x") + quiet, "b", "x") > 10 * per_day(quiet, "b", "y")
     old = vms("b", 20, HOUR, True, "x", at=NOW - 3 * HALF_LIFE_S)
     assert per_day(old + quiet, "b") < per_day(vms("b", 20, HOUR, True, "x") + quiet, "b") / 4
+
+
+def test_a_stored_run_of_no_length_counts_as_a_second():
+    facts = {f"{run_times.FACT_PREFIX}x": ["ann", "a", DAY, [[NOW - 1, 0.0]] * 12]}
+    check_fact(*next(iter(facts.items())))
+    assert mean_s(RunTimes(facts)) == pytest.approx(1)
