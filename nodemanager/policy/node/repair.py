@@ -66,8 +66,8 @@ def cordon_change(node: Node, may_cordon: bool, claim: Claim | None) -> NodeChan
         return None
     if report.drain_state is DrainState.OPEN and may_cordon and not claim:
         reason = (
-            "cordoned against small jobs, so that this expensive node can shut down when its running jobs "
-            "end (policy.close_after)"
+            "cordoned, so that it gets only the jobs that are expected to cost less here than on a new VM "
+            "(policy.close_after)"
         )
         return NodeChange(SetDrainState(node.name, DrainState.CORDONED, DrainState.OPEN), Kind.CORDON, reason)
     if report.drain_state is DrainState.CORDONED and (claim or not may_cordon) and not report.down:
