@@ -10,6 +10,7 @@ from typing import Any
 
 from nodemanager.clouds.base import Account, Driver, Provider
 from nodemanager.clouds.catalog import Catalog, CatalogRow
+from nodemanager.clouds.quotas import Quota
 from nodemanager.model.errors import CloudError, Denied, InputError, QuotaReached, Refused, SoldOut, Throttled
 from nodemanager.model.findings import Finding, Level
 from nodemanager.model.machines import OfferKey
@@ -22,6 +23,7 @@ from nodemanager.model.vms import (
     TOKEN_TAG,
     Joining,
     LaunchRequest,
+    ReasonCode,
     Vm,
     VmState,
 )
@@ -48,7 +50,9 @@ __all__ = [
     "Level",
     "OfferKey",
     "Provider",
+    "Quota",
     "QuotaReached",
+    "ReasonCode",
     "Refused",
     "SoldOut",
     "Throttled",
@@ -90,6 +94,6 @@ def connect(settings: Settings, cloud_name: str) -> Driver[Any, Any]:
     cloud = settings.clouds[cloud_name]
     pools = {name: pool for name, pool in settings.pools.items() if pool.cloud == cloud_name}
     driver: Driver[Any, Any] = resolve_name(provider(cloud.provider).driver)(
-        Account(settings.cluster, cloud, pools)
+        Account(settings.cluster, cloud, pools, settings.limits)
     )
     return driver

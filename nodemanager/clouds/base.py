@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from importlib.resources.abc import Traversable
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
-from nodemanager.clouds import checks
+from nodemanager.clouds import checks, quotas
 from nodemanager.clouds.catalog import Catalog, CatalogRow
+from nodemanager.clouds.quotas import Quota
 from nodemanager.model.errors import Denied
 from nodemanager.model.findings import Finding, Level
+from nodemanager.model.machines import OfferKey
 from nodemanager.model.vms import (
     POOL_TAG,
     REVISION_TAG,
@@ -17,10 +19,12 @@ from nodemanager.model.vms import (
     SIZE_TAG,
     TOKEN_TAG,
     LaunchRequest,
+    ReasonCode,
     Vm,
     VmState,
+    existing,
 )
-from nodemanager.settings.schema import CloudSettings, LaunchSettings, Pool
+from nodemanager.settings.schema import CloudSettings, LaunchSettings, Limits, Pool
 
 C = TypeVar("C", bound=CloudSettings)
 L = TypeVar("L", bound=LaunchSettings)
@@ -49,6 +53,7 @@ class Account(NamedTuple):
     cluster: str
     settings: CloudSettings
     pools: Mapping[str, Pool]
+    limits: Limits | None = None
 
 
 class Driver(ABC, Generic[C, L]):
@@ -61,6 +66,7 @@ class Driver(ABC, Generic[C, L]):
         self.cluster = account.cluster
         self.settings = cast(C, account.settings)
         self.pools = account.pools
+        self.limits = account.limits
         self.launches = {name: cast(L, pool.launch) for name, pool in account.pools.items()}
 
     @abstractmethod
@@ -93,16 +99,37 @@ class Driver(ABC, Generic[C, L]):
 
         Changes nothing, and never raises.
         """
-        access = checks.attempt(
-            "credentials", self.access_cure, lambda: f"the cloud lists {len(self.list_vms())} VMs of ours"
-        )
+        access = checks.attempt("credentials", self.access_cure, self._count_vms)
         findings = [access, *checks.clock(self.clock_offset())]
         if access.level is Level.OK:
+            findings += self.check_account()
             for pool, launch in self.launches.items():
                 findings += self.check_pool(pool, launch)
+            findings += quotas.diagnose(self.pools, self.limits, self.read_quotas)
             if listing := {name: pool for name, pool in self.pools.items() if not pool.catalog}:
                 findings += checks.sizes(listing, self.sizes_on_sale)
         return findings
+
+    def _count_vms(self) -> str:
+        return f"the cloud lists {len(existing(self.list_vms()))} VMs of ours"
+
+    def check_account(self) -> Iterable[Finding]:
+        """Check, for `doctor`, what concerns no single pool, such as the rights that later calls need."""
+        return ()
+
+    def offers(self, pool: str) -> list[OfferKey]:
+        """Return each size of the pool in each market in which the daemon may buy it."""
+        settings = self.pools[pool]
+        return [
+            OfferKey(pool, name, market == "spot")
+            for name, size in settings.sizes.items()
+            for market in settings.markets
+            if market != "spot" or size.spot_price
+        ]
+
+    def read_quotas(self) -> Sequence[Quota]:
+        """Return the account's quotas that the pools' VMs count against, for `doctor`. Raises CloudError."""
+        return ()
 
     def check_pool(self, pool: str, launch: L) -> Iterable[Finding]:
         """Check one pool's `launch` settings against the cloud, for `doctor`."""
@@ -127,6 +154,7 @@ class Driver(ABC, Generic[C, L]):
         """
         pool, size, token, revision = [tags.get(key, "") for key in _FIELD_TAGS]
         more.setdefault("scheduler", tags.get(SCHEDULER_TAG, ""))
+        more.setdefault("sold_out", more.get("reason_code") is ReasonCode.SOLD_OUT)
         vm = Vm(id, name, state, launched_at, pool, size, token, revision, **more)
         named = not vm.zone or (pool in self.launches and vm.zone in self.launches[pool].zone_names())
         return vm if named else vm._replace(zone="")

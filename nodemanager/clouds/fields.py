@@ -3,9 +3,9 @@
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from nodemanager.settings.schema import CloudSettings
+from nodemanager.settings.schema import CloudSettings, Section
 
 
 def _address(text: str) -> str:
@@ -32,6 +32,19 @@ Text = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 Address = Annotated[str, AfterValidator(_address)]
 Tags = Annotated[dict[str, Annotated[str, Field(coerce_numbers_to_str=True)]], AfterValidator(_own_tags)]
+
+
+class Placement(Section):
+    """A pool's `launch.placement`. The group's name alone stands for `{group: NAME}`."""
+
+    group: Text
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_name(cls, data: object) -> object:
+        if isinstance(data, bool):
+            raise ValueError("write the name of a group that you have made in the cloud")
+        return {"group": data} if isinstance(data, str | int) else data
 
 
 class PricedCloudSettings(CloudSettings):

@@ -12,6 +12,7 @@ import requests
 from libcloud.common.base import Connection, Response
 
 from nodemanager.clouds.replies import scrub
+from nodemanager.clouds.tls import Tls
 from nodemanager.model.errors import CloudError, Denied
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ class Transport:
 
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
-        self.ca_file: str | None = None
+        self.tls = Tls()
         self.clock_offset_s: float | None = None
 
     def send(
@@ -80,10 +81,14 @@ class Transport:
         )
         connection.responseCls = _AnyResponse
         connection.connect()
-        connection.connection.ca_cert = self.ca_file or connection.connection.ca_cert
         action = f"{parts.path}?{parts.query}" if parts.query else parts.path
         with connection.connection.session as session:
             session.trust_env = not direct
+            session.auth = lambda request: (
+                request
+            )  # Otherwise ~/.netrc would replace our Authorization header.
+            if parts.scheme == "https":
+                session.mount("https://", self.tls.adapter())
             try:
                 response = connection.request(action, params, body, headers, method, retry_failed=False)
             except (requests.exceptions.InvalidHeader, UnicodeError):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -29,7 +29,24 @@ class VmState(StrEnum):
     STOPPED = "stopped"
     """The VM is stopped, or in the cloud's error state. It runs nothing, and stays until it is terminated."""
     TERMINATING = "terminating"
+    TERMINATED = "terminated"
+    """The cloud itself has ended the VM, and bills it no more. It is listed only to give its `reason`."""
     UNKNOWN = "unknown"
+
+
+class ReasonCode(StrEnum):
+    """Why a cloud has stopped or ended a VM, classed by what the daemon does next."""
+
+    SOLD_OUT = "sold_out"
+    """There was no capacity. Another zone or size is tried."""
+    QUOTA = "quota"
+    """The account's quota is used up. Fewer VMs are asked for."""
+    DENIED = "denied"
+    """A launch setting or a right is wrong. The offer is avoided, and the operator is told."""
+    RECLAIMED = "reclaimed"
+    """The cloud took its spot VM back. That counts toward the size's reclaim rate."""
+    OTHER = ""
+    """Anything else. Before the node has joined, it counts as a failed boot."""
 
 
 class Vm(NamedTuple):
@@ -50,6 +67,19 @@ class Vm(NamedTuple):
     """Whether the cloud accepted the launch and then found no capacity for it."""
     scheduler: str = ""
     """The identity of the scheduler that the VM was booted for. Older versions and drivers leave it empty."""
+    reason: str = ""
+    """The cloud's own words for why the VM failed, stopped or ended, on one line and without secrets."""
+    reason_code: ReasonCode = ReasonCode.OTHER
+
+    @property
+    def end_code(self) -> ReasonCode:
+        """The `reason_code`, also for a driver that sets only `sold_out`."""
+        return ReasonCode.SOLD_OUT if self.sold_out else self.reason_code
+
+
+def existing(vms: Iterable[Vm]) -> list[Vm]:
+    """Return a listing without the VMs that are in it only to say why they ended."""
+    return [vm for vm in vms if vm.state is not VmState.TERMINATED]
 
 
 def scheduler_identity(*traits: str) -> str:
@@ -122,6 +152,8 @@ class LaunchRequest:
     joining: Joining
     scheduler: str = ""
     """The identity of the scheduler that the VMs are for."""
+    least: int = 1
+    """The fewest VMs that are of any use. A cloud that can launch all or nothing starts no fewer."""
 
     @property
     def names(self) -> list[str]:

@@ -135,6 +135,10 @@ class LaunchSettings(Section):
         """Return the zones or subnets to try, in order of preference. Each can run out of capacity alone."""
         return ("",)
 
+    def is_prepaid(self) -> bool:
+        """Return whether the VMs go into a reservation, which is paid for whether they run or not."""
+        return bool(getattr(self, "reservation", None))
+
 
 class Limits(Section):
     """Ceilings on all pools together."""

@@ -1,6 +1,10 @@
 import pytest
 
-from tests.clouds import rigs
+from tests.clouds.rigs.azure import AzureRig
+from tests.clouds.rigs.command import CommandRig
+from tests.clouds.rigs.ec2 import Ec2Rig
+from tests.clouds.rigs.gce import GceRig
+from tests.clouds.rigs.model import ModelRig
 from tests.support.moto_server import Moto
 
 
@@ -12,31 +16,31 @@ def moto():
 
 @pytest.fixture
 def ec2(moto, tmp_path):
-    with rigs.Ec2Rig(moto, tmp_path) as rig:
+    with Ec2Rig(moto, tmp_path) as rig:
         yield rig
 
 
 @pytest.fixture
 def gce(tmp_path):
-    with rigs.GceRig(tmp_path) as rig:
+    with GceRig(tmp_path) as rig:
         yield rig
 
 
 @pytest.fixture
 def azure():
-    with rigs.AzureRig() as rig:
+    with AzureRig() as rig:
         yield rig
 
 
 @pytest.fixture
 def command():
-    with rigs.CommandRig() as rig:
+    with CommandRig() as rig:
         yield rig
 
 
 @pytest.fixture
 def model():
-    with rigs.ModelRig() as rig:
+    with ModelRig() as rig:
         yield rig
 
 

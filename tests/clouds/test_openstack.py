@@ -10,7 +10,8 @@ from nodemanager.model.errors import Denied
 from nodemanager.model.findings import Level
 from nodemanager.model.vms import VmState
 from tests.clouds.contract import EVERY_API, EVERY_CLOUD, EVERY_DRIVER, clause
-from tests.clouds.rigs import POOL, OpenStackRig
+from tests.clouds.rigs import POOL
+from tests.clouds.rigs.openstack import OpenStackRig
 from tests.support.openstack_lab import IMAGE, MEMBER_PASSWORD, OpenStackLab
 from tests.support.stand_in import Response
 

@@ -98,10 +98,14 @@ class Live:
             cloud = enter(LabEc2(self.lab, enter(Moto()), enter(Metadata(HEAD))))
         else:
             cloud = enter(LabCloud(self.lab))
+        return self.attach(name, pool, cloud, SIZES[provider])
+
+    def attach(self, name, pool, cloud, sizes):
+        """Add a cloud that is already running to the file, with a pool of these sizes."""
         self.clouds[name] = cloud
         self.configure(
             clouds={name: {**cloud.settings, "poll": 2}},
-            pools={pool: {"cloud": name, "launch": cloud.launch, "sizes": SIZES[provider]}},
+            pools={pool: {"cloud": name, "launch": cloud.launch, "sizes": sizes}},
         )
         return cloud
 

@@ -53,7 +53,7 @@ HANG = "hang"
 class StandIn:
     """Subclasses give `kind(request)`, such as "list", `answer(request)` and `throttled()`."""
 
-    def __init__(self, host="127.0.0.1", port=0):
+    def __init__(self, host="127.0.0.1", port=0, tls=None):
         self.lock = threading.RLock()
         self.requests = []
         self.fired = Counter()
@@ -64,7 +64,11 @@ class StandIn:
         self._stopping = threading.Event()
         self._server = _Server((host, port), _Handler)
         self._server.respond = self._respond
-        self.url = f"http://{host}:{self._server.server_address[1]}"
+        if tls:
+            self._server.socket = tls.wrap_socket(
+                self._server.socket, server_side=True, do_handshake_on_connect=False
+            )
+        self.url = f"{'https' if tls else 'http'}://{host}:{self._server.server_address[1]}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def __enter__(self):
@@ -123,14 +127,14 @@ class StandIn:
 class PlayedCloud(StandIn):
     """A stand-in that keeps VMs of its own. Subclasses give `route(request)`, which runs under the lock."""
 
-    def __init__(self):
+    def __init__(self, **server):
         self.vms = {}
         self.capacity = self.quota = math.inf
         """How many VMs there can be, and how many the account may have."""
         self.page_size = 500
         self.tokens = set()
         self.token_seconds = 3600
-        super().__init__()
+        super().__init__(**server)
 
     def answer(self, request):
         with self.lock:

@@ -7,6 +7,7 @@ from typing import Any
 from nodemanager.clouds.openstack import OpenStackSettings, credentials
 from nodemanager.clouds.replies import expect, unix_time
 from nodemanager.clouds.rest import RestApi, Token
+from nodemanager.clouds.tls import Tls
 from nodemanager.clouds.transport import Transport, pages
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, Throttled
 
@@ -53,7 +54,7 @@ class NovaApi(RestApi):
 
     def log_in(self) -> Token:
         found = credentials.read(self._settings.profile)
-        self.transport.ca_file = found.get("cacert")
+        self.transport.tls = Tls(found.get("cacert"))
         url = f"{found['auth_url'].rstrip('/').removesuffix('/v3')}/v3/auth/tokens"
         body = json.dumps({"auth": credentials.login_request(found)})
         reply = self.transport.send("POST", url, headers={"Content-Type": "application/json"}, body=body)
