@@ -283,3 +283,11 @@ def _unsold_markets(settings: Settings) -> Iterator[ConfigProblem]:
             clouds.provider(settings.clouds[pool.cloud].provider).check_markets(pool.markets)
         except ValueError as error:
             yield ConfigProblem(("pools", name, "markets"), str(error))
+        # The keys that a `command` pool hands to its program mean what that program says.
+        if (
+            "reservation" in type(pool.launch).model_fields
+            and pool.launch.is_prepaid()
+            and "spot" in pool.markets
+        ):
+            cure = "a pool with `launch.reservation` cannot buy spot; make another pool for that"
+            yield ConfigProblem(("pools", name, "markets"), cure)

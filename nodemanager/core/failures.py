@@ -8,13 +8,14 @@ from functools import partial
 from nodemanager.core import clocks
 from nodemanager.core.state import ClusterState, NodeEntry, NodeFailure
 from nodemanager.model.capacity import Placement
-from nodemanager.model.caps import Cap, Scope
+from nodemanager.model.caps import BILLED, Cap, Scope
 from nodemanager.model.fleet import Cause, Node, Shutdown
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import Condition
-from nodemanager.model.vms import VmState
+from nodemanager.model.vms import ReasonCode, VmState
 from nodemanager.policy.limits.backoff import Backoff, Denials
 from nodemanager.policy.limits.breaker import Breaker, Circuit
+from nodemanager.policy.node.capacity import availability_of
 
 BACKOFFS = "backoffs"
 """The key of the journal's fact."""
@@ -56,10 +57,26 @@ def note_boot(state: ClusterState, node: Node, timed: bool) -> None:
 
 def is_reclaim(node: Node, shutdown: Shutdown) -> bool:
     """Return whether the node is shut down because the cloud has taken its spot VM back."""
+    if not (node.record.spot and node.vms and shutdown.cause in _RECLAIMS_SPOT):
+        return False
+    if node.reason_code or node.terminated_by_cloud:
+        return node.reason_code is ReasonCode.RECLAIMED
     # A cloud deletes the spot VMs that it reclaims. One that stops before it has joined has failed its boot.
-    stopped_booting = node.record.ready_at is None and any(vm.state is VmState.STOPPED for vm in node.vms)
-    was_started = bool(node.vms) and not any(vm.sold_out for vm in node.vms)
-    return node.record.spot and was_started and shutdown.cause in _RECLAIMS_SPOT and not stopped_booting
+    return node.record.ready_at is not None or all(vm.state is not VmState.STOPPED for vm in node.vms)
+
+
+def note_refusal(state: ClusterState, place: Placement, code: ReasonCode, words: str, refused: int) -> str:
+    """Back off after the cloud has refused so many VMs, at their launch or later, and return the reason."""
+    policy, now_mono = state.settings.policy_of(place.pool), state.now.mono
+    if code is ReasonCode.SOLD_OUT:
+        return state.backoffs.sold_out(place, policy, now_mono, words)
+    if code is ReasonCode.QUOTA:
+        # Counting a VM that the cap will not count would leave room for the same launch again, at once.
+        of_size = (node for node in state.all_nodes() if node.vms and node.place.offer == place.offer)
+        granted = (node for node in of_size if node.reason_code is not ReasonCode.QUOTA)
+        billed = sum(availability_of(node, fresh=True) in BILLED for node in granted)
+        return state.backoffs.quota(place, billed, refused, policy, now_mono, words)
+    return state.backoffs.denied(place, words, now_mono)
 
 
 def note_shutdown(state: ClusterState, node: Node, shutdown: Shutdown) -> None:
@@ -73,8 +90,8 @@ def note_shutdown(state: ClusterState, node: Node, shutdown: Shutdown) -> None:
     backoff = None
     if not record.cloud:
         return
-    if any(vm.sold_out for vm in node.vms):
-        backoff = state.backoffs.sold_out(place, policy, now_mono)
+    if node.reason_code in (ReasonCode.SOLD_OUT, ReasonCode.QUOTA):
+        backoff = note_refusal(state, place, node.reason_code, node.vms[0].reason, 1)
     elif record.reclaimed:
         peers = (each for each in state.all_nodes() if each.place == place and each.name != node.name)
         still_up = sum(not each.record.reclaimed and not each.missing for each in peers)
@@ -82,6 +99,9 @@ def note_shutdown(state: ClusterState, node: Node, shutdown: Shutdown) -> None:
     elif record.ready_at is None and cause in _ENDS_A_BOOT:
         state.counts["boot_failures"] += 1
         _remember(state, node, shutdown)
+        if node.reason_code is ReasonCode.DENIED:
+            # Other offers are then tried at once. The breaker below lengthens the pause.
+            state.log(Kind.PROBLEM, note_refusal(state, place, node.reason_code, node.vms[0].reason, 1))
         good_boots = partial(_good_boots, state)
         backoff = state.boot_breaker.failed(
             place, record.launched_at, now_mono - age_s, policy, now_mono, good_boots
@@ -124,7 +144,7 @@ def caps(state: ClusterState) -> list[Cap]:
     now_mono = state.now.mono
     found = (
         state.backoffs.caps(now_mono)
-        + state.boot_breaker.caps(now_mono)
+        + [_with_last_failure(state, cap) for cap in state.boot_breaker.caps(now_mono)]
         + state.health_breaker.caps(now_mono)
     )
     for cap in state.listing_breaker.caps(now_mono):
@@ -183,6 +203,14 @@ def recover(state: ClusterState) -> None:
     for name, breaker in _breakers(state).items():
         breaker.restore([each for each in stored.circuits.get(name, ()) if still_holds(each.scope)], shift_s)
     state.failures = [failure for failure in stored.failures if still_holds(failure.place)]
+
+
+def _with_last_failure(state: ClusterState, cap: Cap) -> Cap:
+    """Add to a breaker's cap why the last boot failed, so that a waiting job's owner learns it too."""
+    for failure in reversed(state.failures):
+        if failure.is_boot and cap.scope.covers(failure.place):
+            return replace(cap, reason=f"{cap.reason}; the last was {failure.node}, as {failure.reason}")
+    return cap
 
 
 def _breakers(state: ClusterState) -> dict[str, Breaker]:

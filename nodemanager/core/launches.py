@@ -6,24 +6,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nodemanager.core import freshness, observe
+from nodemanager.core import failures, freshness, observe
 from nodemanager.core.actions import ListSoon, SendLater, StartVms, Store
 from nodemanager.core.events import LaunchAnswered, LaunchDue
 from nodemanager.core.state import ClusterState, LaunchAttempt
-from nodemanager.model.caps import BILLED
 from nodemanager.model.errors import Denied, NodeManagerError, QuotaReached, Refused, SoldOut, Throttled
 from nodemanager.model.fleet import Node
 from nodemanager.model.records import MOST_JOBS_NAMED, Kind, NodeRecord
-from nodemanager.model.vms import Vm
+from nodemanager.model.vms import ReasonCode, Vm
 from nodemanager.model.wishlist import Launch
 from nodemanager.model.wording import name_jobs, offer_name
 from nodemanager.policy.limits.backoff import backoff_s
 from nodemanager.policy.limits.ledger import LaunchOption
-from nodemanager.policy.node.capacity import availability_of
 from nodemanager.policy.offers import launch_request
 
 VMS_PER_REQUEST = 100
 _TOKEN_LENGTH = 10
+_REASON_CODES = ((SoldOut, ReasonCode.SOLD_OUT), (QuotaReached, ReasonCode.QUOTA))
 
 
 def begin(state: ClusterState, launches: Sequence[Launch]) -> None:
@@ -36,8 +35,9 @@ def begin(state: ClusterState, launches: Sequence[Launch]) -> None:
         state.dry_run_launches = set(lines)
         return
     for launch in launches:
-        for first in range(0, launch.count, VMS_PER_REQUEST):
-            batch = slice(first, first + VMS_PER_REQUEST)
+        most = launch.count if launch.all_or_nothing else VMS_PER_REQUEST
+        for first in range(0, launch.count, most):
+            batch = slice(first, first + most)
             _begin_request(state, replace(launch, loads=launch.loads[batch], ranks=launch.ranks[batch]))
     state.next_rank += max((launch.ranks[-1] + 1 for launch in launches), default=0)
 
@@ -56,6 +56,7 @@ def resume(state: ClusterState, records: Sequence[NodeRecord]) -> None:
         if offer is None or state.is_outdated(first):
             continue
         request = launch_request(state.settings, state.joiner, offer, token, first.record.zone, len(batch))
+        request = replace(request, least=len(batch) if first.record.all_or_nothing else 1)
         last_try_mono = first.expected_until_mono - state.policy_for(first).boot_timeout / 2
         attempt = state.launches[token] = LaunchAttempt(
             request, first.place, last_try_mono, may_have_started=True
@@ -108,6 +109,7 @@ def _begin_request(state: ClusterState, launch: Launch) -> None:
     """Add a node for each VM, and have the cloud called once the journal has their records."""
     token = "".join(state.random.choices(string.ascii_lowercase + string.digits, k=_TOKEN_LENGTH))
     request = launch_request(state.settings, state.joiner, launch.offer, token, launch.zone, launch.count)
+    request = replace(request, least=launch.count if launch.all_or_nothing else 1)
     place = LaunchOption(launch.offer, launch.zone).place
     last_try_mono = state.now.mono + state.settings.policy_of(place.pool).boot_timeout / 2
     state.launches[token] = LaunchAttempt(request, place, last_try_mono)
@@ -125,6 +127,7 @@ def _begin_request(state: ClusterState, launch: Launch) -> None:
             spot=place.spot,
             revision=request.revision,
             on_demand_price=size.price if place.spot else 0.0,
+            all_or_nothing=launch.all_or_nothing,
         )
         if jobs:
             job, _ = jobs[0]
@@ -154,17 +157,8 @@ def _on_started(state: ClusterState, attempt: LaunchAttempt, vms: Sequence[Vm]) 
 
 
 def _back_off(state: ClusterState, attempt: LaunchAttempt, refusal: Refused) -> None:
-    place, now_mono = attempt.place, state.now.mono
-    policy = state.settings.policy_of(place.pool)
-    if isinstance(refusal, SoldOut):
-        reason = f"{state.backoffs.sold_out(place, policy, now_mono)}: {refusal}"
-    elif isinstance(refusal, QuotaReached):
-        # Counting a VM that the cap will not count would leave room for the same launch again, at once.
-        of_size = (node for node in state.all_nodes() if node.vms and node.place.offer == place.offer)
-        billed = sum(availability_of(node, fresh=True) in BILLED for node in of_size)
-        reason = f"{state.backoffs.quota(place, billed, attempt.request.count, policy, now_mono)}: {refusal}"
-    else:
-        reason = state.backoffs.denied(place, str(refusal), now_mono)
+    code = next((code for kind, code in _REASON_CODES if isinstance(refusal, kind)), ReasonCode.DENIED)
+    reason = failures.note_refusal(state, attempt.place, code, str(refusal), attempt.request.count)
     state.log(Kind.PROBLEM, reason, attempt.request.names)
 
 

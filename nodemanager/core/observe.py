@@ -9,7 +9,7 @@ from nodemanager.core.state import ClusterState
 from nodemanager.model.fleet import Node
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import NodeReport, Snapshot
-from nodemanager.model.vms import Vm
+from nodemanager.model.vms import Vm, VmState, existing
 from nodemanager.policy.node import liveness
 from nodemanager.policy.node.capacity import capacity_of_other
 
@@ -87,6 +87,7 @@ def adopt(state: ClusterState, cloud: str, vm: Vm) -> None:
 def _sort_vms(state: ClusterState, cloud: str, vms_by_name: Mapping[str, tuple[Vm, ...]]) -> list[str]:
     """Adopt the VMs of a listing that are ours, and set the others aside. Return the adopted ones' names."""
     before = state.foreign_vms.get(cloud, {})
+    vms_by_name = {name: vms for name, vms in vms_by_name.items() if vms[0].state is not VmState.TERMINATED}
     foreign = {name: vms for name, vms in vms_by_name.items() if not ownership.owns(state, vms[0])}
     state.foreign_vms[cloud] = foreign
     adopted = []
@@ -170,6 +171,7 @@ def _by_name(vms: Sequence[Vm]) -> dict[str, tuple[Vm, ...]]:
         for vm in vms:
             if all(vm.id != known.id for known in found[vm.name]):
                 found[vm.name] = tuple(sorted((*found[vm.name], vm)))
+        found = {name: tuple(existing(each)) or each for name, each in found.items()}
     return found
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nodemanager.model.capacity import Placement
 from nodemanager.model.records import NodeRecord
 from nodemanager.model.snapshot import Condition, NodeReport, SetHold
-from nodemanager.model.vms import Vm, VmState
+from nodemanager.model.vms import ReasonCode, Vm, VmState
 
 CONFIRMATIONS = 2
 """The number of listings, or probes, that must say the same before it is believed."""
@@ -127,6 +127,20 @@ class Node(NamedTuple):
         """Whether the cloud has accepted the VM's termination, and its listings no longer have it."""
         is_settled = self.was_listed or self.overdue
         return self.termination_accepted and self.listings_missing >= CONFIRMATIONS and is_settled
+
+    @property
+    def terminated_by_cloud(self) -> bool:
+        return any(vm.state is VmState.TERMINATED for vm in self.vms)
+
+    @property
+    def reason_code(self) -> ReasonCode:
+        """The class of the cloud's reason for stopping or ending the VM."""
+        return self.vms[0].end_code if self.vms else ReasonCode.OTHER
+
+    @property
+    def cloud_says(self) -> str:
+        """The cloud's reason for stopping or ending the VM, in brackets, to follow a clause about the VM."""
+        return f" ({self.vms[0].reason})" if self.vms and self.vms[0].reason else ""
 
     @property
     def condition(self) -> Condition:

@@ -88,13 +88,15 @@ class Offer:
     """The number of placeholder nodes that the scheduler needs in order to accept jobs while none is up.
     The scheduler's adapter makes fewer if it has no room for so many."""
     priority: int = 0
-    """The pool's `priority`."""
+    """The pool's `priority`, raised above that of all other pools if it has a reservation."""
     interruptions: float | None = None
     """For a spot offer, the share of its VMs that the cloud says it reclaims, if it says."""
     dominator: OfferKey | None = None
     """An offer whose templates stand for this one too, while this one has none."""
     template_weight: int | None = None
     """The Weight of its templates, if `weight` changes with the cloud's price."""
+    prepaid: bool = False
+    """Whether its VMs go into a reservation."""
     zoned: Mapping[str, Machine] = field(default_factory=dict, compare=False)
     """The machine in each zone, if the zone shows in a node's traits. `machine` then stands for any zone."""
 

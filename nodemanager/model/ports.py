@@ -53,10 +53,16 @@ class Cloud(Protocol):
     """One cloud account, called from several threads at once. Raises CloudError or one of its subclasses."""
 
     def list_vms(self) -> Sequence[Vm]:
-        """Return every existing VM that has our cluster's tag, or raise. Never return only some of them."""
+        """Return every existing VM that has our cluster's tag, or raise. Never return only some of them.
+
+        A VM that the cloud itself has ended may be listed for a while as TERMINATED, with its reason.
+        """
 
     def launch(self, request: LaunchRequest) -> Sequence[Vm]:
-        """Start VMs and return them, maybe fewer than asked for. The same token never starts more."""
+        """Start VMs and return them, maybe fewer than asked for. The same token never starts more.
+
+        A cloud that can launch all or nothing refuses rather than start fewer than `request.least`.
+        """
 
     def terminate(self, vms: Sequence[Vm]) -> None:
         """Begin to delete the VMs, with all that they own. A VM that is gone already is no error."""

@@ -94,6 +94,8 @@ class NodeRecord(NamedTuple):
     """Whether the cloud took the spot VM back."""
     lost_s: float = 0.0
     """The VM's time that went into jobs which then had to start again, because of a reclaim."""
+    all_or_nothing: bool = False
+    """Whether the VM's launch was for one job of several nodes. A repeat of the launch must say the same."""
 
     def cost_between(self, start: float, end: float) -> float:
         """Return what the VM cost between two Unix times, at the prices then. A live VM runs until `end`."""

@@ -88,6 +88,8 @@ class Launch:
     """For each VM, its position in the order in which the plan filled its new VMs."""
     why: str = ""
     """Why this offer was chosen, as a clause. It is empty if the VMs are only for `min_nodes`."""
+    all_or_nothing: bool = False
+    """Whether the VMs are for one job, which needs them all."""
 
     @property
     def count(self) -> int:

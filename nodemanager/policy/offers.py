@@ -46,8 +46,11 @@ def make_offers(
     size_count = sum(len(pool.sizes) * len(pool.markets) for pool in settings.pools.values())
     # Under low limits a wider job is still accepted, and waits with a reason for them to be raised.
     fewest_templates = max(4, min(16, 256 // max(size_count, 1)))
+    priorities = [pool.priority for pool in settings.pools.values()]
     offers = []
     for pool_name, pool in settings.pools.items():
+        prepaid = pool.launch.is_prepaid()
+        priority = pool.priority + (max(priorities) - min(priorities) + 1 if prepaid else 0)
         widest = max(_most_vms(settings, pool), fewest_templates)
         if pool.catalog:
             undominated = sum(key.pool == pool_name for key in offer_keys(settings) - dominators.keys())
@@ -69,12 +72,13 @@ def make_offers(
                     pool.cloud,
                     price,
                     machine,
-                    weight(price, size),
+                    weight(0.0 if prepaid else price, size),
                     0 if dominator and key not in bought else pool.max_job_nodes or widest,
-                    pool.priority,
+                    priority,
                     size.interruptions if spot else None,
                     dominator=dominator,
                     template_weight=LOWEST_WEIGHT if pool.catalog else None,
+                    prepaid=prepaid,
                 )
                 offers.append(offer.described((machines or {}).get(key)))
     return sorted(offers, key=lambda offer: (-offer.priority, round(offer.price, 9)))

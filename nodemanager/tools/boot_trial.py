@@ -23,7 +23,7 @@ from nodemanager.model.ports import Cloud
 from nodemanager.model.records import NodeRecord
 from nodemanager.model.snapshot import Change, DrainState, NodeReport, SetDrainState, SetHold
 from nodemanager.model.times import Now
-from nodemanager.model.vms import Vm, VmState
+from nodemanager.model.vms import Vm, VmState, existing
 from nodemanager.policy.limits.backoff import backoff_s
 from nodemanager.policy.node import liveness, timeouts, timers
 from nodemanager.policy.node.protection import protected_reason
@@ -225,9 +225,12 @@ class BootTrial:
         def progress() -> bool:
             nonlocal awaited
             vms = self._list_vms()
-            alive = {vm.name for vm in vms if vm.state not in (VmState.STOPPED, VmState.TERMINATING)}
+            alive = {
+                vm.name for vm in existing(vms) if vm.state not in (VmState.STOPPED, VmState.TERMINATING)
+            }
             if ended := self._listed - alive:
-                raise self._failed_boot(min(ended), f"ended before it could {verb}")
+                why = "".join(f" ({vm.reason})" for vm in vms if vm.name == min(ended) and vm.reason)
+                raise self._failed_boot(min(ended), f"ended before it could {verb}{why}")
             awaited = sorted(set(self._names) - arrived(vms))
             # Some clouds show only a running VM's console, and a failed boot powers its VM off.
             if self._time.monotonic() >= self._consoles_read_mono + _CONSOLE_POLL_S:

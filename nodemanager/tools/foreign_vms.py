@@ -7,7 +7,7 @@ from nodemanager.journal import JournalReader
 from nodemanager.model.errors import JournalError, NodeManagerError
 from nodemanager.model.findings import Finding, Level
 from nodemanager.model.ports import Cloud
-from nodemanager.model.vms import Vm, describe_foreign, is_ours
+from nodemanager.model.vms import Vm, describe_foreign, existing, is_ours
 from nodemanager.schedulers.base import Adapter
 from nodemanager.settings.schema import Settings
 
@@ -21,7 +21,7 @@ class SortedVms(NamedTuple):
 
 def sort_vms(settings: Settings, scheduler: Adapter, cloud: Cloud) -> SortedVms:
     """Return our VMs and the foreign ones, by the daemon's own rule."""
-    vms = cloud.list_vms()
+    vms = existing(cloud.list_vms())
     if not vms:
         return SortedVms([], [])
     identity = scheduler.identify()

@@ -14,8 +14,9 @@ from nodemanager.clouds.base import Driver
 from nodemanager.clouds.command import CommandLaunch, CommandSettings
 from nodemanager.clouds.replies import scrub
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
-from nodemanager.model.vms import CLUSTER_TAG, LaunchRequest, Vm, VmState
+from nodemanager.model.vms import CLUSTER_TAG, LaunchRequest, ReasonCode, Vm, VmState
 
+_REASON_CODES = {code.value: code for code in ReasonCode}
 _REFUSALS = {"sold_out": SoldOut, "quota": QuotaReached, "throttled": Throttled, "denied": Denied}
 _STATES = {state.value: state for state in VmState}
 
@@ -40,6 +41,8 @@ class CommandDriver(Driver[CommandSettings, CommandLaunch]):
                 for name in scripts
             ],
         }
+        if request.least > 1:
+            question["least"] = request.least
         if launch := self.launch_settings(request).model_dump(mode="json"):
             question["launch"] = launch
         entries = self._entries("launch", self._call("launch", question, [self.boot_script(request)]))
@@ -136,7 +139,15 @@ class CommandDriver(Driver[CommandSettings, CommandLaunch]):
     def _vm(self, entry: Mapping[str, Any]) -> Vm:
         state = _STATES.get(entry["state"].lower(), VmState.UNKNOWN)
         tags = {key: str(value) for key, value in entry["tags"].items()}
-        vm = self.tagged_vm(str(entry["id"]), entry["name"], state, float(entry["launched_at"]), tags)
+        vm = self.tagged_vm(
+            str(entry["id"]),
+            entry["name"],
+            state,
+            float(entry["launched_at"]),
+            tags,
+            reason=scrub(str(entry.get("reason") or "")),
+            reason_code=_REASON_CODES.get(str(entry.get("reason_code")), ReasonCode.OTHER),
+        )
         spot = vm.pool in self.pools and "spot" in self.pools[vm.pool].markets
         if vm.size and not spot:
             return vm

@@ -58,22 +58,24 @@ class Backoffs:
         self._reclaims: dict[Scope, deque[float]] = defaultdict(deque)
         """The monotonic times of the latest reclaims."""
 
-    def sold_out(self, place: Placement, policy: Policy, now_mono: float) -> str:
-        """Stop launching this size in this zone and market for `sold_out_pause`."""
+    def sold_out(self, place: Placement, policy: Policy, now_mono: float, words: str = "") -> str:
+        """Stop launching this size in this zone and market for `sold_out_pause`. `words` are the cloud's."""
         where = f" in {place.zone}" if place.zone else ""
         pause = format_duration(policy.sold_out_pause)
-        reason = f"{_size(place)} is sold out{where}, and is not tried for {pause}"
+        reason = f"{_size(place)} is sold out{where}, and is not tried for {pause}{_quoted(words)}"
         cap = Cap(CapKind.SOLD_OUT, reason, "policy.sold_out_pause", Scope(*place))
         return self._set(cap, now_mono, policy.sold_out_pause)
 
-    def quota(self, place: Placement, billed: int, refused: int, policy: Policy, now_mono: float) -> str:
+    def quota(
+        self, place: Placement, billed: int, refused: int, policy: Policy, now_mono: float, words: str = ""
+    ) -> str:
         """Hold this size to the VMs that it has, plus half of the refused batch, which may yet fit.
 
         The cap is on the size alone because quotas are often per family.
         """
         ceiling = billed + refused // 2
         scope = Scope(place.cloud, place.pool, place.size, spot=place.spot)
-        reason = f"the quota of cloud {place.cloud} allows {ceiling} x {_size(place)} for now"
+        reason = f"the quota of cloud {place.cloud} allows {ceiling} x {_size(place)} for now{_quoted(words)}"
         cap = Cap(CapKind.QUOTA, reason, "policy.quota_pause", scope, ceiling, counts=BILLED)
         return self._set(cap, now_mono, policy.quota_pause)
 
@@ -153,3 +155,7 @@ def describe(scope: Scope) -> str:
 
 def _size(place: Placement) -> str:
     return f"{offer_name(place.offer)} of pool {place.pool}"
+
+
+def _quoted(words: str) -> str:
+    return f": {words}" if words else ""

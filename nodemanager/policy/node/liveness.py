@@ -21,6 +21,10 @@ _NOT_RUNNING = (VmState.STOPPED, VmState.TERMINATING)
 
 def after_listing(node: Node, vms: tuple[Vm, ...], began_at_mono: float) -> Node:
     """Return the node after a complete listing of its cloud, in which `vms` have the node's name."""
+    if vms and vms[0].state is VmState.TERMINATED:
+        if node.record.cloud and node.record.vm_id in (None, vms[0].id):
+            return _after_termination_by_cloud(node, vms[0])
+        vms = ()
     if not vms:
         deadline = node.expected_until_mono
         if node.was_listed:
@@ -43,6 +47,19 @@ def after_listing(node: Node, vms: tuple[Vm, ...], began_at_mono: float) -> Node
         overdue=False,
         termination_accepted=terminating or (node.termination_accepted and vms == node.vms),
         failed_probes=0 if running else node.failed_probes,
+    )
+
+
+def _after_termination_by_cloud(node: Node, vm: Vm) -> Node:
+    """A listing may lack a VM by mistake, but one that calls it terminated needs no confirmation."""
+    return node._replace(
+        record=node.record._replace(vm_id=vm.id),
+        vms=(vm,),
+        was_listed=True,
+        listings_missing=CONFIRMATIONS,
+        listings_not_running=CONFIRMATIONS,
+        overdue=True,
+        termination_accepted=True,
     )
 
 

@@ -100,7 +100,10 @@ def check_lost(node: Node, policy: Policy, deadlines: Deadlines) -> Shutdown | N
     report, timers = node.report, deadlines.timers
     if node.listings_not_running < CONFIRMATIONS:
         return None
+    if node.terminated_by_cloud:
+        return Shutdown(Cause.LOST, f"the cloud terminated its VM{node.cloud_says}")
     seen = "is no longer listed" if node.listings_missing else f"is {node.vms[0].state}"
+    seen += node.cloud_says
     if report is None:
         expected_to_go = node.was_listed and node.termination_accepted
         if node.listings_missing >= CONFIRMATIONS and (node.overdue or expected_to_go):
@@ -137,7 +140,7 @@ def check_already_leaving(node: Node) -> Shutdown | None:
         return Shutdown(Cause.RETIRED, "its shutdown had begun already")
     stopped = node.listings_not_running >= CONFIRMATIONS and not node.listings_missing
     if stopped and (report is None or report.empty):
-        return Shutdown(Cause.STOPPED, f"its VM is {node.vms[0].state}")
+        return Shutdown(Cause.STOPPED, f"its VM is {node.vms[0].state}{node.cloud_says}")
     return None
 
 

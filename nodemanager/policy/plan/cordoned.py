@@ -29,10 +29,12 @@ def cordon_after_s(node: Node, policy: Policy, offers: OfferIndex) -> float | No
     """Return how long after its last new job the node is cordoned, or None if it never is.
 
     With `steer_jobs` every spot node is, or a new job could take it before its risk has been weighed. A
-    scheduler that can evict jobs needs no such help.
+    scheduler that can evict jobs needs no such help, and emptying a prepaid node saves nothing.
     """
     expensive = node.record.price > MAX_PRICE_RATIO * offers.lowest_price
     pool = offers.settings.pools.get(node.record.pool)
+    if pool and pool.launch.is_prepaid():
+        return None
     risky = node.record.spot and pool is not None and pool.steer_jobs
     if policy.close_after and (expensive or risky) and node.report and not node.report.evictable:
         return policy.close_after

@@ -1,6 +1,6 @@
 """A plan while it is being made: the capacity that is left, the VMs added so far, and the verdicts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -47,6 +47,19 @@ class _NewVms:
     verdict: JobVerdict
     nodes: list[FreeCapacity] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
+    spans: list[slice] = field(default_factory=list)
+    """The spans of `nodes` that were each added for one job of several nodes."""
+
+    def launches(self, why: str) -> Iterator[Launch]:
+        """Yield a launch for each job that needs several of the VMs, and one for all the other VMs."""
+        offer, zone, indexes = self.option.offer, self.option.zone, range(len(self.nodes))
+        batches = [(list(indexes[span]), True) for span in self.spans]
+        taken = {index for batch, _ in batches for index in batch}
+        if rest := [index for index in indexes if index not in taken]:
+            batches.append((rest, False))
+        for batch, all_or_nothing in sorted(batches):
+            loads, ranks = [self.nodes[index].jobs for index in batch], [self.ranks[index] for index in batch]
+            yield Launch(offer, zone, loads, ranks, why, all_or_nothing)
 
 
 class Draft:
@@ -193,10 +206,9 @@ class Draft:
         return claimed
 
     def wishlist(self, claimed: Mapping[str, Claim]) -> Wishlist:
-        launches = []
+        launches: list[Launch] = []
         for key, vms in self._new_vms.items():
-            loads, why = [node.jobs for node in vms.nodes], self.purchaser.reasons.get(key, "")
-            launches.append(Launch(vms.option.offer, vms.option.zone, loads, vms.ranks, why))
+            launches += vms.launches(self.purchaser.reasons.get(key, ""))
         results = explain.with_caveats(self.results, self.inputs.caveats)
         review_in_s = self.readiness.review_in_s
         return Wishlist(
@@ -232,6 +244,9 @@ class Draft:
                     node = self.add_vm(option)
                 node.take(rest.add(machine, machine.capacity) or machine.capacity, job)
                 used.append(node)
+            if option.vms > 1 and not deferred:
+                vms = self._new_vms[option.offer.key, option.zone]
+                vms.spans.append(slice(len(vms.nodes) - option.vms, len(vms.nodes)))
         for node in used:
             if deferred and node.node.availability is Availability.DEFERRED:
                 node.verdict = deferred

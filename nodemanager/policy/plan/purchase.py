@@ -166,7 +166,8 @@ def _why_outranked(costs: JobCosts, offer: Offer, chosen: Offer) -> str:
     if its_launch and winning_launch:
         its, winners = costs.rank(its_launch), costs.rank(winning_launch)
         if its.minus_priority > winners.minus_priority:
-            return f"pool {chosen.key.pool} has a higher priority"
+            has = "a reservation, which is paid for" if chosen.prepaid else "a higher priority"
+            return f"pool {chosen.key.pool} has {has}"
         if its.is_last_resort > winners.is_last_resort:
             return f"the job has been reclaimed {costs.run_time.reclaims} times, and now runs on demand"
         if its.price > winners.price:

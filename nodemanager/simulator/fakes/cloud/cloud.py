@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from random import Random
 from typing import NamedTuple, cast
 
@@ -33,6 +34,9 @@ class Product(NamedTuple):
     memory_mib: int
     """The memory that a node of this kind reports to the scheduler."""
     interruptions: float | None = None
+
+
+_parameters = attrgetter("offer", "zone", "count", "least")
 
 
 class ModelCloud(ModelInstances):
@@ -107,7 +111,7 @@ class ModelCloud(ModelInstances):
     def _launch(self, request: LaunchRequest) -> list[Instance]:
         if earlier := self._launches.get(request.token):
             first = earlier[0]
-            if (first.offer, first.zone, first.count) != (request.offer, request.zone, request.count):
+            if _parameters(first) != _parameters(request):
                 raise Denied(f"token {request.token} was used before, with other parameters")
             self.fired["token repeated"] += 1
             return earlier[1]
@@ -116,7 +120,7 @@ class ModelCloud(ModelInstances):
         sold_out = self._is_sold_out(request)
         if sold_out and not self._happens("sold_out_late"):
             raise SoldOut(f"there is no capacity for {request.offer.size}")
-        names = request.names[: self._granted(request.count)]
+        names = request.names[: self._granted(request.count, request.least)]
         instances = [self._create(request, name, sold_out) for name in names]
         self._launches[request.token] = request, instances
         return instances
@@ -129,13 +133,16 @@ class ModelCloud(ModelInstances):
             return True
         return False
 
-    def _granted(self, count: int) -> int:
-        """Return how many of `count` VMs the cloud starts, or raise QuotaReached if it starts none."""
-        quota = self.faults.quota
+    def _granted(self, count: int, least: int) -> int:
+        """Return how many of `count` VMs the cloud starts, or refuse if that is fewer than `least`."""
+        quota, stock = self.faults.quota, self.faults.stock
+        if stock is not None and (count := min(count, stock - len(self.alive))) < least:
+            self.fired["sold out"] += 1
+            raise SoldOut(f"there is capacity for {stock} VMs")
         if quota is not None and len(self.alive) + count > quota:
             self.fired["quota"] += 1
             count = quota - len(self.alive)
-            if count <= 0:
+            if count < least:
                 raise QuotaReached(f"the account may have {quota} VMs")
         if count > 1 and self._happens("partial_launch"):
             return self._random.randrange(1, count)
@@ -149,7 +156,7 @@ class ModelCloud(ModelInstances):
         vm = vm._replace(scheduler=request.scheduler)
         if sold_out:
             instance = self.add_vm(vm, as_tagged=True)
-            instance.vm = instance.vm._replace(sold_out=True)
+            instance.vm = instance.vm._replace(sold_out=True, reason="no host has room")
             self._stop(instance, None)
             return instance
         instance = self.add_vm(vm, product.price, as_tagged=True)

@@ -9,7 +9,7 @@ from random import Random
 from typing import Any
 
 from nodemanager.model.ports import Clock
-from nodemanager.model.vms import Vm, VmState
+from nodemanager.model.vms import ReasonCode, Vm, VmState
 from nodemanager.simulator.fakes.cloud.state import Faults, Instance
 from nodemanager.simulator.fakes.slurm.cluster import ModelCluster
 from nodemanager.simulator.fakes.slurm.state import Agent
@@ -19,6 +19,7 @@ BootTime = float | Callable[[Random], float]
 """The seconds from a launch until the node joins: a constant, or a function that draws them for each VM."""
 PENDING_SHARE = 0.2
 """The share of the boot time during which a VM is listed as pending."""
+TERMINATED_LISTED_S = 3600.0
 _LISTING_DIALS = ("listing_fails", "listing_empty", "unlisted", "expired_credentials", "throttled")
 
 
@@ -82,6 +83,20 @@ class ModelInstances:
     def stop(self, name: str) -> None:
         """Halt the VM. It stays listed and billed."""
         self._stop(self.find(name), "stopped")
+
+    def fail(self, name: str, state: VmState, code: ReasonCode, reason: str) -> None:
+        """Stop or terminate the VM with a reason. A terminated one stays in listings for an hour."""
+        instance = self.find(name)
+        instance.vm = instance.vm._replace(reason=reason, reason_code=code)
+        if state is VmState.TERMINATED:
+            self._take_away(instance, "vanished")
+            show, last = partial(self._show, instance), instance.changes + 1
+            self._clock.call_later(
+                self.faults.listing_lag, partial(show, last + 1, instance.vm._replace(state=state))
+            )
+            self._clock.call_later(TERMINATED_LISTED_S, partial(show, last + 2, None))
+        else:
+            self._stop(instance, "stopped")
 
     def show_as(self, name: str, state: VmState) -> None:
         """List the VM in another state, although it runs on."""

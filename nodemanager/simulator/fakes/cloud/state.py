@@ -24,6 +24,9 @@ class Faults:
     """The chance that a launch fails with an unknown outcome, but takes effect `late_by` seconds later."""
     late_by: float = 45.0
     partial_launch: float = 0.0
+    """The chance that only some VMs start, as in a cloud that cannot launch all or nothing."""
+    stock: int | None = None
+    """The most VMs that the cloud has capacity for."""
     ignored_termination: float = 0.0
     """The chance that a termination succeeds, but the VM keeps running."""
     throttled: float = 0.0
