@@ -42,7 +42,7 @@ class Placement(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_a_name(cls, data: object) -> object:
-        if isinstance(data, bool):
+        if data in ("true", "false"):
             raise ValueError("write the name of a group that you have made in the cloud")
         return {"group": data} if isinstance(data, str | int) else data
 

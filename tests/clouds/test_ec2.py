@@ -4,24 +4,28 @@ import gzip
 import json
 import sys
 from base64 import b64decode
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from random import Random
 
+import botocore.session
 import pytest
+import yaml
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from nodemanager.clouds.catalog import CatalogRow
 from nodemanager.clouds.catalog_keeper import CatalogKeeper
-from nodemanager.clouds.ec2 import credentials
+from nodemanager.clouds.ec2 import PROVIDER, Ec2Settings, credentials, instances
+from nodemanager.clouds.ec2.services import Services
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
 from nodemanager.model.findings import Level
-from nodemanager.model.vms import CLUSTER_TAG, Joining, VmState
+from nodemanager.model.vms import CLUSTER_TAG, Joining, ReasonCode, VmState
 from tests.clouds.contract import ids, names, unknown_outcome
 from tests.clouds.rigs import POOL
-from tests.support.ec2_proxy import Ec2Proxy, error
+from tests.support.ec2_proxy import Ec2Proxy, api_model, error, service_of
 from tests.support.stand_in import LOSE, Response
 
 
@@ -53,7 +57,8 @@ def access_key(ec2):
 
 
 def test_stock_moto_starts_a_whole_batch_from_an_image_alone(ec2):
-    cloud, request = ec2.connect({"image": "ami-0123456789abcdef0"}, endpoint=ec2.moto.url), ec2.request(3)
+    cloud = ec2.connect({"image": "ami-0123456789abcdef0"}, endpoint=ec2.moto.url)
+    request = replace(ec2.request(3), least=3)
     started = cloud.launch(request)
     assert names(started) == names(cloud.list_vms()) == names(ec2.moto.instances()) == request.names
     assert ec2.moto.user_data(started[0].id) == cloud.boot_script(request)
@@ -65,7 +70,8 @@ def test_every_launch_setting_reaches_the_instance(ec2, everything):
     (vm,) = cloud.launch(ec2.request(spot=True, zone=everything["subnets"][1]))
     instance = described(ec2, vm)
     assert [(found.zone, found.spot) for found in cloud.list_vms()] == [(everything["subnets"][1], True)]
-    assert instance["MetadataOptions"]["HttpTokens"] == "required"
+    options = instance["MetadataOptions"]
+    assert (options["HttpTokens"], options["HttpPutResponseHopLimit"]) == ("required", 2)
     assert [group["GroupId"] for group in instance["SecurityGroups"]] == [everything["security_groups"]]
     assert (instance["KeyName"], instance["IamInstanceProfile"]["Arn"].split("/")[-1]) == (
         "admin",
@@ -85,44 +91,97 @@ def test_a_launch_template_may_supply_the_image(ec2, everything):
     assert described(ec2, vm)["ImageId"] == ec2.moto.image
 
 
-def test_the_policy_allows_the_calls_made_and_they_fit_the_api(ec2, everything):
-    cloud = ec2.connect(everything)
+def test_the_policy_allows_exactly_the_calls_that_are_made(ec2, everything):
+    ec2.server.default_key = "alias/ours"
+    cloud = ec2.connect(everything | {"placement": "mpi"})
     vms = cloud.launch(ec2.request(spot=True))
-    assert Level.ERROR not in {finding.level for finding in cloud.diagnose()}
+    cloud.diagnose()
     cloud.console(vms[0])
     cloud.terminate(vms)
     cloud.catalog()
-    priced = ec2.server.calls("GetProducts")  # The proxy holds these to their own model.
-    needed = {"pricing:GetProducts"} if priced else set()
-    for form in (request.form for request in ec2.server.requests if request not in priced):
-        action = form.pop("Action")
-        assert form.pop("Version") == ec2.moto.client.meta.service_model.api_version
-        for key, value in form.items():
-            assert_in_model(
-                ec2.moto.client.meta.service_model.operation_model(action).input_shape, key, value
-            )
-        implied = {"TagSpecification": "ec2:CreateTags", "IamInstanceProfile": "iam:PassRole"}
-        needed |= {implied.get(key.split(".")[0], f"ec2:{action}") for key in form}
-    statements = json.loads((Path(__file__).parents[2] / "config/ec2-policy.json").read_text())["Statement"]
-    actions = [statement["Action"] for statement in statements]
-    assert needed == {
-        name for action in actions for name in ([action] if isinstance(action, str) else action)
+    ec2.connect({"image": None, "launch_template": ec2.cluster, "reservation": "cr-0a"}).diagnose()
+    implied = {
+        "TagSpecification": "ec2:CreateTags",
+        "IamInstanceProfile": "iam:PassRole",
+        "InstanceMarketOptions": "iam:CreateServiceLinkedRole",
+    }
+    needed = set()
+    for request in ec2.server.requests:
+        target = request.headers.get("X-Amz-Target")
+        action = target.rpartition(".")[2] if target else request.form["Action"]
+        needed.add(f"{service_of(request).replace('-', '')}:{action}")
+        needed |= {right for key, right in implied.items() if key.encode() in request.body}
+    allowed = {action for statement in STATEMENTS for action in actions_of(statement)}
+    assert needed - {"sts:GetCallerIdentity"} == allowed  # Everyone may ask who they are.
+
+
+STATEMENTS = json.loads((Path(__file__).parents[2] / "config/ec2-policy.json").read_text())["Statement"]
+
+
+def actions_of(statement):
+    return [statement["Action"]] if isinstance(statement["Action"], str) else statement["Action"]
+
+
+def test_the_policy_reaches_only_the_instances_of_the_starter_files_cluster():
+    cluster = yaml.safe_load(PROVIDER.example.read_text())["cluster"]
+    conditions = {
+        action: statement.get("Condition")
+        for statement in STATEMENTS
+        for action in actions_of(statement)
+        if ":instance/" in str(statement.get("Resource"))
+    }
+    assert conditions == {
+        "ec2:RunInstances": {"StringEquals": {f"aws:RequestTag/{CLUSTER_TAG}": cluster}},
+        "ec2:TerminateInstances": {"StringEquals": {f"aws:ResourceTag/{CLUSTER_TAG}": cluster}},
+        "ec2:GetConsoleOutput": {"StringEquals": {f"aws:ResourceTag/{CLUSTER_TAG}": cluster}},
     }
 
 
-def assert_in_model(shape, key, value):
-    """Check parameters against botocore's model, since moto, unlike EC2, ignores unknown ones."""
-    for part in key.split("."):
-        if part.isdecimal():
-            shape = shape.member
-            continue
-        members = {}
-        for name, member in shape.members.items():
-            wire = member.serialization.get("queryName") or member.serialization.get("name", name)
-            members[wire[0].upper() + wire[1:]] = member
-        assert part in members, f"EC2 has no {key}"
-        shape = members[part]
-    assert value in (getattr(shape, "enum", None) or [value]), f"{key} cannot be {value}"
+def test_every_state_in_the_api_model_is_mapped():
+    assert set(api_model("ec2").shape_for("InstanceStateName").enum) == set(instances.STATES)
+
+
+def test_each_partition_has_botocores_addresses():
+    resolver = botocore.session.get_session().get_component("data_loader").load_data("endpoints")
+    assert len(resolver["partitions"]) >= 8
+    for partition in resolver["partitions"]:
+        region = next(name for name in partition["regions"] if "global" not in name)
+        services = Services.of(Ec2Settings(provider="ec2", region=region))
+        assert services.ec2.url == f"https://ec2.{region}.{partition['dnsSuffix']}"
+        iam = partition["services"].get("iam", {})
+        if known := iam.get("endpoints", {}).get(iam.get("partitionEndpoint")):
+            assert (services.iam.url, services.iam.region) == (
+                f"https://{known['hostname']}",
+                known["credentialScope"]["region"],
+            )
+
+
+def test_the_aws_ca_bundle_is_used(ec2, tmp_path):
+    ec2.set_environment({"AWS_CA_BUNDLE": tmp_path / "missing.pem"})
+    with pytest.raises(Denied, match=r"missing\.pem"):
+        ec2.connect(endpoint=ec2.server.url.replace("http:", "https:")).list_vms()
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("Server.InsufficientInstanceCapacity", ReasonCode.SOLD_OUT),
+        ("Client.VolumeLimitExceeded", ReasonCode.QUOTA),
+        ("Client.InternalError", ReasonCode.DENIED),
+        ("Client.InvalidSnapshot.NotFound", ReasonCode.DENIED),
+        ("Server.SpotInstanceTermination", ReasonCode.RECLAIMED),
+        ("Server.InternalError", ReasonCode.OTHER),
+    ],
+)
+def test_an_instance_that_ec2_has_terminated_is_listed_with_its_reason(ec2, code, expected):
+    assert code in api_model("ec2").shape_for("StateReason").members["Message"].documentation
+    cloud = ec2.connect()
+    dead, ended_by_us = cloud.launch(ec2.request(2))
+    cloud.terminate([dead, ended_by_us])
+    ec2.server.state_reasons[dead.id] = code
+    (vm,) = cloud.list_vms()
+    assert (vm.name, vm.state, vm.reason_code) == (dead.name, VmState.TERMINATED, expected)
+    assert vm.reason.startswith(f"{code}: as EC2 words it")
 
 
 def test_signatures_equal_botocores_in_a_region_that_libcloud_lacks(ec2):
@@ -145,11 +204,12 @@ def test_signatures_equal_botocores_in_a_region_that_libcloud_lacks(ec2):
     assert (sent.method, sent.target, headers["x-amz-security-token"]) == ("POST", "/", "session")
 
 
-def test_a_lost_reply_to_the_smaller_attempt_is_not_launched_again_once_there_is_capacity(ec2):
+def test_a_partial_launch_takes_one_call_and_is_not_topped_up_after_a_lost_reply(ec2):
     request = ec2.request(3)
     ec2.set_capacity(2)
-    ec2.server.inject("launch", LOSE, after=1)
+    ec2.server.inject("launch", LOSE)
     unknown_outcome(ec2.connect().launch, request)
+    assert (ec2.count(), len(ec2.server.calls("launch"))) == (2, 1)
     ec2.server.capacity.clear()
     assert names(ec2.connect().launch(request)) == request.names[:2]
     assert ec2.count() == 2

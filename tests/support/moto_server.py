@@ -85,6 +85,7 @@ class Moto:
     def image(self):
         """An image that moto knows. It launches from any other id too, but `doctor` looks it up."""
         images = self.client.describe_images(Owners=["amazon"])["Images"]
+        images = [image for image in images if image["Architecture"] == "x86_64"]
         return min(image["ImageId"] for image in images if not image.get("Platform"))
 
     @cached_property

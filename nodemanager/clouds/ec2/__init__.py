@@ -2,12 +2,13 @@
 
 import re
 from importlib.resources import files
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from nodemanager.clouds.base import Provider
-from nodemanager.clouds.fields import Address, PricedCloudSettings, Tags, Text, Texts
+from nodemanager.clouds.extra import Extra, check
+from nodemanager.clouds.fields import Address, Placement, PricedCloudSettings, Tags, Text, Texts
 from nodemanager.files.units import Mebibytes
 from nodemanager.settings.schema import LaunchSettings
 
@@ -36,6 +37,35 @@ class Ec2Settings(PricedCloudSettings):
         return ("profile", "endpoint")
 
 
+class Ec2Placement(Placement):
+    """A pool's `launch.placement` for EC2."""
+
+    group: Text
+    """The name or id of a placement group. The strategy `cluster` puts VMs close together, in one zone."""
+    efa: bool = True
+    """Whether a size that has Elastic Fabric Adapters gets them all."""
+
+    @property
+    def group_key(self) -> str:
+        return "GroupId" if re.fullmatch(r"pg-[0-9a-f]{17}", self.group) else "GroupName"
+
+
+_OWN = "the daemon sets it for each launch"
+_PROTECTED = {
+    **dict.fromkeys(("Action", "Version", "DryRun", "ClientToken", "MinCount", "MaxCount"), _OWN),
+    **dict.fromkeys(("TagSpecification", "TagSpecifications"), "use `launch.tags`"),
+    "InstanceType": "list it among the pool's sizes",
+    "ImageId": "use `launch.image`",
+    "SubnetId": "use `launch.subnets`",
+    "UserData": "use `boot.before_join`",
+    "InstanceMarketOptions.MarketType": "use `markets` or `launch.capacity_block`",
+    "InstanceMarketOptions.SpotOptions.SpotInstanceType": "a persistent request would start VMs of its own",
+    "InstanceMarketOptions.SpotOptions.InstanceInterruptionBehavior": "a reclaimed VM must be terminated",
+    "MetadataOptions.HttpEndpoint": "the boot script needs the metadata service",
+    "DisableApiTermination": "the daemon must be able to terminate its VMs",
+}
+
+
 class Ec2Launch(LaunchSettings):
     """A pool's `launch` section for EC2."""
 
@@ -57,6 +87,30 @@ class Ec2Launch(LaunchSettings):
     """The size of the root volume, if not the image's own. Needs `image`."""
     tags: Tags = Field(default={})
     """More tags for each instance, volume and network interface."""
+    placement: Ec2Placement | None = None
+    """The placement group, for jobs of several nodes. A name alone also turns on EFA."""
+    reservation: Annotated[str, Field(pattern=r"^(cr-[0-9a-f]+|arn:.+:group/.+)$")] | None = None
+    """The id of a Capacity Reservation, or the ARN of a group of them. The pool launches only into it, and is
+    filled before other pools."""
+    capacity_block: bool = False
+    """Whether `reservation` is a Capacity Block."""
+    extra: Extra = Field(default={})
+    """More parameters of RunInstances, named as in the AWS CLI's JSON, such as `CpuOptions`."""
+
+    @field_validator("extra")
+    @classmethod
+    def _spares_our_own(cls, written: Extra) -> Extra:
+        return check(written, _PROTECTED)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.capacity_block and not self.reservation:
+            raise ValueError("`capacity_block` needs the block's id in `reservation`")
+        if self.disk and any(key.startswith("BlockDeviceMapping") for key in self.extra):
+            raise ValueError(
+                "`extra.BlockDeviceMappings` would replace `disk`; list the root volume there instead"
+            )
+        return self
 
     @model_validator(mode="after")
     def _has_an_image(self) -> Self:

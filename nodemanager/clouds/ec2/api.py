@@ -1,6 +1,7 @@
 """Sends signed POSTs to EC2's query API. libcloud's own calls are GETs, which put user data in the URL."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -13,13 +14,14 @@ from libcloud.common.aws import SignedAWSConnection
 
 from nodemanager.clouds.ec2 import Ec2Settings
 from nodemanager.clouds.ec2.credentials import Credentials, Keys
+from nodemanager.clouds.ec2.services import Service, Services
 from nodemanager.clouds.replies import expect, scrub
+from nodemanager.clouds.tls import Tls
 from nodemanager.clouds.transport import FORM, Reply, Transport, pages
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
 
 T = TypeVar("T")
 
-_VERSION = "2016-11-15"
 _SOLD_OUT = ("Insufficient", "SpotMaxPriceTooLow", "UnfulfillableCapacity", "ReservationCapacityExceeded")
 _THROTTLED = (
     "RequestLimitExceeded",
@@ -30,6 +32,7 @@ _THROTTLED = (
 )
 _STALE_KEYS = ("AuthFailure", "ExpiredToken", "RequestExpired", "InvalidClientTokenId", "UnrecognizedClient")
 _ROOT_NAMESPACE = re.compile(r'(<\w+) xmlns="[^"]*"')
+_NO_SPOT_ROLE = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
 TOKEN_REUSED = "IdempotentParameterMismatch"
 
 
@@ -42,60 +45,51 @@ class Failure(Exception):
 
 
 class _Signed(SignedAWSConnection):
-    """A libcloud connection that signs requests for one region."""
+    """A libcloud connection that signs requests for one service and region."""
 
-    service_name = "ec2"
-    version = _VERSION
-
-    def __init__(self, keys: Keys, region: str, **address: Any) -> None:
+    def __init__(self, keys: Keys, service: Service, **address: Any) -> None:
         super().__init__(keys.access, keys.secret, token=keys.session, signature_version="4", **address)  # type: ignore[no-untyped-call]
+        self.service_name = service.name
         # The signer needs only this of a driver. libcloud's own driver refuses regions it does not know.
-        self.driver = SimpleNamespace(name="nodemanager", region_name=region)  # type: ignore[assignment]
-
-
-class _SignedForPrices(_Signed):
-    """A libcloud connection that signs requests to the Price List API."""
-
-    service_name = "pricing"
+        self.driver = SimpleNamespace(name="nodemanager", region_name=service.region)  # type: ignore[assignment]
 
 
 class Ec2Api:
-    """The client for EC2's query API, and for the Price List API."""
+    """The client for EC2's query API, and for the other AWS services that the driver calls."""
 
     def __init__(self, settings: Ec2Settings) -> None:
-        domain = "amazonaws.com.cn" if settings.region.startswith("cn-") else "amazonaws.com"
-        self._url = settings.endpoint or f"https://ec2.{settings.region}.{domain}"
-        self._region = settings.region
-        # These regions serve the price list of every region of their partition.
-        self._prices_region = "cn-northwest-1" if settings.region.startswith("cn-") else "us-east-1"
-        self._prices_url = settings.price_list_at(f"https://api.pricing.{self._prices_region}.{domain}")
+        self.services = Services.of(settings)
         self._credentials = Credentials(settings.region, settings.profile)
         self.transport = Transport(settings.timeout)
+        self.transport.tls = Tls(os.environ.get("AWS_CA_BUNDLE"))
 
-    def call(self, action: str, params: Mapping[str, Any], secrets: Sequence[str] = ()) -> Element:
-        """Make a call and return the root of its reply. Raises CloudError."""
+    def call(self, action: str, params: Mapping[str, Any], service: Service | None = None) -> Element:
+        """Call a query API, by default EC2's, and return the root of its reply. Raises CloudError."""
         try:
-            return self.attempt(action, params, secrets)
+            return self._with_keys(
+                lambda keys: self._post(keys, service or self.services.ec2, action, params, ())
+            )
         except Failure as failure:
             raise failure.error from None
 
     def attempt(self, action: str, params: Mapping[str, Any], secrets: Sequence[str] = ()) -> Element:
-        """Make a call as `call` does, but raise EC2's errors as Failure. Refused keys are looked up again."""
-        return self._with_keys(lambda keys: self._post(keys, action, params, secrets))
+        """Call EC2, and raise its errors as Failure, with `secrets` hidden."""
+        return self._with_keys(lambda keys: self._post(keys, self.services.ec2, action, params, secrets))
 
-    def price_list(self, action: str, params: Mapping[str, Any]) -> dict[str, Any]:
-        """Call the Price List API, and return its reply. Raises CloudError, or what `parsing` handles."""
+    def call_json(self, service: Service, action: str, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Call a JSON API, and return its reply. Raises CloudError, or what `parsing` handles."""
         try:
-            return self._with_keys(lambda keys: self._post_json(keys, action, params))
+            return self._with_keys(lambda keys: self._post_json(keys, service, action, params))
         except Failure as failure:
             raise failure.error from None
 
     def _with_keys(self, post: Callable[[Keys], T]) -> T:
+        """Post with the current keys, and once more if they are refused and others are found."""
         keys = self._credentials.keys()
         try:
             return post(keys)
         except Failure as failure:
-            if not failure.code.startswith(_STALE_KEYS):
+            if not failure.code.startswith(_STALE_KEYS) or failure.code == _NO_SPOT_ROLE:
                 raise
             self._credentials.forget()
             if (fresh := self._credentials.keys()) == keys:
@@ -112,10 +106,12 @@ class Ec2Api:
         for page in pages(fetch):
             yield from page
 
-    def _post(self, keys: Keys, action: str, params: Mapping[str, Any], secrets: Sequence[str]) -> Element:
-        body = urlencode(list(_flatten({"Action": action, "Version": _VERSION, **params})))
-        connect = partial(_Signed, keys, self._region)
-        reply = self.transport.send("POST", self._url, headers=FORM, body=body, connect=connect)
+    def _post(
+        self, keys: Keys, service: Service, action: str, params: Mapping[str, Any], secrets: Sequence[str]
+    ) -> Element:
+        body = urlencode(list(_flatten({"Action": action, "Version": service.version, **params})))
+        connect = partial(_Signed, keys, service)
+        reply = self.transport.send("POST", service.url, headers=FORM, body=body, connect=connect)
         root = _parse(reply.text)
         if reply.ok and root.tag == f"{action}Response":
             return root
@@ -124,14 +120,16 @@ class Ec2Api:
         detail = scrub(detail, [*secrets, keys.secret, keys.session or ""])
         raise Failure(code, _typed(reply, code, f"{action} failed with HTTP {reply.status}: {detail}"))
 
-    def _post_json(self, keys: Keys, action: str, params: Mapping[str, Any]) -> dict[str, Any]:
+    def _post_json(
+        self, keys: Keys, service: Service, action: str, params: Mapping[str, Any]
+    ) -> dict[str, Any]:
         headers = {
             "Content-Type": "application/x-amz-json-1.1",
-            "X-Amz-Target": f"AWSPriceListService.{action}",
+            "X-Amz-Target": f"{service.version}.{action}",
         }
-        connect = partial(_SignedForPrices, keys, self._prices_region)
+        connect = partial(_Signed, keys, service)
         reply = self.transport.send(
-            "POST", self._prices_url, headers=headers, body=json.dumps(params), connect=connect
+            "POST", service.url, headers=headers, body=json.dumps(params), connect=connect
         )
         if reply.ok:
             return expect(dict, reply.json())
@@ -140,7 +138,7 @@ class Ec2Api:
             code = str(error["__type"]).rpartition("#")[2]
             detail = f"{code}: {error.get('Message') or error.get('message', '')}"
         except (ValueError, LookupError, TypeError):
-            code, detail = "", "the reply is not the Price List API's"
+            code, detail = "", "the reply is not AWS's"
         detail = scrub(detail, [keys.secret, keys.session or ""])
         raise Failure(code, _typed(reply, code, f"{action} failed with HTTP {reply.status}: {detail}"))
 

@@ -21,10 +21,16 @@ _PLAIN_LINUX = {
 }
 
 
-def instance_types(api: Ec2Api) -> list[CatalogRow]:
+def instance_types(api: Ec2Api) -> dict[str, Element]:
+    """Return EC2's description of each size in the region, by name."""
     with parsing("EC2's list of instance types"):
         kinds = api.items("DescribeInstanceTypes", {"MaxResults": 100}, "instanceTypeSet")
-        return sorted(map(_row, kinds), key=lambda row: row.name)
+        return {text(kind, "instanceType"): kind for kind in kinds}
+
+
+def rows(types: Mapping[str, Element]) -> list[CatalogRow]:
+    with parsing("EC2's list of instance types"):
+        return [_row(types[name]) for name in sorted(types)]
 
 
 def on_demand_prices(api: Ec2Api, region: str) -> Prices:
@@ -35,7 +41,9 @@ def on_demand_prices(api: Ec2Api, region: str) -> Prices:
     query = {"ServiceCode": "AmazonEC2", "Filters": filters, "FormatVersion": "aws_v1", "MaxResults": 100}
 
     def fetch(marker: str) -> tuple[list[Any], str | None]:
-        page = api.price_list("GetProducts", query | ({"NextToken": marker} if marker else {}))
+        page = api.call_json(
+            api.services.pricing, "GetProducts", query | ({"NextToken": marker} if marker else {})
+        )
         return expect(list, page["PriceList"]), page.get("NextToken")
 
     prices: dict[str, float] = {}

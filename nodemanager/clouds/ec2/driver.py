@@ -3,28 +3,29 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from nodemanager.clouds.base import Account, Driver
 from nodemanager.clouds.catalog import Catalog, CatalogRow, with_current_prices, with_spot_prices
-from nodemanager.clouds.checks import attempt
-from nodemanager.clouds.ec2 import Ec2Launch, Ec2Settings, bundled, catalog, launch_request
+from nodemanager.clouds.ec2 import (
+    Ec2Launch,
+    Ec2Settings,
+    account_checks,
+    bundled,
+    catalog,
+    instances,
+    launch_request,
+)
 from nodemanager.clouds.ec2.api import TOKEN_REUSED, Ec2Api, Failure, child, text
+from nodemanager.clouds.ec2.pool_checks import PoolChecks, describe_image
+from nodemanager.clouds.quotas import Quota
 from nodemanager.clouds.replies import parsing, unix_time
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut
-from nodemanager.model.findings import Finding, Level
+from nodemanager.model.findings import Finding
 from nodemanager.model.machines import OfferKey
-from nodemanager.model.vms import CLUSTER_TAG, TOKEN_TAG, Joining, LaunchRequest, Vm, VmState, node_name
+from nodemanager.model.vms import CLUSTER_TAG, TOKEN_TAG, Joining, LaunchRequest, Vm, node_name
 
-_STATES = {
-    "pending": VmState.PENDING,
-    "running": VmState.RUNNING,
-    "stopping": VmState.STOPPED,
-    "stopped": VmState.STOPPED,
-    "shutting-down": VmState.TERMINATING,
-}
 _MOST_AT_ONCE = 1000
 _UNKNOWN_ID = ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
 _PROTECTED = "OperationNotPermitted"
@@ -42,6 +43,7 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         self._api = Ec2Api(self.settings)
         self._unanswered: set[str] = set()
         """The tokens of launches whose outcome is unknown."""
+        self._types: Mapping[str, Element] = {}
 
     def list_vms(self) -> Sequence[Vm]:
         return self._describe({})
@@ -49,12 +51,11 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
     def _describe(self, tags: Mapping[str, str]) -> list[Vm]:
         tags = {CLUSTER_TAG: self.cluster, **tags}
         filters: list[object] = [{"Name": f"tag:{key}", "Value": [value]} for key, value in tags.items()]
-        filters.append({"Name": "instance-state-name", "Value": list(_STATES)})
         params = {"Filter": filters, "MaxResults": _MOST_AT_ONCE}
         vms = {}
         with parsing("EC2's listing"):
             for reservation in self._api.items("DescribeInstances", params, "reservationSet"):
-                for instance in _alive(reservation):
+                for instance in _listed(reservation):
                     own = {
                         text(tag, "key"): tag.findtext("value", "") for tag in instance.iterfind("tagSet/*")
                     }
@@ -68,12 +69,12 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         return self.tagged_vm(
             id,
             node_name(self.cluster, token, int(text(instance, "amiLaunchIndex"))) if token else id,
-            _STATES.get(text(instance, "instanceState/name"), VmState.UNKNOWN),
+            instances.state(instance),
             unix_time(text(instance, "launchTime")),
             tags,
             zone=instance.findtext("subnetId", ""),
             spot=instance.findtext("instanceLifecycle") == "spot",
-            sold_out=instance.findtext("stateReason/code") == "Server.InsufficientInstanceCapacity",
+            **instances.reason(instance),
         )
 
     def launch(self, request: LaunchRequest) -> Sequence[Vm]:
@@ -97,29 +98,17 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         return self._describe({TOKEN_TAG: request.token})
 
     def _run(self, request: LaunchRequest, params: Mapping[str, Any]) -> list[Vm]:
-        """Ask for all the VMs and, if that is refused, for as many as EC2 has.
-
-        There are two attempts because some imitations of EC2 start only `MinCount`. Both carry one token, so
-        whichever of them started VMs, a repeat of the other starts none.
-        """
-        refusal = None
-        for least in dict.fromkeys((request.count, 1)):
-            try:
-                reply = self._api.attempt(
-                    "RunInstances", {**params, "MinCount": least}, [self.boot_script(request)]
-                )
-            except Failure as failure:
-                if isinstance(failure.error, SoldOut | QuotaReached):
-                    refusal = failure.error
-                elif failure.code != TOKEN_REUSED:
-                    raise failure.error from None
-            else:
-                with parsing("EC2's answer to a launch"):
-                    if not len(child(reply, "instancesSet")):
-                        raise KeyError("instances")
-                    return [self._vm(instance, request.tags) for instance in _alive(reply)]
-        if refusal:
-            raise refusal
+        """Make the one call. EC2 remembers a token even if it refuses, so no smaller call can follow."""
+        try:
+            reply = self._api.attempt("RunInstances", params, [self.boot_script(request)])
+        except Failure as failure:
+            if failure.code != TOKEN_REUSED:
+                raise failure.error from None
+        else:
+            with parsing("EC2's answer to a launch"):
+                if not len(child(reply, "instancesSet")):
+                    raise KeyError("instances")
+                return [self._vm(instance, request.tags) for instance in _listed(reply)]
         if vms := self._of_token(request):
             return vms
         raise CloudError(
@@ -128,10 +117,19 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
 
     def _parameters(self, request: LaunchRequest) -> dict[str, Any]:
         launch = self.launch_settings(request)
-        device = (
-            self._image(launch.image).findtext("rootDeviceName") if launch.disk and launch.image else None
-        )
-        return launch_request.parameters(request, launch, device)
+        hardware = launch_request.Hardware()
+        if launch.disk and launch.image:
+            root_device = describe_image(self._api, launch.image).findtext("rootDeviceName")
+            hardware = hardware._replace(root_device=root_device)
+        if launch.placement and launch.placement.efa:
+            reply = self._api.call("DescribeInstanceTypes", {"InstanceType": [request.offer.size]})
+            with parsing("EC2's description of an instance type"):
+                network = child(reply, "instanceTypeSet/item/networkInfo")
+                hardware = hardware._replace(
+                    network_cards=int(network.findtext("maximumNetworkCards", "1")),
+                    efas=int(network.findtext("efaInfo/maximumEfaInterfaces", "0")),
+                )
+        return launch_request.parameters(request, launch, hardware)
 
     def terminate(self, vms: Sequence[Vm]) -> None:
         ids = [vm.id for vm in vms]
@@ -167,11 +165,15 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         return launch_request.boot_script(request)
 
     def sizes_on_sale(self) -> Sequence[CatalogRow]:
-        return catalog.instance_types(self._api)
+        return catalog.rows(self._types_for_doctor())
+
+    def _types_for_doctor(self) -> Mapping[str, Element]:
+        self._types = self._types or catalog.instance_types(self._api)
+        return self._types
 
     def catalog(self) -> Catalog:
         region = self.settings.region
-        listed = bundled.priced(self.sizes_on_sale(), region)
+        listed = bundled.priced(catalog.rows(catalog.instance_types(self._api)), region)
         priced = with_current_prices(listed, "AWS", lambda: (catalog.on_demand_prices(self._api, region), {}))
         # Spot prices come from another API, under another permission, so either call may fail alone.
         spot_pools = [name for name, pool in self.pools.items() if pool.catalog and "spot" in pool.markets]
@@ -185,48 +187,25 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
     def clock_offset(self) -> float | None:
         return self._api.transport.clock_offset_s
 
+    def check_account(self) -> Iterator[Finding]:
+        yield account_checks.check_rights(self._api, self.cluster)
+        yield account_checks.check_encryption(self._api)
+
     def check_pool(self, pool: str, launch: Ec2Launch) -> Iterator[Finding]:
-        if launch.image:
-            yield self._check_image(f"image of pool {pool}", launch.image)
-        for subnet in launch.subnets:
-            cure = f"list subnets of {self.settings.region} that have free addresses under `launch.subnets`"
-            yield attempt(f"subnet of pool {pool}", cure, partial(self._check_subnet, subnet))
-        cure = "correct the pool's `launch`, or grant what config/ec2-policy.json lists"
-        if self.pools[pool].sizes:
-            yield attempt(f"launch in pool {pool}", cure, partial(self._dry_run, pool))
-
-    def _image(self, image: str) -> Element:
-        found = self._api.call("DescribeImages", {"ImageId": [image]}).find("imagesSet/item")
-        if found is None or found.findtext("imageState") != "available":
-            raise Denied(f"image {image} is not available in {self.settings.region}")
-        return found
-
-    def _check_image(self, subject: str, image: str) -> Finding:
-        try:
-            found = self._image(image)
-        except CloudError as error:
-            return Finding(Level.ERROR, subject, str(error), "set `launch.image` to an AMI of this region")
-        if found.find("blockDeviceMapping/item/ebs[deleteOnTermination='false']") is not None:
-            cure = "register the image with DeleteOnTermination, or for its root volume set `launch.disk`"
-            return Finding(
-                Level.WARNING, subject, f"a volume of {image} outlives each VM, and is billed", cure
-            )
-        return Finding(Level.OK, subject, f"{image} is available")
-
-    def _check_subnet(self, subnet: str) -> str:
-        reply = self._api.call("DescribeSubnets", {"SubnetId": [subnet]})
-        with parsing("EC2's description of a subnet"):
-            found = child(reply, "subnetSet/item")
-            if not (free := int(text(found, "availableIpAddressCount"))):
-                raise Denied(f"{subnet} has no free address")
-            return f"{subnet} is in {text(found, 'availabilityZone')} and has {free} free addresses"
-
-    def _dry_run(self, pool: str) -> str:
-        offer = OfferKey(
-            pool, next(iter(self.pools[pool].sizes)), "on_demand" not in self.pools[pool].markets
+        return PoolChecks(self._api, pool, launch, self.offers(pool)).run(
+            self._types_for_doctor, self._dry_run
         )
-        zone = self.launches[pool].zone_names()[0]
-        request = LaunchRequest(self.cluster, "dryrun", offer, zone, 1, "dryrun", Joining("", "", {}))
+
+    def read_quotas(self) -> Sequence[Quota]:
+        # A reservation has taken its share of the quota already.
+        pools = {name: pool for name, pool in self.pools.items() if not pool.launch.is_prepaid()}
+        vcpus = {
+            offer: pool.sizes[offer.size].cpus for name, pool in pools.items() for offer in self.offers(name)
+        }
+        return account_checks.read_quotas(self._api, vcpus)
+
+    def _dry_run(self, offer: OfferKey, subnet: str) -> None:
+        request = LaunchRequest(self.cluster, "dryrun", offer, subnet, 1, "dryrun", Joining("", "", {}))
         try:
             self._api.attempt(
                 "RunInstances", {**self._parameters(request), "ClientToken": None, "DryRun": True}
@@ -234,15 +213,10 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         except Failure as failure:
             if failure.code != "DryRunOperation":
                 raise failure.error from None
-        return f"EC2 accepts a dry run for {offer.size}"
 
 
-def _alive(reservation: Element) -> Iterable[Element]:
-    return (
-        item
-        for item in child(reservation, "instancesSet")
-        if text(item, "instanceState/name") != "terminated"
-    )
+def _listed(reservation: Element) -> Iterable[Element]:
+    return filter(instances.is_listed, child(reservation, "instancesSet"))
 
 
 def _without_culprits(batch: Sequence[str], message: str) -> list[list[str]]:

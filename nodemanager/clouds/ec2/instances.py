@@ -1,0 +1,48 @@
+"""Reads an instance's state, and EC2's reason for it."""
+
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from nodemanager.clouds.ec2.api import text
+from nodemanager.clouds.replies import scrub
+from nodemanager.model.vms import ReasonCode, VmState
+
+STATES = {
+    "pending": VmState.PENDING,
+    "running": VmState.RUNNING,
+    "stopping": VmState.STOPPED,
+    "stopped": VmState.STOPPED,
+    "shutting-down": VmState.TERMINATING,
+    "terminated": VmState.TERMINATED,
+}
+_REASON_CODES = {
+    "Server.InsufficientInstanceCapacity": ReasonCode.SOLD_OUT,
+    "Client.VolumeLimitExceeded": ReasonCode.QUOTA,
+    "Client.InternalError": ReasonCode.DENIED,
+    "Client.InvalidKMSKey.InvalidState": ReasonCode.DENIED,
+    "Client.InvalidSnapshot.NotFound": ReasonCode.DENIED,
+    "Server.SpotInstanceShutdown": ReasonCode.RECLAIMED,
+    "Server.SpotInstanceTermination": ReasonCode.RECLAIMED,
+}
+_BY_A_CALLER = ("", "Client.UserInitiatedShutdown")
+_KMS_HINT = "; most often the daemon may not use the KMS key of an encrypted volume"
+
+
+def state(instance: Element) -> VmState:
+    return STATES.get(text(instance, "instanceState/name"), VmState.UNKNOWN)
+
+
+def is_listed(instance: Element) -> bool:
+    """Return whether the instance exists, or has a reason for its end that the daemon does not know."""
+    by_a_caller = instance.findtext("stateReason/code", "") in _BY_A_CALLER
+    return state(instance) is not VmState.TERMINATED or not by_a_caller
+
+
+def reason(instance: Element) -> dict[str, Any]:
+    """Return the `reason` and `reason_code` of the instance's Vm."""
+    code = instance.findtext("stateReason/code", "")
+    if code in _BY_A_CALLER or state(instance) in (VmState.PENDING, VmState.RUNNING):
+        return {}
+    words = scrub(instance.findtext("stateReason/message") or code)
+    words += _KMS_HINT if code == "Client.InternalError" else ""
+    return {"reason": words, "reason_code": _REASON_CODES.get(code, ReasonCode.OTHER)}
