@@ -61,6 +61,8 @@ class Driver(ABC, Generic[C, L]):
 
     access_cure = "check the cloud's credentials"
     """The advice that `doctor` gives when the VMs cannot be listed."""
+    home_credentials: tuple[str, ...] = ()
+    """The paths under the user's home directory in which the driver looks for credentials."""
 
     def __init__(self, account: Account) -> None:
         self.cluster = account.cluster
@@ -102,6 +104,7 @@ class Driver(ABC, Generic[C, L]):
         access = checks.attempt("credentials", self.access_cure, self._count_vms)
         findings = [access, *checks.clock(self.clock_offset())]
         if access.level is Level.OK:
+            findings += checks.home_credentials(self.home_credentials)
             findings += self.check_account()
             for pool, launch in self.launches.items():
                 findings += self.check_pool(pool, launch)

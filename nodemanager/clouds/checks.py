@@ -1,6 +1,8 @@
 """The checks of `doctor` that are the same for every cloud."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from nodemanager.clouds.catalog import Catalog, CatalogRow
 from nodemanager.model.errors import CloudError
@@ -10,6 +12,8 @@ from nodemanager.settings.schema import Pool, Size
 SKEW_WARNING_S = 30.0
 SKEW_ERROR_S = 300.0
 """The clock skew from which clouds refuse signed requests."""
+HIDDEN_HOMES = ("/home", "/root")
+"""What `ProtectHome=yes` hides."""
 
 
 def attempt(subject: str, cure: str, check: Callable[[], str]) -> Finding:
@@ -33,6 +37,19 @@ def clock(offset_s: float | None) -> Iterator[Finding]:
             f"this host is {abs(offset_s):.0f} s {'ahead of' if offset_s > 0 else 'behind'} the cloud",
             "keep the clock in step, with chrony or systemd-timesyncd",
         )
+
+
+def home_credentials(paths: Sequence[str]) -> Iterator[Finding]:
+    """Warn of credentials that `doctor` can read, and that the shipped systemd unit hides from the daemon."""
+    for path in (Path(os.environ.get("HOME", "/"), each) for each in paths):
+        if any(map(path.is_relative_to, HIDDEN_HOMES)) and os.access(path, os.R_OK):
+            yield Finding(
+                Level.WARNING,
+                "home directory",
+                f"the credentials may come from {path}, which nodemanager.service cannot see",
+                "put them under /etc/nodemanager, and name them in /etc/nodemanager/environment",
+            )
+            return
 
 
 def sizes(pools: Mapping[str, Pool], read: Callable[[], Sequence[CatalogRow] | None]) -> Iterator[Finding]:

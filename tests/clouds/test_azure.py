@@ -10,7 +10,7 @@ from nodemanager.clouds.catalog import CatalogRow
 from nodemanager.model.errors import Denied, SoldOut, Throttled
 from nodemanager.model.findings import Level
 from nodemanager.model.vms import CLUSTER_TAG, VmState
-from tests.clouds.contract import ids, names, unknown_outcome
+from nodemanager.testing.contract import ids, names, unknown_outcome
 from tests.support import azure_description
 from tests.support.azure_stand_in import PROVIDERS, SECRET
 from tests.support.stand_in import LOSE, THROTTLE, Request, Response

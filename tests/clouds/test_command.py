@@ -4,13 +4,14 @@ import os
 import signal
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from nodemanager.model.errors import Denied
 from nodemanager.model.vms import CLUSTER_TAG, VmState
-from tests.clouds.contract import unknown_outcome
+from nodemanager.testing.contract import unknown_outcome
 from tests.clouds.rigs import PRIVATE_LINE
 from tests.support.slurm_lab import wait_for
 from tests.support.stand_in import Response
@@ -149,3 +150,15 @@ def test_the_program_runs_while_the_disk_is_full(command, full_temporary_folder)
     started = cloud.launch(command.request())
     assert cloud.list_vms()[0].id == started[0].id
     cloud.terminate(started)
+
+
+def test_the_program_hears_of_a_wide_job_and_may_give_a_vms_reason(command):
+    cloud = command.connect()
+    first, _ = cloud.launch(replace(command.request(2), least=2))
+    cloud.launch(command.request(2))
+    assert [request.json.get("least") for request in command.server.calls("launch")] == [2, None]
+    entry = {"id": first.id, "name": first.name, "launched_at": 1, "tags": {CLUSTER_TAG: command.cluster}}
+    entry |= {"state": "terminated", "reason": "no\nroom", "reason_code": "sold_out"}
+    command.server.inject("list", Response(200, {"vms": [entry]}))
+    (vm,) = cloud.list_vms()
+    assert (vm.state, vm.reason, vm.sold_out) == (VmState.TERMINATED, "no room", True)

@@ -3,15 +3,14 @@
 import pytest
 
 from nodemanager.model.errors import Denied
-from tests.clouds.contract import EVERY_API, EVERY_CLOUD, EVERY_DRIVER
+from nodemanager.testing.contract import CONTRACT, EVERY_CLOUD, EVERY_DRIVER
 
-EVERYTHING = [*EVERY_CLOUD, *EVERY_DRIVER, *EVERY_API]
 CLAUSES = {
     "model": EVERY_CLOUD,
     "command": [*EVERY_CLOUD, *EVERY_DRIVER],
-    "ec2": EVERYTHING,
-    "gce": EVERYTHING,
-    "azure": EVERYTHING,
+    "ec2": CONTRACT,
+    "gce": CONTRACT,
+    "azure": CONTRACT,
 }
 
 

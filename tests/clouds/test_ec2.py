@@ -23,7 +23,7 @@ from nodemanager.clouds.ec2.services import Services
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
 from nodemanager.model.findings import Level
 from nodemanager.model.vms import CLUSTER_TAG, Joining, ReasonCode, VmState
-from tests.clouds.contract import ids, names, unknown_outcome
+from nodemanager.testing.contract import ids, names, unknown_outcome
 from tests.clouds.rigs import POOL
 from tests.support.ec2_proxy import Ec2Proxy, api_model, error, service_of
 from tests.support.stand_in import LOSE, Response

@@ -2,6 +2,7 @@
 
 import pytest
 
+from nodemanager.clouds import checks
 from nodemanager.clouds.ec2 import pool_checks
 from nodemanager.clouds.ec2.account_checks import quota_code
 from nodemanager.model.findings import Level
@@ -190,3 +191,12 @@ def test_a_reservation_must_suit_its_pool(ec2, doctor, differs, words):
     ec2.server.reservations["cr-0a"] = sound | {"availabilityZone": zone_of(ec2, subnet)} | differs
     found = doctor({"reservation": "cr-0a", "subnets": subnet})["reservation"]
     assert (found.level, words in found.message) == (Level.ERROR if differs else Level.OK, True)
+
+
+def test_credentials_in_a_home_directory_that_the_service_cannot_see_are_a_warning(ec2, doctor, tmp_path):
+    ec2.set_environment({"HOME": tmp_path})
+    (tmp_path / ".aws").mkdir()
+    (tmp_path / ".aws/credentials").touch()
+    assert "home" not in doctor()
+    ec2.patch.setattr(checks, "HIDDEN_HOMES", (tmp_path,))
+    assert f"{tmp_path}/.aws/credentials" in doctor()["home"].message

@@ -10,7 +10,7 @@ from nodemanager.clouds.catalog import CatalogRow
 from nodemanager.model.errors import CloudError, Denied, SoldOut
 from nodemanager.model.findings import Level
 from nodemanager.model.vms import CLUSTER_TAG, VmState
-from tests.clouds.contract import ids, names, unknown_outcome
+from nodemanager.testing.contract import ids, names, unknown_outcome
 from tests.support import gce_description, gce_stand_in
 from tests.support.gce_stand_in import PROJECT, REGION
 from tests.support.stand_in import THROTTLE, Request

@@ -9,7 +9,7 @@ from nodemanager.clouds.catalog import CatalogRow
 from nodemanager.model.errors import Denied
 from nodemanager.model.findings import Level
 from nodemanager.model.vms import VmState
-from tests.clouds.contract import EVERY_API, EVERY_CLOUD, EVERY_DRIVER, clause
+from nodemanager.testing.contract import EVERY_API, EVERY_CLOUD, EVERY_DRIVER, clause
 from tests.clouds.rigs import POOL
 from tests.clouds.rigs.openstack import OpenStackRig
 from tests.support.openstack_lab import IMAGE, MEMBER_PASSWORD, OpenStackLab

@@ -1,5 +1,7 @@
 """Finding providers, and their examples and settings."""
 
+import os
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -42,7 +44,9 @@ def test_reading_settings_loads_no_clouds_library():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "nodemanager.clouds.gce" in modules
-    assert not {"libcloud", "requests", "botocore"} & set(modules)
+    assert not {"libcloud", "requests", "botocore", "google.auth", "azure.identity", "keystoneauth1"} & set(
+        modules
+    )
 
 
 FOR_DRIVERS = {
@@ -108,3 +112,66 @@ def test_a_wrong_setting_gets_its_fix(tmp_path, name, old, new, words):
     (tmp_path / "config.yaml").write_text(clouds.provider(name).example.read_text().replace(old, new))
     with pytest.raises(InputError, match=words):
         configuration.load(tmp_path / "config.yaml")
+
+
+AUTHORS_PROVIDER = """
+import time
+from nodemanager import clouds
+
+VMS = {}
+
+class Rack(clouds.Driver):
+    def list_vms(self):
+        return list(VMS.values())
+
+    def launch(self, request):
+        for name in request.names:
+            VMS[name] = self.tagged_vm(name, name, clouds.VmState.RUNNING, time.time(), request.tags)
+        return [VMS[name] for name in request.names]
+
+    def terminate(self, vms):
+        for vm in vms:
+            %s
+
+    def boot_script(self, request):
+        return request.joining.script
+
+PROVIDER = clouds.Provider(clouds.CloudSettings, clouds.LaunchSettings, "rack_plug_in:Rack", None)
+"""
+AUTHORS_TESTS = """
+import pytest
+import rack_plug_in
+from nodemanager.testing import CONTRACT, Rig
+
+class RackRig(Rig):
+    cloud = {"provider": "rack"}
+
+    def count(self):
+        return len(rack_plug_in.VMS)
+
+@pytest.mark.parametrize("check", CONTRACT)
+def test_contract(check):
+    rack_plug_in.VMS.clear()
+    with RackRig() as rig:
+        check(rig)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("terminate", "failed"),
+    [("VMS.pop(vm.id, None)", []), ("pass", ["an_unknown_id_does_not_stop_a_termination"])],
+)
+def test_a_providers_author_can_run_the_contract_from_the_package(plug_ins, tmp_path, terminate, failed):
+    (tmp_path / "rack_plug_in.py").write_text(AUTHORS_PROVIDER % terminate)
+    (tmp_path / "test_rack.py").write_text(AUTHORS_TESTS)
+    environment = {
+        **os.environ,
+        "PYTHONPATH": str(CONFIG.parent),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "COLUMNS": "200",
+    }
+    command = [sys.executable, "-m", "pytest", "-rfs"]
+    output = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True).stdout
+    assert re.findall(r"FAILED .*?\[(\w+)\]", output) == failed
+    assert " passed" in output and "the rig has no `set_quota`" in output

@@ -135,3 +135,27 @@ def test_a_broken_image_trips_the_breaker_shows_its_console_and_is_later_mended(
         live.wait(lambda vm=vm: vm.terminated)
     live.wait_log(f"recover {node}")
     live.complete(job)
+
+
+def test_on_ec2_a_wide_job_gets_all_or_nothing_and_a_death_at_launch_is_explained(make_live):
+    live = make_live(
+        provider="ec2", policy={"sold_out_pause": 3}, pools={"cpu": {"sizes": {"c5.2xlarge": None}}}
+    )
+    cloud = live.start().cloud
+    cloud.capacity["c5.large"], cloud.boot_delay = 1, 600
+    job = live.submit("-N2 -c2")
+    live.wait(lambda: cloud.fired["sold_out"] >= 2, "two refusals")
+    assert not cloud.launched
+    assert "InsufficientInstanceCapacity" in live.cli("explain", job).out
+
+    cloud.capacity.clear()
+    live.wait(lambda: len(cloud.alive) == 2, "both VMs")
+    cloud.boot_delay = 0
+    with cloud.lock:
+        for vm in list(cloud.alive):
+            cloud.vanish(vm.name)
+            cloud.state_reasons[vm.id] = "Client.InvalidSnapshot.NotFound"
+    live.wait_log("the cloud terminated its VM .Client.InvalidSnapshot.NotFound", count=2, timeout=30)
+    assert "Client.InvalidSnapshot.NotFound" in live.cli("status").out
+    live.complete(job)
+    live.wait_empty()

@@ -14,7 +14,7 @@ from nodemanager.model.fleet import Cause
 from nodemanager.model.machines import SPOT_FEATURE, OfferKey, cluster_feature, size_feature
 from nodemanager.model.records import Decision, Kind, NodeRecord, Pause, Series
 from nodemanager.model.snapshot import DrainState
-from nodemanager.model.vms import Joining, LaunchRequest
+from nodemanager.model.vms import Joining, LaunchRequest, ReasonCode
 from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.node.states import NodeState
 from nodemanager.web.metrics import exposition
@@ -25,6 +25,7 @@ VALUES = {
     Kind: "launch adopt open close reopen drain cancel terminate gone lost repair learn wait problem recover "
     "steer",
     Cause: "idle room boot_failed sick stuck retired forced interrupted stopped lost",
+    ReasonCode: "sold_out quota denied reclaimed",
     Series: "fleet work",
     Verdict: "starting booting blocked not_ready impossible",
     NodeState: "requested booting idle busy draining terminating drained lost unknown",
@@ -64,7 +65,7 @@ PUBLIC_NAMES = {
     "nodemanager.cli": "main",
     "nodemanager.clouds": "Account Driver Provider connect provider provider_names",
     "nodemanager.clouds:Driver": "list_vms launch terminate boot_script console catalog check_pool diagnose "
-    "clock_offset access_cure tagged_vm launch_settings",
+    "clock_offset access_cure tagged_vm launch_settings check_account read_quotas offers",
     "nodemanager.clouds.catalog": "Catalog",
     "nodemanager.journal": "JournalReader Lock MemoryJournal NewerJournal SqliteJournal lock",
     "nodemanager.model.errors": "CloudError Refused SoldOut QuotaReached Denied Throttled",
@@ -74,19 +75,21 @@ PUBLIC_NAMES = {
     "nodemanager.model.vms": "Vm VmState LaunchRequest Joining CLUSTER_TAG POOL_TAG SIZE_TAG TOKEN_TAG "
     "REVISION_TAG SCHEDULER_TAG",
     "nodemanager.settings.schema": "CloudSettings LaunchSettings",
+    "nodemanager.testing": "CONTRACT Rig",
     "nodemanager.simulator.traces": "Trace TraceJob read_trace",
 }
 PUBLIC_FIELDS = {
-    "nodemanager.clouds:Account": "cluster settings pools",
+    "nodemanager.clouds:Account": "cluster settings pools limits",
     "nodemanager.clouds:Provider": (
         "cloud_settings launch_settings driver example check_markets bundled_catalog"
     ),
     "nodemanager.model.findings:Finding": "level subject message cure",
     "nodemanager.model.machines:OfferKey": "pool size spot",
     "nodemanager.model.vms:Joining": "script on_notice details",
-    "nodemanager.model.vms:LaunchRequest": "cluster token offer zone count revision joining scheduler",
+    "nodemanager.model.vms:LaunchRequest": "cluster token offer zone count revision joining scheduler least",
     "nodemanager.model.vms:Vm": "id name state launched_at pool size token revision zone spot sold_out "
-    "scheduler",
+    "scheduler reason reason_code",
+    "nodemanager.clouds:Quota": "name limit takes",
 }
 
 
@@ -107,7 +110,7 @@ def test_the_journals_records_keep_their_fields_in_order():
     assert field_names(Decision) == "at kind reason nodes jobs by"
     assert field_names(NodeRecord) == (
         "name cloud pool size price launched_at token zone spot revision booted_for vm_id ready_at condemned "
-        "ended_at user account on_demand_price earlier_prices reclaimed lost_s"
+        "ended_at user account on_demand_price earlier_prices reclaimed lost_s all_or_nothing"
     )
 
 

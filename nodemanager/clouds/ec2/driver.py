@@ -37,6 +37,7 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
     access_cure = (
         "check `region`, and give this user AWS credentials with the policy in config/ec2-policy.json"
     )
+    home_credentials = (".aws/credentials", ".aws/config")
 
     def __init__(self, account: Account) -> None:
         super().__init__(account)

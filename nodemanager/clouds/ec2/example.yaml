@@ -23,7 +23,8 @@ pools:
       # subnets: [subnet-0aaa, subnet-0bbb]  # in order of preference; else the default VPC
       # security_groups: [sg-0ccc]           # must let the controller and the nodes reach each other
       # instance_profile: compute-node
-      # launch_template: compute-node        # for anything that has no key here
+      # placement: mpi                       # a cluster placement group, with EFA where the size has it
+      # extra: {EbsOptimized: true}          # any parameter of RunInstances; or set `launch_template`
       # disk: 100GiB
       # tags: {team: genomics}
     boot:

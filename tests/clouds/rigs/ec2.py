@@ -12,6 +12,7 @@ from tests.support import (
 
 class Ec2Rig(Rig):
     size = "c7i.large"
+    all_or_nothing = True
 
     def __init__(self, moto, folder):
         super().__init__()

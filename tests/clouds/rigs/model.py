@@ -9,6 +9,8 @@ from tests.clouds.rigs import Rig
 class ModelRig(Rig):
     """The simulator's cloud, which has no HTTP API. Its own controls take the place of the server's."""
 
+    all_or_nothing = True
+
     def __init__(self):
         super().__init__()
         self.cloud = {"provider": "command", "command": ["false"]}

@@ -1,7 +1,8 @@
-"""What the daemon may expect of every cloud. Each check takes a rig from rigs.py."""
+"""What the daemon may expect of every cloud. Each check takes a Rig."""
 
 import json
 from base64 import b64encode
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,27 +10,35 @@ import pytest
 
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, Refused, SoldOut, Throttled
 from nodemanager.model.findings import Level
-from nodemanager.model.vms import VmState, scheduler_identity
-from tests.clouds.rigs import POOL
-from tests.support.stand_in import HANG, Response
+from nodemanager.model.vms import Vm, VmState, existing, scheduler_identity
+from nodemanager.testing.rig import POOL, Call, Rig
 
-EVERY_CLOUD, EVERY_DRIVER, EVERY_API = [], [], []
-"""Each list is for fewer providers: the model has no replies to spoil, and a command has no credentials."""
+Check = Callable[[Rig], None]
+
+EVERY_CLOUD: list[Check] = []
+EVERY_DRIVER: list[Check] = []
+"""The checks that spoil replies, which the simulator's cloud does not have."""
+EVERY_API: list[Check] = []
+"""The checks of credentials, pages and images, which the `command` provider leaves to its program."""
 
 
-def clause(scope):
-    return lambda check: scope.append(check) or check
+def clause(scope: list[Check]) -> Callable[[Check], Check]:
+    def add(check: Check) -> Check:
+        scope.append(check)
+        return check
+
+    return add
 
 
-def names(vms):
+def names(vms: Iterable[Vm]) -> list[str]:
     return sorted(vm.name for vm in vms)
 
 
-def ids(vms):
+def ids(vms: Iterable[Vm]) -> list[str]:
     return sorted(vm.id for vm in vms)
 
 
-def unknown_outcome(call, *arguments):
+def unknown_outcome(call: Callable[..., object], *arguments: object) -> CloudError:
     with pytest.raises(CloudError) as caught:
         call(*arguments)
     assert not isinstance(caught.value, Refused), caught.value
@@ -37,7 +46,7 @@ def unknown_outcome(call, *arguments):
 
 
 @clause(EVERY_CLOUD)
-def a_listing_alone_tells_all_about_a_vm(rig):
+def a_listing_alone_tells_all_about_a_vm(rig: Rig) -> None:
     assert list(rig.connect().list_vms()) == []
     request = rig.request(2)
     started = rig.connect().launch(request)
@@ -54,7 +63,7 @@ def a_listing_alone_tells_all_about_a_vm(rig):
 
 
 @clause(EVERY_CLOUD)
-def a_vm_names_its_scheduler_if_its_request_did(rig):
+def a_vm_names_its_scheduler_if_its_request_did(rig: Rig) -> None:
     identity = scheduler_identity("head")
     started = [*rig.connect().launch(replace(rig.request(), scheduler=identity))]
     started += rig.connect().launch(rig.request())
@@ -64,7 +73,7 @@ def a_vm_names_its_scheduler_if_its_request_did(rig):
 
 
 @clause(EVERY_CLOUD)
-def a_listing_has_every_page_and_launches_may_overlap(rig):
+def a_listing_has_every_page_and_launches_may_overlap(rig: Rig) -> None:
     rig.set_page_size(3)
     cloud, requests = rig.connect(), [rig.request() for _ in range(4)]
     with ThreadPoolExecutor(4) as threads:
@@ -74,7 +83,7 @@ def a_listing_has_every_page_and_launches_may_overlap(rig):
 
 
 @clause(EVERY_CLOUD)
-def a_replayed_launch_starts_nothing_even_after_a_restart(rig):
+def a_replayed_launch_starts_nothing_even_after_a_restart(rig: Rig) -> None:
     cloud, request = rig.connect(), rig.request(2)
     first = cloud.launch(request)
     assert ids(cloud.launch(request)) == ids(rig.connect().launch(request)) == ids(first)
@@ -82,7 +91,7 @@ def a_replayed_launch_starts_nothing_even_after_a_restart(rig):
 
 
 @clause(EVERY_CLOUD)
-def a_partial_launch_is_final(rig):
+def a_partial_launch_is_final(rig: Rig) -> None:
     rig.set_quota(2)
     cloud, request = rig.connect(), rig.request(3)
     started = cloud.launch(request)
@@ -94,7 +103,7 @@ def a_partial_launch_is_final(rig):
 
 
 @clause(EVERY_CLOUD)
-def a_lost_reply_is_an_unknown_outcome_that_a_replay_settles(rig):
+def a_lost_reply_is_an_unknown_outcome_that_a_replay_settles(rig: Rig) -> None:
     cloud, request = rig.connect(), rig.request(2)
     rig.lose_reply("launch")
     unknown_outcome(cloud.launch, request)
@@ -111,7 +120,7 @@ def a_lost_reply_is_an_unknown_outcome_that_a_replay_settles(rig):
 
 
 @clause(EVERY_CLOUD)
-def sold_out_is_raised_or_listed(rig):
+def sold_out_is_raised_or_listed(rig: Rig) -> None:
     rig.set_capacity(0)
     cloud = rig.connect()
     try:
@@ -120,14 +129,16 @@ def sold_out_is_raised_or_listed(rig):
         assert rig.count() == 0
     else:
         rig.settle()
-        assert {(vm.state, vm.sold_out) for vm in cloud.list_vms()} == {(VmState.STOPPED, True)}
+        listed = cloud.list_vms()
+        assert listed and all(vm.sold_out and vm.reason for vm in listed)
+        assert {vm.state for vm in existing(listed)} <= {VmState.STOPPED}
         cloud.terminate(cloud.list_vms())
         rig.settle()
         assert rig.count() == 0
 
 
 @clause(EVERY_CLOUD)
-def the_last_of_the_capacity_can_be_had(rig):
+def the_last_of_the_capacity_can_be_had(rig: Rig) -> None:
     rig.set_capacity(1)
     cloud = rig.connect()
     cloud.launch(rig.request(2))
@@ -136,7 +147,22 @@ def the_last_of_the_capacity_can_be_had(rig):
 
 
 @clause(EVERY_CLOUD)
-def a_full_quota_is_a_refusal(rig):
+def a_wide_jobs_launch_is_all_or_nothing_or_else_keeps_what_it_gets(rig: Rig) -> None:
+    rig.set_quota(2)
+    cloud, request = rig.connect(), replace(rig.request(3), least=3)
+    if rig.all_or_nothing:
+        with pytest.raises(QuotaReached):
+            cloud.launch(request)
+        assert rig.count() == 0
+    else:
+        assert 0 < len(cloud.launch(request)) == rig.count() < 3
+    rig.set_quota(10)
+    request = replace(rig.request(3), least=3)
+    assert names(cloud.launch(request)) == names(cloud.launch(request)) == request.names
+
+
+@clause(EVERY_CLOUD)
+def a_full_quota_is_a_refusal(rig: Rig) -> None:
     rig.set_quota(0)
     with pytest.raises(QuotaReached):
         rig.connect().launch(rig.request(2))
@@ -144,13 +170,14 @@ def a_full_quota_is_a_refusal(rig):
 
 
 @clause(EVERY_CLOUD)
-def a_throttled_call_changes_nothing_and_can_be_repeated(rig):
+def a_throttled_call_changes_nothing_and_can_be_repeated(rig: Rig) -> None:
     cloud, request = rig.connect(), rig.request()
-    for kind, call, before, after in (
+    calls: tuple[tuple[Call, Callable[[], object], int, int], ...] = (
         ("launch", lambda: cloud.launch(request), 0, 1),
         ("list", cloud.list_vms, 1, 1),
         ("terminate", lambda: cloud.terminate(cloud.list_vms()), 1, 0),
-    ):
+    )
+    for kind, call, before, after in calls:
         rig.throttle(kind)
         with pytest.raises(Throttled):
             call()
@@ -162,7 +189,7 @@ def a_throttled_call_changes_nothing_and_can_be_repeated(rig):
 
 
 @clause(EVERY_CLOUD)
-def an_unknown_id_does_not_stop_a_termination(rig):
+def an_unknown_id_does_not_stop_a_termination(rig: Rig) -> None:
     cloud = rig.connect()
     doomed, kept = cloud.launch(rig.request(2))
     rig.settle()
@@ -176,7 +203,7 @@ def an_unknown_id_does_not_stop_a_termination(rig):
 
 
 @clause(EVERY_CLOUD)
-def a_vm_that_is_not_ours_is_never_listed(rig):
+def a_vm_that_is_not_ours_is_never_listed(rig: Rig) -> None:
     rig.add_stranger()
     rig.add_stranger(f"{rig.cluster}-2")
     assert list(rig.connect().list_vms()) == []
@@ -202,78 +229,80 @@ MALFORMED = [
 
 
 @clause(EVERY_DRIVER)
-def a_malformed_reply_is_never_an_empty_list(rig):
+def a_malformed_reply_is_never_an_empty_list(rig: Rig) -> None:
     cloud = rig.connect()
     for body in MALFORMED:
         for status in (200, 502):
-            rig.server.inject("list", Response(status, body))
+            rig.spoil_reply("list", status, body)
             unknown_outcome(cloud.list_vms)
 
 
 @clause(EVERY_DRIVER)
-def a_malformed_answer_to_a_launch_is_an_unknown_outcome(rig):
+def a_malformed_answer_to_a_launch_is_an_unknown_outcome(rig: Rig) -> None:
     cloud = rig.connect()
     for body in ("", "{}", "<RunInstancesResponse><instancesSet/></RunInstancesResponse>"):
-        rig.server.inject("launch", Response(200, body))
+        rig.spoil_reply("launch", 200, body)
         unknown_outcome(cloud.launch, rig.request())
 
 
 @clause(EVERY_DRIVER)
-def a_call_that_hangs_or_finds_nobody_is_an_unknown_outcome(rig):
-    rig.server.inject("list", HANG)
+def a_call_that_hangs_or_finds_nobody_is_an_unknown_outcome(rig: Rig) -> None:
+    rig.hang("list")
     assert "0.5 s" in str(unknown_outcome(rig.connect(timeout=0.5).list_vms))
     cloud = rig.connect()
-    rig.server.unreachable = True
+    rig.cut_off()
     unknown_outcome(cloud.launch, rig.request())
 
 
 @clause(EVERY_DRIVER)
-def user_data_that_the_cloud_echoes_reaches_no_message(rig):
+def user_data_that_the_cloud_echoes_reaches_no_message(rig: Rig) -> None:
     cloud, request = rig.connect(), rig.request()
     script = cloud.boot_script(request)
     encoded = b64encode(script.encode()).decode()
     echo = f"Invalid value {encoded} or {json.dumps(script)} or {script}"
-    rig.server.inject("launch", rig.refusal(echo))
+    rig.deny("launch", echo)
     with pytest.raises(Denied, match="Invalid value") as caught:
         cloud.launch(request)
     assert "hunter2" not in str(caught.value)
     assert encoded[-40:] not in str(caught.value)
-    assert all("?" not in sent.target or len(sent.target) < 300 for sent in rig.server.requests)
+    assert all("?" not in target or len(target) < 300 for target in rig.targets("launch"))
 
 
 @clause(EVERY_DRIVER)
-def doctor_passes_a_sound_setup_and_sees_a_dead_cloud(rig):
+def doctor_passes_a_sound_setup_and_sees_a_dead_cloud(rig: Rig) -> None:
     findings = rig.connect().diagnose()
     assert findings[0].subject == "credentials"
     assert [finding for finding in findings if finding.level is Level.ERROR] == []
     assert rig.count() == 0
-    rig.server.unreachable = True
+    rig.cut_off()
     access = rig.connect().diagnose()[0]
     assert (access.subject, access.level, bool(access.cure)) == ("credentials", Level.ERROR, True)
 
 
 @clause(EVERY_API)
-def an_expired_token_is_renewed_within_the_call(rig):
+def an_expired_token_is_renewed_within_the_call(rig: Rig) -> None:
     cloud = rig.connect()
     cloud.list_vms()
     rig.expire_token()
-    before = len(rig.server.calls("list"))
+    before = len(rig.targets("list"))
     assert list(cloud.list_vms()) == []
-    assert len(rig.server.calls("list")) == before + 2
+    assert len(rig.targets("list")) == before + 2
 
 
 @clause(EVERY_API)
-def a_page_that_fails_fails_the_whole_listing(rig):
+def a_page_that_fails_fails_the_whole_listing(rig: Rig) -> None:
     rig.set_page_size(3)
     cloud = rig.connect()
     for _ in range(4):
         cloud.launch(rig.request())
-    rig.server.inject("list", Response(500), after=1)
+    rig.spoil_reply("list", 500, "", after=1)
     unknown_outcome(cloud.list_vms)
 
 
 @clause(EVERY_API)
-def a_wrong_image_is_denied_and_doctor_names_it(rig):
+def a_wrong_image_is_denied_and_doctor_names_it(rig: Rig) -> None:
+    if rig.wrong_image is None:
+        pytest.skip("the rig has no `wrong_image`")
     cloud = rig.connect(rig.wrong_image)
     with pytest.raises(Denied):
         cloud.launch(rig.request())
@@ -284,8 +313,11 @@ def a_wrong_image_is_denied_and_doctor_names_it(rig):
 
 
 @clause(EVERY_API)
-def doctor_compares_the_clock_even_when_it_is_refused(rig):
-    rig.server.inject("list", rig.refusal("no")._replace(headers={"Date": "Sat, 01 Jan 2000 00:00:00 GMT"}))
+def doctor_compares_the_clock_even_when_it_is_refused(rig: Rig) -> None:
+    rig.deny("list", "no", date="Sat, 01 Jan 2000 00:00:00 GMT")
     access, clock = rig.connect().diagnose()
     assert (access.level, clock.subject, clock.level) == (Level.ERROR, "clock", Level.ERROR)
     assert "ahead of" in clock.message
+
+
+CONTRACT = (*EVERY_CLOUD, *EVERY_DRIVER, *EVERY_API)
