@@ -8,7 +8,7 @@ from nodemanager.core.events import HoldNode, PausePools, ReleaseNode, Reloaded,
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.machines import cluster_feature
 from nodemanager.model.snapshot import Condition, DrainState, SetHold
-from nodemanager.model.vms import Vm, VmState
+from nodemanager.model.vms import ReasonCode, Vm, VmState
 from nodemanager.simulator.fakes.cloud.state import Faults
 from tests.chaos import scenario
 
@@ -50,6 +50,17 @@ def _turn(dial, world, random):
     cloud = random.choice(list(world.clouds.values()))
     cloud.set_faults(**{dial: random.choice(DIALS[dial])}, sold_out_late=random.random() < 0.3)
     return partial(cloud.set_faults, **{dial: getattr(Faults(), dial)})
+
+
+def _die(state, cloud, name, _):
+    """Half of the VMs die with a reason. The name chooses, so that a seed's other draws stay the same."""
+    codes, choice = list(ReasonCode), sum(name.encode()) % (2 * len(ReasonCode))
+    if choice < len(codes):
+        cloud.fail(name, state, codes[choice], "the cloud's reason")
+    elif state is VmState.STOPPED:
+        cloud.stop(name)
+    else:
+        cloud.vanish(name)
 
 
 def _on_a_vm(action):
@@ -291,8 +302,8 @@ def daemon_killed_around_calls(world, random):
 FAULTS = {
     **{dial: partial(_turn, dial) for dial in DIALS},
     **{dial: partial(_on_kubernetes, dial) for dial in KUBERNETES_DIALS},
-    "vanish": _on_a_vm(lambda cloud, name, _: cloud.vanish(name)),
-    "stop": _on_a_vm(lambda cloud, name, _: cloud.stop(name)),
+    "vanish": _on_a_vm(partial(_die, VmState.TERMINATED)),
+    "stop": _on_a_vm(partial(_die, VmState.STOPPED)),
     "reclaim": _on_a_vm(lambda cloud, name, random: cloud.reclaim(name, random.choice([30, 120]))),
     "unlist": _on_a_vm(_unlist),
     "unknown_vm_state": _on_a_vm(_show_in_an_unknown_state),

@@ -87,6 +87,8 @@ class ModelInstances:
     def fail(self, name: str, state: VmState, code: ReasonCode, reason: str) -> None:
         """Stop or terminate the VM with a reason. A terminated one stays in listings for an hour."""
         instance = self.find(name)
+        if instance.terminated is not None:
+            return
         instance.vm = instance.vm._replace(reason=reason, reason_code=code)
         if state is VmState.TERMINATED:
             self._take_away(instance, "vanished")
