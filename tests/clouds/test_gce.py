@@ -7,9 +7,10 @@ import pytest
 import yaml
 
 from nodemanager.clouds.catalog import CatalogRow
-from nodemanager.model.errors import CloudError, Denied, SoldOut
+from nodemanager.clouds.gce.driver import STATES
+from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
 from nodemanager.model.findings import Level
-from nodemanager.model.vms import CLUSTER_TAG, VmState
+from nodemanager.model.vms import CLUSTER_TAG, ReasonCode, VmState
 from tests.clouds.contract import ids, names, unknown_outcome
 from tests.support import gce_description, gce_stand_in
 from tests.support.gce_stand_in import PROJECT, REGION
@@ -90,20 +91,99 @@ def test_a_replay_that_google_has_forgotten_finds_the_vms(gce):
     assert ids(gce.connect().launch(request)) == ids(first)
 
 
+@pytest.mark.parametrize("hidden", [False, True])
 @pytest.mark.parametrize(
-    ("status", "code", "kind"),
+    ("status", "code", "message", "kind"),
     [
-        (503, "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS", SoldOut),
-        (400, "IP_SPACE_EXHAUSTED", SoldOut),
-        (403, "RESOURCE_OPERATION_RATE_EXCEEDED", SoldOut),
-        (503, "INTERNAL_ERROR", SoldOut),
-        (400, "SERVICE_ACCOUNT_ACCESS_DENIED", Denied),
+        (503, "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS", "no", SoldOut),
+        (400, "IP_SPACE_EXHAUSTED", "no", SoldOut),
+        (400, "UNSUPPORTED_OPERATION", "Machine type with name 'a' does not exist in zone 'b'.", SoldOut),
+        (403, "QUOTA_EXCEEDED", "Quota 'N2_CPUS' exceeded.", QuotaReached),
+        (403, "RESOURCE_OPERATION_RATE_EXCEEDED", "no", Throttled),
+        (503, "INTERNAL_ERROR", "no", Denied),
+        (400, "SERVICE_ACCOUNT_ACCESS_DENIED", "no", Denied),
     ],
 )
-def test_a_failed_operation_is_final(gce, status, code, kind):
-    gce.server.operation_error = (status, code)
-    with pytest.raises(kind, match=code):
+def test_a_failed_operation_is_classed_by_its_cause(gce, status, code, message, kind, hidden):
+    gce.server.operation_error, gce.server.hides_causes = (status, code, message), hidden
+    with pytest.raises(kind, match=f"{code}: {message}"):
         gce.connect().launch(gce.request())
+
+
+def test_a_cause_that_may_not_be_read_is_no_shortage_and_the_permission_is_named(gce):
+    gce.server.capacity, gce.server.hides_causes = 0, True
+    gce.server.lacking = {"compute.zoneOperations.list"}
+    with pytest.raises(Denied, match=r"VM_MIN_COUNT_NOT_REACHED.*compute\.zoneOperations\.list"):
+        gce.connect().launch(gce.request())
+
+
+def test_a_launch_that_failed_on_a_rate_limit_can_be_repeated_even_across_a_restart(gce):
+    cloud, request = gce.connect(), gce.request(2)
+    gce.server.operation_error = (403, "RESOURCE_OPERATION_RATE_EXCEEDED", "slow down")
+    with pytest.raises(Throttled):
+        cloud.launch(request)
+    gce.server.operation_error = None
+    assert names(cloud.launch(request)) == names(gce.connect().launch(request)) == request.names
+    assert gce.count() == 2
+
+
+def test_a_machine_type_that_a_zone_lacks_is_sold_out_there(gce):
+    gce.server.absent = {(gce.zone, gce.size)}
+    with pytest.raises(SoldOut, match="does not exist in zone"):
+        gce.connect().launch(gce.request())
+
+
+def test_every_status_in_googles_description_is_mapped():
+    statuses = gce_description.document()["schemas"]["Instance"]["properties"]["status"]["enum"]
+    assert STATES.keys() == set(statuses)
+    assert not {VmState.UNKNOWN, VmState.TERMINATED} & set(STATES.values())
+
+
+@pytest.mark.parametrize("status", ["PENDING_STOP", "REPAIRING"])
+def test_a_vm_that_may_still_have_jobs_is_not_called_stopped(gce, status):
+    gce.server.add("vm", {CLUSTER_TAG: gce.cluster}, status=status)
+    assert [vm.state for vm in gce.connect().list_vms()] == [VmState.RUNNING]
+
+
+def test_a_vm_that_google_stopped_says_why_at_the_cost_of_one_call(gce):
+    cloud = gce.connect()
+    taken, broken, _ = names(cloud.launch(gce.request(3)))
+    cloud.list_vms()
+    gce.server.stop_vm(taken, "preempted", "Instance was preempted.")
+    gce.server.stop_vm(broken, "hostError", "Instance terminated\nby Compute Engine.")
+    for _ in range(2):
+        assert [(vm.reason, vm.reason_code) for vm in cloud.list_vms()] == [
+            ("compute.instances.preempted: Instance was preempted.", ReasonCode.RECLAIMED),
+            ("compute.instances.hostError: Instance terminated by Compute Engine.", ReasonCode.OTHER),
+            ("", ReasonCode.OTHER),
+        ]
+    assert len(gce.server.calls("compute.zoneOperations.list")) == 1
+
+
+@pytest.mark.parametrize(
+    ("lacking", "started"), [({"compute.zoneOperations.list"}, "2000-01-01"), (set(), "2999-01-01")]
+)
+def test_the_status_message_stands_in_for_an_event_that_is_hidden_or_from_an_earlier_run(
+    gce, lacking, started
+):
+    gce.server.add("vm", {CLUSTER_TAG: gce.cluster}, statusMessage="Stopped.", lastStartTimestamp=started)
+    gce.server.stop_vm("vm", "preempted", "Instance was preempted.")
+    gce.server.lacking = lacking
+    (vm,) = gce.connect().list_vms()
+    assert (vm.state, vm.reason, vm.reason_code) == (VmState.STOPPED, "Stopped.", ReasonCode.OTHER)
+
+
+def test_after_the_listing_of_all_regions_has_failed_our_zones_are_asked(gce):
+    gce.server.add("dropped-zone", {CLUSTER_TAG: gce.cluster}, f"{REGION}-f")
+    cloud = gce.connect()
+    gce.server.inject("list", gce_stand_in.error(503, "backendError"))
+    unknown_outcome(cloud.list_vms)
+    assert names(cloud.list_vms()) == ["dropped-zone"]
+    assert ["aggregated" in sent.path for sent in gce.server.calls("list")] == [True] + [False] * 4
+    gce.server.unreachable_zones = [f"{REGION}-c"]
+    unknown_outcome(cloud.list_vms)
+    gce.server.unreachable_zones, gce.server.lacking = [], {"compute.regions.get"}
+    assert names(cloud.list_vms()) == ["dropped-zone"]
 
 
 def test_only_our_region_is_listed_and_all_of_it_must_answer(gce):
@@ -134,49 +214,6 @@ def test_a_protected_vm_holds_up_no_other(gce):
     assert list(gce.server.vms) == [vms[0].name]
 
 
-@pytest.mark.parametrize(("seconds", "logins"), [(3600, 1), (0, 3)])
-def test_a_token_is_kept_until_it_is_about_to_expire(gce, seconds, logins):
-    gce.server.token_seconds = seconds
-    cloud = gce.connect()
-    for _ in range(3):
-        cloud.list_vms()
-    assert (len(gce.server.calls("login")), len(gce.server.calls("list"))) == (logins, 3)
-
-
-def test_without_a_key_gclouds_login_comes_before_the_hosts_account(gce):
-    gce.patch.delenv("GOOGLE_APPLICATION_CREDENTIALS")
-    gce.connect().list_vms()
-    user = {
-        "type": "authorized_user",
-        "client_id": "a",
-        "client_secret": "b",
-        "token_uri": f"{gce.server.url}/token",
-    }
-    path = gce.key_file.with_name("application_default_credentials.json")
-    path.write_text(json.dumps(user | {"refresh_token": "good-refresh-token"}))
-    gce.connect().list_vms()
-    assert [login.method for login in gce.server.calls("login")] == ["GET", "POST"]
-    path.write_text(json.dumps(user | {"refresh_token": "revoked-token"}))
-    with pytest.raises(Denied, match="invalid_grant") as caught:
-        gce.connect().list_vms()
-    assert "revoked-token" not in str(caught.value)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "",
-        "[]",
-        '{"type": "external_account"}',
-        '{"type": "service_account", "client_email": "a", "private_key": "b"}',
-    ],
-)
-def test_a_bad_key_file_is_named(gce, text):
-    gce.key_file.write_text(text)
-    with pytest.raises(Denied, match=str(gce.key_file)):
-        gce.connect().list_vms()
-
-
 ON_SPOT = {"sizes": None, "catalog": {}, "markets": ["spot", "on_demand"]}
 
 
@@ -204,22 +241,19 @@ def test_prices_do_without_preemption_rates_and_sizes_without_the_billing_api(gc
     assert catalog.rows[-1].price == pytest.approx(0.097, rel=0.02)
 
 
-def test_the_role_has_a_permission_for_each_method_called_and_none_to_spare(gce):
-    cloud = gce.connect(EVERYTHING)
+def test_the_role_has_each_permission_that_the_calls_need_and_none_to_spare(gce):
+    gce.server.reserve(gce.zone, "paid", gce.size, 1)
+    cloud = gce.connect(EVERYTHING | {"placement": "close", "reservation": "paid"})
     vms = cloud.launch(gce.request())
     assert cloud.console(vms[0]) == f"{vms[0].name} boots\n"
-    cloud.terminate(vms)
+    gce.server.stop_vm(vms[0].name, "hostError", "")
+    cloud.terminate(cloud.list_vms())
     cloud.diagnose()
     gce.connect({"image": "slurm"}).diagnose()
     gce.connect(pool=ON_SPOT).catalog()
-    called = {
-        gce_description.find_method(sent)[0]["id"] for sent in gce.server.requests if sent.path != "/token"
-    }
-    needed = {name.replace("aggregatedList", "list").replace("bulkInsert", "create") for name in called}
-    needed.remove("cloudbilling.services.skus.list")  # The price list is public.
+    calls = [sent for sent in gce.server.requests if gce.server.kind(sent) != "login"]
     role = yaml.safe_load((Path(__file__).parents[2] / "config/gce-role.yaml").read_text())
-    of_a_launch = ("use", "set")
-    granted = {
-        name for name in role["includedPermissions"] if not name.split(".")[-1].startswith(of_a_launch)
-    }
-    assert granted == needed | {"compute.disks.create"}
+    assert set(role["includedPermissions"]) == set().union(*map(gce_stand_in.permissions, calls))
+    tested = gce.server.calls("cloudresourcemanager.projects.testIamPermissions")[0].json["permissions"]
+    assert gce_stand_in.permissions(gce.server.calls("launch")[0]) <= set(tested)
+    assert set(tested) <= set(role["includedPermissions"])

@@ -22,26 +22,36 @@ def document(api="compute"):
     return json.loads((library / f"discovery_cache/documents/{api}.v1.json").read_bytes())
 
 
+_RESOURCES = (
+    "acceleratorTypes advice images instanceTemplates instances machineTypes projects "
+    "regionInstanceTemplates regions reservations resourcePolicies subnetworks zoneOperations"
+)
+_OTHER_APIS = {
+    "cloudbilling.services.skus.list": r"/v1/(?P<parent>services/[^/]+)/skus",
+    "cloudresourcemanager.projects.testIamPermissions": r"/v1/projects/(?P<resource>[^/]+):\w+Permissions",
+    "iam.projects.serviceAccounts.testIamPermissions": r"/v1/(?P<resource>projects/.+):testIamPermissions",
+}
+
+
+def _method(method_id):
+    api, *resources, name = method_id.split(".")
+    found = document(api)
+    for resource in resources:
+        found = found["resources"][resource]
+    return found["methods"][name]
+
+
+def api_of(method):
+    return method["id"].partition(".")[0]
+
+
 @cache
 def _routes():
     return [
         (re.compile(re.sub(r"\{\+?(\w+)\}", r"(?P<\1>[^/]+)", f"/compute/v1/{method['path']}")), method)
-        for name in (
-            "instances",
-            "zoneOperations",
-            "machineTypes",
-            "images",
-            "instanceTemplates",
-            "subnetworks",
-            "advice",
-        )
+        for name in _RESOURCES.split()
         for method in document()["resources"][name]["methods"].values()
-    ] + [
-        (
-            re.compile(r"/v1/(?P<parent>services/[^/]+)/skus"),
-            document("cloudbilling")["resources"]["services"]["resources"]["skus"]["methods"]["list"],
-        )
-    ]
+    ] + [(re.compile(pattern), _method(method_id)) for method_id, pattern in _OTHER_APIS.items()]
 
 
 def find_method(request):
@@ -59,7 +69,7 @@ def check_request(request):
         assert re.fullmatch(method["parameters"][name].get("pattern", ".*"), value), f"bad {name}: {value}"
     assert bool(request.body) == ("request" in method), f"{method['id']}: a body is missing, or unwanted"
     if request.body:
-        check(request.json, method["request"], "request", writing=True)
+        check(request.json, method["request"], "request", writing=True, api=api_of(method))
 
 
 def check(value, schema, place, writing=False, api="compute"):

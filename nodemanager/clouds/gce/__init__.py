@@ -1,15 +1,37 @@
 """The provider for Google Compute Engine, and its settings."""
 
+import re
 from importlib.resources import files
 from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from nodemanager.clouds.base import Provider
-from nodemanager.clouds.fields import Address, PricedCloudSettings, Tags, Text, Texts
+from nodemanager.clouds.extra import Extra, check
+from nodemanager.clouds.fields import Address, Placement, PricedCloudSettings, Tags, Text, Texts
 from nodemanager.files.units import Mebibytes
 from nodemanager.settings.names import matching
 from nodemanager.settings.schema import LaunchSettings
+
+_MOST_LABELS = 58
+"""Google takes 64, and six are ours."""
+_PROTECTED = {
+    "instanceProperties": "write its fields directly under `extra`",
+    "machineType": "list machine types under the pool's `sizes`",
+    "guestAccelerators": "use `launch.accelerator`",
+    "labels": "use `launch.labels`",
+    "metadata": "put metadata in `launch.instance_template`, or in the project's",
+    "disks": "use `launch.disk` and `local_ssds`, or put disks in `launch.instance_template`",
+    "scheduling.preemptible": "use the pool's `markets`",
+    "scheduling.provisioningModel": "use the pool's `markets`, or `launch.reservation_bound`",
+    "reservationAffinity.values": "use `launch.reservation`",
+}
+
+
+def _check_extra(extra: Extra, protected: dict[str, str]) -> Extra:
+    """Protect each field under both of the spellings that Google's APIs take."""
+    underscored = {re.sub("([A-Z])", r"_\1", path).lower(): advice for path, advice in protected.items()}
+    return check(extra, protected | underscored)
 
 
 class GceSettings(PricedCloudSettings):
@@ -31,6 +53,18 @@ class GceSettings(PricedCloudSettings):
         return ("endpoint",)
 
 
+class GcePlacement(Placement):
+    """A pool's `launch.placement` for Compute Engine."""
+
+    group: Annotated[Text, *matching(r"[a-z][a-z0-9-]*", "write the policy's name, not its path")]
+    """The name of a compact placement policy in the region."""
+    fast_network: bool = True
+    """Whether VMs get gVNIC, and Tier_1 networking if their machine type has it. Google bills Tier_1 on top
+    of the VM's price."""
+    rdma_subnetworks: Texts = ()
+    """Subnetworks of an RDMA network, by name or path. Each VM gets one more interface in each."""
+
+
 class GceLaunch(LaunchSettings):
     """A pool's `launch` section for Compute Engine."""
 
@@ -39,7 +73,7 @@ class GceLaunch(LaunchSettings):
     image: Text | None = None
     """An image's name in the project, `family/NAME`, or a path such as `projects/P/global/images/NAME`."""
     instance_template: Text | None = None
-    """The name or path of an instance template, for settings that have no key here. Its metadata is
+    """The name or path of an instance template, for settings that have no key here. Its startup script is
     replaced."""
     subnetwork: Text | None = None
     """The subnetwork's name in the region, or its path. Without it or a template, the default network is
@@ -61,6 +95,48 @@ class GceLaunch(LaunchSettings):
     says how many."""
     labels: Tags = Field(default={})
     """More labels for each VM and its boot disk."""
+    placement: GcePlacement | None = None
+    """A compact placement policy that puts the VMs close together, by its name or as `{group: NAME, ...}`."""
+    reservation: Text | None = None
+    """The reservation that the VMs must go into: its name, or `projects/P/reservations/NAME` if another
+    project shares it."""
+    reservation_bound: bool = False
+    """Whether the reservation needs the provisioning model `RESERVATION_BOUND`, as dense and calendar ones
+    do."""
+    extra: Extra = Field(default={})
+    """More fields for the `instanceProperties` of each launch, under Google's names."""
+
+    @field_validator("labels")
+    @classmethod
+    def _labels_are_googles(cls, labels: dict[str, str]) -> dict[str, str]:
+        if len(labels) > _MOST_LABELS:
+            raise ValueError(f"Google leaves room for {_MOST_LABELS} labels beside the daemon's; remove some")
+        for key, value in labels.items():
+            allowed = all(
+                re.fullmatch(r"[\w-]{0,63}", text) and text == text.lower() for text in (key, value)
+            )
+            if not allowed or not key[:1].isalpha():
+                raise ValueError(
+                    f"Google refuses the label `{key}: {value}`; write up to 63 lower-case letters, digits, "
+                    "_ and -, and start the key with a letter"
+                )
+        return labels
+
+    @field_validator("extra")
+    @classmethod
+    def _extra_leaves_ours(cls, extra: Extra) -> Extra:
+        return _check_extra(extra, _PROTECTED)
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.reservation_bound and not self.reservation:
+            raise ValueError("`reservation_bound` needs `reservation`")
+        if self.reservation:
+            fields = ("reservationAffinity", "scheduling.nodeAffinities")
+            _check_extra(self.extra, dict.fromkeys(fields, "take it out of `extra`, or drop `reservation`"))
+        if self.placement:
+            _check_extra(self.extra, {"resourcePolicies": "take it out of `extra`, or drop `placement`"})
+        return self
 
     @model_validator(mode="after")
     def _has_an_image(self) -> Self:

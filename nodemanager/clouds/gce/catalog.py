@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from nodemanager.clouds.catalog import Catalog, CatalogRow, Prices, gpu_type, with_current_prices
 from nodemanager.clouds.gce import GceSettings, bundled, rates
@@ -29,6 +29,22 @@ _CALLS_AT_ONCE = 4
 _HIGHEST_SHARE = 0.99
 
 
+class MachineType(NamedTuple):
+    """A machine type, and the accelerator type of the GPUs that come with it, if any."""
+
+    row: CatalogRow
+    accelerator: str
+
+
+def machine_types_in(api: GceApi, zone: str) -> list[MachineType]:
+    found = []
+    with parsing("Google's list of machine types"):
+        for kind in api.items(f"{api.project}/zones/{zone}/machineTypes", "machineTypeList", {}):
+            accelerator = next((each["guestAcceleratorType"] for each in kind.get("accelerators", [])), "")
+            found.append(MachineType(_row(kind, accelerator), accelerator))
+    return found
+
+
 class GceCatalog:
     """Reads the catalog of some zones. `spot_filters` select the sizes whose preemption rate is wanted."""
 
@@ -46,20 +62,9 @@ class GceCatalog:
 
     def machine_types(self) -> tuple[list[CatalogRow], dict[str, str]]:
         """Return the machine types of any of the zones, and the accelerator type of those with GPUs."""
-        with parsing("Google's list of machine types"):
-            kinds = {
-                kind["name"]: kind
-                for zone in self._zones
-                for kind in self._api.items(
-                    f"projects/{self._settings.project}/zones/{zone}/machineTypes", "machineTypeList", {}
-                )
-            }
-            accelerators = {
-                name: accelerator["guestAcceleratorType"]
-                for name, kind in kinds.items()
-                for accelerator in kind.get("accelerators", [])
-            }
-            return [_row(kinds[name], accelerators.get(name, "")) for name in sorted(kinds)], accelerators
+        kinds = {kind.row.name: kind for zone in self._zones for kind in machine_types_in(self._api, zone)}
+        accelerators = {name: kind.accelerator for name, kind in kinds.items() if kind.accelerator}
+        return [kinds[name].row for name in sorted(kinds)], accelerators
 
     def read(self) -> Catalog:
         rows, accelerators = self.machine_types()

@@ -21,13 +21,16 @@ pools:
     launch:
       zones: [us-central1-a, us-central1-b]  # CHANGE: in order of preference
       image: family/slurm-node     # CHANGE: an image with slurmd, the munge key and curl
-      # subnetwork: cluster        # else the default network; VMs get no external address
+      # subnetwork: cluster        # else the default network; without Cloud NAT, VMs cannot reach the internet
       # network_tags: [compute]
       # service_account: node@my-project.iam.gserviceaccount.com
-      # instance_template: compute-node      # for anything that has no key here
+      # instance_template: compute-node      # for metadata and more disks
       # disk: 100GiB
       # accelerator: nvidia-tesla-t4         # for a pool with `sizes`: attached to those that have `gpus`
       # labels: {team: genomics}
+      # placement: close           # a compact placement policy, with gVNIC and Tier_1 networking
+      # reservation: prepaid       # VMs go only into this reservation, and the pool is filled first
+      # extra: {advancedMachineFeatures: {enableNestedVirtualization: true}}  # more `instanceProperties`
     boot:
       orphan_timeout: 2h           # with the daemon dead, a VM without jobs powers itself off after this
       # conf_server: head.internal # if the image has no slurm.conf
