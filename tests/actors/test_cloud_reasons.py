@@ -109,6 +109,8 @@ def test_a_terminated_namesake_says_nothing_of_a_running_vm():
     twin = world.cloud.add_vm(Vm("", name, VmState.PENDING, 0.0))
     world.cloud.fail(twin.name, VmState.TERMINATED, ReasonCode.OTHER, WORDS)
     world.run_for(100)
-    world.cloud.set_faults(unlisted=[name])
+    listed = world.cloud.list_vms
+    world.cloud.list_vms = lambda: [vm for vm in listed() if vm.state is VmState.TERMINATED]
+    world.restart()
     world.run_until(lambda: task.end)
     assert task.nodes == (name,)

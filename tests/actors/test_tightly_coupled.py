@@ -3,7 +3,18 @@
 import pytest
 
 from nodemanager.model.errors import InputError
-from tests.support.worlds import IMAGE, LARGE, ON_EC2, SMALL, decisions, make_settings, run_jobs, started
+from nodemanager.model.snapshot import DrainState
+from tests.support.worlds import (
+    IMAGE,
+    LARGE,
+    ON_EC2,
+    SMALL,
+    decisions,
+    drain_state,
+    make_settings,
+    run_jobs,
+    started,
+)
 
 ONE_SIZE = {"small": SMALL}
 
@@ -103,6 +114,7 @@ def test_the_scheduler_fills_a_prepaid_node_first_and_it_is_never_cordoned():
         (task,) = world.submit(5000, cpus=2)
         world.run_for(300)
         assert world.cloud.find(task.nodes[0]).vm.pool == "reserved"
+        assert drain_state(world, task.nodes[0]) is DrainState.OPEN
 
 
 def test_a_reservation_cannot_be_spot():

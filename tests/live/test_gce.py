@@ -23,7 +23,7 @@ def test_a_job_and_a_job_of_two_nodes_run_and_no_vm_is_left(make_live):
         assert cloud.vms[live.wait_running(single)]["zone"].endswith(second_zone)
         wide = live.submit("-N2 --exclusive")
         live.wait_running(wide)
-        assert cloud.calls("launch")[-1].json["count"] == "2"
+        assert cloud.calls("launch")[-1].json["minCount"] == "2"
         assert set(live.lab.nodes()) == set(cloud.vms)
 
         live.complete(single, wide)

@@ -38,6 +38,7 @@ class Gce(Driver[GceSettings, GceLaunch]):
         "check `project`, and give this user Google credentials with the role in config/gce-role.yaml; "
         "a controller on Compute Engine also needs the access scope cloud-platform"
     )
+    home_credentials = (".config/gcloud/application_default_credentials.json",)
 
     def __init__(self, account: Account) -> None:
         super().__init__(account)

@@ -11,6 +11,7 @@ from tests.support import (
 class GceRig(Rig):
     size = "n2-standard-2"
     zone = f"{gce_stand_in.REGION}-b"
+    all_or_nothing = True
 
     def __init__(self, folder):
         super().__init__()
