@@ -2,17 +2,18 @@
 
 import json
 from base64 import b64decode
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
+from azure.mgmt.compute.models import GalleryProvisioningState
 
 from nodemanager.clouds.catalog import CatalogRow
-from nodemanager.model.errors import Denied, SoldOut, Throttled
-from nodemanager.model.findings import Level
-from nodemanager.model.vms import CLUSTER_TAG, VmState
+from nodemanager.model.errors import Denied, InputError, SoldOut, Throttled
+from nodemanager.model.vms import CLUSTER_TAG, ReasonCode, VmState
 from tests.clouds.contract import ids, names, unknown_outcome
 from tests.support import azure_description
-from tests.support.azure_stand_in import PROVIDERS, SECRET
+from tests.support.azure_stand_in import GALLERY_IMAGE, PROVIDERS, error
 from tests.support.stand_in import LOSE, THROTTLE, Request, Response
 
 EVERYTHING = {
@@ -169,26 +170,6 @@ def test_midway_throttling_makes_a_launch_partial_and_a_lost_reply_makes_it_unkn
     unknown_outcome(cloud.launch, azure.request(3))
 
 
-def test_credentials_are_a_secret_or_a_federated_token_or_the_hosts_identity(azure, tmp_path):
-    azure.set_environment({"AZURE_CLIENT_SECRET": "wrong-secret"})
-    with pytest.raises(Denied, match="invalid_client") as caught:
-        azure.connect().list_vms()
-    assert "wrong-secret" not in str(caught.value)
-    azure.patch.delenv("AZURE_CLIENT_SECRET")
-    azure.connect().list_vms()
-    (tmp_path / "token").write_text(f"{SECRET}\n")
-    azure.set_environment({"AZURE_FEDERATED_TOKEN_FILE": tmp_path / "token"})
-    azure.connect().list_vms()
-    _, identity, federated = azure.server.calls("login")
-    assert (identity.query["client_id"], federated.form["client_assertion"]) == ("client", SECRET)
-
-
-def test_doctor_names_a_wrong_subnet_and_version(azure):
-    launch = {"subnet": azure.launch["subnet"] + "-missing", "image": "debian:debian-12:12:9.9"}
-    errors = [finding.subject for finding in azure.connect(launch).diagnose() if finding.level is Level.ERROR]
-    assert [subject.split()[0] for subject in errors] == ["image", "subnet"]
-
-
 def test_the_catalog_has_what_this_subscription_can_buy_at_todays_prices_for_linux(azure):
     azure.set_page_size(2)
     assert azure.connect().catalog().rows == [
@@ -207,26 +188,164 @@ def test_a_price_list_that_breaks_off_gives_way_to_the_bundled_one(azure, reply)
     assert [row.price for row in catalog.rows] == [None, pytest.approx(0.096, rel=0.02), None]
 
 
-def test_the_role_has_an_action_for_each_call_made(azure):
-    cloud = azure.connect(EVERYTHING)
-    vms = cloud.launch(azure.request())
-    assert cloud.console(vms[0]) == f"{vms[0].name} boots"
-    azure.set_capacity(0)
+def last_launch(azure, launch, **request):
+    azure.connect(launch).launch(azure.request(**request))
+    return azure.server.calls("launch")[-1].json["properties"]
+
+
+@pytest.mark.parametrize("provisioning", [member.value for member in GalleryProvisioningState] + ["Canceled"])
+def test_every_provisioning_state_is_mapped_with_every_power_state(azure, provisioning):
+    """The SDK types a VM's states as text. Its one list of Compute's provisioning states is for galleries."""
+    for power in ("starting", "running", "stopping", "stopped", "deallocating", "deallocated"):
+        azure.server.add(power, {CLUSTER_TAG: azure.cluster})
+        azure.server.set_state(power, provisioning, f"PowerState/{power}")
+    states = {vm.name: vm.state for vm in azure.connect().list_vms()}
+    assert VmState.UNKNOWN not in states.values()
+    assert states["running"] is (VmState.TERMINATING if provisioning == "Deleting" else VmState.RUNNING)
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "reason_code"),
+    [
+        ("AllocationTimedOut", "it took too long", ReasonCode.SOLD_OUT),
+        ("QuotaExceeded", "no cores left", ReasonCode.QUOTA),
+        ("OperationNotAllowed", "exceeding approved Cores quota", ReasonCode.QUOTA),
+        ("OperationNotAllowed", "the disk is too small", ReasonCode.OTHER),
+        ("KeyVaultAccessForbidden", "no access to the key", ReasonCode.DENIED),
+        ("OSProvisioningTimedOut", "the guest did not report", ReasonCode.OTHER),
+    ],
+)
+def test_a_failed_vm_has_azures_reason(azure, code, message, reason_code):
+    azure.server.add("vm", {CLUSTER_TAG: azure.cluster})
+    azure.server.set_state("vm", "Failed", f"ProvisioningState/failed/{code}", message=f"{message}\n")
+    (vm,) = azure.connect().list_vms()
+    assert (vm.state, vm.reason, vm.reason_code) == (VmState.STOPPED, f"{code}: {message}", reason_code)
+
+
+def test_a_vm_that_the_subscriptions_list_withholds_is_asked_for_its_own_state(azure):
+    cloud = azure.connect()
+    azure.server.hidden = {cloud.launch(azure.request(2))[0].name}
+    assert [vm.state for vm in cloud.list_vms()] == [VmState.RUNNING] * 2
+    assert len(azure.server.calls("virtual_machines_get")) == 1
+    azure.server.inject("status", error(403, "AuthorizationFailed"), times=2)
+    assert [vm.state for vm in cloud.list_vms()] == [VmState.RUNNING] * 2
+    for index in range(60):
+        azure.server.add(f"vm-{index}", {CLUSTER_TAG: azure.cluster})
+    with pytest.raises(Denied, match="AuthorizationFailed"):
+        cloud.list_vms()
+
+
+@pytest.mark.parametrize(
+    ("image", "field"),
+    [
+        (GALLERY_IMAGE, "id"),
+        (f"{GALLERY_IMAGE}/versions/1.0.0", "id"),
+        ("/CommunityGalleries/hpc-1a2b/Images/slurm/Versions/latest", "communityGalleryImageId"),
+        ("/SharedGalleries/1a2b-HPC/Images/slurm", "sharedGalleryImageId"),
+    ],
+)
+def test_an_image_of_a_trusted_launch_vm_boots_with_no_more_settings(azure, image, field):
+    azure.server.set_security("TrustedLaunch")
+    sent = last_launch(azure, {"image": image})
+    assert sent["storageProfile"]["imageReference"] == {field: image}
+    assert sent["securityProfile"]["uefiSettings"] == {"secureBootEnabled": False, "vTpmEnabled": True}
+
+
+def test_a_security_type_that_the_image_only_supports_must_be_asked_for(azure):
+    azure.server.set_security("TrustedLaunchAndConfidentialVmSupported")
+    assert "securityProfile" not in last_launch(azure, {"image": GALLERY_IMAGE})
+    assert last_launch(azure, {"security_type": "Standard"})["securityProfile"] == {
+        "securityType": "Standard"
+    }
+    sent = last_launch(
+        azure, {"image": GALLERY_IMAGE, "security_type": "ConfidentialVM", "secure_boot": True}
+    )
+    assert sent["securityProfile"]["uefiSettings"]["secureBootEnabled"]
+    assert "securityProfile" in sent["storageProfile"]["osDisk"]["managedDisk"]
+
+
+def test_an_image_is_read_once_and_again_after_a_refusal(azure):
+    cloud = azure.connect({"image": GALLERY_IMAGE})
+    azure.server.inject("gallery_images_get", error(403, "AuthorizationFailed"))
+    for _ in range(3):
+        cloud.launch(azure.request())
+    assert len(azure.server.calls("gallery_images_get")) == 2
+    azure.server.set_security("TrustedLaunch")
+    with pytest.raises(Denied, match="security type"):
+        cloud.launch(azure.request())
+    assert cloud.launch(azure.request())
+
+
+@pytest.mark.parametrize(("size", "accelerated"), [("Standard_D2s_v4", True), ("Standard_D2ps_v5", False)])
+def test_a_placement_groups_name_also_gives_the_fast_network_where_there_is_one(azure, size, accelerated):
+    azure.size = size
+    sent = last_launch(azure, {"placement": "mpi"})
+    assert sent["proximityPlacementGroup"] == {
+        "id": f"{PROVIDERS}/Microsoft.Compute/proximityPlacementGroups/mpi"
+    }
+    (interface,) = sent["networkProfile"]["networkInterfaceConfigurations"]
+    assert interface["properties"]["enableAcceleratedNetworking"] is accelerated
+
+
+def test_vms_join_a_scale_set_or_an_availability_set(azure):
+    scale_set = f"{PROVIDERS}/Microsoft.Compute/virtualMachineScaleSets/ib"
+    sent = last_launch(azure, {"placement": {"scale_set": scale_set}})
+    assert (sent["virtualMachineScaleSet"], "proximityPlacementGroup" in sent) == ({"id": scale_set}, False)
+    azure.zone = ""
+    sent = last_launch(azure, {"placement": {"group": "mpi", "availability_set": "ib"}, "zones": None})
+    assert sent["availabilitySet"]["id"].endswith("/availabilitySets/ib")
+
+
+def test_a_reservation_is_filled_and_never_exceeded(azure):
+    azure.server.reservations = {(azure.size, azure.zone): 4}
+    azure.server.allocated = ["/a/strangers/vm"]
+    cloud = azure.connect({"reservation": "prepaid"})
+    (first,) = cloud.launch(azure.request())
+    azure.server.allocated.append(azure.server.vms[first.name]["id"])
+    for refused in (replace(azure.request(3), least=3), azure.request(zone="1")):
+        with pytest.raises(SoldOut, match="reservation prepaid has room for"):
+            cloud.launch(refused)
+    request = azure.request(3)
+    assert ids(cloud.launch(request)) == ids(cloud.launch(request)) == request.names[:2]
     with pytest.raises(SoldOut):
         cloud.launch(azure.request())
-    cloud.terminate(vms)
-    for image in (
-        EVERYTHING["image"],
-        azure.launch["image"],
-        f"{PROVIDERS}/Microsoft.Compute/galleries/g/images/i",
-    ):
-        assert {finding.level for finding in azure.connect({"image": image}).diagnose()} == {Level.OK}
-    needed = set()
-    for sent in (sent for sent in azure.server.requests if "/providers/" in sent.path):
-        namespace, *steps = sent.path.split("/providers/")[1].split("/")
-        verb = {"GET": "read", "PUT": "write", "DELETE": "delete", "POST": "action"}[sent.method]
-        needed.add("/".join([namespace, *steps[::2], verb]))
-    granted = set(json.loads((Path(__file__).parents[2] / "config/azure-role.json").read_text())["Actions"])
-    assert needed <= granted
-    of_a_launch = ("/join/", "/assign/", "/disks/", "/networkInterfaces/write", "/images/versions/")
-    assert [action for action in granted - needed if not any(part in action for part in of_a_launch)] == []
+    assert azure.count() == 3
+
+
+def test_launches_at_once_share_the_room_in_a_reservation(azure):
+    azure.server.reservations = {(azure.size, azure.zone): 5}
+    cloud = azure.connect({"reservation": "prepaid"})
+    with ThreadPoolExecutor(3) as threads:
+        started = threads.map(cloud.launch, [azure.request(2) for _ in range(3)])
+    assert sorted(map(len, started)) == [1, 2, 2]
+
+
+def test_extra_fields_are_merged_into_the_request(azure):
+    disk = {"lun": 0, "createOption": "Empty", "diskSizeGB": 512, "deleteOption": "Delete"}
+    storage = {"dataDisks": [disk], "osDisk": {"diffDiskSettings": {"option": "Local"}}}
+    sent = last_launch(
+        azure, {"extra": {"properties": {"storageProfile": storage, "diagnosticsProfile": None}}}
+    )
+    assert sent["storageProfile"]["dataDisks"] == [disk] and "diagnosticsProfile" not in sent
+    assert {"diffDiskSettings", "deleteOption"} <= sent["storageProfile"]["osDisk"].keys()
+
+
+@pytest.mark.parametrize(
+    ("launch", "words"),
+    [
+        ({"ssh_key": "ecdsa-sha2-nistp256 AAAA"}, "Ed25519 or RSA"),
+        ({"security_type": "Standard", "secure_boot": True}, "`secure_boot` needs"),
+        ({"placement": {"availability_set": "ib"}}, "remove `zones`"),
+        ({"placement": {"availability_set": "a", "scale_set": "b"}}, "cannot be in both"),
+        ({"placement": {"accelerated_networking": False}}, "name a `group`"),
+        ({"placement": "a/b"}, "a name, or a whole id"),
+        ({"placement": "mpi", "reservation": "prepaid"}, "but a `scale_set`"),
+        ({"extra": {"Tags": {"a": "b"}}}, "use `launch.tags`"),
+        ({"extra": {"properties": {"osProfile": None}}}, "computerName"),
+        ({"extra": {"properties": {"storageProfile": {"dataDisks": [{"lun": 0}]}}}}, "deleteOption: Delete"),
+        ({"extra": {"name": "a", "properties": {"storageProfile": {"dataDisks": []}}}}, "names each VM"),
+    ],
+)
+def test_a_wrong_launch_setting_gets_its_cure(azure, launch, words):
+    with pytest.raises(InputError, match=words):
+        azure.settings(launch)

@@ -21,6 +21,16 @@ OPERATIONS = {
     "images_get": ("compute", None, "Image"),
     "gallery_images_get": ("compute", None, "GalleryImage"),
     "virtual_machine_images_list": ("compute", None, "VirtualMachineImageResource"),
+    "virtual_machine_images_get": ("compute", None, "VirtualMachineImage"),
+    "gallery_image_versions_get": ("compute", None, "GalleryImageVersion"),
+    "community_gallery_images_get": ("compute", None, "CommunityGalleryImage"),
+    "shared_gallery_images_get": ("compute", None, "SharedGalleryImage"),
+    "proximity_placement_groups_get": ("compute", None, "ProximityPlacementGroup"),
+    "availability_sets_get": ("compute", None, "AvailabilitySet"),
+    "virtual_machine_scale_sets_get": ("compute", None, "VirtualMachineScaleSet"),
+    "capacity_reservations_list_by_capacity_reservation_group": ("compute", None, "CapacityReservation[]"),
+    "capacity_reservations_get": ("compute", None, "CapacityReservation"),
+    "usage_list": ("compute", None, "Usage[]"),
     "network_interfaces_list": ("network", None, "NetworkInterface[]"),
     "network_interfaces_delete": ("network", None, None),
     "subnets_get": ("network", None, "Subnet"),
@@ -91,6 +101,8 @@ def check(value, kind, place, writing=False):
         assert isinstance(value, origin), f"{place} must be a {origin.__name__}"
         for item in value.values() if origin is dict else value:
             check(item, inner[-1], f"{place}[]", writing)
+    elif origin is typing.Literal:
+        assert value in inner, f"{place} cannot be {value}"
     elif kind is datetime:
         datetime.fromisoformat(value)
     elif issubclass(kind, enum.Enum):

@@ -1,7 +1,9 @@
 """Plays Azure. Every request, and every reply but an error, must fit Azure's own SDK."""
 
+import json
 import re
 from datetime import UTC, datetime
+from pathlib import Path
 from urllib.parse import urlencode
 
 from tests.support import azure_description as description
@@ -9,7 +11,12 @@ from tests.support.stand_in import PlayedCloud, Response
 
 SUBSCRIPTION, GROUP, LOCATION = "12345678-1234-1234-1234-123456789abc", "hpc-nodes", "eastus"
 PROVIDERS = f"/subscriptions/{SUBSCRIPTION}/resourceGroups/{GROUP}/providers"
-SECRET = "good-client-secret"
+GALLERY_IMAGE = f"{PROVIDERS}/Microsoft.Compute/galleries/hpc/images/slurm"
+ROLES = {
+    path.stem: json.loads(path.read_text())["Actions"]
+    for path in (Path(__file__).parents[2] / "config").glob("azure*role.json")
+}
+PERMISSIONS = "/providers/Microsoft.Authorization/permissions"
 _KINDS = {"list": "list", "list_all": "status", "create_or_update": "launch", "delete": "terminate"}
 
 
@@ -18,12 +25,19 @@ def error(status, code, message="refused by the stand-in", headers=None):
 
 
 def _sku(name, restrictions=(), kind="virtualMachines", **capabilities):
-    listed = [{"name": key, "value": str(value)} for key, value in capabilities.items()]
-    return {"resourceType": kind, "name": name, "capabilities": listed, "restrictions": list(restrictions)}
+    return {
+        "resourceType": kind,
+        "name": name,
+        "family": f"standard{name.removeprefix('Standard_')[0]}Family",
+        "locationInfo": [{"location": LOCATION, "zones": ["1", "2", "3"]}],
+        "capabilities": [{"name": key, "value": str(value)} for key, value in capabilities.items()],
+        "restrictions": list(restrictions),
+    }
 
 
+_USUAL = dict.fromkeys(("AcceleratedNetworkingEnabled", "PremiumIO", "LowPriorityCapable"), True)
 _SKUS = [
-    _sku("Standard_D2s_v4", vCPUs=2, vCPUsPerCore=2, MemoryGB=8, MaxResourceVolumeMB=0),
+    _sku("Standard_D2s_v4", vCPUs=2, vCPUsPerCore=2, MemoryGB=8, MaxResourceVolumeMB=0, **_USUAL),
     _sku("Standard_NC24ads_A100_v4", vCPUs=24, MemoryGB=220, GPUs=1, MaxResourceVolumeMB=65536),
     _sku("Standard_D2ps_v5", vCPUs=2, vCPUsPerCore=1, MemoryGB=8, CpuArchitectureType="Arm64"),
     _sku("Standard_M416s_v2", [{"type": "Location", "values": [LOCATION]}], vCPUs=416, MemoryGB=5700),
@@ -67,18 +81,50 @@ class AzureStandIn(PlayedCloud):
         """Whether interfaces that have no VM are still held for it."""
         self.fail_late = False
         """Whether a lack of capacity shows only after the launch was accepted."""
+        self.skus = list(_SKUS)
+        self.image = {"hyperVGeneration": "V2"}
+        """The properties of every image."""
+        self.version = {"publishingProfile": {"targetRegions": [{"name": "East US"}]}}
+        self.placement = {"location": LOCATION}
+        """The description of every placement group, scale set and availability set."""
+        self.orchestration = "Flexible"
+        self.reservations = {}
+        """The capacity of each reservation, by size and zone."""
+        self.allocated = []
+        """The ids of the VMs that a reservation shows."""
+        self.usages = {
+            "cores": 1000,
+            "lowPriorityCores": 1000,
+            "standardDFamily": 1000,
+            "virtualMachines": 25000,
+        }
+        self.hidden = set()
+        """The VMs that the subscription's list leaves out."""
+        self.not_actions = []
+        """The actions that are taken out of the shipped roles."""
         self._ends_with_vm = {}
         super().__init__()
 
+    def add_sku(self, name, restrictions=(), **capabilities):
+        self.skus.append(_sku(name, restrictions, vCPUs=2, MemoryGB=8, **_USUAL | capabilities))
+
+    def set_security(self, security_type):
+        self.image["features"] = [{"name": "SecurityType", "value": security_type}]
+
     @property
     def environment(self):
-        names = {"TENANT_ID": "tenant", "CLIENT_ID": "client", "CLIENT_SECRET": SECRET}
-        names |= dict.fromkeys(("AUTHORITY_HOST", "POD_IDENTITY_AUTHORITY_HOST"), self.url)
-        return {f"AZURE_{name}": value for name, value in names.items()}
+        """The variables for a managed identity. Those that are None would choose another login."""
+        others = (
+            "AZURE_CLIENT_SECRET AZURE_FEDERATED_TOKEN_FILE AZURE_CLIENT_CERTIFICATE_PATH AZURE_CLIENT_ID"
+        )
+        unset = dict.fromkeys([*others.split(), "IDENTITY_ENDPOINT", "MSI_ENDPOINT"])
+        return unset | {"AZURE_POD_IDENTITY_AUTHORITY_HOST": self.url}
 
     def kind(self, request):
         if request.path == "/api/retail/prices":
             return "prices"
+        if request.path.endswith(PERMISSIONS):
+            return "permissions"
         if request.path.endswith(("/token", ".log")):
             return "login" if request.path.endswith("/token") else "blob"
         operation = description.find_operation(request)[0]
@@ -95,6 +141,8 @@ class AzureStandIn(PlayedCloud):
         if self.kind(request) == "blob":
             assert request.query == {"sig": "a+b"} and "Authorization" not in request.headers
             return Response(200, f"{request.path[1:-4]} boots")
+        if self.kind(request) == "permissions":
+            return self._permissions(request)
         description.check_request(request)
         if not self.is_authorized(request):
             return error(401, "ExpiredAuthenticationToken")
@@ -122,15 +170,19 @@ class AzureStandIn(PlayedCloud):
         link = f"https://prices.azure.com:443{request.path}?{urlencode(request.query | {'$skip': marker})}"
         return Response(200, {"Items": found, "NextPageLink": marker and link})
 
+    def _permissions(self, request):
+        """Answer as if the shipped roles were assigned as the manual says. Our SDKs lack this call."""
+        assert self.is_authorized(request) and request.query == {"api-version": "2022-04-01"}
+        roles = ["azure-subscription-role"]
+        if "/resourceGroups/" in request.path:
+            roles.append("azure-linked-role" if request.path.count("/providers/") > 1 else "azure-role")
+        given = [{"actions": ROLES[role], "notActions": self.not_actions} for role in roles]
+        return Response(200, {"value": given})
+
     def _login(self, request):
-        if request.method == "GET":
-            assert request.headers["Metadata"] == "true" and request.query["resource"] == f"{self.url}/"
-            granted = self.grant_token().body
-            return Response(200, granted | {"expires_in": str(granted["expires_in"])})
-        assert request.path == "/tenant/oauth2/v2.0/token" and request.form["scope"] == f"{self.url}/.default"
-        if (proof := request.form.get("client_secret") or request.form["client_assertion"]) != SECRET:
-            return Response(401, {"error": "invalid_client", "error_description": f"{proof} is wrong"})
-        return self.grant_token()
+        assert request.headers["Metadata"] == "true" and request.query["resource"] == self.url
+        granted = self.grant_token().body
+        return Response(200, granted | {"expires_in": str(granted["expires_in"])})
 
     def add(self, name, tags, location=LOCATION, zones=None, **properties):
         self.vms[name] = {
@@ -145,9 +197,11 @@ class AzureStandIn(PlayedCloud):
         }
         self.set_state(name, "Succeeded", "PowerState/running")
 
-    def set_state(self, name, provisioning, *codes):
+    def set_state(self, name, provisioning, *codes, message=None):
         self.vms[name]["properties"]["provisioningState"] = provisioning
         self.statuses[name] = [{"code": code} for code in codes]
+        if message:
+            self.statuses[name][0]["message"] = message
 
     def _paged(self, request, items):
         found, marker = self.page(list(items), request.query.get("$skiptoken"))
@@ -168,11 +222,15 @@ class AzureStandIn(PlayedCloud):
                 "properties": {"instanceView": {"statuses": self.statuses[name]}},
             }
             for name, vm in self.vms.items()
+            if name not in self.hidden
         )
         return self._paged(request, views)
 
     def _virtual_machines_get(self, request, vm_name):
-        return self.vms.get(vm_name) or error(404, "ResourceNotFound")
+        if not (vm := self.vms.get(vm_name)):
+            return error(404, "ResourceNotFound")
+        view = {"instanceView": {"statuses": self.statuses[vm_name]}} if "$expand" in request.query else {}
+        return vm | {"properties": vm["properties"] | view}
 
     def _virtual_machines_create_or_update(self, request, vm_name):
         body, properties = request.json, request.json["properties"]
@@ -181,6 +239,10 @@ class AzureStandIn(PlayedCloud):
             return error(412, "PreconditionFailed")
         if "missing" in str(properties["storageProfile"]["imageReference"]):
             return error(404, "PlatformImageNotFound")
+        demanded = {feature["value"] for feature in self.image.get("features", [])}
+        declared = properties.get("securityProfile", {}).get("securityType")
+        if demanded & {"TrustedLaunch", "ConfidentialVM"} - {declared}:
+            return error(400, "BadRequest", "the image supports only another security type")
         if len(self.vms) >= self.quota:
             return error(
                 409, "OperationNotAllowed", "it results in exceeding approved Total Regional Cores quota"
@@ -198,9 +260,12 @@ class AzureStandIn(PlayedCloud):
         # The worst that Azure might do is to leave that interface behind.
         if (sold_out := len(self.vms) >= self.capacity) and not self.fail_late:
             return error(409, "SkuNotAvailable")
-        self.add(
-            vm_name, body["tags"], zones=body.get("zones"), priority=properties.get("priority", "Regular")
-        )
+        kept = {
+            key: properties[key]
+            for key in ("priority", "hardwareProfile", "capacityReservation")
+            if key in properties
+        }
+        self.add(vm_name, body["tags"], zones=body.get("zones"), **kept)
         self.interfaces[nic]["properties"]["virtualMachine"] = {"id": self.vms[vm_name]["id"]}
         self.disks.add(vm_name)
         parts = {nic: interface["properties"], vm_name: properties["storageProfile"]["osDisk"]}
@@ -234,7 +299,49 @@ class AzureStandIn(PlayedCloud):
         return Response(202)
 
     def _resource_skus_list(self, request):
-        return self._paged(request, _SKUS)
+        return self._paged(request, self.skus)
 
     def _virtual_machine_images_list(self, request, **_):
-        return [{"name": "1.0.0", "location": LOCATION}]
+        return [{"name": name, "location": LOCATION} for name in ("1.9.0", "1.10.0")]
+
+    def _images_get(self, request, **_):
+        return {"properties": {key: value for key, value in self.image.items() if key != "features"}}
+
+    def _gallery_images_get(self, request, **_):
+        return {"properties": self.image}
+
+    _virtual_machine_images_get = _gallery_images_get
+    _community_gallery_images_get = _shared_gallery_images_get = _gallery_images_get
+
+    def _gallery_image_versions_get(self, request, **_):
+        return {"properties": self.version}
+
+    def _proximity_placement_groups_get(self, request, **_):
+        return self.placement
+
+    _availability_sets_get = _proximity_placement_groups_get
+
+    def _virtual_machine_scale_sets_get(self, request, **_):
+        return self.placement | {"properties": {"orchestrationMode": self.orchestration}}
+
+    def _capacity_reservations_list_by_capacity_reservation_group(self, request, **_):
+        listed = (
+            {"name": f"{size}-{zone}", "sku": {"name": size, "capacity": capacity}, "zones": [zone]}
+            for (size, zone), capacity in self.reservations.items()
+        )
+        return self._paged(request, listed)
+
+    def _capacity_reservations_get(self, request, capacity_reservation_name, **_):
+        assert request.query["$expand"] == "instanceView"
+        use = {
+            "currentCapacity": self.reservations[tuple(capacity_reservation_name.split("-"))],
+            "virtualMachinesAllocated": [{"id": id.upper()} for id in self.allocated],
+        }
+        return {"properties": {"instanceView": {"utilizationInfo": use}}}
+
+    def _usage_list(self, request, location):
+        listed = (
+            {"name": {"value": name, "localizedValue": name}, "limit": limit, "unit": "Count"}
+            for name, limit in self.usages.items()
+        )
+        return self._paged(request, listed)

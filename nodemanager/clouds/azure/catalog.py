@@ -1,4 +1,4 @@
-"""Asks Azure for its VM sizes, and its Retail Prices API for what they cost."""
+"""Turns Azure's VM sizes into a catalog's rows, and asks its Retail Prices API what they cost."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,14 +7,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nodemanager.clouds.azure import AzureSettings
-from nodemanager.clouds.azure.api import AzureApi
+from nodemanager.clouds.azure.skus import Sku
 from nodemanager.clouds.catalog import CatalogRow, Prices, gpu_type
 from nodemanager.clouds.replies import expect, parsing, scrub
 from nodemanager.clouds.transport import Transport, pages
 from nodemanager.model.catalog import X86_64, architecture_name
 from nodemanager.model.errors import CloudError
 
-_SKUS = {"api-version": "2021-07-01"}
 _PRICES = {"api-version": "2023-01-01-preview"}
 _PUBLIC_PRICES = "https://prices.azure.com"
 _OTHER_PRODUCTS = re.compile(r"Windows|\bWin$|Cloud ?Services|Dedicated ?Host", re.IGNORECASE)
@@ -22,13 +21,9 @@ _OTHER_PRODUCTS = re.compile(r"Windows|\bWin$|Cloud ?Services|Dedicated ?Host", 
 _GPU_IN_NAME = re.compile(r"_([A-Z]+\d+[A-Z]?)_v\d+$")
 
 
-def sizes(api: AzureApi, settings: AzureSettings) -> list[CatalogRow]:
-    """Return the sizes that the subscription may buy in the location."""
-    path = f"/subscriptions/{settings.subscription}/providers/Microsoft.Compute/skus"
+def rows(skus: Mapping[str, Sku]) -> list[CatalogRow]:
     with parsing("Azure's list of sizes"):
-        skus = api.items(path, _SKUS | {"$filter": f"location eq '{settings.location}'"})
-        rows = {sku["name"]: _row(sku) for sku in skus if _is_on_sale(sku)}
-    return [rows[name] for name in sorted(rows)]
+        return [_row(skus[name]) for name in sorted(skus)]
 
 
 def retail_prices(settings: AzureSettings) -> tuple[Prices, Prices]:
@@ -81,17 +76,12 @@ def _is_an_hour_of_linux(meter: Mapping[str, Any]) -> bool:
     )
 
 
-def _is_on_sale(sku: Mapping[str, Any]) -> bool:
-    barred = any(restriction["type"] == "Location" for restriction in sku.get("restrictions", []))
-    return sku["resourceType"] == "virtualMachines" and not barred
-
-
-def _row(sku: Mapping[str, Any]) -> CatalogRow:
-    has = {capability["name"]: capability["value"] for capability in sku["capabilities"]}
+def _row(sku: Sku) -> CatalogRow:
+    has = sku.capabilities
     cpus, gpus = int(has.get("vCPUsAvailable", has["vCPUs"])), int(float(has.get("GPUs", 0)))
-    model = _GPU_IN_NAME.search(sku["name"]) if gpus else None
+    model = _GPU_IN_NAME.search(sku.name) if gpus else None
     return CatalogRow(
-        name=sku["name"],
+        name=sku.name,
         cpus=cpus,
         cores=max(1, cpus // int(has["vCPUsPerCore"])) if "vCPUsPerCore" in has else None,
         memory_mib=int(float(has["MemoryGB"]) * 1024),

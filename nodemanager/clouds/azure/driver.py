@@ -1,35 +1,40 @@
 """Lists, launches and terminates Azure VMs."""
 
 import logging
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from nodemanager.clouds.azure import AzureLaunch, AzureSettings, bundled, catalog, launch_request
-from nodemanager.clouds.azure.api import SOLD_OUT, AzureApi
+from nodemanager.clouds.azure import (
+    AzureLaunch,
+    AzureSettings,
+    bundled,
+    catalog,
+    images,
+    launch_request,
+    reservations,
+    skus,
+    states,
+)
+from nodemanager.clouds.azure.api import COMPUTE, NETWORK, AzureApi
+from nodemanager.clouds.azure.doctor import Doctor
+from nodemanager.clouds.azure.launch_request import Choices
+from nodemanager.clouds.azure.states import Statuses
 from nodemanager.clouds.base import Account, Driver
 from nodemanager.clouds.catalog import Catalog, CatalogRow, with_current_prices
-from nodemanager.clouds.checks import attempt
 from nodemanager.clouds.per_vm import launch_each, terminate_each
+from nodemanager.clouds.quotas import Quota
 from nodemanager.clouds.replies import expect, parsing, unix_time
 from nodemanager.clouds.rest import after_acceptance
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut
 from nodemanager.model.findings import Finding
-from nodemanager.model.vms import CLUSTER_TAG, LaunchRequest, Vm, VmState
+from nodemanager.model.vms import CLUSTER_TAG, LaunchRequest, ReasonCode, Vm, VmState
 
 log = logging.getLogger(__name__)
 
-_COMPUTE = {"api-version": "2026-04-01"}
-_GALLERY = {"api-version": "2026-03-03"}
-_NETWORK = {"api-version": "2026-05-01"}
-_POWER = {
-    "PowerState/starting": VmState.PENDING,
-    "PowerState/running": VmState.RUNNING,
-    "PowerState/stopping": VmState.STOPPED,
-    "PowerState/stopped": VmState.STOPPED,
-    "PowerState/deallocating": VmState.STOPPED,
-    "PowerState/deallocated": VmState.STOPPED,
-}
+_MOST_SINGLE_VIEWS = 50
+"""How many VMs one listing asks about one by one, which keeps it within Azure's limits on reads."""
 
 
 class Azure(Driver[AzureSettings, AzureLaunch]):
@@ -42,24 +47,37 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
     def __init__(self, account: Account) -> None:
         super().__init__(account)
         self._api = AzureApi(self.settings)
-        subscription = f"/subscriptions/{self.settings.subscription}"
-        group = f"{subscription}/resourceGroups/{self.settings.resource_group}"
-        self._compute = f"{subscription}/providers/Microsoft.Compute"
+        self._skus: Mapping[str, skus.Sku] = {}
+        self._security_types: dict[str, str | None] = {}
+        self._reserving = threading.Lock()
+        self._doctor = Doctor(self._api, self.settings, self._known_skus)
+        group = self.settings.group_id
         self._machines = f"{group}/providers/Microsoft.Compute/virtualMachines"
         self._interfaces = f"{group}/providers/Microsoft.Network/networkInterfaces"
 
     def list_vms(self) -> Sequence[Vm]:
         with parsing("Azure's listing"):
-            if not (machines := self._ours(self._machines, _COMPUTE)):
+            if not (machines := self._ours(self._machines, COMPUTE)):
                 return []
-            # Only the whole subscription's list gives power states in bulk, and it has no tags.
-            statuses = {
-                found["id"].lower(): found.get("properties", {}).get("instanceView", {}).get("statuses", [])
-                for found in self._api.items(
-                    f"{self._compute}/virtualMachines", _COMPUTE | {"statusOnly": "true"}
-                )
-            }
+            try:
+                statuses = self._statuses()
+            except Denied:
+                if len(machines) > _MOST_SINGLE_VIEWS:
+                    raise
+                statuses = {}
+            unseen = [found for found in machines if _needs_a_view(found, statuses)]
+            for machine in unseen[:_MOST_SINGLE_VIEWS]:
+                path, params = f"{self._machines}/{machine['name']}", COMPUTE | {"$expand": "instanceView"}
+                reply = self._api.call("GET", path, params, tolerate=(404,))
+                statuses[machine["id"].lower()] = _statuses_of(reply.json()) if reply.ok else []
             return [self._vm(machine, statuses.get(machine["id"].lower(), [])) for machine in machines]
+
+    def _statuses(self) -> dict[str, Statuses]:
+        """Return each VM's statuses by id, from the one list that has them in bulk, but no tags."""
+        path = f"/subscriptions/{self.settings.subscription}/providers/Microsoft.Compute/virtualMachines"
+        with parsing("Azure's listing"):
+            listed = self._api.items(path, COMPUTE | {"statusOnly": "true"})
+            return {found["id"].lower(): _statuses_of(found) for found in listed}
 
     def _ours(self, path: str, version: Mapping[str, str]) -> list[Any]:
         """List the resources under `path` that carry our cluster's tag and are in our location."""
@@ -71,10 +89,10 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
         }
         return list(ours.values())
 
-    def _vm(self, machine: Mapping[str, Any], statuses: Sequence[Any] = ()) -> Vm:
+    def _vm(self, machine: Mapping[str, Any], statuses: Statuses = ()) -> Vm:
         name, properties = expect(str, machine["name"]), machine["properties"]
-        codes = [status.get("code", "") for status in statuses]
-        state = _state(properties["provisioningState"], codes)
+        state = states.state(properties["provisioningState"], statuses)
+        reason, code = states.reason(statuses) if state is VmState.STOPPED else ("", ReasonCode.OTHER)
         return self.tagged_vm(
             name,
             name,
@@ -83,34 +101,75 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
             machine["tags"],
             zone=(machine.get("zones") or [""])[0],
             spot=properties.get("priority") == "Spot",
-            sold_out=state is VmState.STOPPED and any(code.rpartition("/")[2] in SOLD_OUT for code in codes),
+            reason=reason,
+            reason_code=code,
         )
 
     def launch(self, request: LaunchRequest) -> Sequence[Vm]:
-        create = partial(self._create, request, self.launch_settings(request))
+        """Create the VMs with one call each, since Azure has no call for several outside a scale set."""
+        launch = self.launch_settings(request)
+        if not launch.reservation:
+            return self._launch(request, launch)
+        with self._reserving:  # Two launches at once would count the same room.
+            return self._launch(request, launch)
+
+    def _launch(self, request: LaunchRequest, launch: AzureLaunch) -> Sequence[Vm]:
         with parsing("Azure's listing"):
-            earlier = [
-                vm for vm in map(self._vm, self._ours(self._machines, _COMPUTE)) if vm.token == request.token
-            ]
+            machines = self._ours(self._machines, COMPUTE)
+            if earlier := [vm for vm in map(self._vm, machines) if vm.token == request.token]:
+                return earlier
+        names, size = request.names, request.offer.size
+        if group := launch.linked(self.settings).get("reservation"):
+            room = reservations.room(self._api, group, size, request.zone, machines)
+            if room < request.least:
+                raise SoldOut(f"reservation {launch.reservation} has room for {room} more of {size}")
+            names = names[:room]
+        choices = Choices(self._security_type(launch), self._is_accelerated(launch, size))
         try:
-            return earlier or launch_each(request.names, create, self.settings.timeout)
+            return launch_each(names, partial(self._create, request, launch, choices), self.settings.timeout)
         except (SoldOut, QuotaReached, Denied):
+            self._security_types.pop(launch.image, None)  # The definition may have been made anew.
             self._sweep()
             raise
 
-    def _create(self, request: LaunchRequest, launch: AzureLaunch, name: str) -> Vm:
+    def _security_type(self, launch: AzureLaunch) -> str | None:
+        """Return the pool's security type, or else the one without which its gallery image is refused."""
+        if launch.security_type or not images.in_gallery(launch.image):
+            return launch.security_type
+        found = self._security_types.get(launch.image, "")
+        if found == "":
+            try:
+                found = images.read(self._api, self.settings, launch.image).security_type
+            except Denied:
+                return None  # The launch may work all the same, and if not Azure says why.
+            self._security_types[launch.image] = found
+        return found
+
+    def _is_accelerated(self, launch: AzureLaunch, size: str) -> bool:
+        if launch.accelerated_networking or not (
+            launch.placement and launch.placement.accelerated_networking
+        ):
+            return launch.accelerated_networking
+        sku = self._known_skus().get(size)
+        return sku is not None and sku.has("AcceleratedNetworkingEnabled")
+
+    def _known_skus(self) -> Mapping[str, skus.Sku]:
+        self._skus = self._skus or skus.read(self._api, self.settings)
+        return self._skus
+
+    def _create(self, request: LaunchRequest, launch: AzureLaunch, choices: Choices, name: str) -> Vm:
         path = f"{self._machines}/{name}"
         reply = self._api.call(
             "PUT",
             path,
-            _COMPUTE,
-            launch_request.body(request, name, self.settings.location, launch),
+            COMPUTE,
+            launch_request.body(request, name, self.settings, launch, choices),
             headers={"If-None-Match": "*"},
             secrets=[launch_request.boot_script(request, name)],
             tolerate=(412,),
         )
         with after_acceptance(), parsing("Azure's answer to a launch"):
-            return self._vm(reply.json() if reply.ok else self._api.get(path, _COMPUTE))
+            return self._vm(reply.json() if reply.ok else self._api.get(path, COMPUTE))
 
     def terminate(self, vms: Sequence[Vm]) -> None:
         if vms:
@@ -119,7 +178,7 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
 
     def _delete(self, vm: Vm) -> None:
         self._api.call(
-            "DELETE", f"{self._machines}/{vm.id}", _COMPUTE | {"forceDeletion": "true"}, tolerate=(404,)
+            "DELETE", f"{self._machines}/{vm.id}", COMPUTE | {"forceDeletion": "true"}, tolerate=(404,)
         )
 
     def _sweep(self) -> None:
@@ -129,20 +188,20 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
         """
         try:
             with parsing("Azure's list of network interfaces"):
-                interfaces = self._ours(self._interfaces, _NETWORK)
+                interfaces = self._ours(self._interfaces, NETWORK)
                 loose = [found for found in interfaces if not found["properties"].get("virtualMachine")]
-                names = {machine["name"] for machine in self._ours(self._machines, _COMPUTE)} if loose else ()
+                names = {machine["name"] for machine in self._ours(self._machines, COMPUTE)} if loose else ()
                 for interface in loose:
                     node = interface["tags"].get(launch_request.NODE_TAG)
                     if node and node not in names:
                         path = f"{self._interfaces}/{interface['name']}"
-                        self._api.call("DELETE", path, _NETWORK, tolerate=(400, 404, 409))
+                        self._api.call("DELETE", path, NETWORK, tolerate=(400, 404, 409))
         except CloudError as error:
             log.warning("cannot sweep stranded network interfaces: %s", error)
 
     def console(self, vm: Vm) -> str:
         path = f"{self._machines}/{vm.id}/retrieveBootDiagnosticsData"
-        reply = self._api.call("POST", path, _COMPUTE, tolerate=(404, 409))
+        reply = self._api.call("POST", path, COMPUTE, tolerate=(404, 409))
         with parsing("Azure's boot diagnostics"):
             url = reply.json().get("serialConsoleLogBlobUri") if reply.ok else None
             if not url:
@@ -154,7 +213,8 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
         return launch_request.boot_script(request, request.names[0])
 
     def sizes_on_sale(self) -> Sequence[CatalogRow]:
-        return catalog.sizes(self._api, self.settings)
+        self._skus = skus.read(self._api, self.settings)
+        return catalog.rows(self._skus)
 
     def catalog(self) -> Catalog:
         listed = bundled.priced(self.sizes_on_sale(), self.settings.location)
@@ -163,41 +223,23 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
     def clock_offset(self) -> float | None:
         return self._api.transport.clock_offset_s
 
+    def check_account(self) -> Iterator[Finding]:
+        return self._doctor.check_account(self._statuses)
+
     def check_pool(self, pool: str, launch: AzureLaunch) -> Iterator[Finding]:
-        cure = "correct `launch.{}`, or let the daemon's identity read it"
-        yield attempt(f"image of pool {pool}", cure.format("image"), partial(self._check_image, launch.image))
-        yield attempt(
-            f"subnet of pool {pool}", cure.format("subnet"), partial(self._check, launch.subnet, _NETWORK)
-        )
+        return self._doctor.check_pool(pool, launch, self.offers(pool))
 
-    def _check(self, path: str, version: Mapping[str, str]) -> str:
-        self._api.get(path, version)
-        return f"{path.rpartition('/')[2]} exists"
-
-    def _check_image(self, image: str) -> str:
-        if image.startswith("/"):
-            gallery = "/galleries/" in image.lower()
-            return self._check(image.removesuffix("/versions/latest"), _GALLERY if gallery else _COMPUTE)
-        wanted = launch_request.image_reference(image)
-        path = "publishers/{publisher}/artifacttypes/vmimage/offers/{offer}/skus/{sku}/versions".format(
-            **wanted
-        )
-        reply = self._api.call("GET", f"{self._compute}/locations/{self.settings.location}/{path}", _COMPUTE)
-        with parsing("Azure's list of images"):
-            if not any(wanted["version"] in ("latest", version["name"]) for version in reply.json()):
-                raise Denied(f"there is no image {image} in {self.settings.location}")
-        return f"{image} exists"
+    def read_quotas(self) -> Sequence[Quota]:
+        # A reservation has taken its quota already.
+        pools = [pool for pool, launch in self.launches.items() if not launch.reservation]
+        return self._doctor.read_quotas([offer for pool in pools for offer in self.offers(pool)])
 
 
-def _state(provisioning: str, codes: Sequence[str]) -> VmState:
-    power = next((_POWER[code] for code in codes if code in _POWER), None)
-    if provisioning == "Deleting":
-        return VmState.TERMINATING
-    # A VM whose extension failed is marked Failed too, and may be running jobs.
-    if power is VmState.RUNNING:
-        return power
-    if provisioning == "Creating":
-        return VmState.PENDING
-    if provisioning == "Failed" and codes:
-        return VmState.STOPPED
-    return power or VmState.UNKNOWN
+def _statuses_of(machine: Mapping[str, Any]) -> Statuses:
+    return expect(list, machine.get("properties", {}).get("instanceView", {}).get("statuses", []))
+
+
+def _needs_a_view(machine: Mapping[str, Any], statuses: Mapping[str, Statuses]) -> bool:
+    """Return whether the VM's state cannot be told without asking for its own instance view."""
+    provisioning = machine["properties"]["provisioningState"]
+    return states.state(provisioning, statuses.get(machine["id"].lower(), [])) is VmState.UNKNOWN

@@ -20,13 +20,17 @@ pools:
     cloud: azure
     features: [pool_cpu]           # `nodemanager slurm-conf` turns this into a partition
     launch:
-      # CHANGE: an image with cloud-init, slurmd, the munge key and curl
-      image: /subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/hpc/providers/Microsoft.Compute/images/slurm-node
-      # CHANGE: a subnet from which the controller can be reached
+      # CHANGE: a generalized image with cloud-init, slurmd, the munge key and curl. Give each of its
+      # versions one replica for every 20 VMs that boot at once
+      image: /subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/hpc/providers/Microsoft.Compute/galleries/hpc/images/slurm-node
+      # CHANGE: a subnet from which the controller can be reached. Downloads need a NAT gateway on it
       subnet: /subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/hpc/providers/Microsoft.Network/virtualNetworks/hpc/subnets/nodes
       ssh_key: ssh-ed25519 AAAA    # CHANGE: the administrator's public key
       # zones: [1, 2, 3]           # in order of preference
       # accelerated_networking: true
+      # placement: mpi             # a proximity placement group, for jobs of several nodes
+      # reservation: prepaid       # a capacity reservation group, which is filled first
+      # extra: {properties: {securityProfile: {encryptionAtHost: true}}}
       # disk: 100GiB
       # tags: {team: genomics}
     boot:

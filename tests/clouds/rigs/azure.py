@@ -29,5 +29,11 @@ class AzureRig(Rig):
         }
         self.wrong_image = {"image": "debian:missing:12:latest"}
 
+    def set_environment(self, variables):
+        """None removes a variable."""
+        for name in variables:
+            self.patch.delenv(name, raising=False)
+        super().set_environment({name: value for name, value in variables.items() if value is not None})
+
     def refusal(self, message):
         return azure_stand_in.error(400, "InvalidParameter", message)
