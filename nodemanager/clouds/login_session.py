@@ -28,8 +28,9 @@ class LoginSession(requests.Session):
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         host = urlsplit(request.url or "").netloc
+        options["timeout"] = self._timeout_s
         try:
-            response = super().send(request, **options | {"timeout": self._timeout_s})
+            response = super().send(request, **options)
             headers = {name.lower(): value for name, value in response.headers.items()}
             self._reply, self._silence = Reply(response.status_code, headers, response.text), ""
         except requests.Timeout:

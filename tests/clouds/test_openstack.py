@@ -1,15 +1,17 @@
 """The OpenStack driver against real keystone and nova. It is one test, so they are started only once."""
 
 from base64 import b64decode
+from dataclasses import replace
 
 import pytest
 import yaml
 
 from nodemanager.clouds.catalog import CatalogRow
-from nodemanager.model.errors import Denied
+from nodemanager.clouds.openstack.states import STATES
+from nodemanager.model.errors import Denied, QuotaReached
 from nodemanager.model.findings import Level
-from nodemanager.model.vms import VmState
-from tests.clouds.contract import EVERY_API, EVERY_CLOUD, EVERY_DRIVER, clause
+from nodemanager.model.vms import ReasonCode, VmState
+from tests.clouds.contract import EVERY_API, EVERY_CLOUD, EVERY_DRIVER, clause, ids, names
 from tests.clouds.rigs import POOL
 from tests.clouds.rigs.openstack import OpenStackRig
 from tests.support.openstack_lab import IMAGE, MEMBER_PASSWORD, OpenStackLab
@@ -116,11 +118,73 @@ def a_locked_server_holds_up_no_other(rig):
 
 
 @clause(OWN)
-def a_batch_in_one_call_would_get_none_of_the_capacity_that_is_left(rig):
-    """This is why the driver makes a call for each server."""
+def every_status_in_novas_schema_is_mapped(rig):
+    assert set(rig.lab.server_statuses()) == set(STATES)
+    assert [status for status in STATES if STATES[status] is VmState.UNKNOWN] == ["UNKNOWN"]
+
+
+@clause(OWN)
+def a_job_of_several_nodes_gets_all_or_nothing(rig):
+    cloud, request = rig.connect(), replace(rig.request(2), least=2)
+    rig.set_quota(1)
+    with pytest.raises(QuotaReached):
+        cloud.launch(request)
+    assert rig.count() == 0
+    rig.set_quota(2)
     rig.set_capacity(1)
-    rig.lab.add_server(rig.size, min_count=1, max_count=2)
-    assert [server["status"] for server in rig.lab.settled_servers()] == ["ERROR", "ERROR"]
+    cloud.launch(request)
+    rig.settle()
+    listed = cloud.list_vms()
+    assert names(listed) == request.names
+    for vm in listed:
+        assert (vm.state, vm.reason_code) == (VmState.STOPPED, ReasonCode.SOLD_OUT)
+        assert vm.reason.startswith("No valid host was found.")
+
+
+@clause(OWN)
+def a_batch_joins_its_server_group_and_each_server_is_the_node_of_its_launch_index(rig):
+    group = rig.lab.add_server_group("close", "affinity")
+    extra = {"server": {"OS-DCF:diskConfig": "AUTO"}, "os:scheduler_hints": {"rack": "r12"}}
+    cloud = rig.connect({"placement": "close", "reservation": "r-1", "extra": extra})
+    request = replace(rig.request(4), least=4)
+    started = cloud.launch(request)
+    (sent,) = rig.server.calls("launch")
+    assert sent.json["os:scheduler_hints"] == {"group": group, "reservation": "r-1", "rack": "r12"}
+    servers = rig.lab.settled_servers()
+    assert {(server["status"], server["OS-DCF:diskConfig"]) for server in servers} == {("ACTIVE", "AUTO")}
+    by_index = {server["id"]: request.names[server["OS-EXT-SRV-ATTR:launch_index"]] for server in servers}
+    assert {server["id"]: server["description"] for server in servers} == by_index
+    rig.lab.call("PUT", f"{rig.lab.nova}/servers/{servers[0]['id']}", {"server": {"name": "renamed"}})
+    rig.lab.call("PUT", f"{rig.lab.nova}/servers/{servers[1]['id']}", {"server": {"description": "edited"}})
+    assert {vm.id: vm.name for vm in started} == {vm.id: vm.name for vm in cloud.launch(request)} == by_index
+    members = rig.lab.call("GET", f"{rig.lab.nova}/os-server-groups/{group}", token=rig.lab.member).json()
+    assert sorted(members["server_group"]["members"]) == ids(started)
+    with pytest.raises(Denied, match="no server groups named far"):
+        rig.connect({"placement": "far"}).launch(rig.request())
+
+
+@clause(OWN)
+def doctor_names_each_wrong_setting_and_a_small_quota(rig):
+    def faults(launch):
+        found = [finding for finding in rig.connect(launch).diagnose() if finding.level is not Level.OK]
+        assert all(finding.cure for finding in found)
+        return {finding.subject.removesuffix(f" of pool {POOL}"): finding.level for finding in found}
+
+    wrong = {"zones": ["mars"], "key_name": "lost", "security_groups": ["open"], "placement": "far"}
+    errors = [subject for subject, level in faults(wrong).items() if level is Level.ERROR]
+    assert errors == ["security groups", "key pair", "placement", "zones"]
+    rig.lab.add_server_group("near", "soft-affinity")
+    key = {"keypair": {"name": "admin key"}}
+    rig.lab.call("POST", f"{rig.lab.nova}/os-keypairs", key, rig.lab.member)
+    rig.set_quota(5)
+    right = {
+        "zones": ["nova", "mars"],
+        "key_name": "admin key",
+        "security_groups": "default",
+        "placement": "near",
+    }
+    warned = ("zones", "quota instances", "quota server-group-members of near")
+    assert faults(right) == dict.fromkeys(warned, Level.WARNING)
 
 
 @clause(OWN)

@@ -1,5 +1,6 @@
 """Real keystone and nova, a member's account in them, and a proxy that adds faults."""
 
+import json
 import subprocess
 import time
 from contextlib import ExitStack
@@ -120,6 +121,16 @@ class OpenStackLab(ExitStack):
     def set_quota(self, instances):
         quotas = {"instances": instances, "cores": -1, "ram": -1, "force": True}
         self.call("PUT", f"{self.nova}/os-quota-sets/{self.project}", {"quota_set": quotas})
+
+    def server_statuses(self):
+        """Every status that nova's own schema allows a server."""
+        return json.loads((self._folder / "statuses.json").read_text())
+
+    def add_server_group(self, name, policy):
+        group = {"server_group": {"name": name, "policy": policy}}
+        return self.call("POST", f"{self.nova}/os-server-groups", group, self.member).json()["server_group"][
+            "id"
+        ]
 
     def revoke(self, token):
         self.call("DELETE", f"{self.keystone}/auth/tokens", **{"X-Subject-Token": token})

@@ -6,6 +6,7 @@ and cinder are the fakes of nova's own test suite.
 """
 
 import gc
+import json
 import logging
 import os
 import socket
@@ -96,6 +97,9 @@ def nova(server, folder, keystone_url):
 
     deployment = Deployment()
     deployment.setUp()
+    from nova.api.openstack.compute.schemas import servers
+
+    (folder / "statuses.json").write_text(json.dumps(servers._server_status["enum"]))
     warnings.simplefilter("ignore")
     serve(server, deployment.api_fixture.app(), folder / "nova.url")
 

@@ -1,15 +1,16 @@
 """Calls nova, with a token from keystone."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nodemanager.clouds.openstack import OpenStackSettings, credentials
-from nodemanager.clouds.replies import expect, unix_time
+from nodemanager.clouds.openstack import OpenStackSettings, credentials, login, states
+from nodemanager.clouds.replies import expect, parsing
 from nodemanager.clouds.rest import RestApi, Token
-from nodemanager.clouds.tls import Tls
 from nodemanager.clouds.transport import Transport, pages
-from nodemanager.model.errors import CloudError, Denied, QuotaReached, Throttled
+from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
+from nodemanager.model.vms import ReasonCode
+
+_REFUSALS: dict[ReasonCode, type[CloudError]] = {ReasonCode.SOLD_OUT: SoldOut, ReasonCode.QUOTA: QuotaReached}
 
 
 def microversion(version: str) -> dict[str, str]:
@@ -25,6 +26,8 @@ class NovaApi(RestApi):
         super().__init__(Transport(settings.timeout))
         self._settings = settings
         self._compute = ""
+        self.roles: list[str] = []
+        """The roles of the last login."""
 
     def url(self, path: str) -> str:
         return f"{self._compute}/{path}"
@@ -36,9 +39,8 @@ class NovaApi(RestApi):
     def read_error(self, body: Any) -> tuple[str, type[CloudError] | None]:
         ((kind, error),) = body.items()
         words = expect(str, error["message"])
-        if "quota exceeded" in words.lower() or "maximum number of" in words.lower():
-            return words, QuotaReached
-        return words, Throttled if kind == "overLimit" else None
+        otherwise = Throttled if kind == "overLimit" else None
+        return words, _REFUSALS.get(states.classify(words), otherwise)
 
     def items(self, collection: str, params: Mapping[str, str]) -> Iterator[Any]:
         """Yield every item of a paged collection, with its details."""
@@ -52,18 +54,26 @@ class NovaApi(RestApi):
         for page in pages(fetch):
             yield from page
 
+    def flavors(self) -> dict[str, Any]:
+        """Return the flavors by name. Of several with one name, the first counts."""
+        with parsing("nova's list of flavors"):
+            return {flavor["name"]: flavor for flavor in reversed(list(self.items("flavors", {})))}
+
+    def server_group(self, name_or_id: str) -> dict[str, Any]:
+        with parsing("nova's list of server groups"):
+            groups = self.get("os-server-groups")["server_groups"]
+            fitting = [expect(dict, group) for group in groups if name_or_id in (group["id"], group["name"])]
+        if len(fitting) != 1:
+            raise Denied(f"the project has {len(fitting) or 'no'} server groups named {name_or_id}")
+        return fitting[0]
+
     def log_in(self) -> Token:
         found = credentials.read(self._settings.profile)
-        self.transport.tls = Tls(found.get("cacert"))
-        url = f"{found['auth_url'].rstrip('/').removesuffix('/v3')}/v3/auth/tokens"
-        body = json.dumps({"auth": credentials.login_request(found)})
-        reply = self.transport.send("POST", url, headers={"Content-Type": "application/json"}, body=body)
-        self.require_login(reply, [found.get("password", ""), found.get("application_credential_secret", "")])
-        token = reply.json()["token"]
-        self._compute = self._settings.endpoint or self._endpoint(token["catalog"], found)
-        return Token(
-            reply.headers["x-subject-token"], unix_time(token["expires_at"]) - unix_time(token["issued_at"])
-        )
+        self.transport.tls = credentials.tls(found)
+        granted = login.log_in(found, self.transport.tls, self._settings.timeout)
+        self._compute = self._settings.endpoint or self._endpoint(granted.catalog, found)
+        self.roles = granted.roles
+        return granted.token
 
     def _endpoint(self, catalog: Sequence[Any], found: Mapping[str, str]) -> str:
         region = self._settings.region or found.get("region_name")

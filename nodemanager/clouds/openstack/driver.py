@@ -1,34 +1,26 @@
 """Lists, launches and terminates nova's servers."""
 
+import logging
 import re
 import time
-from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from nodemanager.clouds import boot
 from nodemanager.clouds.base import Account, Driver
 from nodemanager.clouds.catalog import Catalog, CatalogRow
-from nodemanager.clouds.checks import attempt
-from nodemanager.clouds.fields import whole_gib
-from nodemanager.clouds.openstack import OpenStackLaunch, OpenStackSettings
-from nodemanager.clouds.openstack.api import NovaApi, microversion
+from nodemanager.clouds.openstack import OpenStackLaunch, OpenStackSettings, doctor, launch_request, states
+from nodemanager.clouds.openstack.api import NovaApi
+from nodemanager.clouds.openstack.launch_request import Ids
 from nodemanager.clouds.per_vm import launch_each, terminate_each
+from nodemanager.clouds.quotas import Quota
 from nodemanager.clouds.replies import expect, parsing, unix_time
-from nodemanager.model.errors import Denied
+from nodemanager.clouds.rest import after_acceptance
+from nodemanager.model.errors import CloudError, Denied
 from nodemanager.model.findings import Finding
 from nodemanager.model.vms import CLUSTER_TAG, LaunchRequest, Vm, VmState
 
-_NODE_KEY = "nodemanager-node"
-_ZONE_KEY = "nodemanager-zone"
-_USER_DATA_LIMIT = 65535 * 3 // 4 - 2
-_POWERED_ON = 1
-_STATES = {
-    "BUILD": VmState.PENDING,
-    **dict.fromkeys(("ACTIVE", "MIGRATING", "PASSWORD"), VmState.RUNNING),
-    **dict.fromkeys(("ERROR", "SHUTOFF", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED"), VmState.STOPPED),
-}
+log = logging.getLogger(__name__)
 
 
 class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
@@ -41,7 +33,7 @@ class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
         self._api = NovaApi(self.settings)
 
     def list_vms(self) -> Sequence[Vm]:
-        return self._list(_tag(self.cluster))
+        return self._list(launch_request.tag(self.cluster))
 
     def _list(self, tag: str) -> list[Vm]:
         # Only tags filter on the server, and only metadata can hold every value exactly.
@@ -51,56 +43,73 @@ class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
             return list({vm.id: vm for vm in map(self._vm, ours)}.values())
 
     def _vm(self, server: Mapping[str, Any]) -> Vm:
-        metadata, state = server["metadata"], _state(server)
+        metadata = server["metadata"]
+        reason, code = states.reason(server)
         return self.tagged_vm(
             expect(str, server["id"]),
-            metadata.get(_NODE_KEY) or server["name"],
-            state,
+            launch_request.node_of(server),
+            states.state(server),
             unix_time(server["created"]),
             metadata,
-            zone=metadata.get(_ZONE_KEY, ""),
-            sold_out=state is VmState.STOPPED
-            and "No valid host" in server.get("fault", {}).get("message", ""),
+            zone=metadata.get(launch_request.ZONE_KEY, ""),
+            reason=reason,
+            reason_code=code,
         )
 
     def launch(self, request: LaunchRequest) -> Sequence[Vm]:
-        """Create the VMs with one call each.
-
-        A batch would not do: nova places it whole or not at all, and numbers its names from 1.
-        """
+        """Make a call for each VM unless all are needed, since nova places a batch whole or not at all."""
         launch = self.launch_settings(request)
         # Nova has no idempotency token, and lets names repeat.
-        if earlier := [vm for vm in self._list(_tag(request.token)) if vm.token == request.token]:
+        if earlier := self._started_by(request):
             return earlier
-        create = partial(self._create, request, launch, self._flavor_id(request.offer.size))
-        return launch_each(request.names, create, self.settings.timeout)
+        ids = self._ids(request.offer.size, launch)
+        if not launch_request.is_batch(request, launch):
+            return launch_each(
+                request.names, partial(self._create, request, launch, ids), self.settings.timeout
+            )
+        self._post(request, launch, ids, None)
+        with after_acceptance():
+            vms = self._started_by(request)
+        if len(vms) < request.count:
+            raise CloudError(f"nova accepted {request.count} servers, but lists only {len(vms)} so far")
+        self._rename(vms)
+        return vms
 
-    def _flavor_id(self, size: str) -> str:
+    def _started_by(self, request: LaunchRequest) -> list[Vm]:
+        return [vm for vm in self._list(launch_request.tag(request.token)) if vm.token == request.token]
+
+    def _ids(self, size: str, launch: OpenStackLaunch) -> Ids:
+        flavor = self._api.flavors().get(size)
+        if flavor is None:
+            raise Denied(f"there is no flavor {size}")
+        group = self._api.server_group(launch.placement.group)["id"] if launch.placement else None
         with parsing("nova's list of flavors"):
-            for flavor in self._api.items("flavors", {}):
-                if flavor["name"] == size:
-                    return expect(str, flavor["id"])
-        raise Denied(f"there is no flavor {size}")
+            return Ids(expect(str, flavor["id"]), group)
 
-    def _create(self, request: LaunchRequest, launch: OpenStackLaunch, flavor: str, name: str) -> Vm:
-        script = boot.compose(request, boot.known_name(name))
-        server = {
-            "name": name,
-            "flavorRef": flavor,
-            "availability_zone": request.zone or None,
-            "networks": [{"uuid": network} for network in launch.networks] or "auto",
-            "security_groups": [{"name": group} for group in launch.security_groups] or None,
-            "key_name": launch.key_name,
-            "config_drive": launch.config_drive or None,
-            "user_data": b64encode(boot.within(_USER_DATA_LIMIT, script)).decode(),
-            "tags": [_tag(request.cluster), _tag(request.token)],
-            "metadata": {**launch.metadata, **request.tags, _NODE_KEY: name, _ZONE_KEY: request.zone},
-            **_root_disk(launch),
-        }
-        reply = self._api.call("POST", "servers", body={"server": server}, secrets=[script])
-        with parsing("nova's answer to a launch"):
-            id = expect(str, reply.json()["server"]["id"])
+    def _create(self, request: LaunchRequest, launch: OpenStackLaunch, ids: Ids, name: str) -> Vm:
+        id = self._post(request, launch, ids, name)
         return self.tagged_vm(id, name, VmState.PENDING, time.time(), request.tags, zone=request.zone)
+
+    def _post(self, request: LaunchRequest, launch: OpenStackLaunch, ids: Ids, name: str | None) -> str:
+        """Create the named server, or with None the batch, and return the id of the first."""
+        body, script = (
+            launch_request.body(request, launch, ids, name),
+            launch_request.boot_script(request, name),
+        )
+        reply = self._api.call("POST", "servers", body=body, secrets=[script])
+        with parsing("nova's answer to a launch"):
+            return expect(str, reply.json()["server"]["id"])
+
+    def _rename(self, vms: Sequence[Vm]) -> None:
+        """Name a batch's servers after their nodes. One that is left out is still known by nova's number."""
+        deadline_mono = time.monotonic() + self.settings.timeout
+        try:
+            for vm in vms:
+                if time.monotonic() < deadline_mono:
+                    body = {"server": {"name": vm.name, "description": vm.name}}
+                    self._api.call("PUT", f"servers/{vm.id}", body=body, tolerate=(404, 409))
+        except CloudError as error:
+            log.warning("cannot name servers after their nodes: %s", error)
 
     def terminate(self, vms: Sequence[Vm]) -> None:
         terminate_each(
@@ -116,7 +125,8 @@ class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
             return expect(str, reply.json()["output"]) if reply.ok else ""
 
     def boot_script(self, request: LaunchRequest) -> str:
-        return boot.compose(request, boot.known_name(request.names[0]))
+        is_batch = launch_request.is_batch(request, self.launch_settings(request))
+        return launch_request.boot_script(request, None if is_batch else request.names[0])
 
     def catalog(self) -> Catalog:
         with parsing("nova's list of flavors"):
@@ -128,45 +138,17 @@ class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
     def clock_offset(self) -> float | None:
         return self._api.transport.clock_offset_s
 
+    def check_account(self) -> Iterator[Finding]:
+        yield doctor.check_roles(self._api.roles)
+
     def check_pool(self, pool: str, launch: OpenStackLaunch) -> Iterator[Finding]:
-        cure = "set `launch.image` to an id from `openstack image list`"
-        yield attempt(f"image of pool {pool}", cure, partial(self._check, "images", launch.image))
-        for network in launch.networks:
-            cure = "list ids from `openstack network list` under `launch.networks`"
-            yield attempt(f"network of pool {pool}", cure, partial(self._check, "os-networks", network))
+        return doctor.check_pool(self._api, pool, launch, list(self.pools[pool].sizes))
 
-    def _check(self, collection: str, id: str) -> str:
-        # Up to this version nova looks up images and networks for us, as it will at a launch.
-        self._api.call("GET", f"{collection}/{id}", headers=microversion("2.35"))
-        return f"{id} exists"
-
-
-def _tag(value: str) -> str:
-    return f"nodemanager-{value}"[:60]
-
-
-def _state(server: Mapping[str, Any]) -> VmState:
-    if server.get("OS-EXT-STS:task_state") == "deleting":
-        return VmState.TERMINATING
-    # A failed migration leaves a server in ERROR while its jobs run on.
-    if server["status"] == "ERROR" and server.get("OS-EXT-STS:power_state") == _POWERED_ON:
-        return VmState.RUNNING
-    return _STATES.get(server["status"], VmState.UNKNOWN)
-
-
-def _root_disk(launch: OpenStackLaunch) -> dict[str, Any]:
-    if not launch.disk:
-        return {"imageRef": launch.image}
-    volume = {
-        "boot_index": 0,
-        "source_type": "image",
-        "uuid": launch.image,
-        "destination_type": "volume",
-        "volume_size": whole_gib(launch.disk),
-        "volume_type": launch.disk_type,
-        "delete_on_termination": True,
-    }
-    return {"block_device_mapping_v2": [volume]}
+    def read_quotas(self) -> Sequence[Quota]:
+        groups = {pool: launch.placement.group for pool, launch in self.launches.items() if launch.placement}
+        return doctor.read_quotas(
+            self._api, [offer for pool in self.pools for offer in self.offers(pool)], groups
+        )
 
 
 def _row(flavor: Mapping[str, Any]) -> CatalogRow:

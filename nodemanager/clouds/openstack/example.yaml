@@ -24,6 +24,8 @@ pools:
       # zones: [nova]              # in order of preference
       # key_name: admin
       # disk: 100GiB               # boot from a volume
+      # placement: mpi             # a server group
+      # extra: {"os:scheduler_hints": {rack: r12}}
     boot:
       orphan_timeout: 2h           # with the daemon dead, a VM without jobs powers itself off after this
       # conf_server: head.internal # if the image has no slurm.conf
