@@ -172,6 +172,7 @@ def test_a_batch_keeps_its_nodes_names_whatever_becomes_of_its_calls(nova):
         nova.server.inject(kind, fault, after=kind == "list")
         unknown_outcome(cloud.launch, request)
         assert names(cloud.launch(request)) == request.names
+    assert all(server["description"] == server["name"] for server in nova.server.vms.values())
     nova.server.inject("rename", Response(500), after=1)
     request = batch(nova, 3)
     assert names(cloud.launch(request)) == names(cloud.launch(request)) == request.names

@@ -59,20 +59,25 @@ class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
     def launch(self, request: LaunchRequest) -> Sequence[Vm]:
         """Make a call for each VM unless all are needed, since nova places a batch whole or not at all."""
         launch = self.launch_settings(request)
+        is_batch = launch_request.is_batch(request, launch)
         # Nova has no idempotency token, and lets names repeat.
-        if earlier := self._started_by(request):
-            return earlier
-        ids = self._ids(request.offer.size, launch)
-        if not launch_request.is_batch(request, launch):
-            return launch_each(
-                request.names, partial(self._create, request, launch, ids), self.settings.timeout
-            )
+        vms = self._started_by(request)
+        if not vms:
+            ids = self._ids(request.offer.size, launch)
+            create = partial(self._create, request, launch, ids)
+            if not is_batch:
+                return launch_each(request.names, create, self.settings.timeout)
+            vms = self._create_batch(request, launch, ids)
+        if is_batch:
+            self._rename(vms)
+        return vms
+
+    def _create_batch(self, request: LaunchRequest, launch: OpenStackLaunch, ids: Ids) -> list[Vm]:
         self._post(request, launch, ids, None)
         with after_acceptance():
             vms = self._started_by(request)
         if len(vms) < request.count:
             raise CloudError(f"nova accepted {request.count} servers, but lists only {len(vms)} so far")
-        self._rename(vms)
         return vms
 
     def _started_by(self, request: LaunchRequest) -> list[Vm]:
