@@ -171,8 +171,13 @@ def doctor_names_each_wrong_setting_and_a_small_quota(rig):
         return {finding.subject.removesuffix(f" of pool {POOL}"): finding.level for finding in found}
 
     wrong = {"zones": ["mars"], "key_name": "lost", "security_groups": ["open"], "placement": "far"}
-    errors = [subject for subject, level in faults(wrong).items() if level is Level.ERROR]
-    assert errors == ["security groups", "key pair", "placement", "zones"]
+    found = faults(wrong)
+    assert [subject for subject in found if found[subject] is Level.ERROR] == [
+        "key pair",
+        "placement",
+        "zones",
+    ]
+    assert found["security groups"] is Level.WARNING
     rig.lab.add_server_group("near", "soft-affinity")
     key = {"keypair": {"name": "admin key"}}
     rig.lab.call("POST", f"{rig.lab.nova}/os-keypairs", key, rig.lab.member)

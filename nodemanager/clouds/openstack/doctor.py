@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -37,9 +38,11 @@ def check_pool(api: NovaApi, pool: str, launch: OpenStackLaunch, sizes: Sequence
         cure = "list ids from `openstack network list` under `launch.networks`"
         yield attempt(f"network of pool {pool}", cure, partial(_exists, api, "os-networks", network))
     if launch.security_groups:
-        cure = "list names from `openstack security group list` under `launch.security_groups`"
+        cure = "unless another project shares it, list a name from `openstack security group list` instead"
         check = partial(_check_security_groups, api, launch.security_groups)
-        yield attempt(f"security groups of pool {pool}", cure, check)
+        found = attempt(f"security groups of pool {pool}", cure, check)
+        # Nova launches with a shared group, but does not list one.
+        yield found if found.level is Level.OK else replace(found, level=Level.WARNING)
     if launch.key_name:
         cure = "set `launch.key_name` to a key pair of the daemon's own user, from `openstack keypair list`"
         yield attempt(f"key pair of pool {pool}", cure, partial(_exists, api, "os-keypairs", launch.key_name))
@@ -79,8 +82,8 @@ def _check_security_groups(api: NovaApi, wanted: Sequence[str]) -> str:
     with parsing("nova's list of security groups"):
         groups = _look_up(api, "os-security-groups")["security_groups"]
         known = {str(group[key]) for group in groups for key in ("id", "name")}
-    if unknown := [name for name in wanted if name not in known]:
-        raise Denied(f"the project has no {some_of(unknown)}")
+    if unknown := [name for name in wanted if name not in known | {"default"}]:
+        raise Denied(f"the project has no {some_of(unknown)}, which `launch.security_groups` names")
     return "each exists"
 
 
