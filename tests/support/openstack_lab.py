@@ -85,6 +85,15 @@ class OpenStackLab(ExitStack):
         self.member = self.token("daemon", MEMBER_PASSWORD, "hpc")
         for number in range(1, 7):
             self.call("DELETE", f"{self.nova}/flavors/{number}")
+        self._warm_up()
+
+    def _warm_up(self):
+        """Build one server alone: on a busy machine, one of the first two at once has found no host."""
+        self.add_flavor("first")
+        self.add_server("first")
+        while servers := self.settled_servers():
+            self.call("DELETE", f"{self.nova}/servers/{servers[0]['id']}")
+        self.remove_flavor("first")
 
     @property
     def environment(self):

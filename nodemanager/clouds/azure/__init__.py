@@ -96,7 +96,7 @@ class AzureLaunch(LaunchSettings):
             "write an id, or publisher:offer:sku:version",
         ),
     ]
-    """The id of an image or a gallery image, be the gallery yours, shared or a community's; or
+    """The id of an image, or of an image in your own, a shared or a community gallery; or
     `publisher:offer:sku:version`. The image needs cloud-init."""
     subnet: ResourceId
     """The subnet's id."""
