@@ -6,6 +6,7 @@
 #   bash build-image.sh munge.key slurm.conf
 #
 # Then save the VM's disk as a private image: whoever can read the munge key can act as any user.
+# On Azure, generalize the VM first, and capture it into a gallery, as docs/azure.md describes.
 # Leave out slurm.conf if the pools set `boot.conf_server`.
 set -euo pipefail
 munge_key=${1:?usage: build-image.sh MUNGE_KEY [SLURM_CONF]}

@@ -9,7 +9,7 @@ import requests
 
 from nodemanager.clouds.replies import scrub
 from nodemanager.clouds.tls import Tls
-from nodemanager.clouds.transport import Reply
+from nodemanager.clouds.transport import Reply, root_cause
 from nodemanager.model.errors import CloudError, Denied, Throttled
 
 
@@ -37,7 +37,7 @@ class LoginSession(requests.Session):
             self._silence = f"{host} did not answer within {self._timeout_s:g} s"
             raise
         except OSError as error:
-            self._silence = f"no answer from {host}: {_root_cause(error)}"
+            self._silence = f"no answer from {host}: {root_cause(error)}"
             raise
         return response
 
@@ -64,9 +64,3 @@ def silence(*loggers: str) -> None:
     """Turn off a library's log, which repeats each failure without hiding the secrets."""
     for name in loggers:
         logging.getLogger(name).setLevel(logging.CRITICAL)
-
-
-def _root_cause(error: BaseException) -> BaseException:
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return error

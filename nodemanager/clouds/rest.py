@@ -104,20 +104,6 @@ class RestApi(ABC):
         refused = 400 <= reply.status < 500 and reply.status != 408
         return Denied(message) if refused else CloudError(message)
 
-    def require_login(self, reply: Reply, secrets: Sequence[str] = ()) -> None:
-        """Raise the fitting CloudError unless this reply to a login is a success."""
-        if reply.ok:
-            return
-        message = f"{self.name} answered a login with HTTP {reply.status}: {scrub(reply.text, secrets)}"
-        if reply.status == 429:
-            raise Throttled(message, reply.retry_after)
-        raise Denied(message) if reply.status < 500 else CloudError(message)
-
-    def oauth_token(self, reply: Reply, secrets: Sequence[str] = ()) -> Token:
-        self.require_login(reply, secrets)
-        grant = reply.json()
-        return Token(expect(str, grant["access_token"]), float(grant["expires_in"]))
-
 
 @contextmanager
 def after_acceptance() -> Iterator[None]:

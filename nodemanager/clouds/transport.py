@@ -96,7 +96,7 @@ class Transport:
             except requests.Timeout:
                 raise CloudError(f"{parts.netloc} did not answer within {self._timeout_s:g} s") from None
             except (OSError, ValueError) as error:
-                raise CloudError(f"no answer from {parts.netloc}: {_root_cause(error)}") from None
+                raise CloudError(f"no answer from {parts.netloc}: {root_cause(error)}") from None
         self._note_date(response.headers.get("date", ""))
         return Reply(response.status, response.headers, response.body)
 
@@ -116,7 +116,7 @@ def _split(url: str) -> SplitResult:
     raise Denied("the credentials name an address that is not of the form https://host/path")
 
 
-def _root_cause(error: BaseException) -> str:
+def root_cause(error: BaseException) -> str:
     while inner := error.__cause__ or error.__context__:
         error = inner
     return scrub(str(error)) or type(error).__name__

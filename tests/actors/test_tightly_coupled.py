@@ -105,16 +105,20 @@ def test_a_full_reservation_leaves_the_job_to_the_other_pools():
     assert [each.vm.pool for each in world.instances] == ["cpu"]
 
 
-def test_the_scheduler_fills_a_prepaid_node_first_and_it_is_never_cordoned():
+def test_the_scheduler_fills_a_prepaid_node_first():
     settings = with_reservation(min_nodes=1)
     settings["pools"]["cpu"]["min_nodes"] = 1
     world = started(**settings)
     world.run_for(200)
-    for _ in range(2):
-        (task,) = world.submit(5000, cpus=2)
-        world.run_for(300)
-        assert world.cloud.find(task.nodes[0]).vm.pool == "reserved"
-        assert drain_state(world, task.nodes[0]) is DrainState.OPEN
+    (name,) = run_jobs(world)
+    assert world.cloud.find(name).vm.pool == "reserved"
+
+
+def test_an_expensive_prepaid_node_is_not_cordoned():
+    world = started(**with_reservation())
+    (task,) = world.submit(5000, cpus=2)
+    world.run_for(1000)
+    assert drain_state(world, task.nodes[0]) is DrainState.OPEN
 
 
 def test_a_reservation_cannot_be_spot():

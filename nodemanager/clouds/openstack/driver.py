@@ -27,6 +27,7 @@ class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
     """The driver for OpenStack."""
 
     access_cure = "give this user a clouds.yaml, or the OS_ variables, for a member of the project"
+    home_credentials = (".config/openstack",)
 
     def __init__(self, account: Account) -> None:
         super().__init__(account)

@@ -13,6 +13,7 @@ from tests.support.stand_in import Response
 
 class OpenStackRig(Rig):
     zone = "nova"
+    all_or_nothing = True
 
     def __init__(self, lab):
         super().__init__()
