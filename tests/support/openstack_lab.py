@@ -1,5 +1,6 @@
 """Real keystone and nova, a member's account in them, and a proxy that adds faults."""
 
+import json
 import subprocess
 import time
 from contextlib import ExitStack
@@ -84,6 +85,15 @@ class OpenStackLab(ExitStack):
         self.member = self.token("daemon", MEMBER_PASSWORD, "hpc")
         for number in range(1, 7):
             self.call("DELETE", f"{self.nova}/flavors/{number}")
+        self._warm_up()
+
+    def _warm_up(self):
+        """Build one server alone: on a busy machine, one of the first two at once has found no host."""
+        self.add_flavor("first")
+        self.add_server("first")
+        while servers := self.settled_servers():
+            self.call("DELETE", f"{self.nova}/servers/{servers[0]['id']}")
+        self.remove_flavor("first")
 
     @property
     def environment(self):
@@ -120,6 +130,16 @@ class OpenStackLab(ExitStack):
     def set_quota(self, instances):
         quotas = {"instances": instances, "cores": -1, "ram": -1, "force": True}
         self.call("PUT", f"{self.nova}/os-quota-sets/{self.project}", {"quota_set": quotas})
+
+    def server_statuses(self):
+        """Every status that nova's own schema allows a server."""
+        return json.loads((self._folder / "statuses.json").read_text())
+
+    def add_server_group(self, name, policy):
+        group = {"server_group": {"name": name, "policy": policy}}
+        return self.call("POST", f"{self.nova}/os-server-groups", group, self.member).json()["server_group"][
+            "id"
+        ]
 
     def revoke(self, token):
         self.call("DELETE", f"{self.keystone}/auth/tokens", **{"X-Subject-Token": token})
