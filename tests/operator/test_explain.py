@@ -29,7 +29,10 @@ def test_each_size_gets_the_reason_for_which_it_lost(make_site):
     assert report["sizes"][0]["size"] == "medium"
     assert outcomes(report) == {
         "medium": ("chosen", "the job has capacity on a node of this size"),
-        "cheap": ("blocked", "cheap of pool cpu is sold out, and is not tried for 3m"),
+        "cheap": (
+            "blocked",
+            "cheap of pool cpu is sold out, and is not tried for 3m: there is no capacity for cheap",
+        ),
         "large": ("fits", "it would cost 1/h, against 0.4/h on medium"),
         "gpu": ("fits", "its GPUs are kept for jobs that need them"),
         "small": ("unfit", "it has 2 CPUs, not 4"),

@@ -62,7 +62,10 @@ def install(tmp_path, what):
     venv.create(home := tmp_path / "environment", symlinks=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
     for borrowed in map(distribution, closure([*PROJECT["dependencies"], "setuptools"])):
-        for top in {file.parts[0] for file in borrowed.files} - {"..", "__pycache__"}:
+        # Several distributions share each of these namespace packages.
+        tops = {Path(*file.parts[: 1 + (file.parts[0] in ("azure", "google"))]) for file in borrowed.files}
+        for top in tops - {Path(".."), Path("__pycache__")}:
+            (packages / top).parent.mkdir(exist_ok=True)
             (packages / top).symlink_to(borrowed.locate_file(top))
     pip = [sys.executable, "-m", "pip", "--python", home / "bin" / "python"]
     run(*pip, "install", "--no-index", "--no-build-isolation", what, cwd=tmp_path)

@@ -50,6 +50,7 @@ def test_auto_grace_shrinks_once_idle_nodes_have_waited_in_vain(make_live):
     live.wait_jobs(*jobs, state="RUNNING")
     node = live.wait_running(last)
     boot_time = max(each.ready_at - each.launched_at for each in records(live))
+    live.wait_polls(2)  # The daemon learns for a user only once it has seen that user's jobs on the nodes.
     live.complete(*others)
     live.wait(lambda: len(live.cloud.alive) == 1, "the idle nodes to go")
     in_vain_at = time.monotonic() + boot_time
