@@ -3,7 +3,7 @@
     python benchmarks/cost.py DATA [--cases 40,734,day] [--only lpc,ccr] [--slice 0.67:1] [--seeds 3]
     python benchmarks/cost.py DATA --queues
 
-DATA holds traces/, catalog/ and queues/. All cases together take about 90 minutes of CPU.
+DATA holds traces/, catalog/ and queues/. All cases together take about two hours of CPU.
 """
 
 import argparse
