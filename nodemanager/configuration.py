@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from nodemanager import clouds, schedulers
-from nodemanager.clouds.catalog_keeper import CatalogKeeper
+from nodemanager.clouds.catalog_refresher import CatalogRefresher
 from nodemanager.files.text import quoted
 from nodemanager.model.catalog import Catalog
 from nodemanager.model.errors import InputError
@@ -35,7 +35,7 @@ class Loaded(NamedTuple):
 
     settings: Settings
     warnings: list[str]
-    catalogs: Mapping[str, CatalogKeeper]
+    catalogs: Mapping[str, CatalogRefresher]
     """The catalog of each cloud that has a pool with `catalog`."""
 
 
@@ -65,9 +65,9 @@ def load_live(path: Path, wait_s: float = _FIRST_CATALOG_WAIT_S, *, ask_always: 
     A pool that the bundled list has no size for is left empty, since the cloud may yet have some.
     """
 
-    def ask(keeper: CatalogKeeper) -> None:
-        if ask_always or keeper.latest.bundled:
-            thread = threading.Thread(target=keeper.refresh, name="catalog", daemon=True)
+    def ask(refresher: CatalogRefresher) -> None:
+        if ask_always or refresher.latest.bundled:
+            thread = threading.Thread(target=refresher.refresh, name="catalog", daemon=True)
             thread.start()
             thread.join(wait_s)
 
@@ -102,11 +102,11 @@ class _Reader:
         document: Document,
         folder: Path,
         catalog: Callable[[Path], dict[str, Size]] = read_catalog,
-        ask: Callable[[CatalogKeeper], None] | None = None,
+        ask: Callable[[CatalogRefresher], None] | None = None,
     ) -> None:
         """`ask` may bring a cloud's catalog up to date before it is used."""
         self._ask = ask
-        self.catalogs: dict[str, CatalogKeeper] = {}
+        self.catalogs: dict[str, CatalogRefresher] = {}
         self.catalog_warnings: list[ConfigProblem] = []
         self._document, self._folder, self._read_catalog = document, folder, cache(catalog)
         self._problems: list[ConfigProblem] = []
@@ -140,10 +140,10 @@ class _Reader:
 
     def _filled(self, settings: Settings, cloud: str) -> Settings:
         """Return the settings with the sizes of this cloud's `catalog` pools."""
-        keeper = self.catalogs[cloud] = CatalogKeeper(settings, cloud)
+        refresher = self.catalogs[cloud] = CatalogRefresher(settings, cloud)
         if self._ask:
-            self._ask(keeper)
-        catalog, pools = keeper.latest, catalog_pools(settings, cloud)
+            self._ask(refresher)
+        catalog, pools = refresher.latest, catalog_pools(settings, cloud)
         settings = with_sizes(settings, {name: sizes_of(pool, catalog) for name, pool in pools.items()})
         for name, pool in catalog_pools(settings, cloud).items():
             if pool.catalog and not pool.sizes:

@@ -20,7 +20,7 @@ from nodemanager.actors.runtime.loop import RealLoop
 from nodemanager.actors.runtime.watchdog import Watchdog, die
 from nodemanager.api.handlers import ApiHandlers
 from nodemanager.api.server import control_socket
-from nodemanager.clouds.catalog_keeper import CatalogKeeper
+from nodemanager.clouds.catalog_refresher import CatalogRefresher
 from nodemanager.core.events import Reloaded
 from nodemanager.journal import JournalReader, Lock, MemoryJournal, SqliteJournal, lock
 from nodemanager.model.errors import InputError, JournalError, NodeManagerError, SchedulerError
@@ -59,7 +59,7 @@ class Process:
         *,
         dry_run: bool = False,
         reloads: bool = True,
-        catalogs: Mapping[str, CatalogKeeper] | None = None,
+        catalogs: Mapping[str, CatalogRefresher] | None = None,
     ) -> None:
         self._catalogs = catalogs or {}
         self.loop = RealLoop()
@@ -159,7 +159,7 @@ class Process:
                 raise
 
     def _switch_to(
-        self, settings: Settings, ports: Ports, catalogs: Mapping[str, CatalogKeeper], command: Reloaded
+        self, settings: Settings, ports: Ports, catalogs: Mapping[str, CatalogRefresher], command: Reloaded
     ) -> str:
         """Have the loop's thread replace the actors, and wait. If that is refused, restart the old ones."""
         answer: Future[str] = Future()
@@ -277,16 +277,16 @@ class Process:
         drivers = {name: clouds.connect(settings, name) for name in settings.clouds}
         return Ports(scheduler, drivers, self._journal)
 
-    def _start(self, settings: Settings, ports: Ports, keepers: Mapping[str, CatalogKeeper]) -> None:
-        for keeper in () if self._dry_run else keepers.values():
-            keeper.save_from_now_on()
-        catalogs = Catalogs(keepers, lambda new: self.loop.post(lambda: self._restart_with(new, service)))
+    def _start(self, settings: Settings, ports: Ports, refreshers: Mapping[str, CatalogRefresher]) -> None:
+        for refresher in () if self._dry_run else refreshers.values():
+            refresher.save_from_now_on()
+        catalogs = Catalogs(refreshers, lambda new: self.loop.post(lambda: self._restart_with(new, service)))
         lease = None if self._dry_run else self._contend(settings)
         self.service = service = app.start(
             settings, ports, self.loop, dry_run=self._dry_run, lease=lease, catalogs=catalogs
         )
         # Only now: a refused start must leave the old ones to go back to.
-        self._ports, self._catalogs = ports, keepers
+        self._ports, self._catalogs = ports, refreshers
         Watchdog(
             self.service.runtime, watchdog_limit_s(settings), _HEARTBEAT_S, lambda: _notify("WATCHDOG=1")
         )

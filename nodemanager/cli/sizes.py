@@ -11,7 +11,7 @@ import typer
 from nodemanager import clouds, configuration
 from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, choose, print_json
 from nodemanager.clouds.catalog import Catalog, CatalogRow
-from nodemanager.clouds.catalog_keeper import CatalogKeeper
+from nodemanager.clouds.catalog_refresher import CatalogRefresher
 from nodemanager.files.units import parse_mib
 from nodemanager.logs import printable
 from nodemanager.model.catalog import X86_64, architecture_name
@@ -82,7 +82,7 @@ def _read(settings: Settings, cloud: str) -> Catalog:
     if catalog is None:
         raise InputError(f"the {provider} provider cannot list sizes; write those of {cloud} by hand")
     if clouds.provider(provider).bundled_catalog:
-        catalog = CatalogKeeper(settings, cloud).reviewed(catalog)
+        catalog = CatalogRefresher(settings, cloud).reviewed(catalog)
     if catalog.failure:
         print(printable(f"warning: {catalog.failure}. {catalog.price_source}"), file=sys.stderr)
     return catalog

@@ -17,7 +17,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from nodemanager.clouds.catalog import CatalogRow
-from nodemanager.clouds.catalog_keeper import CatalogKeeper
+from nodemanager.clouds.catalog_refresher import CatalogRefresher
 from nodemanager.clouds.ec2 import PROVIDER, Ec2Settings, credentials, instances
 from nodemanager.clouds.ec2.services import Services
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
@@ -398,7 +398,7 @@ def test_without_the_price_list_the_catalog_has_dated_prices_and_no_zero(ec2):
 
 def test_motos_constant_spot_price_is_refused_and_the_on_demand_prices_are_not(ec2, tmp_path):
     settings = ec2.settings(pool=ON_SPOT).model_copy(update={"state_dir": tmp_path})
-    catalog = CatalogKeeper(settings, "main").refresh()
+    catalog = CatalogRefresher(settings, "main").refresh()
     assert "spot prices are absurd" in catalog.failure and "1e-05" in catalog.failure
     assert {row.name: row.price for row in catalog.rows if row.price} == ec2.server.prices
     assert {row.spot_price for row in catalog.rows} == {None}

@@ -6,7 +6,7 @@ from nodemanager import app, configuration
 from nodemanager.actors.catalog import Catalogs
 from nodemanager.clouds import catalog_file
 from nodemanager.clouds.catalog import Catalog, CatalogRow
-from nodemanager.clouds.catalog_keeper import CatalogKeeper
+from nodemanager.clouds.catalog_refresher import CatalogRefresher
 from nodemanager.simulator.world import World
 from tests.support.worlds import GRACE, IMAGE, ON_EC2
 
@@ -45,7 +45,7 @@ def catalog_config(state_dir, limits=None, **pool):
 
 
 class CatalogWorld(World):
-    """The real keeper asks the EC2 driver, which gives or raises `answer`. A start loads the file anew."""
+    """The real refresher asks the EC2 driver, which gives or raises `answer`. A start loads the file anew."""
 
     def __init__(self, state_dir, monkeypatch, **config):
         save(state_dir)
@@ -53,7 +53,7 @@ class CatalogWorld(World):
         self._config = catalog_config(state_dir, **config)
         monkeypatch.setattr("nodemanager.clouds.ec2.driver.Ec2.catalog", lambda _: self._give())
         super().__init__(configuration.from_mapping(self._config), partitions={"batch": None})
-        monkeypatch.setattr(CatalogKeeper, "age_s", lambda _: self.now - max(self.asked_at, default=-1e9))
+        monkeypatch.setattr(CatalogRefresher, "age_s", lambda _: self.now - max(self.asked_at, default=-1e9))
 
     def _give(self):
         self.asked_at.append(self.now)
@@ -64,9 +64,11 @@ class CatalogWorld(World):
     def start(self, settings=None):
         self.settings = settings or configuration.from_mapping(self._config)
         self._fill_catalogs()
-        keeper = CatalogKeeper(self.settings, "site")
-        keeper.save_from_now_on()
-        catalogs = Catalogs({"site": keeper}, lambda new: self.loop.call_later(0, partial(self.restart, new)))
+        refresher = CatalogRefresher(self.settings, "site")
+        refresher.save_from_now_on()
+        catalogs = Catalogs(
+            {"site": refresher}, lambda new: self.loop.call_later(0, partial(self.restart, new))
+        )
         seed = self._daemon_seeds.getrandbits(64)
         self.service = app.start(
             self.settings, self.ports(), self.loop, seed=seed, latency=self.latency, catalogs=catalogs

@@ -30,7 +30,7 @@ INDEPENDENCE = 0.15
 run time is drawn afresh."""
 
 
-class Load(NamedTuple):
+class PackedVm(NamedTuple):
     """A VM to launch, and the waiting jobs that it is expected to get."""
 
     option: LaunchOption
@@ -108,13 +108,14 @@ class Packer:
             like = self._firsts[0][2]
             self._remove(like, like.jobs[0].copies)
 
-    def choose(self, costs: JobCosts, best: LaunchOption, rest: Iterator[LaunchOption]) -> Load:
+    def choose(self, costs: JobCosts, best: LaunchOption, rest: Iterator[LaunchOption]) -> PackedVm:
         """Return the option of best value, and take the jobs that its VM would get out of the backlog.
 
         The options come in the order of their rank. All fit the component and may be launched.
         """
         if not self._firsts or self._firsts[0][2].component != costs.component:
-            return Load(best, [])  # The job is not in the backlog: others have taken the node it was to get.
+            # The job is not in the backlog: others have taken the node it was to get.
+            return PackedVm(best, [])
         best_filling: _Filling = []
         to_beat = 0.0
         for option in islice(chain([best], rest), MOST_SIZES):
@@ -127,7 +128,7 @@ class Packer:
                 break
         for like, _, copies in best_filling:
             self._remove(like, copies)
-        return Load(best, [waiting.job for _, waiting, _ in best_filling])
+        return PackedVm(best, [waiting.job for _, waiting, _ in best_filling])
 
     def _value(self, filling: _Filling, count: int, costs: JobCosts, option: LaunchOption) -> float:
         """Return the least that these jobs could cost, over what the VM is expected to cost."""

@@ -44,12 +44,12 @@ def launch_one_vm(draft: Draft, todo: Unplaced) -> bool:
     """Add a VM for a one-node job, of the size that purchase.py chooses."""
     if not todo.first_fit:
         return False
-    load = draft.purchaser.buy_one(todo.job, draft.readiness.too_soon(todo.job), draft.packer)
-    if load is None:
+    packed = draft.purchaser.buy_one(todo.job, draft.readiness.too_soon(todo.job), draft.packer)
+    if packed is None:
         return False
-    draft.add_vm(load.option)
+    draft.add_vm(packed.option)
     if todo.accepts:
-        draft.steering.choose([todo.job, *load.jobs], load.option.offer.key)
+        draft.steering.choose([todo.job, *packed.jobs], packed.option.offer.key)
     return True
 
 

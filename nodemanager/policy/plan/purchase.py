@@ -19,7 +19,7 @@ from nodemanager.model.wording import offer_name
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.expected_cost import Costs, JobCosts
-from nodemanager.policy.plan.packing import Load, Packer, worth_trying
+from nodemanager.policy.plan.packing import PackedVm, Packer, worth_trying
 
 _BURST_AFTER = Cap(
     CapKind.BURST_AFTER, "policy.burst_after makes it wait for a static node first", "policy.burst_after"
@@ -55,7 +55,7 @@ class Purchaser:
         """For each offer and zone that was bought for a job, why it was chosen for the first such job."""
         self._shortlists: dict[tuple[JobCosts, frozenset[str]], Iterator[LaunchOption]] = {}
 
-    def buy_one(self, job: Job, too_soon: frozenset[str], packer: Callable[[], Packer]) -> Load | None:
+    def buy_one(self, job: Job, too_soon: frozenset[str], packer: Callable[[], Packer]) -> PackedVm | None:
         """Choose one VM for a one-node job and charge it to the ledger. Return None if none is allowed."""
         costs = self.costs.of(job, job.shape[0])
         key = costs, too_soon
@@ -65,10 +65,10 @@ class Purchaser:
             best = next(options, None)
             if best is None:
                 return None
-            load = packer().choose(costs, best, options)
-            self._note_reason(job, costs, load.option, too_soon)
-            if self.ledger.admit(load.option):
-                return load
+            packed = packer().choose(costs, best, options)
+            self._note_reason(job, costs, packed.option, too_soon)
+            if self.ledger.admit(packed.option):
+                return packed
             del self._shortlists[key]  # A cap has been reached since it was made.
 
     def buy_all(self, job: Job, options: Sequence[LaunchOption | None], too_soon: frozenset[str]) -> None:

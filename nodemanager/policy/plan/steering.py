@@ -31,7 +31,7 @@ class NodeFilter:
         """Return what the job saves on the node, beside the `planned` jobs. On a chosen offer it never loses.
 
         A choice must last from one plan to the next, or a VM that was bought for several jobs together would
-        be too dear for the first of them alone.
+        be too expensive for the first of them alone.
         """
         forecast = self._forecast
         busy_s = max([forecast.busy_s(node.name), *(forecast.run_time(job).mean_s for job in planned)])

@@ -16,7 +16,7 @@ from nodemanager.settings.pool_sizes import catalog_pools, selects
 from nodemanager.settings.schema import CloudSettings, Settings
 
 _SAVING = threading.Lock()
-"""Shared, because after a reload the old keeper may still end a call, and write the same file."""
+"""Shared, because after a reload the old refresher may still end a call, and write the same file."""
 
 
 def _bundled(cloud: CloudSettings) -> Catalog:
@@ -27,7 +27,7 @@ def _bundled(cloud: CloudSettings) -> Catalog:
     return catalog._replace(missing_since={row.name: 0.0 for row in catalog.rows})
 
 
-class CatalogKeeper:
+class CatalogRefresher:
     """The CatalogSource of one cloud. It starts from the saved catalog, or else from the bundled list."""
 
     def __init__(self, settings: Settings, cloud: str) -> None:
