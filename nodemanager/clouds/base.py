@@ -130,6 +130,11 @@ class Driver(ABC, Generic[C, L]):
             if market != "spot" or size.spot_price
         ]
 
+    def _offers_under_quota(self) -> list[OfferKey]:
+        """Return the offers of the pools without a reservation. A reservation has taken its quota already."""
+        pools = (pool for pool, launch in self.launches.items() if not launch.is_prepaid())
+        return [offer for pool in pools for offer in self.offers(pool)]
+
     def read_quotas(self) -> Sequence[Quota]:
         """Return the account's quotas that the pools' VMs count against, for `doctor`. Raises CloudError."""
         return ()

@@ -84,9 +84,8 @@ class Transport:
         action = f"{parts.path}?{parts.query}" if parts.query else parts.path
         with connection.connection.session as session:
             session.trust_env = not direct
-            session.auth = lambda request: (
-                request
-            )  # Otherwise ~/.netrc would replace our Authorization header.
+            # Without this, ~/.netrc would replace our Authorization header.
+            session.auth = lambda request: request
             if parts.scheme == "https":
                 session.mount("https://", self.tls.adapter())
             try:

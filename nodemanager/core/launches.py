@@ -10,10 +10,10 @@ from nodemanager.core import failures, freshness, observe
 from nodemanager.core.actions import ListSoon, SendLater, StartVms, Store
 from nodemanager.core.events import LaunchAnswered, LaunchDue
 from nodemanager.core.state import ClusterState, LaunchAttempt
-from nodemanager.model.errors import Denied, NodeManagerError, QuotaReached, Refused, SoldOut, Throttled
+from nodemanager.model.errors import Denied, NodeManagerError, Refused, SoldOut, Throttled
 from nodemanager.model.fleet import Node
 from nodemanager.model.records import MOST_JOBS_NAMED, Kind, NodeRecord
-from nodemanager.model.vms import ReasonCode, Vm
+from nodemanager.model.vms import SHORTAGES, ReasonCode, Vm
 from nodemanager.model.wishlist import Launch
 from nodemanager.model.wording import name_jobs, offer_name
 from nodemanager.policy.limits.backoff import backoff_s
@@ -22,7 +22,6 @@ from nodemanager.policy.offers import launch_request
 
 VMS_PER_REQUEST = 100
 _TOKEN_LENGTH = 10
-_REASON_CODES = ((SoldOut, ReasonCode.SOLD_OUT), (QuotaReached, ReasonCode.QUOTA))
 
 
 def begin(state: ClusterState, launches: Sequence[Launch]) -> None:
@@ -157,7 +156,7 @@ def _on_started(state: ClusterState, attempt: LaunchAttempt, vms: Sequence[Vm]) 
 
 
 def _back_off(state: ClusterState, attempt: LaunchAttempt, refusal: Refused) -> None:
-    code = next((code for kind, code in _REASON_CODES if isinstance(refusal, kind)), ReasonCode.DENIED)
+    code = next((code for code, kind in SHORTAGES.items() if isinstance(refusal, kind)), ReasonCode.DENIED)
     reason = failures.note_refusal(state, attempt.place, code, str(refusal), attempt.request.count)
     state.log(Kind.PROBLEM, reason, attempt.request.names)
 

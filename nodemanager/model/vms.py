@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from nodemanager.model.errors import CloudError, QuotaReached, SoldOut
 from nodemanager.model.machines import OfferKey
 from nodemanager.model.wording import counted, some_of
 
@@ -47,6 +48,10 @@ class ReasonCode(StrEnum):
     """The cloud took its spot VM back. That counts toward the size's reclaim rate."""
     OTHER = ""
     """Anything else. Before the node has joined, it counts as a failed boot."""
+
+
+SHORTAGES: dict[ReasonCode, type[CloudError]] = {ReasonCode.SOLD_OUT: SoldOut, ReasonCode.QUOTA: QuotaReached}
+"""The error for each reason that is a shortage, when the cloud gives it at the launch."""
 
 
 class Vm(NamedTuple):

@@ -13,6 +13,7 @@ import sys
 import pytest
 import yaml
 
+from nodemanager.clouds.extra import merge
 from nodemanager.settings.schema import Size
 from tests.support.cli import Outcome
 from tests.support.lab_cloud import LabCloud, LabEc2
@@ -30,16 +31,7 @@ NODEMANAGER = (sys.executable, "-m", "nodemanager")
 
 def merged(base, changes):
     """Mappings are merged at every depth, and None removes a key."""
-    result = copy.deepcopy(base)
-    for key, value in changes.items():
-        if value is None:
-            result.pop(key, None)
-        elif isinstance(value, dict):
-            old = result.get(key)
-            result[key] = merged(old if isinstance(old, dict) else {}, value)
-        else:
-            result[key] = value
-    return result
+    return merge(copy.deepcopy(base), changes)
 
 
 class Live:

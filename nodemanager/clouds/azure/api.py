@@ -9,13 +9,12 @@ from nodemanager.clouds.azure.errors import classify
 from nodemanager.clouds.replies import expect
 from nodemanager.clouds.rest import RestApi, Token
 from nodemanager.clouds.transport import Transport, pages
-from nodemanager.model.errors import CloudError, QuotaReached, SoldOut
-from nodemanager.model.vms import ReasonCode
+from nodemanager.model.errors import CloudError
+from nodemanager.model.vms import SHORTAGES
 
 COMPUTE = {"api-version": "2026-04-01"}
 GALLERY = {"api-version": "2026-03-03"}
 NETWORK = {"api-version": "2026-05-01"}
-_REFUSALS: dict[ReasonCode, type[CloudError]] = {ReasonCode.SOLD_OUT: SoldOut, ReasonCode.QUOTA: QuotaReached}
 
 
 class AzureApi(RestApi):
@@ -34,7 +33,7 @@ class AzureApi(RestApi):
     def read_error(self, body: Any) -> tuple[str, type[CloudError] | None]:
         errors = [body["error"], *(body["error"].get("details") or [])]
         words = "; ".join(f"{error['code']}: {error.get('message', '')}" for error in errors)
-        return words, _REFUSALS.get(classify((error["code"] for error in errors), words))
+        return words, SHORTAGES.get(classify((error["code"] for error in errors), words))
 
     def items(self, path: str, params: Mapping[str, str]) -> Iterator[Any]:
         """Yield every item of a paged list."""

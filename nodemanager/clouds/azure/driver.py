@@ -230,9 +230,7 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
         return self._doctor.check_pool(pool, launch, self.offers(pool))
 
     def read_quotas(self) -> Sequence[Quota]:
-        # A reservation has taken its quota already.
-        pools = [pool for pool, launch in self.launches.items() if not launch.reservation]
-        return self._doctor.read_quotas([offer for pool in pools for offer in self.offers(pool)])
+        return self._doctor.read_quotas(self._offers_under_quota())
 
 
 def _statuses_of(machine: Mapping[str, Any]) -> Statuses:

@@ -198,11 +198,7 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         )
 
     def read_quotas(self) -> Sequence[Quota]:
-        # A reservation has taken its share of the quota already.
-        pools = {name: pool for name, pool in self.pools.items() if not pool.launch.is_prepaid()}
-        vcpus = {
-            offer: pool.sizes[offer.size].cpus for name, pool in pools.items() for offer in self.offers(name)
-        }
+        vcpus = {offer: self.pools[offer.pool].sizes[offer.size].cpus for offer in self._offers_under_quota()}
         return account_checks.read_quotas(self._api, vcpus)
 
     def _dry_run(self, offer: OfferKey, subnet: str) -> None:

@@ -158,11 +158,9 @@ class Gce(Driver[GceSettings, GceLaunch]):
         return PoolChecks(self._api, self.settings, pool, self.pools[pool], launch).run()
 
     def read_quotas(self) -> Sequence[Quota]:
-        # A reservation has taken its quota already.
-        pools = [pool for pool, launch in self.launches.items() if not launch.reservation]
         accelerators = self._catalog.machine_types()[1]
         needs = {}
-        for offer in (offer for pool in pools for offer in self.offers(pool)):
+        for offer in self._offers_under_quota():
             size = self.pools[offer.pool].sizes[offer.size]
             accelerator = accelerators.get(offer.size) or self.launches[offer.pool].accelerator or ""
             needs[offer] = quotas.Need(size.cpus, size.gpus, accelerator)

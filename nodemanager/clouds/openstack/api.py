@@ -7,10 +7,8 @@ from nodemanager.clouds.openstack import OpenStackSettings, credentials, login, 
 from nodemanager.clouds.replies import expect, parsing
 from nodemanager.clouds.rest import RestApi, Token
 from nodemanager.clouds.transport import Transport, pages
-from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
-from nodemanager.model.vms import ReasonCode
-
-_REFUSALS: dict[ReasonCode, type[CloudError]] = {ReasonCode.SOLD_OUT: SoldOut, ReasonCode.QUOTA: QuotaReached}
+from nodemanager.model.errors import CloudError, Denied, Throttled
+from nodemanager.model.vms import SHORTAGES
 
 
 def microversion(version: str) -> dict[str, str]:
@@ -40,7 +38,7 @@ class NovaApi(RestApi):
         ((kind, error),) = body.items()
         words = expect(str, error["message"])
         otherwise = Throttled if kind == "overLimit" else None
-        return words, _REFUSALS.get(states.classify(words), otherwise)
+        return words, SHORTAGES.get(states.classify(words), otherwise)
 
     def items(self, collection: str, params: Mapping[str, str]) -> Iterator[Any]:
         """Yield every item of a paged collection, with its details."""
