@@ -25,5 +25,16 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
 
 
+def money(amount: float, currency: str) -> str:
+    """Write an amount as people read it everywhere: "1,234.50 USD", "0.17 USD", "0.0425 USD".
+
+    An amount below 1 gets up to four decimals, because the prices of small VMs differ only in those.
+    """
+    if abs(amount) >= 1:
+        return f"{amount:,.2f} {currency}"
+    whole, _, decimals = f"{float(f'{amount:.3g}'):z.4f}".partition(".")
+    return f"{whole}.{decimals.rstrip('0'):0<2} {currency}"
+
+
 def offer_name(offer: OfferKey) -> str:
     return f"spot {offer.size}" if offer.spot else offer.size

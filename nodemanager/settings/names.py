@@ -46,6 +46,9 @@ _TAINT = matching(
     rf"{_QUALIFIED}(?:={LABEL_VALUE})?:(?:NoSchedule|NoExecute|PreferNoSchedule)",
     "write `key=value:Effect` or `key:Effect`, with NoSchedule, NoExecute or PreferNoSchedule",
 )
+_CURRENCY = matching(
+    r"[A-Za-z]{1,12}", "write a code such as USD or EUR, or a word of up to 12 letters such as credits"
+)
 _NOT_FOR_SLURMD_CONF = {
     "cpus procs boards sockets socketsperboard corespersocket threadspercore": (
         "state the size's `cpus`, `cores` and `sockets`"
@@ -85,6 +88,7 @@ def host_and_port(listen: str) -> tuple[str, int]:
 
 
 ClusterName = Annotated[str, *_CLUSTER]
+Currency = Annotated[str, *_CURRENCY]
 Name = Annotated[str, *_NAME]
 Feature = Annotated[str, *_FEATURE]
 GresName = Annotated[str, *_GRES]

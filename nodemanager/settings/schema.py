@@ -26,6 +26,7 @@ from nodemanager.model.machines import OfferKey, cluster_feature, market_feature
 from nodemanager.settings import DEFAULT_STATE_DIR
 from nodemanager.settings.names import (
     ClusterName,
+    Currency,
     Feature,
     GresName,
     Hosts,
@@ -538,6 +539,9 @@ class Settings(Section):
     """The scheduler whose queue is served."""
     policy: Policy = Policy()
     """Timings and thresholds. Each can be set again in a pool."""
+    currency: Currency = "USD"
+    """The unit of every price and budget in this file, which is shown after each amount. Nothing is
+    converted, and the clouds' own price lists are in USD, or in CNY for EC2 in China."""
     timezone: TimeZone = "UTC"
     """The time zone for schedules, days and the budget's months, such as `Europe/Berlin`."""
     http: Http | None = None
