@@ -15,7 +15,7 @@ from nodemanager.actors.lease import Lease
 from nodemanager.actors.runtime.actor import Latency, Runtime
 from nodemanager.actors.runtime.loop import Loop
 from nodemanager.core import handover
-from nodemanager.core.events import Command, Reloaded
+from nodemanager.core.events import Command, Reloaded, WorkMetered
 from nodemanager.core.view import View
 from nodemanager.dry_run import read_only
 from nodemanager.journal import NewerJournal
@@ -72,6 +72,9 @@ class Service:
         if self._lease:
             self._lease.renew_soon()
         return answer
+
+    def tell(self, event: WorkMetered) -> None:
+        self._daemon.tell(event)
 
     def record(self, entries: Sequence[Entry], written: threading.Event | None = None) -> None:
         """Store entries. `written` is set once these and all earlier ones are written, or that has failed."""

@@ -11,7 +11,7 @@ from nodemanager.actors.runtime.workers import WorkerPool
 from nodemanager.core.events import CallEnded
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.ports import Journal
-from nodemanager.model.records import Decision, Entry, Fact, Kind, NodeRecord, Sample
+from nodemanager.model.records import Decision, Entry, Fact, JobRecord, Kind, NodeRecord, Sample
 
 log = logging.getLogger("nodemanager.decisions")
 
@@ -92,7 +92,9 @@ class JournalActor(Actor):
             self._write()
 
 
-def _key(entry: NodeRecord | Fact | Sample) -> object:
+def _key(entry: NodeRecord | JobRecord | Fact | Sample) -> object:
+    if isinstance(entry, JobRecord):
+        return JobRecord, entry.key
     if isinstance(entry, Sample):
         return entry.series, entry.at
     return type(entry), entry.key if isinstance(entry, Fact) else entry.name

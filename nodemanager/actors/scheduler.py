@@ -17,7 +17,7 @@ from nodemanager.core.actions import (
     SteerJobs,
     SyncTemplates,
 )
-from nodemanager.core.events import CallEnded, Probed, SchedulerRead
+from nodemanager.core.events import READING_THE_SCHEDULER, CallEnded, Probed, SchedulerRead
 from nodemanager.model.errors import NodeManagerError, StandingBy
 from nodemanager.model.machines import Offer
 from nodemanager.model.ports import Scheduler
@@ -39,7 +39,7 @@ def _with_templates(offers: Sequence[Offer]) -> list[Offer]:
 class SchedulerActor(Poller[Snapshot]):
     """Reads and writes share one worker, so a read that follows a write shows it. Probes have their own."""
 
-    topic = "reading the scheduler"
+    topic = READING_THE_SCHEDULER
     counter = "scheduler_read_errors"
     shortest_gap_s = _BATCHING_S
 

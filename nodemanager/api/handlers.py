@@ -19,6 +19,8 @@ from nodemanager.api.journal_queries import (
     parse_request,
     unknown_subject,
 )
+from nodemanager.api.lookup import Lookup, is_present
+from nodemanager.api.reuse import Reused
 from nodemanager.api.sampler import SAMPLE_EVERY_S, UsageSampler
 from nodemanager.app import Service
 from nodemanager.core import events
@@ -28,10 +30,9 @@ from nodemanager.journal import JournalReader
 from nodemanager.model.errors import InputError, NodeManagerError
 from nodemanager.model.wording import some_of
 from nodemanager.reports import Report, times
-from nodemanager.reports.jobs import explain_job
 from nodemanager.reports.listing import Selection
-from nodemanager.reports.nodes import explain_node
-from nodemanager.reports.status import common_fields, status
+from nodemanager.reports.spend import SpendHistory
+from nodemanager.reports.status import budget, common_fields, status
 from nodemanager.reports.trend import trend
 from nodemanager.settings.week import zone
 
@@ -40,10 +41,6 @@ T = TypeVar("T")
 _LOOP_TIMEOUT_S = 10.0
 _JOURNAL_TIMEOUT_S = 3.0
 _FIRST_READS_TIMEOUT_S = 5.0
-_VIEW_REUSE_FACTOR = 20
-"""The lifetime of a view, as a multiple of the time it took to build, so that readers cannot hog the loop."""
-_CHEAP_VIEW_S = 0.005
-"""The build time up to which a view is not reused at all."""
 
 
 class StatusRequest(ApiRequest):
@@ -114,8 +111,10 @@ class ApiHandlers:
         self._loop, self._service, self._journal, self._reloader = loop, service, journal, reload
         self._thread = threading.get_ident()
         self.sampler = UsageSampler(loop, service, journal, sample_every_s)
-        self._cached_view: View | None = None
-        self._reuse_until_mono = 0.0
+        self._spend_history = SpendHistory(journal)
+        self._views = Reused[View](loop)
+        self._spends = Reused[Report](loop)
+        self._lookup = Lookup(loop, self.view, journal)
 
     def answer(self, command: str, arguments: Mapping[str, Any], by: str) -> Report:
         """Run a query or a command, and return its report. `by` names the caller for the journal."""
@@ -129,16 +128,7 @@ class ApiHandlers:
         raise InputError(f"there is no command {quoted(command)}")
 
     def view(self) -> View:
-        return self._on_loop(self._recent_view)
-
-    def _recent_view(self) -> View:
-        if self._cached_view is None or self._loop.monotonic() >= self._reuse_until_mono:
-            began_cpu_s = time.thread_time()
-            self._cached_view = self._service().view()
-            took_s = time.thread_time() - began_cpu_s
-            reuse_s = _VIEW_REUSE_FACTOR * took_s if took_s > _CHEAP_VIEW_S else 0
-            self._reuse_until_mono = self._loop.monotonic() + reuse_s
-        return self._cached_view
+        return self._on_loop(lambda: self._views.get("view", self._service().view))
 
     def _on_loop(self, action: Callable[[], T]) -> T:
         """Run `action` on the loop's thread and return its result. If the wait times out, it never starts."""
@@ -169,7 +159,7 @@ class ApiHandlers:
 
         def steer() -> str:
             check()
-            self._reuse_until_mono = 0.0
+            self._forget_answers()
             answer = self._service().steer(command)
             self.sampler.update()
             self._service().record((), written)
@@ -180,6 +170,11 @@ class ApiHandlers:
             written.wait(_JOURNAL_TIMEOUT_S)
         return answer
 
+    def _forget_answers(self) -> None:
+        self._views.forget()
+        self._spends.forget()
+        self._lookup.forget()
+
     def _queries(self, view: View) -> JournalQueries:
         return JournalQueries(self._journal, view.at, view.settings.timezone)
 
@@ -189,21 +184,21 @@ class ApiHandlers:
     def _explain(self, view: View, request: ExplainRequest) -> Report:
         if view.standby and view.standby.holder:
             raise NodeManagerError(f"this daemon stands by for {view.standby.holder}; ask there")
-        report = _explain_live(view, request.subject) or self._queries(view).explain(request)
-        if report is None:
-            raise unknown_subject(request.subject)
-        if report.get("verdict") == "unknown" and not view.stale:
-            return report | {"verdict": "gone"}  # Only the journal knows the job, so it has left the queue.
-        return report
+        return self._lookup.explain(view, request.subject)
 
     def _history(self, view: View, request: HistoryRequest) -> Report:
         queries, subject = self._queries(view), request.subject
-        if subject is not None and not queries.knows(subject) and not _explain_live(view, subject):
+        if subject is not None and not queries.knows(subject) and not is_present(view, subject):
             raise unknown_subject(subject)
         return queries.history(request)
 
     def _cost(self, view: View, request: CostRequest) -> Report:
-        return self._queries(view).cost(request, self.sampler.today)
+        running = self._on_loop(self.sampler.jobs.running) if request.by == "job" else ()
+        return self._queries(view).cost(request, budget(view), self.sampler.today, running)
+
+    def _spend(self, view: View, _: ApiRequest) -> Report:
+        local = zone(view.settings.timezone)
+        return self._spends.get("spend", lambda: self._spend_history.report(budget(view), view.at, local))
 
     def _trend(self, view: View, request: TrendRequest) -> Report:
         since = times.moment(request.since, view.at, zone(view.settings.timezone), ahead=False)
@@ -252,14 +247,11 @@ class ApiHandlers:
                 f"{error}\nThe reload is refused, and the old settings stay in force."
             ) from error
         # Wait for the new actors' first reads, so that the operator's next command sees the fleet.
-        self._reuse_until_mono, deadline_mono = 0.0, time.monotonic() + _FIRST_READS_TIMEOUT_S
+        self._forget_answers()
+        deadline_mono = time.monotonic() + _FIRST_READS_TIMEOUT_S
         while self.view().stale and time.monotonic() < deadline_mono:
             time.sleep(0.1)
         return answer
-
-
-def _explain_live(view: View, subject: str) -> Report | None:
-    return explain_node(view, subject) or explain_job(view, subject)
 
 
 QUERIES: dict[str, tuple[type[ApiRequest], Callable[[ApiHandlers, View, Any], Report]]] = {
@@ -267,6 +259,7 @@ QUERIES: dict[str, tuple[type[ApiRequest], Callable[[ApiHandlers, View, Any], Re
     "explain": (ExplainRequest, ApiHandlers._explain),
     "history": (HistoryRequest, ApiHandlers._history),
     "cost": (CostRequest, ApiHandlers._cost),
+    "spend": (ApiRequest, ApiHandlers._spend),
     "trend": (TrendRequest, ApiHandlers._trend),
 }
 COMMANDS: dict[str, tuple[type[ApiRequest], Callable[[ApiHandlers, Any, str], str]]] = {

@@ -1,20 +1,24 @@
 """The queries that the journal can answer, whether or not the daemon is running."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from nodemanager.files.text import quoted
 from nodemanager.journal import JournalReader
+from nodemanager.model.demand import array_of
 from nodemanager.model.errors import InputError
-from nodemanager.model.records import Kind, Series
+from nodemanager.model.records import JobRecord, Kind, Series
 from nodemanager.reports import Report, times
-from nodemanager.reports.cost import DailyWork, GroupBy, cost
+from nodemanager.reports.cost import DailyWork, GroupBy, cost, rows_by, rows_by_job, rows_by_period
 from nodemanager.reports.history import history, is_node
 from nodemanager.reports.jobs import parent_of
 from nodemanager.reports.nodes import record_report
+from nodemanager.reports.past_jobs import past_job
+from nodemanager.reports.spend import forecast
 from nodemanager.settings.week import zone
 
 Count = Annotated[int, Field(ge=0, le=10**9)]
@@ -75,11 +79,11 @@ class JournalQueries:
             state = "unknown" if record.ended_at is None else "gone"
             reason = "only the journal's record of it is left" if record.vm_id else "no VM was started for it"
             return record_report(record, self._now) | {"state": state, "reason": reason}
-        for job in (request.subject, parent_of(request.subject)):
-            if last := self._journal.decisions(job=job, limit=1):
-                seen = {"verdict": "unknown", "reason": last[0].line, "seen_at": last[0].at}
-                return {"kind": "job", "id": request.subject} | seen
-        return None
+        report = past_job(self._journal, request.subject)
+        # A step, or a part of a heterogeneous job, shares its job's fate. One task of an array does not.
+        if report is None and array_of(request.subject) == request.subject:
+            report = past_job(self._journal, parent_of(request.subject))
+        return report and report | {"id": request.subject}
 
     def history(self, request: HistoryRequest) -> Report:
         since, until = -math.inf, math.inf
@@ -91,10 +95,18 @@ class JournalQueries:
         return history(self._journal, request.subject, (since, until), kinds, request.limit)
 
     def knows(self, subject: str) -> bool:
-        return is_node(self._journal, subject) or self.explain(ExplainRequest(subject=subject)) is not None
+        return is_node(self._journal, subject) or any(
+            past_job(self._journal, job) for job in {subject, parent_of(subject)}
+        )
 
-    def cost(self, request: CostRequest, today: DailyWork | None = None) -> Report:
-        """Return the cost report. `today` is the sampler's figure, which is newer than the journal's."""
+    def cost(
+        self,
+        request: CostRequest,
+        budget: Report,
+        today: DailyWork | None = None,
+        running: Sequence[JobRecord] = (),
+    ) -> Report:
+        """Return the cost report. `today` and `running` are the sampler's, and newer than the journal."""
         start = times.period(request.since, self._now, self._zone)[0]
         end = times.period(request.until or request.since, self._now, self._zone)[1]
         if end <= start:
@@ -105,13 +117,32 @@ class JournalQueries:
         }
         if today and start <= today.start < end:
             days[today.start] = today
-        work = [each for day in days.values() for each in day.work.items()]
+        is_this_month = (start, end) == times.period("month", self._now, self._zone)
         end = max(min(end, self._now), start)
-        return cost(self._journal.nodes(start, end), work, request.by, start, end)
+        records, work = self._journal.nodes(start, end), list(days.values())
+        if request.by == "job":
+            rows = rows_by_job(self._work_by_job(running, start, end), records, work, start, end)
+        elif request.by in ("day", "month"):
+            first = min(max(start, self._journal.first_launch()), end)
+            periods = times.named_periods(request.by, first, end, self._zone) if records else {}
+            within = {name: (max(span[0], start), span[1]) for name, span in periods.items()}
+            rows = rows_by_period(within, records, work)
+        else:
+            rows = rows_by(request.by, records, work, start, end)
+        expected = forecast(self._journal, budget, self._now, self._zone) if is_this_month else None
+        return cost(rows, records, request.by, start, end) | {"forecast": expected}
+
+    def _work_by_job(self, running: Sequence[JobRecord], start: float, end: float) -> dict[str, float]:
+        costs = self._journal.job_costs(start, end)
+        costs.update((record.key, record.cost) for record in running if start <= record.since < end)
+        work: dict[str, float] = defaultdict(float)
+        for (job_id, _), amount in costs.items():
+            work[job_id] += amount
+        return work
 
 
 def unknown_subject(subject: str) -> InputError:
     return InputError(
-        f"there is no node or job {quoted(subject)} on record; `nodemanager status` lists the nodes, "
-        "and a new job shows after the next poll"
+        f"there is no node or job {quoted(subject)} in the scheduler as last read, nor on record; "
+        "`nodemanager status` lists the nodes, and a new job shows after the next poll"
     )

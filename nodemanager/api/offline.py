@@ -24,7 +24,7 @@ def answer(state_dir: Path, command: str, arguments: Report) -> Report:
     status = stored_status(journal, Selection(), now)
     queries = JournalQueries(journal, now, status["timezone"])
     if command == "cost":
-        report = queries.cost(parse_request(CostRequest, arguments))
+        report = queries.cost(parse_request(CostRequest, arguments), status["budget"])
         report["note"] += " Time since the daemon's last sample counts as idle."
     elif command == "history":
         request = parse_request(HistoryRequest, arguments)
@@ -33,7 +33,7 @@ def answer(state_dir: Path, command: str, arguments: Report) -> Report:
         report = queries.history(request)
     else:
         report = _explain(queries, status, parse_request(ExplainRequest, arguments))
-    return {key: status[key] for key in ("cluster", "live", "at", "age", "timezone")} | report
+    return {key: status[key] for key in ("cluster", "live", "at", "age", "timezone", "currency")} | report
 
 
 def _explain(queries: JournalQueries, status: Report, request: ExplainRequest) -> Report:
@@ -43,9 +43,11 @@ def _explain(queries: JournalQueries, status: Report, request: ExplainRequest) -
         if row["name"] == request.subject:
             return {**report, **row}
     for group in status["queue"]:
-        if request.subject in group["jobs"] or parent_of(request.subject) in group["jobs"]:
-            verdict = {key: group[key] for key in ("verdict", "reason", "setting")}
-            return {"kind": "job", "id": request.subject, **verdict}
+        # The status does not say which tasks an array has, so it answers for the whole array.
+        for job_id in (request.subject, parent_of(request.subject))[: 1 if report else 2]:
+            if job_id in group["jobs"]:
+                verdict = {key: group[key] for key in ("verdict", "reason", "setting")}
+                return {"kind": "job", "id": job_id, **verdict, "is_last_known": True}
     if not report:
         raise NodeManagerError(f"the daemon is not running, and its journal has nothing on {request.subject}")
     return report

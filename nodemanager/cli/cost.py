@@ -11,7 +11,7 @@ from nodemanager.model.errors import InputError
 from nodemanager.model.wording import counted
 from nodemanager.reports import Report
 from nodemanager.reports.cost_table import COLUMNS, cost_csv, rounded
-from nodemanager.reports.formatting import local, money, spot_saving
+from nodemanager.reports.formatting import forecast_line, local, money, spot_saving
 
 
 class By(StrEnum):
@@ -21,6 +21,9 @@ class By(StrEnum):
     SIZE = "size"
     ACCOUNT = "account"
     USER = "user"
+    JOB = "job"
+    DAY = "day"
+    MONTH = "month"
 
 
 def cost(
@@ -44,8 +47,8 @@ def cost(
 ) -> None:
     """Show what VMs have cost, split into work, boot and idle, at the pools' prices.
 
-    Work is the time for which a node had a job; its jobs share that cost by their CPUs. A boot is charged to
-    the job that the VM was launched for.
+    Work is the time for which a node had a job; each of its jobs counts by the resource of which it takes
+    the largest part. A boot is charged to the job that the VM was launched for.
     """
     periods = [period for period in (day, month, since) if period]
     if len(periods) > 1 or (until and not since):
@@ -66,15 +69,16 @@ def cost(
 
 def _print_cost(report: Report) -> None:
     print(f"From {local(report, report['start'], '%F %R')} to {local(report, report['end'], '%F %R %Z')}\n")
-    digits = 2 if report["total"]["total"] >= 10 else 4
-    table = [(name, [f"{each:,.{digits}f}" for each in amounts]) for name, amounts in rounded(report, digits)]
-    width = max(len(table[-1][1][-1]), len("TOTAL"))
+    table = [(name, [money(report, each) for each in amounts]) for name, amounts in rounded(report)]
+    width = max(len(cell) for _, cells in table for cell in cells)
     header = (report["by"].upper(), *(column.upper().rjust(width) for column in COLUMNS))
     print_table(header, [(name, *(cell.rjust(width) for cell in cells)) for name, cells in table])
     if spot := report.get("spot"):
         print(
-            f"\nAgainst the same sizes on demand, {spot_saving(spot['saved'])}: a discount of "
-            f"{money(spot['discount'])}, less {money(spot['lost_work'])} of work lost to "
+            f"\nAgainst the same sizes on demand, {spot_saving(report, spot['saved'])}: a discount of "
+            f"{money(report, spot['discount'])}, less {money(report, spot['lost_work'])} of work lost to "
             f"{counted(spot['reclaims'], 'reclaim')}."
         )
+    if report.get("forecast"):
+        print(f"\nForecast: {forecast_line(report)}.")
     print(f"\n{report['note']}")

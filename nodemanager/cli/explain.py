@@ -10,6 +10,7 @@ from nodemanager.logs import printable
 from nodemanager.model.wording import counted
 from nodemanager.reports import Report
 from nodemanager.reports.explanation import fields, headline
+from nodemanager.reports.formatting import money
 
 _SIZES_SHOWN = 12
 
@@ -35,16 +36,17 @@ def explain(
     print(printable(headline(report)))
     for label, text in fields(report):
         print(f"  {label:<11} {printable(text)}")
-    _print_sizes(report.get("sizes", []), None if everything else _SIZES_SHOWN)
+    _print_sizes(report, None if everything else _SIZES_SHOWN)
 
 
-def _print_sizes(sizes: list[Report], most: int | None) -> None:
+def _print_sizes(report: Report, most: int | None) -> None:
+    sizes = report.get("sizes", [])
     for component in sorted({size["part"] for size in sizes}):
         rows = [
             (
                 f"{size['size']} (spot)" if size["spot"] else size["size"],
                 size["pool"],
-                f"{size['price']:g}",
+                money(report, size["price"]),
                 size["outcome"],
                 size["why"],
             )

@@ -89,13 +89,18 @@ def _print_status(report: Report) -> None:
     if not report["problems"]:
         print("Nothing is wrong or blocked.")
     age = "" if report["live"] else f", from the journal, which is {span(report['age'])} old"
-    most = f" of {report['max_price_per_hour']:g}" if report["max_price_per_hour"] else ""
+    most = f" of {money(report, report['max_price_per_hour'])}" if report["max_price_per_hour"] else ""
     print(f"\nCluster {report['cluster']} at {local(report, report['at'], '%F %T %Z')}{age}")
     print(
         f"{report['node_count']:,} of {counted(report['max_nodes'], 'node')} at "
-        f"{money(report['price_per_hour'])}{most} an hour; {budget_line(report)}\n"
+        f"{money(report, report['price_per_hour'])}{most} an hour; {budget_line(report)}\n"
     )
-    print_table(("POOL", "NODES", "MIN", "MAX", "PER HOUR", "STATES"), map(_pool_row, report["pools"]))
+    if accounts := report["account_budgets"]:
+        spend = [(a["account"], money(report, a["spent"]), money(report, a["limit"])) for a in accounts]
+        print_table(("ACCOUNT", "SPENT", "BUDGET"), spend)
+        print()
+    pools = (_pool_row(report, pool) for pool in report["pools"])
+    print_table(("POOL", "NODES", "MIN", "MAX", "PER HOUR", "STATES"), pools)
     if nodes := report["nodes"]:
         print()
         print_table(("NODE", "POOL", "SIZE", "STATE", "AGE", "WHY"), (_node_row(report, n) for n in nodes))
@@ -107,14 +112,14 @@ def _print_status(report: Report) -> None:
         print_table(("VERDICT", "JOBS", "SUCH AS", "WHY"), rows)
 
 
-def _pool_row(pool: Report) -> tuple[object, ...]:
+def _pool_row(report: Report, pool: Report) -> tuple[object, ...]:
     most = "-" if pool["max_nodes"] is None else pool["max_nodes"]
     return (
         pool["name"] or "-",
         pool["node_count"],
         pool["min_nodes"],
         most,
-        money(pool["price_per_hour"]),
+        money(report, pool["price_per_hour"]),
         pool_states(pool),
     )
 
@@ -122,4 +127,4 @@ def _pool_row(pool: Report) -> tuple[object, ...]:
 def _node_row(report: Report, node: Report) -> tuple[object, ...]:
     state = ",".join([node["state"], *(flag for flag in ("held", "outdated") if node[flag])])
     age = span(report["at"] + report["age"] - node["launched_at"])
-    return node["name"], node["pool"] or "-", node["size"] or "-", state, age, node_reason(node)
+    return node["name"], node["pool"] or "-", node["size"] or "-", state, age, node_reason(report, node)

@@ -17,6 +17,8 @@ from nodemanager.policy.plan.charges import ClaimTimers
 Source = str | None
 """Something that the daemon polls: a cloud, by its name, or SCHEDULER."""
 SCHEDULER: Source = None
+READING_THE_SCHEDULER = "reading the scheduler"
+"""The topic of a failed read."""
 
 
 class Event:
@@ -106,6 +108,14 @@ class Probed(Event):
     """We have tried to connect to these nodes' agents. `answers` says for each whether that worked."""
 
     answers: Mapping[str, bool]
+
+
+@dataclass(frozen=True, slots=True)
+class WorkMetered(Event):
+    """What each account's jobs have cost in the month that began at this Unix time, without their boots."""
+
+    month_start: float
+    work: Mapping[str, float]
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from nodemanager.model.fleet import Node
 from nodemanager.model.records import MOST_JOBS_NAMED, Kind, NodeRecord
 from nodemanager.model.vms import SHORTAGES, ReasonCode, Vm
 from nodemanager.model.wishlist import Launch
-from nodemanager.model.wording import name_jobs, offer_name
+from nodemanager.model.wording import money, name_jobs, offer_name
 from nodemanager.policy.limits.backoff import backoff_s
 from nodemanager.policy.limits.ledger import LaunchOption
 from nodemanager.policy.offers import launch_request
@@ -27,7 +27,7 @@ _TOKEN_LENGTH = 10
 def begin(state: ClusterState, launches: Sequence[Launch]) -> None:
     """Begin the launches of an accepted plan. A dry run only logs each new one."""
     if state.dry_run:
-        lines = [_describe(launch) for launch in launches]
+        lines = [_describe(launch, state.settings.currency) for launch in launches]
         for line in lines:
             if line not in state.dry_run_launches:
                 state.log(Kind.LAUNCH, line)
@@ -132,7 +132,8 @@ def _begin_request(state: ClusterState, launch: Launch) -> None:
             job, _ = jobs[0]
             record = record._replace(booted_for=job.id, user=job.user, account=job.account)
         state.put_node(Node(record, launching=True, rank=state.next_rank + rank))
-    state.log(Kind.LAUNCH, _describe(launch), request.names, _job_ids(launch)[:MOST_JOBS_NAMED])
+    reason = _describe(launch, state.settings.currency)
+    state.log(Kind.LAUNCH, reason, request.names, _job_ids(launch)[:MOST_JOBS_NAMED])
     state.emit(Store((), then=LaunchDue(token)))
 
 
@@ -192,10 +193,11 @@ def _job_ids(launch: Launch) -> list[str]:
     return list(dict.fromkeys(job.id for jobs in launch.loads for job, _ in jobs))
 
 
-def _describe(launch: Launch) -> str:
+def _describe(launch: Launch, currency: str) -> str:
     """Return the log's reason for a launch."""
     key = launch.offer.key
-    what = f"{launch.count} x {offer_name(key)} at {launch.offer.price:g}/h in pool {key.pool}"
+    price = money(launch.offer.price, currency)
+    what = f"{launch.count} x {offer_name(key)} at {price} an hour in pool {key.pool}"
     if launch.zone:
         what += f" ({launch.zone})"
     if jobs := _job_ids(launch):

@@ -8,6 +8,7 @@ from random import Random
 from typing import Any
 
 from nodemanager.core import (
+    accounts,
     catalog,
     clocks,
     commands,
@@ -87,6 +88,7 @@ def initial_state(
     repairs.recover(state)
     running_jobs.recover(state)
     catalog.recover(state)
+    accounts.recover(state)
     return state
 
 
@@ -165,6 +167,7 @@ _HANDLERS: dict[type[Event], Callable[[ClusterState, Any], None]] = {
     events.CloudListed: observe.on_cloud_listed,
     events.CatalogRead: catalog.on_read,
     events.Probed: observe.on_probed,
+    events.WorkMetered: accounts.on_metered,
     events.WentStale: freshness.on_went_stale,
     events.CallEnded: freshness.on_call_ended,
     events.NodeAssessed: nodes.on_assessed,

@@ -146,7 +146,8 @@ def _demand_has_changed(state: ClusterState, before: Snapshot, snapshot: Snapsho
     if snapshot.waiting is not before.waiting and snapshot.waiting != before.waiting:
         return True
     # Running jobs commit money, so under a budget they change what may be launched.
-    commitments_changed = bool(state.settings.limits.budget) and snapshot.running != before.running
+    has_budget = bool(state.settings.limits.budget or state.spent_accounts)
+    commitments_changed = has_budget and snapshot.running != before.running
     return commitments_changed or snapshot.headroom != before.headroom
 
 

@@ -36,7 +36,7 @@ def rebuild(state: ClusterState) -> None:
 
 
 def caps(state: ClusterState, funding: Funding | None) -> list[Cap]:
-    """Return everything that stops or limits launches now. A job is told of the first cap that stops it."""
+    """Return everything that stops or limits launches now."""
     found = [_pause_cap(pause) for pause in state.pauses]
     found += limit_caps(state.settings)
     found += failures.caps(state)

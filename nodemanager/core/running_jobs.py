@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from nodemanager.core.state import ClusterState, Outlook
 from nodemanager.model.capacity import Availability, NodeCapacity
-from nodemanager.model.demand import EndedJob, RunningJob
+from nodemanager.model.demand import EndedJob, RunningJob, cost_shares
 from nodemanager.model.fleet import Node
 from nodemanager.model.records import Fact
 from nodemanager.model.snapshot import Snapshot
@@ -133,17 +133,14 @@ def _note_reclaimed_jobs(state: ClusterState, lost: list[RunningJob], ended: Ite
 
 
 def _note_lost_time(state: ClusterState, lost: list[RunningJob]) -> None:
-    """Add the lost runs to the records of their nodes. Jobs share a node by their CPUs, as in `cost`."""
-
-    def cpus(job: RunningJob) -> float:
-        return (job.cpus or 1) / len(job.nodes)
-
+    """Add the lost runs to the records of their nodes. Jobs share a node as they do in `cost`."""
     lost_on = defaultdict(list)
     for job in lost:
         for name in job.nodes:
             lost_on[name].append(job)
     for name, jobs in lost_on.items():
         if node := state.node(name):
-            all_cpus = sum(map(cpus, (*jobs, *state.jobs_on.get(name, {}).values())))
-            lost_s = sum(cpus(job) * max(state.now.unix - job.started_at, 0.0) for job in jobs) / all_cpus
+            shares = cost_shares([*jobs, *state.jobs_on.get(name, {}).values()], node.resources)
+            ran_s = (max(state.now.unix - job.started_at, 0.0) for job in jobs)
+            lost_s = sum(share * seconds for share, seconds in zip(shares, ran_s, strict=False))
             state.put_node(node._replace(record=node.record._replace(lost_s=node.record.lost_s + lost_s)))

@@ -2,7 +2,7 @@
 
 import math
 
-from nodemanager.core import clocks, launches, offers, running_jobs, steering
+from nodemanager.core import accounts, clocks, launches, offers, running_jobs, steering
 from nodemanager.core.actions import Annotate, RequestPlan
 from nodemanager.core.events import Planned
 from nodemanager.core.state import ClusterState
@@ -40,6 +40,7 @@ def on_planned(state: ClusterState, event: Planned) -> None:
     review_in_s = min(wishlist.review_in_s, state.calendar_review_in_s)
     state.review_at_mono = state.now.mono + max(review_in_s, _SOONEST_REVIEW_S)
     has_demand = bool(inputs.waiting or inputs.min_nodes or inputs.funding or wishlist.to_drain)
+    has_demand = has_demand or bool(inputs.spent_accounts)
     state.nothing_to_plan = not has_demand and review_in_s == math.inf
     if state.settings.scheduler.explain_to_users:
         state.emit(Annotate(_notes_for_users(wishlist)))
@@ -52,6 +53,8 @@ def _plan_input(state: ClusterState) -> PlanInput:
     ours = state.capacities()
     if funding := offers.funding(state, ours):
         ours = funding.withhold(ours)
+    state.spent_accounts = accounts.refusals(state)
+    if funding or state.spent_accounts:
         month_left_s = state.monthly_cost.month(unix_time).end - unix_time
         state.calendar_review_in_s = min(state.calendar_review_in_s, month_left_s)
     return PlanInput(
@@ -68,6 +71,7 @@ def _plan_input(state: ClusterState) -> PlanInput:
         ended=snapshot.ended,
         running=snapshot.running,
         funding=funding,
+        spent_accounts=state.spent_accounts,
         forecast=running_jobs.forecast(state, ours),
         steered=state.wishlist.steered,
     )

@@ -8,7 +8,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from nodemanager.core.actions import Action, LogDecision, SetDesiredChange, StopMonitor, StopShutdown, Store
-from nodemanager.core.events import SCHEDULER, NodeAssessed, Source
+from nodemanager.core.events import SCHEDULER, NodeAssessed, Source, WorkMetered
 from nodemanager.model.capacity import NodeCapacity, Placement
 from nodemanager.model.caps import Cap
 from nodemanager.model.demand import Job, RunningJob
@@ -19,7 +19,7 @@ from nodemanager.model.records import Decision, Entry, Fact, Kind, NodeRecord, P
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot, Steering
 from nodemanager.model.times import Now
 from nodemanager.model.vms import LaunchRequest, Vm
-from nodemanager.model.wishlist import Claim, Wishlist
+from nodemanager.model.wishlist import Claim, JobVerdict, Wishlist
 from nodemanager.policy.learned_sizes import LearnedSizes
 from nodemanager.policy.limits.backoff import Backoffs
 from nodemanager.policy.limits.breaker import Breaker, scopes_of_cloud
@@ -238,6 +238,10 @@ class ClusterState:
     """What the ended VMs have cost this month."""
     inherited_spend: InheritedSpend = field(default_factory=InheritedSpend)
     """What earlier holders of the lease spent this month."""
+    metered: WorkMetered = field(default_factory=lambda: WorkMetered(0.0, {}))
+    """What each account's work has cost, as last metered."""
+    spent_accounts: Mapping[str, JobVerdict] = field(default_factory=dict)
+    """The accounts whose budget was spent when a plan was last requested, with the verdict on their jobs."""
 
     # The plan.
     revision: int = 0

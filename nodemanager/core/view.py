@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from nodemanager.core import failures, freshness, offers
-from nodemanager.core.events import SCHEDULER
+from nodemanager.core import accounts, failures, freshness, offers
+from nodemanager.core.events import READING_THE_SCHEDULER, SCHEDULER
 from nodemanager.core.state import ClusterState, NodeEntry, NodeFailure, Outlook, Problem
 from nodemanager.model.capacity import NodeCapacity
-from nodemanager.model.caps import Cap
+from nodemanager.model.caps import Cap, CapKind
 from nodemanager.model.fleet import Node
 from nodemanager.model.lease import Standby
 from nodemanager.model.machines import Offer
@@ -17,11 +17,20 @@ from nodemanager.model.records import Pause
 from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.times import Now
 from nodemanager.model.vms import Vm
-from nodemanager.model.wishlist import Wishlist
+from nodemanager.model.wishlist import JobVerdict, Wishlist
 from nodemanager.policy.limits.budget import Spending
 from nodemanager.policy.node.states import NodeState, state_of
+from nodemanager.policy.plan.charges import ClaimTimers
 from nodemanager.policy.plan.claims import CLAIM_TIMEOUT
-from nodemanager.settings.schema import Settings
+from nodemanager.policy.reclaim_rates import ReclaimRates
+from nodemanager.settings.schema import Policy, Settings
+
+LATE_BOOT_S = 120.0
+"""A boot is overdue once it has taken twice as long as usual, and at least this much longer."""
+LATE_TERMINATION_S = 120.0
+"""The time after which an empty node that is leaving is overdue, if the cloud still runs its VM."""
+SLOW_TERMINATION_S = 600.0
+"""The same, if the cloud shows the VM as terminating."""
 
 
 class NodeView(NamedTuple):
@@ -41,6 +50,12 @@ class NodeView(NamedTuple):
     """The time for which it has been empty and in a shutdown."""
     stalled: bool = False
     """Whether it is up, and yet jobs should not wait for it."""
+    idle_grace_s: float | None = None
+    """The grace that was chosen when it fell idle, if it is idle."""
+
+    def termination_is_overdue(self, policy: Policy) -> bool:
+        limit_s = SLOW_TERMINATION_S if self.node.listings_not_running else LATE_TERMINATION_S
+        return self.leaving_s is not None and self.leaving_s > policy.drain_grace + limit_s
 
     def unused_cost(self, now: float) -> float:
         """Return what its VM has cost since its last job or, if it has not joined, since its launch."""
@@ -90,8 +105,40 @@ class View:
     """The listed VMs that are not ours."""
     outlooks: Mapping[str, Outlook] = field(default_factory=dict)
     """What was expected of the jobs that a plan has seen, by id."""
+    account_spend: Mapping[str, float] = field(default_factory=dict)
+    """What each account that has a budget has spent this month."""
+    spent_accounts: Mapping[str, JobVerdict] = field(default_factory=dict)
     standby: Standby | None = None
     """Why this daemon may not act, if it lacks the lease."""
+    poll: int = 0
+    """The number of the scheduler's latest poll."""
+
+    # What else a projection needs in order to plan as the daemon does.
+    others: Sequence[NodeCapacity] = ()
+    claims: ClaimTimers = field(default_factory=ClaimTimers)
+    run_times: Mapping[str, Any] = field(default_factory=dict)
+    """The journal's facts from which RunTimes is built."""
+    rates: ReclaimRates = field(default_factory=lambda: ReclaimRates({}, {}))
+
+    @property
+    def scheduler_unread(self) -> bool:
+        """Whether the queue may have changed unseen: the scheduler is stale, or its last read failed."""
+        return self.scheduler_stale or any(each.topic == READING_THE_SCHEDULER for each in self.problems)
+
+    def end_of(self, cap: Cap) -> float | None:
+        """Return the Unix time at which the cap is lifted by itself, if that is known."""
+        if cap.kind is CapKind.PAUSE:
+            return next((pause.until for pause in self.pauses if pause.pool == cap.scope.pool), None)
+        if cap.kind is CapKind.BUDGET_SPENT:
+            return self.spending.month.end
+        return self.at + cap.ends_at_mono - self.at_mono if cap.ends_at_mono < math.inf else None
+
+    def boot_is_overdue(self, each: NodeView) -> bool:
+        record = each.node.record
+        if record.ready_at is not None or each.state not in (NodeState.REQUESTED, NodeState.BOOTING):
+            return False
+        usual_s = self.boot_times_s.get(record.pool, self.settings.policy.boot_timeout)
+        return self.at - record.launched_at > usual_s + max(usual_s, LATE_BOOT_S)
 
     @property
     def stale(self) -> list[str]:
@@ -129,6 +176,13 @@ def build_view(state: ClusterState, now: Now) -> View:
         stuck_jobs=_stuck_jobs(state),
         foreign_vms=[vms[0] for by_name in state.foreign_vms.values() for vms in by_name.values()],
         outlooks=state.outlooks.copy(),
+        account_spend=accounts.spent(state),
+        spent_accounts=state.spent_accounts,
+        poll=state.poll,
+        others=list(state.others.values()),
+        claims=state.claims,
+        run_times=state.run_times.stored.copy(),
+        rates=state.rates,
     )
 
 
@@ -152,6 +206,7 @@ def _node_view(state: ClusterState, entry: NodeEntry) -> NodeView:
         unused_since=None if timers.unused_since is None else timers.unused_since + mono_to_unix,
         leaving_s=timers.elapsed_s(timers.leaving_since, state.now.mono),
         stalled=assessed.assessment.stalled or node.name in state.repairs_paused_until_mono,
+        idle_grace_s=entry.idle_grace_s,
     )
 
 

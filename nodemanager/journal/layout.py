@@ -5,7 +5,7 @@ import sqlite3
 from pathlib import Path
 
 from nodemanager.model.errors import JournalError
-from nodemanager.model.records import Decision, Entry, NodeRecord, Sample
+from nodemanager.model.records import Decision, Entry, JobRecord, NodeRecord, Sample
 
 FILE_NAME = "journal.sqlite"
 
@@ -31,9 +31,18 @@ MIGRATIONS = (
         series TEXT NOT NULL, at REAL NOT NULL, value TEXT NOT NULL, PRIMARY KEY (series, at)
     );
     """,
+    """
+    CREATE TABLE jobs (
+        id TEXT NOT NULL, since REAL NOT NULL, seen_at REAL NOT NULL, state TEXT NOT NULL,
+        user TEXT NOT NULL, account TEXT NOT NULL, started_at REAL, nodes TEXT NOT NULL,
+        on_our_nodes INTEGER NOT NULL, cost REAL NOT NULL, PRIMARY KEY (id, since)
+    );
+    CREATE INDEX jobs_by_time ON jobs (since);
+    """,
 )
 """The schema's history: script N takes a journal from `user_version` N to N + 1. Append new scripts, and
 never edit one that was released."""
+FIRST_VERSION_WITH_JOBS = 2
 
 
 class NewerJournal(JournalError):
@@ -63,6 +72,8 @@ def store(database: sqlite3.Connection, entry: Entry) -> None:
     elif isinstance(entry, NodeRecord):
         row = (storable(entry.name), entry.launched_at, entry.ended_at, json.dumps(entry._asdict()))
         database.execute("INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?)", row)
+    elif isinstance(entry, JobRecord):
+        _store_job(database, entry)
     elif isinstance(entry, Sample):
         sample = (entry.series, entry.at, json.dumps(entry.value, separators=(",", ":")))
         database.execute("INSERT OR REPLACE INTO samples VALUES (?, ?, ?)", sample)
@@ -80,6 +91,17 @@ def _store_decision(database: sqlite3.Connection, decision: Decision) -> None:
     roles = (("node", decision.nodes), ("job", decision.jobs))
     mentions = [(number, role, storable(name)) for role, names in roles for name in names]
     database.executemany("INSERT OR IGNORE INTO mentions VALUES (?, ?, ?)", mentions)
+
+
+def _store_job(database: sqlite3.Connection, job: JobRecord) -> None:
+    row = [storable(field) if isinstance(field, str) else field for field in job]
+    row[job._fields.index("nodes")] = json.dumps(job.nodes)
+    # An update keeps the rowid, by which the number of rows is bounded.
+    database.execute(
+        f"INSERT INTO jobs VALUES ({', '.join('?' * len(row))}) ON CONFLICT (id, since) DO UPDATE SET "
+        "seen_at = excluded.seen_at, state = excluded.state, cost = max(cost, excluded.cost)",
+        row,
+    )
 
 
 def storable(text: str) -> str:

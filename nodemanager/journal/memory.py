@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from nodemanager.model.records import Decision, Entry, NodeRecord, RecoveredState, Sample
+from nodemanager.model.records import Decision, Entry, JobRecord, NodeRecord, RecoveredState, Sample
 
 
 class MemoryJournal:
@@ -13,6 +13,7 @@ class MemoryJournal:
     def __init__(self) -> None:
         self.decisions: list[Decision] = []
         self.nodes: dict[str, NodeRecord] = {}
+        self.jobs: dict[tuple[str, float], JobRecord] = {}
         self.facts: dict[str, Any] = {}
         self.samples: dict[tuple[str, float], Any] = {}
 
@@ -25,6 +26,8 @@ class MemoryJournal:
                 self.decisions.append(entry)
             elif isinstance(entry, NodeRecord):
                 self.nodes[entry.name] = entry
+            elif isinstance(entry, JobRecord):
+                self.jobs[entry.key] = entry
             elif isinstance(entry, Sample):
                 self.samples[entry.series, entry.at] = entry.value
             elif entry.value is None:

@@ -11,7 +11,7 @@ from typing import Any
 from nodemanager.journal import layout
 from nodemanager.journal.rows import Damage, Rows
 from nodemanager.model.errors import JournalError
-from nodemanager.model.records import Decision, Kind, NodeRecord, Sample, Series
+from nodemanager.model.records import Decision, JobRecord, Kind, NodeRecord, Sample, Series
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +67,21 @@ class JournalReader:
         with self._opened() as rows:
             return rows.node(name)
 
+    def first_launch(self) -> float:
+        """Return when the oldest node on record was launched, or infinity if there is none."""
+        with self._opened() as rows:
+            return rows.first_launch()
+
+    def jobs(self, job_id: str) -> list[JobRecord]:
+        """Return the records of a job. An array's id also matches its tasks."""
+        with self._opened() as rows:
+            return rows.jobs(job_id)
+
+    def job_costs(self, since: float, until: float) -> dict[tuple[str, float], float]:
+        """Return the cost in each job's record that began within that span, by the record's key."""
+        with self._opened() as rows:
+            return {(job_id, began): cost for job_id, began, cost in rows.job_costs(since, until)}
+
     def samples(self, series: Series, since: float, until: float, step: float = 1.0) -> list[Sample]:
         """Return the last sample of each `step` seconds, oldest first."""
         with self._opened() as rows:
@@ -80,8 +95,7 @@ class JournalReader:
     def _opened(self) -> Iterator[Rows]:
         try:
             with closing(sqlite3.connect(self._address(), timeout=5, uri=True)) as database:
-                layout.version(database, self.path)
-                rows = Rows(database)
+                rows = Rows(database, layout.version(database, self.path) >= layout.FIRST_VERSION_WITH_JOBS)
                 yield rows
                 self._report(rows.damage)
         except FileNotFoundError as error:

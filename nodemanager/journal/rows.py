@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from nodemanager.files.text import quoted
 from nodemanager.journal import shapes
 from nodemanager.journal.layout import storable
-from nodemanager.model.records import Decision, Kind, NodeRecord, Sample, Series
+from nodemanager.model.records import Decision, JobRecord, JobState, Kind, NodeRecord, Sample, Series
 
 T = TypeVar("T")
 
@@ -29,7 +29,9 @@ class Damage(NamedTuple):
 class Rows:
     """Queries on one connection. `damage` collects the rows that they leave out."""
 
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: sqlite3.Connection, has_jobs: bool = True) -> None:
+        """`has_jobs` is false for an older journal, which no daemon has migrated yet."""
+        self._has_jobs = has_jobs
         database.text_factory = _text_or_bytes
         self._database = database
         self.damage: list[Damage] = []
@@ -43,6 +45,24 @@ class Rows:
 
     def node(self, name: str) -> NodeRecord | None:
         return next(iter(self._select("nodes", "*", "WHERE name = ?", (storable(name),), _node)), None)
+
+    def first_launch(self) -> float:
+        query = "SELECT min(launched_at) FROM nodes WHERE typeof(launched_at) = 'real' AND launched_at >= 0"
+        (first,) = self._database.execute(query).fetchone()
+        return math.inf if first is None else float(first)
+
+    def jobs(self, job_id: str) -> list[JobRecord]:
+        if not self._has_jobs:
+            return []
+        name = storable(job_id)
+        clauses = "WHERE id = ? OR id BETWEEN ? AND ?"
+        return self._select("jobs", "*", clauses, (name, f"{name}_0", f"{name}_:"), _job)
+
+    def job_costs(self, since: float, until: float) -> list[tuple[str, float, float]]:
+        if not self._has_jobs:
+            return []
+        clauses = "WHERE since >= ? AND since < ? AND cost != 0"
+        return self._select("jobs", "id, since, cost", clauses, (since, until), _job_cost)
 
     def facts(self) -> dict[str, Any]:
         return dict(self._select("facts", "key, value", "", (), _fact))
@@ -84,6 +104,20 @@ def _node(name: str, launched_at: float, ended_at: float | None, text: str) -> N
     if (name, launched_at, ended_at) != (storable(record.name), record.launched_at, record.ended_at):
         raise ValueError("its record and its columns disagree")
     return record
+
+
+def _job(*columns: Any) -> JobRecord:
+    job = JobRecord(*columns)
+    job = job._replace(nodes=json.loads(columns[job._fields.index("nodes")]))
+    shapes.check_job(tuple(job))
+    return job._replace(
+        state=JobState(job.state), nodes=tuple(job.nodes), on_our_nodes=bool(job.on_our_nodes)
+    )
+
+
+def _job_cost(job_id: str, since: float, cost: float) -> tuple[str, float, float]:
+    shapes.check_job_cost((job_id, since, cost))
+    return job_id, since, cost
 
 
 def _fact(key: str, text: str) -> tuple[str, Any]:

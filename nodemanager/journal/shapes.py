@@ -83,6 +83,7 @@ def _known_zone(name: str) -> None:
 _SUMMARY = fields(
     cluster=TEXT,
     at=TIME,
+    currency=optional(TEXT),
     timezone=core_schema.no_info_after_validator_function(_known_zone, TEXT),
     problems=list_of(
         fields(
@@ -98,10 +99,11 @@ _SUMMARY = fields(
     max_price_per_hour=or_none(AMOUNT),
     budget=core_schema.union_schema(
         [
-            fields(spent=AMOUNT, limit=core_schema.none_schema()),
-            fields(spent=AMOUNT, limit=AMOUNT, committed=AMOUNT, left=AMOUNT),
+            fields(spent=AMOUNT, limit=core_schema.none_schema(), committed=AMOUNT, resets_at=TIME),
+            fields(spent=AMOUNT, limit=AMOUNT, committed=AMOUNT, left=AMOUNT, resets_at=TIME),
         ]
     ),
+    account_budgets=optional(list_of(fields(account=TEXT, limit=AMOUNT, spent=AMOUNT))),
     pools=list_of(
         fields(
             name=TEXT,
@@ -131,6 +133,7 @@ _FACTS = {
     "identity": fields(cluster=TEXT, clouds=by_name(TEXT), accounts=optional(by_name(by_name(TEXT)))),
     "lease name": TEXT,
     "inherited spend": row(TIME, NUMBER, TIME),
+    "account work": row(TIME, by_name(AMOUNT)),
     "boot": TIME,
     "size": fields(cpus=core_schema.float_schema(strict=True, gt=0, le=1e9), memory_mib=AMOUNT, of=TEXT),
     "run times": row(TEXT, TEXT, or_none(TIME), list_of(row(TIME, TIME), min_length=1)),
@@ -161,6 +164,10 @@ check_decision = _checker(
         TEXT,
     )
 )
+check_job = _checker(
+    row(TEXT, TIME, TIME, TEXT, TEXT, TEXT, or_none(TIME), list_of(TEXT), COUNT, AMOUNT),
+)
+check_job_cost = _checker(row(TEXT, TIME, AMOUNT))
 check_time = _checker(TIME)
 _check_text = _checker(TEXT)
 

@@ -17,6 +17,7 @@ from nodemanager.model.records import Entry, Fact, NodeRecord, RecoveredState
 RECALL_S = 32 * 86400
 """How far back `recall` returns ended nodes: a little over the budget's longest month."""
 MAX_DECISIONS = 2_000_000
+MAX_JOB_RECORDS = 5_000_000
 
 _PRUNE_EVERY_S = 3600
 _PRUNE_BATCH = 5000
@@ -96,12 +97,15 @@ class SqliteJournal:
         """Delete one batch of old rows. Small batches keep a launch from waiting long for its own record."""
         now = self._unix_time()
         last = database.execute("SELECT coalesce(max(id), 0) FROM decisions").fetchone()[0]
+        last_job = database.execute("SELECT coalesce(max(rowid), 0) FROM jobs").fetchone()[0]
         removed = 0
         with database:
             for table, condition, bound in (
                 ("decisions", "at < ?", now - self._keep_s),
                 ("decisions", "id <= ?", last - MAX_DECISIONS),
                 ("nodes", "ended_at < ?", now - max(self._keep_s, RECALL_S)),
+                ("jobs", "since < ?", now - max(self._keep_s, RECALL_S)),
+                ("jobs", "rowid <= ?", last_job - MAX_JOB_RECORDS),
                 ("samples", "series = 'work' AND at < ?", now - max(self._keep_s, RECALL_S)),
                 ("samples", "series = 'fleet' AND at < ?", now - RECALL_S),
             ):

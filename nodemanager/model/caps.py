@@ -41,16 +41,13 @@ class CapKind(StrEnum):
         """Whether the cap follows from a failure, and not from what the file or an operator asks for."""
         return self not in _CHOSEN_BY_OPERATOR
 
+    @property
+    def is_budget(self) -> bool:
+        return self in _BUDGETS
 
-_CHOSEN_BY_OPERATOR = (
-    CapKind.LIMIT,
-    CapKind.BUDGET_LOW,
-    CapKind.BUDGET_NEXT_MONTH,
-    CapKind.BUDGET_WIDE,
-    CapKind.BUDGET_SPENT,
-    CapKind.PAUSE,
-    CapKind.BURST_AFTER,
-)
+
+_BUDGETS = (CapKind.BUDGET_LOW, CapKind.BUDGET_NEXT_MONTH, CapKind.BUDGET_WIDE, CapKind.BUDGET_SPENT)
+_CHOSEN_BY_OPERATOR = (CapKind.LIMIT, *_BUDGETS, CapKind.PAUSE, CapKind.BURST_AFTER)
 
 
 class Scope(NamedTuple):

@@ -4,7 +4,8 @@ These are named tuples because a large queue hashes and compares them by the hun
 """
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from nodemanager.model.machines import Machine, Resources
@@ -98,6 +99,8 @@ class Job(NamedTuple):
     learned only for jobs that have one."""
     steerable: bool = True
     """Whether the scheduler would let features be added to the job's constraint."""
+    tasks: tuple[range, ...] = ()
+    """For an array, the indices of its waiting tasks."""
 
 
 class RunningJob(NamedTuple):
@@ -113,6 +116,9 @@ class RunningJob(NamedTuple):
     time_limit: float | None = None
     """The job's time limit in seconds."""
     shape_key: str = ""
+    memory_mib: int = 0
+    """The job's memory, summed over all its nodes, as are its `gpus`."""
+    gpus: int = 0
 
 
 class EndedJob(NamedTuple):
@@ -126,6 +132,26 @@ class EndedJob(NamedTuple):
     ended_at: float
     time_limit: float | None = None
     shape_key: str = ""
+
+
+def array_of(job_id: str) -> str:
+    """Return the id of the array that a task belongs to. Any other id is returned as it is."""
+    task = re.fullmatch(r"(\d+)_\d+", job_id)
+    return task[1] if task else job_id
+
+
+def cost_shares(jobs: Sequence[RunningJob], node: Resources) -> list[float]:
+    """Return the shares of a node's cost that its jobs pay, which add up to 1.
+
+    Each job counts by the resource of which it takes the largest part: CPUs, memory or GPUs.
+    """
+    cpus, memory_mib, gpus = node.cpus or 1, node.memory_mib or math.inf, node.gpus or math.inf
+    largest = [
+        max((job.cpus or 1) / cpus, job.memory_mib / memory_mib, job.gpus / gpus) / len(job.nodes)
+        for job in jobs
+    ]
+    total = sum(largest)
+    return [part / total for part in largest]
 
 
 def busy_until(running: Iterable[RunningJob]) -> dict[str, float]:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from nodemanager.model.capacity import Placement
+from nodemanager.model.machines import Resources
 from nodemanager.model.records import NodeRecord
 from nodemanager.model.snapshot import Condition, NodeReport, SetHold
 from nodemanager.model.vms import ReasonCode, Vm, VmState
@@ -98,6 +99,11 @@ class Node(NamedTuple):
     def place(self) -> Placement:
         record = self.record
         return Placement(record.cloud, record.pool, record.size, record.zone, record.spot)
+
+    @property
+    def resources(self) -> Resources:
+        """What the scheduler says that the node has. Nothing, if the scheduler does not have the node."""
+        return self.report.machine.capacity if self.report else Resources()
 
     @property
     def terminating(self) -> bool:

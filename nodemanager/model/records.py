@@ -109,6 +109,10 @@ class NodeRecord(NamedTuple):
             start = max(start, until)
         return (cost + self.price * max(end - start, 0)) / 3600
 
+    def boot_cost_between(self, start: float, end: float) -> float:
+        """Return the part of that cost from before the node took jobs. For a failed boot, that is all."""
+        return self.cost_between(start, end if self.ready_at is None else min(end, self.ready_at))
+
     def spot_discount_between(self, start: float, end: float) -> float:
         """Return how much more the VM would have cost on demand between two Unix times, if that is known."""
         if not self.on_demand_price:
@@ -146,6 +150,40 @@ def _merge_closest(prices: list[tuple[float, float]], start: float) -> None:
 
     _, index, average = min(map(merged, range(len(prices) - 1)))
     prices[index : index + 2] = [(ends[index + 2], average)]
+
+
+class JobState(StrEnum):
+    """What a job was doing when it was last seen. The values are stored, and are `outcome` in JSON."""
+
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    LEFT = "left"
+    """The job left the queue or its nodes in some other way, such as by cancellation or its time limit."""
+
+
+class JobRecord(NamedTuple):
+    """What was seen of a job from `since` until `seen_at`. The field names are the journal's columns.
+
+    A job has one record for each run, day and daemon. Its cost is their sum.
+    """
+
+    id: str
+    since: float
+    seen_at: float
+    state: JobState
+    user: str = ""
+    account: str = ""
+    started_at: float | None = None
+    nodes: tuple[str, ...] = ()
+    on_our_nodes: bool = False
+    cost: float = 0.0
+    """The job's share of the cost of its nodes."""
+
+    @property
+    def key(self) -> tuple[str, float]:
+        """A record replaces the one of the same key."""
+        return self.id, self.since
 
 
 class Pause(NamedTuple):
@@ -187,7 +225,7 @@ class Sample(NamedTuple):
     value: Any
 
 
-Entry = Decision | NodeRecord | Fact | Sample
+Entry = Decision | NodeRecord | JobRecord | Fact | Sample
 
 
 @dataclass(frozen=True, slots=True)

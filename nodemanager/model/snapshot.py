@@ -138,6 +138,8 @@ class Snapshot:
     """The scheduler's identity, which its VMs carry as a tag. It is empty until the first read."""
     steered: Mapping[str, Steering] = field(default_factory=dict)
     """What `Scheduler.steer` has added to waiting jobs, by id."""
+    quotas_held: Mapping[str, tuple[tuple[str, float], ...]] = field(default_factory=dict)
+    """What each running job will give back to entries of `headroom` when it ends, by id."""
 
 
 @dataclass(frozen=True, slots=True)

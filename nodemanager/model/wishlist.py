@@ -43,12 +43,22 @@ class JobVerdict(NamedTuple):
     """The nodes that the job claims. A VM that is still to be launched has no name yet."""
     setting: str = ""
     """The key in the configuration file that blocks the job, if one does."""
-    cap: Cap | None = None
-    """The cap that blocks the job, if one does."""
+    caps: tuple[Cap, ...] = ()
+    """Every cap that blocks the job. `setting` is that of the first."""
 
     @classmethod
-    def blocked_by(cls, cap: Cap) -> "JobVerdict":
-        return cls(Verdict.BLOCKED, cap.reason, (), cap.setting, cap)
+    def blocked_by(cls, caps: Sequence[Cap]) -> "JobVerdict":
+        reason = "; ".join(dict.fromkeys(cap.reason for cap in caps))
+        return cls(Verdict.BLOCKED, reason, (), caps[0].setting, tuple(caps))
+
+    @property
+    def cap(self) -> Cap | None:
+        return self.caps[0] if self.caps else None
+
+    @property
+    def settings(self) -> list[str]:
+        """The keys in the configuration file that block the job."""
+        return list(filter(None, dict.fromkeys([self.setting, *(cap.setting for cap in self.caps)])))
 
 
 class JobResult(NamedTuple):

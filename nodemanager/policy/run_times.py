@@ -116,8 +116,9 @@ class RunTimes:
         self._estimates: dict[tuple[str, str, float | None], dict[Reclaimed, RunTime]] = {}
         """A cache, which lasts until a like job ends, or for _ESTIMATE_LIFE_S."""
         self._estimated_at = 0.0
-        stored = [value for key, value in (facts or {}).items() if key.startswith(FACT_PREFIX)]
-        for user, shape_key, time_limit, runs in sorted(stored, key=lambda value: sum(value[3][-1])):
+        self.stored = {key: value for key, value in (facts or {}).items() if key.startswith(FACT_PREFIX)}
+        """The facts that hold the ended runs. Their values are replaced, and never changed in place."""
+        for user, shape_key, time_limit, runs in sorted(self.stored.values(), key=lambda v: sum(v[3][-1])):
             ended = [_Run(started_at, max(lasted_s, 1.0), time_limit) for started_at, lasted_s in runs]
             self._jobs_like(_Likeness(user, shape_key, time_limit)).ended.extend(ended)
             self._site.ended.extend(ended)
@@ -150,7 +151,13 @@ class RunTimes:
             Fact(likeness.fact_key, [*likeness, [[run.started_at, run.lasted_s] for run in like.ended]])
             for likeness, like in changed.items()
         ]
+        self.stored.update((fact.key, fact.value) for fact in facts)
         return facts + self._forget_oldest()
+
+    def of_ended_like(self, job: RunningJob) -> list[float]:
+        """Return the run times of the latest like jobs to have ended."""
+        like = self._kinds.get(_Likeness.of(job))
+        return [run.lasted_s for run in like.ended] if like else []
 
     def estimate(self, job: Job | RunningJob, reclaimed: Reclaimed, unix_time: float) -> RunTime:
         """Return the job's likely run time. At one time, like jobs get the same object."""
@@ -187,6 +194,7 @@ class RunTimes:
         oldest = [likeness for likeness, like in self._kinds.items() if like.ended][:-MOST_KINDS]
         for likeness in oldest:
             self._kinds[likeness].ended.clear()
+            del self.stored[likeness.fact_key]
             if not self._kinds[likeness].running:
                 del self._kinds[likeness]
         return [Fact(likeness.fact_key, None) for likeness in oldest]

@@ -4,19 +4,23 @@ The total and the boot time follow from the VMs' lifetimes. Work is metered whil
 time is the rest.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from nodemanager.core.view import View
-from nodemanager.model.demand import RunningJob
-from nodemanager.model.records import NodeRecord, Sample, Series
+from nodemanager.model.demand import RunningJob, array_of, cost_shares
+from nodemanager.model.records import LEAST_BILLED_S, NodeRecord, Sample, Series
 from nodemanager.reports import Report
 from nodemanager.reports.cost_table import PARTS
 
-GroupBy = Literal["pool", "size", "account", "user"]
+GroupBy = Literal["pool", "size", "account", "user", "job", "day", "month"]
 NOTE = "These are list prices or configured prices, not the cloud's invoice."
 NOBODY = "(none)"
+
+Rows = dict[str, dict[str, float]]
+"""The work, boot and idle costs of each group, by its name."""
 
 
 class Payer(NamedTuple):
@@ -46,8 +50,10 @@ class DailyWork(NamedTuple):
         return Sample(Series.WORK, self.start, [self.metered_until, rows])
 
 
-def work_done(view: View, start: float, end: float, slack_s: float) -> Iterator[tuple[Payer, float]]:
-    """Yield what each busy node cost from `start` to `end`, shared among the jobs now on it by their CPUs.
+def work_done(
+    view: View, start: float, end: float, slack_s: float
+) -> Iterator[tuple[RunningJob, Payer, float]]:
+    """Yield what each busy node cost from `start` to `end`, shared among the jobs that are now on it.
 
     Up to `slack_s` before a node's first job counts as work too. That makes up for the time between the last
     sample and the end of its last job, which is never metered.
@@ -61,39 +67,92 @@ def work_done(view: View, start: float, end: float, slack_s: float) -> Iterator[
         jobs = jobs_on.get(record.name)
         if jobs and record.ready_at is not None:
             since = max(start, record.ready_at, min(job.started_at for job in jobs) - slack_s)
-            shares = [(job.cpus or 1) / len(job.nodes) for job in jobs]
-            if per_share := record.cost_between(since, end) / sum(shares):
-                for job, share in zip(jobs, shares, strict=True):
-                    yield Payer(record.pool, record.size, job.account, job.user), share * per_share
+            if amount := record.cost_between(since, end):
+                for job, share in zip(jobs, cost_shares(jobs, each.node.resources), strict=True):
+                    yield job, Payer(record.pool, record.size, job.account, job.user), share * amount
 
 
-def cost(
-    records: Sequence[NodeRecord], work: Iterable[tuple[Payer, float]], by: GroupBy, start: float, end: float
-) -> Report:
-    """Return the cost from `start` to `end`, with a row for each pool, size, account or user.
+def rows_by(
+    field: str, records: Sequence[NodeRecord], days: Iterable[DailyWork], start: float, end: float
+) -> Rows:
+    """Return a row for each pool, size, account or user.
 
     A boot is charged to the job that the VM was launched for. Idle time has a pool and a size, but no user.
     """
-    rows: dict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(PARTS, 0.0))
+    rows = _no_rows()
     after_boot: dict[Payer, float] = defaultdict(float)
     for record in records:
-        lifetime = record.cost_between(start, end)
-        boot = lifetime if record.ready_at is None else record.cost_between(start, min(end, record.ready_at))
-        rows[getattr(record, by)]["boot"] += boot
-        after_boot[Payer(record.pool, record.size)] += lifetime - boot
-    for payer, amount in work:
-        # Work on a VM whose record the journal has lost is left out, because the total lacks that VM too.
-        pool_and_size = Payer(payer.pool, payer.size)
-        amount = min(amount, after_boot[pool_and_size])
-        after_boot[pool_and_size] -= amount
-        rows[getattr(payer, by)]["work"] += amount
+        boot = record.boot_cost_between(start, end)
+        rows[getattr(record, field)]["boot"] += boot
+        after_boot[Payer(record.pool, record.size)] += record.cost_between(start, end) - boot
+    for day in days:
+        for payer, amount in day.work.items():
+            # Work on a VM whose record the journal has lost is left out, because the total lacks that VM too.
+            pool_and_size = Payer(payer.pool, payer.size)
+            amount = min(amount, after_boot[pool_and_size])
+            after_boot[pool_and_size] -= amount
+            rows[getattr(payer, field)]["work"] += amount
     for pool_and_size, amount in after_boot.items():
-        rows[getattr(pool_and_size, by)]["idle"] += amount
+        rows[getattr(pool_and_size, field)]["idle"] += amount
+    return rows
+
+
+def rows_by_job(
+    work: Mapping[str, float],
+    records: Sequence[NodeRecord],
+    days: Iterable[DailyWork],
+    start: float,
+    end: float,
+) -> Rows:
+    """Return a row for each job or array. Work that no job's record covers goes with the idle time."""
+    rows, total = _no_rows(), _summed(rows_by("pool", records, days, start, end))
+    for record in records:
+        rows[array_of(record.booted_for)]["boot"] += record.boot_cost_between(start, end)
+    recorded = sum(work.values())
+    scale = min(total["work"] / recorded, 1.0) if recorded else 0.0
+    for job_id, amount in work.items():
+        rows[array_of(job_id)]["work"] += scale * amount
+    rows[""]["work"] = max(total["work"] - recorded, 0.0)
+    rows[""]["idle"] = total["idle"]
+    return rows
+
+
+def rows_by_period(
+    periods: Mapping[str, tuple[float, float]], records: Sequence[NodeRecord], days: Sequence[DailyWork]
+) -> Rows:
+    """Return a row for each day or month. `periods` has their starts and ends, in order."""
+    starts = [start for start, _ in periods.values()]
+    records_of: list[list[NodeRecord]] = [[] for _ in starts]
+    for record in records:
+        first = max(bisect_right(starts, record.launched_at) - 1, 0)
+        last = (
+            len(starts) if record.ended_at is None else bisect_right(starts, record.ended_at + LEAST_BILLED_S)
+        )
+        for index in range(first, last):
+            records_of[index].append(record)
+    rows = {}
+    for (name, (start, end)), alive in zip(periods.items(), records_of, strict=True):
+        work = (day for day in days if start <= day.start < end)
+        rows[name] = _summed(rows_by("pool", alive, work, start, end))
+    return rows
+
+
+def cost(rows: Rows, records: Sequence[NodeRecord], by: GroupBy, start: float, end: float) -> Report:
+    """Return the report on these rows. Days and months stay in order; otherwise the largest is first."""
     table = [{"name": name or NOBODY, **_with_total(parts)} for name, parts in rows.items()]
-    table = sorted((row for row in table if row["total"]), key=lambda row: (-row["total"], row["name"]))
+    if by not in ("day", "month"):
+        table = sorted((row for row in table if row["total"]), key=lambda row: (-row["total"], row["name"]))
     total = _with_total({part: sum(row[part] for row in table) for part in PARTS})
     spot = _spot(records, start, end)
     return {"by": by, "start": start, "end": end, "rows": table, "total": total, "spot": spot, "note": NOTE}
+
+
+def _no_rows() -> Rows:
+    return defaultdict(lambda: dict.fromkeys(PARTS, 0.0))
+
+
+def _summed(rows: Rows) -> dict[str, float]:
+    return {part: sum(row[part] for row in rows.values()) for part in PARTS}
 
 
 def _spot(records: Sequence[NodeRecord], start: float, end: float) -> Report | None:

@@ -10,12 +10,14 @@ PARTS = ("work", "boot", "idle")
 COLUMNS = (*PARTS, "total")
 
 
-def rounded(report: Report, digits: int) -> list[tuple[str, list[float]]]:
+def rounded(report: Report) -> list[tuple[str, list[float]]]:
     """Return the report's rows and a last row of totals, rounded so that the printed figures add up.
 
     Every cell is rounded down, and then those with the largest remainders are rounded up.
     """
-    scale = 10**digits
+    # No cell may have more decimals than the total is printed with.
+    total = report["total"]["total"]
+    scale = 100 if total >= 1 else 1000 if total >= 0.1 else 10_000
     exact = [row[part] * scale for row in report["rows"] for part in PARTS]
     units = [int(amount) for amount in exact]
     by_remainder = sorted(range(len(exact)), key=lambda index: units[index] - exact[index])

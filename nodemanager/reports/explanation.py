@@ -10,6 +10,7 @@ from nodemanager.reports.formatting import budget_line, money, when
 
 Field = tuple[str, str | None]
 
+_WORTH_STATING_S = 60.0
 _TIME_LABELS = {
     "launched_at": "Launched",
     "ready_at": "Ready",
@@ -21,10 +22,11 @@ _TIME_LABELS = {
 def headline(report: Report) -> str:
     if report["kind"] == "node":
         return f"Node {report['name']} is {report['state']}: {report['reason']}."
-    if "seen_at" in report:
-        state = "is no longer in the queue" if report["verdict"] == "gone" else "may still be in the queue"
-        return f"Job {report['id']} {state}."
-    return f"Job {report['id']} is {report['verdict'].replace('_', ' ')}: {report['reason']}."
+    if report["verdict"] == "unknown":
+        return f"The state of job {report['id']} is unknown: {report['reason']}."
+    state = "no longer in the queue" if report["verdict"] == "gone" else report["verdict"].replace("_", " ")
+    was = "was, when last read," if report.get("is_last_known") else "is"
+    return f"Job {report['id']} {was} {state}: {report['reason']}."
 
 
 def fields(report: Report) -> list[tuple[str, str]]:
@@ -38,23 +40,29 @@ def describe_job(job: Report) -> str:
 
 
 def _job_fields(job: Report) -> Iterator[Field]:
-    if "seen_at" in job:
-        yield "Last seen", when(job, job["seen_at"])
-        yield "Then", job["reason"]
     for source in job.get("stale", ()):
         yield "Stale", f"data from {source}, so this may be out of date"
-    if job.get("setting") != "pause":
-        yield "Setting", job.get("setting")
+    settings = job.get("settings") or [job.get("setting", "")]
+    yield "Setting", ", ".join(setting for setting in settings if setting != "pause")
     verdicts = job.get("rulings", [])
     if verdicts:
-        yield "Starts", _estimate(job, job["starts_at"], job["start"])
+        yield from _estimate(job, "Starts", job["starts_at"], job["start"], job["starts_at_by_limits"])
+    if job.get("started_at"):
+        yield "Started", when(job, job["started_at"])
+    if "seen_at" in job:
+        yield (
+            "Ended" if job.get("outcome") in ("completed", "failed") else "Last seen",
+            when(job, job["seen_at"]),
+        )
+    if job.get("cost") is not None:
+        yield "Cost", f"{money(job, job['cost'])}, as its share of its nodes while it ran"
     yield from _task_fields(verdicts, job.get("running_count", 0))
     yield "Nodes", some_of(list(job.get("nodes", ())), 5)
     for component in job.get("needs", ()):
         yield "Needs", component
     yield "Runs on", ", ".join(offer_name(OfferKey(**offer)) for offer in job.get("runs_on", ()))
     if job.get("expected"):
-        yield from _expectation_fields(job["expected"])
+        yield from _expectation_fields(job)
     elif job.get("runs_on"):
         yield "Why there", "the scheduler started it on a node with room before this daemon had seen it wait"
     if steered := job.get("steered"):
@@ -68,7 +76,8 @@ def _job_fields(job: Report) -> Iterator[Field]:
         yield "Budget", budget_line(job)
 
 
-def _expectation_fields(expected: Report) -> Iterator[Field]:
+def _expectation_fields(job: Report) -> Iterator[Field]:
+    expected = job["expected"]
     if expected["like_jobs"]:
         source = f"going by {counted(expected['like_jobs'], 'job')} of the same user, shape and time limit"
     else:
@@ -81,11 +90,11 @@ def _expectation_fields(expected: Report) -> Iterator[Field]:
         yield "Reclaimed", f"{counted(expected['reclaims'], 'time')}{outcome}"
     if spot := expected["spot"]:
         risk = f"a {spot['risk']:.1%} risk of a reclaim"
-        yield "On spot", f"about {money(spot['cost'])} on {', '.join(spot['sizes'])}, counting {risk}"
+        yield "On spot", f"about {money(job, spot['cost'])} on {', '.join(spot['sizes'])}, counting {risk}"
     elif expected["non_preemptible"]:
         yield "On spot", "never, because the job cannot be requeued"
     if on_demand := expected["on_demand"]:
-        yield "On demand", f"about {money(on_demand['cost'])} on {', '.join(on_demand['sizes'])}"
+        yield "On demand", f"about {money(job, on_demand['cost'])} on {', '.join(on_demand['sizes'])}"
 
 
 def _task_fields(verdicts: list[Report], running: int) -> Iterator[Field]:
@@ -99,7 +108,7 @@ def _node_fields(node: Report) -> Iterator[Field]:
     if "launched_at" not in node:
         return
     if "goes" in node:
-        yield "May go", _estimate(node, node["goes_at"], node["goes"])
+        yield from _estimate(node, "May go", node["goes_at"], node["goes"], node["goes_at_by_limits"])
     yield "Jobs", some_of([describe_job(job) for job in node.get("jobs", ())], 10)
     job = describe_job({"id": node["booted_for"], "user": node["user"]})
     yield (
@@ -113,8 +122,15 @@ def _node_fields(node: Report) -> Iterator[Field]:
     for key, label in _TIME_LABELS.items():
         if node.get(key):
             yield label, when(node, node[key])
-    yield "Cost", f"{money(node['cost'])}, at {node['price']:g} an hour"
+    yield "Cost", f"{money(node, node['cost'])}, at {money(node, node['price'])} an hour"
 
 
-def _estimate(report: Report, at: float | None, clause: str) -> str:
-    return f"{when(report, at)}: {clause}" if at else clause
+def _estimate(
+    report: Report, label: str, at: float | None, clause: str, by_limits: float | None
+) -> Iterator[Field]:
+    """Yield the estimate, the one by time limits if that says more, and the earliest possible time."""
+    yield label, f"{when(report, at)}: {clause}" if at else clause
+    if at and by_limits and abs(by_limits - at) > _WORTH_STATING_S:
+        yield "By limits", f"{when(report, by_limits)}: the estimate if every job runs to its time limit"
+    if report["not_before"]:
+        yield "Not before", when(report, report["not_before"])

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from nodemanager.files.durations import format_duration
+from nodemanager.model import wording
 from nodemanager.reports import Report
 from nodemanager.reports.listing import STATES
 
@@ -29,21 +30,34 @@ def when(report: Report, at: float) -> str:
     return f"{clock} ({'now' if abs(at - now) < 1 else distance})"
 
 
-def money(amount: float) -> str:
-    return f"{amount:,.2f}" if amount >= 1 or not amount else f"{amount:.3f}"
+def money(report: Report, amount: float) -> str:
+    """Format an amount in the report's currency."""
+    return wording.money(amount, report["currency"])
 
 
-def spot_saving(amount: float) -> str:
-    return f"spot has saved {money(amount)}" if amount >= 0 else f"spot has cost {money(-amount)} extra"
+def spot_saving(report: Report, amount: float) -> str:
+    if amount >= 0:
+        return f"spot has saved {money(report, amount)}"
+    return f"spot has cost {money(report, -amount)} extra"
 
 
 def budget_line(report: Report) -> str:
     budget = report["budget"]
-    spent = f"{money(budget['spent'])} spent this month"
+    spent = f"{money(report, budget['spent'])} spent this month"
     if budget["limit"] is None:
         return spent
-    left = f"{money(budget['left'])} left of limits.budget ({budget['limit']:g})"
-    return f"{spent}, {money(budget['committed'])} committed to running jobs, {left}"
+    left = f"{money(report, budget['left'])} left of limits.budget ({money(report, budget['limit'])})"
+    return f"{spent}, {money(report, budget['committed'])} committed to running jobs, {left}"
+
+
+def forecast_line(report: Report) -> str:
+    forecast = report["forecast"]
+    line = f"about {money(report, forecast['amount'])} for the month"
+    if forecast["basis"]:
+        line += f", going by the last {span(forecast['basis'])}"
+    if (runs_out_at := forecast["budget_runs_out_at"]) is not None:
+        line += f"; at that rate limits.budget stops launches by {local(report, runs_out_at, '%F')}"
+    return line
 
 
 def problem_line(report: Report, problem: Report) -> str:
@@ -51,16 +65,16 @@ def problem_line(report: Report, problem: Report) -> str:
     clauses = [problem["message"]]
     clauses += [f"{word} {when(report, problem[word])}" for word in ("since", "until") if problem[word]]
     if problem.get("cost"):
-        clauses.append(f"cost so far {money(problem['cost'])}")
+        clauses.append(f"cost so far {money(report, problem['cost'])}")
     if problem.get("cure"):
         clauses.append(f"to mend it, {problem['cure']}")
     return "; ".join(clauses)
 
 
-def node_reason(node: Report) -> str:
+def node_reason(report: Report, node: Report) -> str:
     """Return why a node is up and, if it has joined and has no job, what that has cost."""
     if node.get("unused_since") and node["unused_cost"] >= _LEAST_SHOWN:
-        return f"{node['reason']}; {money(node['unused_cost'])} spent without a job"
+        return f"{node['reason']}; {money(report, node['unused_cost'])} spent without a job"
     return str(node["reason"])
 
 

@@ -1,77 +1,98 @@
 """The `explain` report for a job: why it waits, and when it should start."""
 
-import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import takewhile
 
-from nodemanager.core.view import NodeView, View
-from nodemanager.model.caps import BILLED, Cap, CapKind
+from nodemanager.core.events import SCHEDULER
+from nodemanager.core.freshness import source_name
+from nodemanager.core.view import View
 from nodemanager.model.demand import Job, JobComponent, RunningJob
-from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict
+from nodemanager.model.wishlist import JobResult
 from nodemanager.model.wording import counted
 from nodemanager.reports import Report
 from nodemanager.reports.job_costs import expectation
-from nodemanager.reports.problems import end_of
 from nodemanager.reports.sizes import sizes_considered
+from nodemanager.reports.start_times import CpuLimit, StartTimes, no_cpu_limit
 from nodemanager.reports.status import budget
 
 _MAX_LISTED = 100
 
 
-def explain_job(view: View, job_id: str) -> Report | None:
-    """Return the report on a job, or None if the scheduler has no such job.
+def explain_job(view: View, job_id: str, cpu_limit: CpuLimit = no_cpu_limit) -> Report | None:
+    """Return the report on a job, or None if it was not in the queue at the last read.
 
-    The id of an array, or of a task that has not been split from it yet, gives the report on the whole array.
+    The id of an array gives the report on all its tasks.
     """
-    results, running = _find(view, job_id)
-    if not results and not running:
+    waiting, running, rank = _find(view, job_id)
+    if not waiting and not running:
         return None
+    owner = (waiting or running)[0]
     report = {
         "kind": "job",
         "id": job_id,
+        "user": owner.user,
+        "account": owner.account,
         "running": [job._asdict() for job in running[:_MAX_LISTED]],
         "running_count": len(running),
         "budget": budget(view),
-        "stale": list(view.stale),
+        "stale": stale_sources(view),
+        "is_last_known": view.scheduler_unread,
     }
+    if not waiting:
+        return report | _where_it_went(view, running)
+    ids = {job.id for job in waiting}
+    results = [each for each in view.wishlist.results if each.job.id in ids]
     if not results:
-        names = list(dict.fromkeys(name for job in running for name in job.nodes))
-        verdict = {
-            "verdict": "running",
-            "reason": "it has started",
+        reason = "it has only just been seen, and the daemon has not planned for it yet"
+        return report | {
+            "verdict": "new",
+            "reason": reason,
             "setting": "",
-            "nodes": names[:_MAX_LISTED],
+            "submitted_at": waiting[0].submitted_at,
         }
-        owner = {"user": running[0].user, "account": running[0].account}
-        return report | verdict | owner | _where_it_went(view, running[0])
-    nodes = {each.node.name: each for each in view.nodes}
-    job, rows = results[0].job, _verdict_rows(view, results, nodes)
-    used = [nodes[name].node.place.offer for each in results for name in each.verdict.nodes if name in nodes]
+    job, rows = results[0].job, _verdict_rows(view, results, rank, cpu_limit)
+    offers = {each.node.name: each.node.place.offer for each in view.nodes}
+    used = {offers[name] for each in results for name in each.verdict.nodes if name in offers}
     has_nodes = any(each.verdict.kind.has_nodes for each in results)
     outlook = view.outlooks[job.id]._replace(job=job)
     return {
         **report,
         **rows[0],
-        "user": job.user,
-        "account": job.account,
         "submitted_at": job.submitted_at,
         "needs": [_needs(component) for component in job.shape],
         "rulings": rows,
-        "sizes": sizes_considered(view, outlook, set(used), has_nodes),
+        "sizes": sizes_considered(view, outlook, used, has_nodes),
         "expected": expectation(view, outlook),
         "steered": _steering(view, job.id),
     }
 
 
-def _where_it_went(view: View, job: RunningJob) -> Report:
-    """Return the sizes that a running job is on, and what was expected of it, if any plan saw it wait."""
-    offers = {each.node.place.offer for each in view.nodes if each.node.name in job.nodes}
+def is_in_queue(view: View, job_id: str) -> bool:
+    return any(_find(view, job_id)[:2])
+
+
+def stale_sources(view: View) -> list[str]:
+    """Return the stale sources. For a job, the scheduler is stale from its first failed read."""
+    if view.scheduler_unread and not view.scheduler_stale:
+        return [source_name(SCHEDULER), *view.stale]
+    return view.stale
+
+
+def _where_it_went(view: View, running: Sequence[RunningJob]) -> Report:
+    """Return the nodes and sizes that a job is on, and what was expected of it, if any plan saw it wait."""
+    names, job = dict.fromkeys(name for job in running for name in job.nodes), running[0]
+    offers = {each.node.place.offer for each in view.nodes if each.node.name in names}
     outlook = view.outlooks.get(job.id) or view.outlooks.get(parent_of(job.id))
     return {
+        "verdict": "running",
+        "reason": "it has started" if offers else "it has started on nodes that nodemanager did not boot",
+        "setting": "",
+        "nodes": list(names)[:_MAX_LISTED],
+        "on_our_nodes": bool(offers),
+        "started_at": min(job.started_at for job in running),
         "runs_on": [offer._asdict() for offer in sorted(offers)],
-        "expected": expectation(view, outlook) if outlook else None,
+        "expected": expectation(view, outlook) if outlook and offers else None,
     }
 
 
@@ -86,95 +107,74 @@ def parent_of(job: str) -> str:
     return match[1] if match else job
 
 
-def _find(view: View, job_id: str) -> tuple[list[JobResult], list[RunningJob]]:
-    """Return the waiting and the running jobs with that id or, if there are none, with its parent's id."""
+def _find(view: View, job_id: str) -> tuple[list[Job], list[RunningJob], int | None]:
+    """Return the waiting and the running jobs with that id or, if there are none, with its parent's id.
 
-    def named(name: str, tasks_too: bool) -> tuple[list[JobResult], list[RunningJob]]:
+    For one waiting task of an array, that is the array, and the number of its tasks that are ahead.
+    """
+
+    def named(name: str) -> tuple[list[Job], list[RunningJob]]:
         def matches(job: str) -> bool:
-            return job == name or (tasks_too and job.startswith(f"{name}_") and parent_of(job) == name)
+            return job == name or (job.startswith(f"{name}_") and parent_of(job) == name)
 
-        results = [each for each in view.wishlist.results if matches(each.job.id)]
-        return results, [job for job in view.snapshot.running if matches(job.id)]
+        waiting = [job for job in view.snapshot.waiting if matches(job.id)]
+        return waiting, [job for job in view.snapshot.running if matches(job.id)]
 
-    waiting, running = named(job_id, tasks_too=True)
+    waiting, running = named(job_id)
     if waiting or running:
-        return waiting, running
-    return named(parent_of(job_id), tasks_too=not re.search(r"_\d+$", job_id))
+        return waiting, running, None
+    if task := re.fullmatch(r"(\d+_\d+)\.\w+", job_id):  # A step of a task
+        return _find(view, task[1])
+    if task := re.fullmatch(r"(.+)_(\d{1,10})", job_id):
+        rank = 0
+        for job in (job for job in view.snapshot.waiting if job.id == task[1]):
+            for indices in job.tasks:
+                if int(task[2]) in indices:
+                    return [job], [], rank + indices.index(int(task[2]))
+                rank += len(indices)
+        return [], [], None
+    return *named(parent_of(job_id)), None
 
 
-def _verdict_rows(view: View, results: Sequence[JobResult], nodes: dict[str, NodeView]) -> list[Report]:
-    """Group a job's tasks by verdict, and return a row for each group. The last in the queue comes first."""
-    groups = defaultdict(list)
+def _verdict_rows(
+    view: View, results: Sequence[JobResult], rank: int | None, cpu_limit: CpuLimit
+) -> list[Report]:
+    """Group a job's tasks by verdict, and return a row for each group. The last in the queue comes first.
+
+    With `rank`, the only row is for the task that has so many of the others ahead of it.
+    """
+    groups: dict[object, list[JobResult]] = defaultdict(list)
+    ranks: dict[object, int] = {}
+    ahead: Counter[str] = Counter()
     for each in results:
-        groups[each.verdict.kind, "" if each.verdict.nodes else each.verdict.reason].append(each)
+        first = ahead[each.job.id]
+        ahead[each.job.id] += each.copies
+        if rank is None:
+            key: object = each.verdict.kind, "" if each.verdict.nodes else each.verdict.reason
+            groups[key].append(each)
+            ranks.setdefault(key, first)
+        elif first <= rank or not groups:
+            groups, ranks = {rank: [each._replace(copies=1)]}, {rank: min(rank, ahead[each.job.id] - 1)}
+    start_times: dict[str, StartTimes] = {}
     rows = []
-    for members in reversed(groups.values()):
+    for key, members in reversed(groups.items()):
         job, _, verdict = members[0]
         names = tuple(dict.fromkeys(name for each in members for name in each.verdict.nodes))
         if len(names) > len(verdict.nodes):
             verdict = verdict._replace(reason=f"its tasks fit on {counted(len(names), 'node')}")
-        starts_at, start = _expected_start(view, job, verdict._replace(nodes=names), nodes)
-        count = sum(each.copies for each in members)
-        estimate = {"nodes": names[:_MAX_LISTED], "count": count, "starts_at": starts_at, "start": start}
-        stated = {"verdict": verdict.kind, "reason": verdict.reason, "setting": verdict.setting}
-        rows.append(stated | estimate)
+        times = start_times.setdefault(job.id, StartTimes(view, job, ranks[key] + 1, cpu_limit))
+        rows.append(
+            {
+                "verdict": verdict.kind,
+                "reason": verdict.reason,
+                "setting": verdict.setting,
+                "settings": verdict.settings,
+                "nodes": names[:_MAX_LISTED],
+                "count": sum(each.copies for each in members),
+                **times.of(verdict, ranks[key]),
+            }
+        )
     return rows
-
-
-def _expected_start(
-    view: View, job: Job, verdict: JobVerdict, nodes: dict[str, NodeView]
-) -> tuple[float | None, str]:
-    """Return the expected start time, if there is one, and a clause that says what the start depends on."""
-    if verdict.kind is Verdict.IMPOSSIBLE:
-        return None, "never, unless the job asks for less or a pool gets a size that fits"
-    if job.not_ready:
-        return None, "when the scheduler lets it; more nodes would not help"
-    if verdict.kind is Verdict.BLOCKED:
-        return _start_when_blocked(view, job, verdict)
-    if job.begin_at > view.at:
-        return job.begin_at, "at its begin time"
-    if verdict.kind is Verdict.NOT_READY:
-        return None, "when the jobs ahead of it free enough resources"
-    if verdict.kind is Verdict.STARTING:
-        return view.at, "in the scheduler's next pass"
-    records = [nodes[name].node.record for name in verdict.nodes if name in nodes]
-    usual_boot_s = max(view.boot_times_s.values())
-    ready = [each.launched_at + view.boot_times_s.get(each.pool, usual_boot_s) for each in records]
-    ready_at = max(ready, default=view.at + usual_boot_s)
-    if ready_at < view.at:
-        return None, "when the boot ends, which is taking longer than usual; policy.boot_timeout is its limit"
-    return ready_at, "when the boot ends, if it takes as long as usual"
-
-
-def _start_when_blocked(view: View, job: Job, verdict: JobVerdict) -> tuple[float | None, str]:
-    # The cap is looked up afresh, because it may have been lifted or prolonged since the plan.
-    cap = next((cap for cap in view.caps if verdict.cap and cap.key == verdict.cap.key), None)
-    if cap and (end := end_of(cap, view)):
-        boot_s = max(view.boot_times_s.values())
-        return end + boot_s, "one boot after that is lifted, if the launch then works"
-    if verdict.cap and verdict.cap.kind is CapKind.PAUSE:
-        return None, "one boot after `nodemanager resume`"
-    if cap and cap.paces:
-        return None, "one boot after the VMs that are booting have joined"
-    if cap and cap.counts == BILLED:
-        return _start_at_limit(view, job, cap)
-    return None, f"when {verdict.setting} allows it" if verdict.setting else "one boot after that is fixed"
-
-
-def _start_at_limit(view: View, job: Job, cap: Cap) -> tuple[float | None, str]:
-    """Estimate the start at a limit: each blocked job in turn replaces one that reaches its time limit."""
-    raised = f"once {cap.setting} is raised"
-    ours = {each.node.name for each in view.nodes if cap.scope.covers(each.node.place)}
-    if not ours:
-        return None, raised
-    before = takewhile(lambda each: each.job.id != job.id, view.wishlist.results)
-    ahead = sum(each.copies for each in before if each.verdict.setting == cap.setting)
-    running = (each for each in view.snapshot.running if not ours.isdisjoint(each.nodes))
-    ends = sorted(each.started_at + (each.time_limit or math.inf) for each in running)
-    turn = f"; {counted(ahead, 'blocked job')} ahead of it" if ahead else ""
-    if ahead < len(ends) and ends[ahead] < math.inf:
-        return max(ends[ahead], view.at), f"roughly, by the time limits of running jobs, or {raised}{turn}"
-    return None, f"when running jobs end, or {raised}{turn}"
 
 
 def _needs(component: JobComponent) -> str:

@@ -12,13 +12,6 @@ from nodemanager.policy.node.states import NodeState
 from nodemanager.reports import Report
 from nodemanager.reports.problem import ProblemKind, problem
 
-LATE_BOOT_S = 120.0
-"""A boot is overdue once it has taken twice as long as usual, and at least this much longer."""
-LATE_TERMINATION_S = 120.0
-"""The time after which an empty node that is leaving is overdue, if the cloud still runs its VM."""
-SLOW_TERMINATION_S = 600.0
-"""The same, if the cloud shows the VM as terminating."""
-
 
 class _Trouble(NamedTuple):
     """What some nodes have in common. `what` completes "3 nodes"."""
@@ -93,10 +86,8 @@ def _trouble(each: NodeView, view: View) -> _Trouble | None:
     node, policy = each.node, view.settings.policy_of(each.node.record.pool)
     if node.vm_is_gone:
         return None
-    if each.leaving_s is not None and not any(pause.covers(node.record.pool) for pause in view.pauses):
-        limit_s = SLOW_TERMINATION_S if node.listings_not_running else LATE_TERMINATION_S
-        if each.leaving_s > policy.drain_grace + limit_s:
-            return _TERMINATION_OVERDUE
+    if each.termination_is_overdue(policy) and not any(p.covers(node.record.pool) for p in view.pauses):
+        return _TERMINATION_OVERDUE
     if each.state is NodeState.LOST:
         return _LOST
     if each.state is NodeState.DRAINED:
@@ -109,8 +100,7 @@ def _trouble(each: NodeView, view: View) -> _Trouble | None:
     if each.state in (NodeState.REQUESTED, NodeState.BOOTING):
         if node.record.ready_at is not None:
             return _UNUSABLE
-        usual_s = view.boot_times_s.get(node.record.pool, policy.boot_timeout)
-        if view.at - node.record.launched_at > usual_s + max(usual_s, LATE_BOOT_S):
+        if view.boot_is_overdue(each):
             return _BOOT_OVERDUE
     return _UNUSABLE if each.stalled and not node.shutdown else None
 

@@ -9,6 +9,7 @@ from nodemanager.model.records import NodeRecord
 from nodemanager.reports import Report
 from nodemanager.reports.listing import Selection, node_row
 from nodemanager.reports.problem import ProblemKind, problem
+from nodemanager.settings import DEFAULT_CURRENCY
 
 # The keys of the journal's facts, which released versions have written.
 SUMMARY = "last summary"
@@ -31,6 +32,8 @@ def stored_status(journal: JournalReader, selection: Selection, now: float) -> R
     summary: Report = facts[SUMMARY]
     down = problem("error", ProblemKind.DAEMON_DOWN, DAEMON_DOWN, since=summary["at"])
     return {
+        "currency": DEFAULT_CURRENCY,  # Older versions stored neither this nor the next.
+        "account_budgets": [],
         **summary,
         "live": False,
         "age": round(max(now - summary["at"], 0), 1),

@@ -3,7 +3,6 @@
 "Nothing is wrong" is said only while this list is empty. The most serious problems come first.
 """
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -37,15 +36,6 @@ def problems(view: View, queue: Sequence[JobGroup]) -> list[Report]:
         *node_problems(view),
     ]
     return sorted(found, key=lambda each: LEVELS.index(each["level"]))
-
-
-def end_of(cap: Cap, view: View) -> float | None:
-    """Return the Unix time at which the cap is lifted by itself, if that is known."""
-    if cap.kind is CapKind.PAUSE:
-        return next((pause.until for pause in view.pauses if pause.pool == cap.scope.pool), None)
-    if cap.kind is CapKind.BUDGET_SPENT:
-        return view.spending.month.end
-    return view.at + cap.ends_at_mono - view.at_mono if cap.ends_at_mono < math.inf else None
 
 
 def _failures(view: View) -> Iterator[Report]:
@@ -83,8 +73,8 @@ def _blockers(view: View, queue: Sequence[JobGroup]) -> Iterator[Report]:
     jobs_by_reason: Counter[str] = Counter()
     others = []
     for group in queue:
-        if group.verdict.cap and group.verdict.cap.key in caps:
-            jobs_by_reason[caps[group.verdict.cap.key].reason] += group.copies
+        if reasons := {caps[cap.key].reason for cap in group.verdict.caps if cap.key in caps}:
+            jobs_by_reason.update(dict.fromkeys(reasons, group.copies))
         elif group.verdict.kind is Verdict.BLOCKED and group.verdict.setting != CLAIM_TIMEOUT:
             others.append(group)
     for reason, cap in shown.items():
@@ -104,7 +94,7 @@ def _cap_problem(cap: Cap, message: str, view: View) -> Report:
     elif cap.kind.is_backoff:
         kind, cure = ProblemKind.BACKOFF, _BACKOFF_CURES.get(cap.kind, "")
     return problem(
-        "warning", kind, message, setting=cap.setting, until=end_of(cap, view), cost=cost, cure=cure
+        "warning", kind, message, setting=cap.setting, until=view.end_of(cap), cost=cost, cure=cure
     )
 
 

@@ -33,6 +33,7 @@ class JobGroup(NamedTuple):
             "verdict": self.verdict.kind,
             "reason": self.reason,
             "setting": self.verdict.setting,
+            "settings": self.verdict.settings,
             "count": self.copies,
             "jobs": list(dict.fromkeys(job.id for job in named)),
             "users": list(dict.fromkeys(job.user for job in named if job.user)),

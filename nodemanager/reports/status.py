@@ -23,7 +23,14 @@ def status(view: View, selection: Selection) -> Report:
 def common_fields(view: View) -> Report:
     """Return the fields that every report begins with."""
     settings = view.settings
-    return {"cluster": settings.cluster, "live": True, "at": view.at, "age": 0, "timezone": settings.timezone}
+    return {
+        "cluster": settings.cluster,
+        "live": True,
+        "at": view.at,
+        "age": 0,
+        "timezone": settings.timezone,
+        "currency": settings.currency,
+    }
 
 
 def summary(view: View) -> Report:
@@ -44,6 +51,10 @@ def summary(view: View) -> Report:
         "max_nodes": settings.limits.max_nodes,
         "max_price_per_hour": settings.limits.max_price_per_hour,
         "budget": budget(view),
+        "account_budgets": [
+            {"account": account, "limit": limit, "spent": round(view.account_spend[account], 6)}
+            for account, limit in settings.limits.account_budgets.items()
+        ],
         "saved_by_spot": round(view.spending.saved_by_spot, 6) if settings.buys_spot else None,
         "pools": _pools(view),
         "running": len(view.snapshot.running),

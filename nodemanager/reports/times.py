@@ -1,7 +1,6 @@
 """Parses the durations, times and periods that an operator types, in the configured time zone."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, tzinfo
 
@@ -58,13 +57,15 @@ def period(text: str, now: float, zone: tzinfo) -> tuple[float, float]:
     raise InputError(f"{quoted(text)} is not a day or month; write 2026-03-01, 2026-03, today or yesterday")
 
 
-def days(start: float, end: float, zone: tzinfo) -> Iterator[tuple[float, float]]:
-    """Yield the start and the end of each day from `start` to `end`. The day of `start` is always yielded."""
+def named_periods(unit: str, start: float, end: float, zone: tzinfo) -> dict[str, tuple[float, float]]:
+    """Return the start and end of each "day" or "month" from that of `start` up to `end`, by its date."""
+    layout, periods = {"day": "%Y-%m-%d", "month": "%Y-%m"}[unit], {}
     while True:
-        day = period("today", start, zone)
-        yield day
-        if (start := day[1]) >= end:
-            return
+        name = datetime.fromtimestamp(start, zone).strftime(layout)
+        first, start = period(name, start, zone)
+        periods[name] = first, min(start, end)
+        if start >= end:
+            return periods
 
 
 def _midnight(day: date, zone: tzinfo) -> float:

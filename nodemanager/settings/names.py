@@ -87,6 +87,8 @@ def host_and_port(listen: str) -> tuple[str, int]:
     return match[1] or match[2] or "127.0.0.1", int(match[3])
 
 
+AccountName = Annotated[str, *matching(r"\S{1,128}", "write one account's name"), AfterValidator(str.lower)]
+"""Slurm keeps the names of accounts in lower case, and Kubernetes allows no other for a namespace."""
 ClusterName = Annotated[str, *_CLUSTER]
 Currency = Annotated[str, *_CURRENCY]
 Name = Annotated[str, *_NAME]

@@ -23,8 +23,9 @@ from pydantic import (
 from nodemanager.files.units import Duration, DurationOrAuto, Interruptions, Mebibytes, Period, Price, Share
 from nodemanager.model.catalog import ARM64, X86_64, architecture_name
 from nodemanager.model.machines import OfferKey, cluster_feature, market_feature, size_feature
-from nodemanager.settings import DEFAULT_STATE_DIR
+from nodemanager.settings import DEFAULT_CURRENCY, DEFAULT_STATE_DIR
 from nodemanager.settings.names import (
+    AccountName,
     ClusterName,
     Currency,
     Feature,
@@ -154,6 +155,9 @@ class Limits(Section):
     budget: Price | None = None
     """The most to spend in a calendar month. A VM is launched, and a node goes on taking jobs, only while the
     money left would pay for it until the time limits of those jobs."""
+    account_budgets: dict[AccountName, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = {}
+    """The amount for each calendar month, by Slurm account or Kubernetes namespace. Once an account has spent
+    it, its jobs neither buy nor keep a node. They still run on nodes that are up for others."""
 
 
 class Policy(Section):
@@ -539,7 +543,7 @@ class Settings(Section):
     """The scheduler whose queue is served."""
     policy: Policy = Policy()
     """Timings and thresholds. Each can be set again in a pool."""
-    currency: Currency = "USD"
+    currency: Currency = DEFAULT_CURRENCY
     """The unit of every price and budget in this file, which is shown after each amount. Nothing is
     converted, and the clouds' own price lists are in USD, or in CNY for EC2 in China."""
     timezone: TimeZone = "UTC"

@@ -21,9 +21,14 @@ _SPANS = ("1h", "6h", "24h", "7d", "30d")
 def add_page(app: Flask, handlers: ApiHandlers) -> None:
     """Add the page's route. Its links are relative and lead to `/`, so a proxy may use any path prefix."""
     app.jinja_env.globals.update(
-        formatting=formatting, explanation=explanation, link=_link, STATES=listing.STATES[::-1], SPANS=_SPANS
+        money=formatting.money,
+        formatting=formatting,
+        explanation=explanation,
+        link=_link,
+        STATES=listing.STATES[::-1],
+        SPANS=_SPANS,
     )
-    app.jinja_env.filters.update(money=formatting.money, span=formatting.span, number="{:,}".format)
+    app.jinja_env.filters.update(span=formatting.span, number="{:,}".format)
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
 
     @app.get("/")
@@ -67,6 +72,8 @@ def _history(handlers: ApiHandlers, limit: int, subject: str | None = None) -> R
         report = handlers.answer("history", {"subject": subject, "limit": _DECISIONS_READ}, by="")
     except JournalError as error:
         return {"decisions": [], "error": str(error)}
+    except InputError:  # The job is not known yet.
+        return {"decisions": []}
     runs = (list(run) for _, run in groupby(reversed(report["decisions"]), _MERGE_KEY))
     merged = [run[0] | {"nodes": [name for each in run for name in each["nodes"]]} for run in runs]
     if report["more"]:

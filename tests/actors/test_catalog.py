@@ -7,7 +7,7 @@ import pytest
 from nodemanager.clouds.catalog import CatalogRow
 from nodemanager.model.errors import CloudError
 from nodemanager.model.records import Kind
-from nodemanager.reports.cost import cost
+from nodemanager.reports.cost import rows_by
 from nodemanager.simulator.fakes.cloud.state import Faults
 from tests.support.catalogs import ROWS, CatalogWorld, answer
 from tests.support.worlds import decisions, problems, run_jobs, sizes_bought
@@ -76,7 +76,9 @@ def test_a_vms_cost_follows_the_price_while_it_ran_across_a_restart(start):
     view = world.service.view()
     expected = pytest.approx(0.03 + 0.09, abs=1e-4)
     assert view.spending.spent == expected
-    assert cost(list(world.journal.nodes.values()), [], "pool", 0, view.at)["total"]["total"] == expected
+    assert (
+        sum(rows_by("pool", list(world.journal.nodes.values()), [], 0, view.at)["cpu"].values()) == expected
+    )
     (node,) = view.nodes
     assert (node.node.name, node.outdated, node.node.shutdown) == (launched.name, False, None)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from nodemanager.core import clocks, events, machine, scale_down
+from nodemanager.core import clocks, events, machine, scale_down, view
 from nodemanager.model.capacity import Availability
 from nodemanager.model.errors import CloudError, SoldOut
 from nodemanager.model.fleet import CONFIRMATIONS, Cause, Node, Shutdown
@@ -13,7 +13,6 @@ from nodemanager.model.snapshot import Condition, DrainState
 from nodemanager.policy.limits import breaker, ledger
 from nodemanager.policy.node import capacity, protection, repair, shutdown_steps, timeouts
 from nodemanager.policy.plan import claims, funding
-from nodemanager.reports import node_problems
 from tests.chaos.outcomes import BUDGET
 from tests.chaos.simulation import PROGRESS, Simulation
 
@@ -203,12 +202,12 @@ def a_vm_that_listings_lack_is_forgotten(patch):
 
 @breaks(12, "broken_image", first=24)
 def a_boot_is_never_overdue(patch):
-    patch.setattr(node_problems, "LATE_BOOT_S", math.inf)
+    patch.setattr(view, "LATE_BOOT_S", math.inf)
 
 
 @breaks(12, "ignored_termination", first=116)
 def a_termination_is_never_overdue(patch):
-    patch.setattr(node_problems, "LATE_TERMINATION_S", math.inf)
+    patch.setattr(view, "LATE_TERMINATION_S", math.inf)
 
 
 @breaks(BUDGET, "backlog_under_a_budget")

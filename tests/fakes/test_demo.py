@@ -20,7 +20,7 @@ def test_the_demo_tells_its_whole_story_in_plain_lines(cli):
         " cancel ",
         " gone ",
         "23 of 23 ran, 0 killed",
-        "Bill: $",
+        "Bill: 0.",
     )
     places = [done.out.index(words) for words in story]
     assert places == sorted(places)
@@ -31,6 +31,6 @@ def test_a_terminal_gets_a_live_table():
     screen, demo = io.StringIO(), Demo()
     demo.world.run_for(20)
     play(demo, Console(file=screen, force_terminal=True, force_interactive=True, width=80), speed=None)
-    assert all(words in screen.getvalue() for words in ("NODE", "STATE", "bill: $"))
+    assert all(words in screen.getvalue() for words in ("NODE", "STATE", " USD/h"))
     assert demo.world.settled()
     assert demo.world.now < 900, "at the terminal's pace it must end well within a minute"

@@ -2,15 +2,18 @@
 
 import csv
 import io
+import re
 from random import Random
+from typing import get_args
 
 import pytest
 
 from nodemanager.journal import JournalReader, SqliteJournal
 from nodemanager.model.records import Sample, Series
+from nodemanager.reports.cost import GroupBy
 from nodemanager.reports.cost_table import rounded
 from nodemanager.simulator.world import EPOCH
-from tests.support.worlds import GRACE, LARGE, SPOT_FIRST
+from tests.support.worlds import GPU, GRACE, LARGE, SPOT_FIRST
 
 PARTS = ("work", "boot", "idle")
 ONE_PER_SECOND = {"large": {**LARGE, "price": 3600}}
@@ -66,12 +69,12 @@ def test_every_split_adds_up_to_the_same_total(make_site):
         )
         site.world.run_for(random.uniform(0, 100))
 
-    reports = [site.ask("cost", by=by) for by in ("pool", "size", "account", "user")]
+    reports = [site.ask("cost", by=by) for by in get_args(GroupBy)]
 
     for report in reports:
         assert report["total"] == pytest.approx(reports[0]["total"], abs=1e-5)
         assert all(row[part] >= 0 for row in report["rows"] for part in PARTS)
-        *table, (_, totals) = rounded(report, 2)
+        *table, (_, totals) = rounded(report)
         assert all(sum(cells[:3]) == pytest.approx(cells[3]) for _, cells in table)
         assert [sum(cells[column] for _, cells in table) for column in range(4)] == pytest.approx(totals)
     assert reports[0]["total"]["total"] == pytest.approx(site.ask("status")["budget"]["spent"], abs=1e-5)
@@ -131,7 +134,7 @@ def test_the_table_says_whose_prices_these_are_and_needs_no_daemon(make_site, co
 
     outcome = command(site, "cost")
 
-    assert f"{site.ask('cost')['total']['total']:.2f}\n" in outcome.out
+    assert f"{site.ask('cost')['total']['total']:.2f} USD\n" in outcome.out
     assert "configured prices, not the cloud's invoice" in outcome.out
     assert "The daemon is not running" in outcome.err
 
@@ -195,4 +198,92 @@ def test_the_saving_on_spot_is_net_of_the_work_that_a_reclaim_destroyed(make_sit
     site.serve_socket()
     assert f"spot has saved {spot['saved']:,.2f}" in command(site, "cost").out
     site.serve_http()
-    assert f"spot has saved {spot['saved']:,.2f}, net of lost work" in site.get("/").text
+    assert f"spot has saved {spot['saved']:,.2f} USD, net of lost work" in site.get("/").text
+
+
+def test_a_job_pays_by_the_resource_of_which_it_takes_most(make_site):
+    site = make_site(sizes={"gpu": {**GPU, "price": 3600}})
+    site.world.submit(700, cpus=1, memory_mib=12000, gpus=1, name="1")
+    site.world.submit(700, cpus=3, name="2")
+    run_until_empty(site)
+    site.world.submit(1000, cpus=1, memory_mib=int(0.75 * 0.95 * 16384), name="3")
+    site.world.submit(1000, cpus=1, name="4")
+    run_until_empty(site)
+
+    work = {name: row["work"] for name, row in rows(site, by="job").items()}
+
+    assert work == pytest.approx({"1": 400, "2": 300, "3": 750, "4": 250, "(none)": 0}, abs=POLLING_ERROR_S)
+
+
+def test_a_jobs_cost_is_split_at_midnight_and_survives_a_restart(make_site):
+    site = make_site(sizes=ONE_PER_SECOND, world={"epoch": EPOCH - 1000})
+    site.run(3000, name="12", copies=2, cpus=8)
+    site.world.run_for(1500)
+    while_running = rows(site, by="job", since="2025-12-31", until="today")["12"]["work"]
+    site.world.kill()
+    site.world.run_for(500)
+    site.world.start()
+    site.start_api()
+    run_until_empty(site)
+
+    before, after = (rows(site, by="job", since=day)["12"] for day in ("yesterday", "today"))
+
+    assert while_running == pytest.approx(1500, abs=POLLING_ERROR_S)
+    assert (before["work"], before["boot"]) == pytest.approx((905, 90), abs=POLLING_ERROR_S)
+    assert (after["work"], after["boot"]) == pytest.approx((2095, 0), abs=30)
+    assert site.ask("explain", subject="12_1")["cost"] == pytest.approx(1500, abs=30)
+
+
+def test_totals_by_day_and_month_and_the_forecast(make_site, command):
+    two_days_before_the_year = {"epoch": EPOCH - 2 * 86400}
+    site = make_site(
+        sizes={"small": {**LARGE, "price": 1}}, pool={"min_nodes": 1}, world=two_days_before_the_year
+    )
+    site.world.kill()
+    site.world.start()  # The sampler is left behind, so that days pass quickly.
+    site.world.run_for(3.5 * 86400)
+    site.start_api()
+    site.serve_socket()
+
+    spend, by_day = site.ask("spend"), rows(site, by="day", since="2020-01-01", until="today")
+
+    days = {"2025-12-30": 24, "2025-12-31": 24, "2026-01-01": 24, "2026-01-02": 12}
+    assert {day["name"]: day["total"] for day in spend["days"]} == pytest.approx(days, abs=0.01)
+    assert {name: row["total"] for name, row in by_day.items()} == pytest.approx(days, abs=0.01)
+    months = {month["name"]: month["total"] for month in spend["months"]}
+    assert months == pytest.approx({"2025-12": 48, "2026-01": 36}, abs=0.01)
+    assert spend["forecast"]["amount"] == pytest.approx(31 * 24, abs=0.1)
+    assert "Forecast: about 744.00 USD for the month, going by the last 3d12h." in command(site, "cost").out
+    assert site.ask("cost", since="2025-12")["forecast"] is None
+
+
+def test_the_budget_caps_the_forecast_and_running_jobs_are_its_floor(make_site):
+    site = make_site(sizes={"large": LARGE}, limits={"budget": 100})
+    site.run(50 * 3600, time_limit=50 * 3600)
+    site.world.run_for(3600)
+    forecast = site.ask("cost")["forecast"]
+    assert forecast["amount"] == 100
+    assert forecast["budget_runs_out_at"] == pytest.approx(EPOCH + 100 * 3600, abs=60)
+
+
+def test_every_amount_that_a_person_reads_names_the_currency(make_site, command):
+    limits = {"budget": 2.5e7, "max_price_per_hour": 0.1, "account_budgets": {"lab": 1234.5}}
+    site = make_site(currency="EUR", limits=limits)
+    node = site.run(name="1")
+    site.world.submit(cpus=2, name="2")
+    site.world.run_for(100)
+    site.serve_socket()
+    site.serve_http()
+
+    texts = [
+        command(site, *words).out
+        for words in (["status"], ["explain", "2"], ["explain", node], ["cost"], ["history"])
+    ]
+    texts += [re.sub(r"<[^>]*>", "", site.get(path).text) for path in ("/", "/?explain=2")]
+
+    for text in texts:
+        assert " EUR" in text
+        assert not re.findall(r"\d\.\d+(?![\d%s]| EUR)", text), text
+    assert "25,000,000.00 EUR" in texts[0] and "1,234.50 EUR" in texts[0]
+    status = command(site, "status", "--json").json
+    assert (status["currency"], status["price_per_hour"]) == ("EUR", 0.1)

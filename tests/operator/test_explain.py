@@ -33,7 +33,7 @@ def test_each_size_gets_the_reason_for_which_it_lost(make_site):
             "blocked",
             "cheap of pool cpu is sold out, and is not tried for 3m: there is no capacity for cheap",
         ),
-        "large": ("fits", "it would cost 1/h, against 0.4/h on medium"),
+        "large": ("fits", "it would cost 1.00 USD an hour, against 0.40 USD on medium"),
         "gpu": ("fits", "its GPUs are kept for jobs that need them"),
         "small": ("unfit", "it has 2 CPUs, not 4"),
     }
@@ -89,7 +89,7 @@ def test_a_limit_is_named_by_its_key_and_the_start_follows_time_limits(make_site
 
     assert (report["verdict"], report["setting"], outcomes(report)["small"][0]) == ("blocked", key, "blocked")
     assert report["starts_at"] == pytest.approx(site.world.loop.unix_time(), abs=10)
-    assert later["starts_at"] is None and "1 blocked job ahead" in later["start"]
+    assert later["starts_at"] is None and later["start"].startswith("unknown: it waits for jobs that have no")
 
 
 def test_jobs_that_no_launch_helps_get_no_start_time(site):
@@ -130,7 +130,7 @@ def test_a_node_says_what_it_was_booted_for_what_keeps_it_and_when_it_may_go(sit
     site.world.run_until(lambda: not site.ask("status")["nodes"])
 
     assert (busy["booted_for"], busy["user"], [job["id"] for job in busy["jobs"]]) == ("7", "ada", ["7"])
-    assert busy["goes_at"] == busy["jobs"][0]["started_at"] + 500
+    assert busy["goes_at"] == busy["jobs"][0]["started_at"] + 500 + GRACE
     assert "policy.idle_grace" in idle["reason"]
     assert idle["goes_at"] == pytest.approx(drained_at, abs=3) == idle["idle_since"] + GRACE
     assert site.ask("explain", subject=node)["state"] == "gone"
@@ -145,7 +145,7 @@ def test_min_nodes_a_hold_and_a_pause_each_keep_a_node_and_say_so(make_site):
 
     assert site.ask("explain", subject=node)["goes"] == "not while pools.cpu.min_nodes is 1"
     site.ask("pause", until="1h")
-    assert site.ask("explain", subject=node)["goes_at"] == site.world.loop.unix_time() + 3600
+    assert site.ask("explain", subject=node)["not_before"] == site.world.loop.unix_time() + 3600
     site.ask("hold", node=node)
     assert "release" in site.ask("explain", subject=node)["goes"]
     assert site.ask("explain", subject="login")["state"] == "not ours"

@@ -96,5 +96,5 @@ def test_status_prints_the_cost_and_the_cure(make_site, command):
     site.world.run_for(1800)
     first, *rest = command(site, "status").out.splitlines()
     assert first.startswith("ERROR: 1 node overdue for termination, and still billed: lab-")
-    assert re.search(r"; cost so far 0\.\d+; to mend it, see `nodemanager history NODE`", first)
+    assert re.search(r"; cost so far 0\.\d+ USD; to mend it, see `nodemanager history NODE`", first)
     assert any("spent without a job" in line for line in rest)

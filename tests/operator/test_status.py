@@ -103,10 +103,10 @@ def test_the_budget_shows_in_status_and_in_explain(make_site, command):
 
     status, explained = command(site, "status").out, command(site, "explain", "late").out
 
-    assert status.startswith("WARNING: 1 job blocked: what is left of limits.budget (2.5) would not pay")
+    assert status.startswith("WARNING: 1 job blocked: what is left of limits.budget (2.50 USD) would not pay")
     for out in (status, explained):
-        assert "2.00 committed to running jobs, 0.475 left of limits.budget (2.5)" in out
-    assert "Starts      when limits.budget allows it" in explained
+        assert "2.00 USD committed to running jobs, 0.475 USD left of limits.budget (2.50 USD)" in out
+    assert "Starts      2026-02-01 00:01 UTC (in 30d23h): an estimate, in the next month" in explained
 
 
 def test_a_spent_budget_blocks_jobs_until_the_next_month(make_site, command):
@@ -117,7 +117,9 @@ def test_a_spent_budget_blocks_jobs_until_the_next_month(make_site, command):
     site.world.run_for(5)
     site.serve_socket()
 
-    assert command(site, "status").out.startswith("WARNING: 1 job blocked: limits.budget of 0.5 is spent")
+    assert command(site, "status").out.startswith(
+        "WARNING: 1 job blocked: limits.budget of 0.50 USD is spent"
+    )
     assert "Starts      2026-02-01 00:0" in command(site, "explain", "late").out
 
 

@@ -283,7 +283,7 @@ def check_plan(queue, fleet, max_nodes, max_price, max_booting, planner=Site.pla
 
 
 def waits_for_room(verdict):
-    return verdict.cap is not None and verdict == explain.waits_for_room(verdict.cap)
+    return verdict.cap is not None and verdict == explain.waits_for_room(verdict.caps)
 
 
 def holds(has, needs):

@@ -50,6 +50,7 @@ class MonthlyCost:
         self._latest = month_of(unix_time, timezone)
         self._of_ended_vms: dict[Month, float] = defaultdict(float)
         self._saved_by_ended_vms: dict[Month, float] = defaultdict(float)
+        self._boots_of_ended_vms: dict[tuple[str, Month], float] = defaultdict(float)
         for record in ended:
             self.add_ended(record)
 
@@ -62,12 +63,18 @@ class MonthlyCost:
         for month in self._months_of(record):
             self._of_ended_vms[month] += record.cost_between(*month)
             self._saved_by_ended_vms[month] += _saved(record, *month)
+            self._boots_of_ended_vms[record.account, month] += record.boot_cost_between(*month)
 
     def reopen(self, record: NodeRecord) -> None:
         """Undo `add_ended` for a VM that has turned out to be alive, and is billed as a node again."""
         for month in self._months_of(record):
             self._of_ended_vms[month] = max(self._of_ended_vms[month] - record.cost_between(*month), 0.0)
             self._saved_by_ended_vms[month] -= _saved(record, *month)
+            self._boots_of_ended_vms[record.account, month] -= record.boot_cost_between(*month)
+
+    def ended_boots(self, account: str, month: Month) -> float:
+        """Return what the boots of the ended VMs that were launched for an account's jobs cost in a month."""
+        return max(self._boots_of_ended_vms.get((account, month), 0.0), 0.0)
 
     def spending(self, nodes: Iterable[Node], running: Sequence[RunningJob], unix_time: float) -> Spending:
         """Add up the month so far. A job commits its nodes until its time limit, and without one, nothing."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from nodemanager.model.capacity import Availability, NodeCapacity, Placement
 from nodemanager.model.caps import BILLED, BOOTING, Cap, CapKind, Scope
 from nodemanager.model.machines import Offer, OfferKey
+from nodemanager.model.wording import money
 from nodemanager.settings.schema import Limits, Pool, Settings
 
 ROUNDING = 1e-7
@@ -36,15 +37,17 @@ class LaunchOption(NamedTuple):
 def limit_caps(settings: Settings) -> list[Cap]:
     """Return the caps that the configuration file sets on nodes, price and concurrent boots."""
     limits = settings.limits
-    sections: list[tuple[str, Scope, Limits | Pool]] = [("limits", Scope(), limits)]
-    sections += [(f"pools.{name}", Scope(pool=name), pool) for name, pool in settings.pools.items()]
+    # A pool's limit is named first: it is the one that lasts longer, as only that pool's nodes can lift it.
+    sections: list[tuple[str, Scope, Limits | Pool]]
+    sections = [(f"pools.{name}", Scope(pool=name), pool) for name, pool in settings.pools.items()]
+    sections.append(("limits", Scope(), limits))
     caps = []
     for prefix, scope, section in sections:
         for key, in_price in (("max_nodes", False), ("max_price_per_hour", True)):
             ceiling = getattr(section, key)
             if ceiling is not None:
                 setting = f"{prefix}.{key}"
-                reason = f"{setting} is {ceiling:g}"
+                reason = f"{setting} is {money(ceiling, settings.currency) if in_price else ceiling}"
                 caps.append(Cap(CapKind.LIMIT, reason, setting, scope, ceiling, in_price, BILLED))
     if ceiling := limits.max_booting:
         setting = "limits.max_booting"
@@ -76,6 +79,14 @@ class Ledger:
             if self._exceeds(index, charge, min(self._left_now[index], self._left_later[index])):
                 return self._caps[index]
         return None
+
+    def blockers(self, options: Sequence[LaunchOption]) -> list[Cap]:
+        """Return every cap that `blocker` could."""
+        return [
+            self._caps[index]
+            for index, charge in self._charges(options).items()
+            if self._exceeds(index, charge, min(self._left_now[index], self._left_later[index]))
+        ]
 
     def admit(self, option: LaunchOption) -> bool:
         """Spend on one VM and return True, unless a cap forbids it. A large plan calls this very often."""

@@ -5,10 +5,10 @@ from nodemanager.model.snapshot import Condition, DrainState, NodeReport
 from nodemanager.settings.schema import Policy
 
 
-def protected_reason(node: Node, policy: Policy) -> str | None:
+def protected_reason(node: Node, policy: Policy, *, despite_hold: bool = False) -> str | None:
     """Return why the node is not ours to drain or terminate, or None if it is."""
     report = node.report
-    if node.held_until is not None:
+    if node.held_until is not None and not despite_hold:
         return "an operator holds it"
     if report is None:
         return None

@@ -230,18 +230,32 @@ def check_idle(node: Node, rules: NodePolicy, deadlines: Deadlines) -> Shutdown 
     return Shutdown(Cause.IDLE, f"it has been idle for {format_duration(grace_s)} and no job wants it")
 
 
+def wait_for_shutdown_window_s(policy: Policy, age_s: float) -> float:
+    """Return how long a VM of this age must still wait for a shutdown window."""
+    is_open, left_s = _shutdown_window(policy, age_s)
+    return 0.0 if is_open else left_s
+
+
 def _in_shutdown_window(policy: Policy, deadlines: Deadlines) -> bool:
-    """The spans repeat from the VM's launch. The node must stay in the first, may go in the second, etc."""
-    spans = policy.shutdown_windows
-    if not spans:
+    if not policy.shutdown_windows:
         return True
-    into_s = (deadlines.age_s + 1e-6) % sum(spans)
+    is_open, left_s = _shutdown_window(policy, deadlines.age_s)
+    deadlines.reached(left_s)
+    return is_open
+
+
+def _shutdown_window(policy: Policy, age_s: float) -> tuple[bool, float]:
+    """Return whether the node may go at this age, and for how long that holds.
+
+    The spans repeat from the VM's launch. The node must stay in the first, may go in the second, and so on.
+    """
+    spans = policy.shutdown_windows or ()
+    into_s = (age_s + 1e-6) % (sum(spans) or 1)
     for index, span_s in enumerate(spans):
         if into_s < span_s:
-            deadlines.reached(span_s - into_s + 1e-3)
-            return index % 2 == 1
+            return index % 2 == 1, span_s - into_s + 1e-3
         into_s -= span_s
-    return False
+    return True, math.inf
 
 
 def _may_cordon(node: Node, rules: NodePolicy, deadlines: Deadlines) -> bool:

@@ -126,7 +126,7 @@ class Draft:
 
     def verdict_without_steps(self, job: Job) -> JobVerdict | None:
         """Return the verdict on a job that may not claim anything now, or that is sure to be refused."""
-        if job.not_ready or job.begin_at or self.readiness.backed_off:
+        if job.not_ready or job.begin_at or self.readiness.backed_off or self.inputs.spent_accounts:
             verdict = self.readiness.not_now(job)
             if verdict:
                 return verdict
@@ -164,11 +164,11 @@ class Draft:
 
     def make_room_for(self, todo: Unplaced, layouts: list[Layout]) -> None:
         """Give one copy of the job these nodes, launching the new ones once other nodes have gone."""
-        cap = self.purchaser.ledger.blocker(launches_of(layouts))
-        if cap is None:
+        caps = self.purchaser.ledger.blockers(launches_of(layouts))
+        if not caps:
             self.launch_for(todo, layouts)
             return
-        self.clear_room_for(todo, Room(layouts, cap, self.room_maker.victims(layouts) or []))
+        self.clear_room_for(todo, Room(layouts, caps, self.room_maker.victims(layouts) or []))
 
     def clear_room_for(self, todo: Unplaced, room: Room) -> None:
         """Take the victims out of the plan, and keep what they free for one copy of the job."""
@@ -182,7 +182,7 @@ class Draft:
                     f"it takes no more jobs and then goes, so that a VM for job {job_id} fits under a limit"
                 )
         self.capacity.withdraw(names)
-        verdict = explain.waits_for_room(room.cap)
+        verdict = explain.waits_for_room(room.caps)
         self._occupy(todo.job, room.layouts, deferred=verdict)
         self.settle(todo, 1, verdict)
 
@@ -190,7 +190,7 @@ class Draft:
         """Give one copy of the job the free nodes of these layouts. The rest of its nodes are still busy."""
         for node, needed in (share for layout in room.layouts for share in layout.shares):
             node.take(needed, todo.job)
-        self.settle(todo, 1, JobVerdict.blocked_by(room.cap))
+        self.settle(todo, 1, JobVerdict.blocked_by(room.caps))
 
     def new_vms_in(self, pool: str) -> int:
         return sum(len(vms.nodes) for vms in self._new_vms.values() if vms.option.offer.key.pool == pool)

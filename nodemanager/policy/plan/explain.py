@@ -32,8 +32,9 @@ def has_capacity(nodes: Sequence[FreeCapacity]) -> JobVerdict:
     return JobVerdict(Verdict.BOOTING, f"it fits on {where}, still booting", names)
 
 
-def waits_for_room(cap: Cap) -> JobVerdict:
-    return JobVerdict.blocked_by(cap)._replace(reason=f"{cap.reason}, so it waits for other nodes to go")
+def waits_for_room(caps: Sequence[Cap]) -> JobVerdict:
+    verdict = JobVerdict.blocked_by(caps)
+    return verdict._replace(reason=f"{verdict.reason}, so it waits for other nodes to go")
 
 
 def over_quota(quota: str) -> JobVerdict:
@@ -43,7 +44,7 @@ def over_quota(quota: str) -> JobVerdict:
 def why_refused(
     job: Job, inputs: PlanInput, capacity: CapacityIndex, purchaser: Purchaser, too_soon: frozenset[str]
 ) -> JobVerdict:
-    """Return why no step found nodes for the job: the cap on its best layout, or that it has no layout."""
+    """Return why no step found nodes for the job: the caps on its best layout, or that it has no layout."""
     if sum(component.min_nodes for component in job.shape) > MOST_NODES:
         return JobVerdict(
             Verdict.IMPOSSIBLE, f"it needs more than the {MOST_NODES:,} nodes that a cluster can have"
@@ -57,9 +58,8 @@ def why_refused(
             return _why_no_layout(component, inputs)
         allowed = (each for each in chain([first], layouts) if not each.pool_blocker(purchaser, too_soon))
         best.append(next(allowed, first))
-    caps = [layout.pool_blocker(purchaser, too_soon) for layout in best]
-    caps.append(purchaser.ledger.blocker(multinode.launches_of(best)))
-    return JobVerdict.blocked_by(next(cap for cap in caps if cap))
+    caps = [cap for layout in best if (cap := layout.pool_blocker(purchaser, too_soon))]
+    return JobVerdict.blocked_by(caps + purchaser.ledger.blockers(multinode.launches_of(best)))
 
 
 def with_caveats(results: list[JobResult], caveats: Mapping[str, str]) -> list[JobResult]:

@@ -17,6 +17,7 @@ from nodemanager.model.demand import Job, JobComponent, Shape
 from nodemanager.model.machines import Machine, OfferKey
 from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.wishlist import Wishlist
+from nodemanager.model.wording import money
 from nodemanager.policy.limits.budget import Spending
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.existing import one_node_component
@@ -57,6 +58,7 @@ class Funding:
     ) -> None:
         self._offers, self._snapshot, self._boot_time_s = offers, snapshot, boot_time_s
         self._budget = budget = offers.settings.limits.budget or math.inf
+        self._amount = money(budget, offers.settings.currency)
         self._nodes = [node for node in nodes if node.availability in BILLED]
         self._price = sum(node.price for node in self._nodes)
         self._is_spent = spending.spent + spending.committed >= budget
@@ -80,9 +82,9 @@ class Funding:
 
     @property
     def caps(self) -> list[Cap]:
-        budget = f"{SETTING} ({self._budget:g})"
+        budget = f"{SETTING} ({self._amount})"
         if self._is_spent:
-            reason = f"{SETTING} of {self._budget:g} is spent or committed for this month"
+            reason = f"{SETTING} of {self._amount} is spent or committed for this month"
             return [Cap(CapKind.BUDGET_SPENT, reason, SETTING)]
         caps = []
         if self._too_costly:
@@ -117,7 +119,7 @@ class Funding:
             costs = [launch.count * self._cost_of_new_vm(each, launch.offer.key) for each in self._periods]
             left = _minus(left, costs)
         unfunded, left = self._fund_other_nodes(wishlist, left)
-        reason = f"what is left of {SETTING} ({self._budget:g}) would not pay for another job on it"
+        reason = f"what is left of {SETTING} ({self._amount}) would not pay for another job on it"
         to_drain = dict.fromkeys([*self.unfunded, *unfunded], reason) | dict(wishlist.to_drain)
         review_in_s = wishlist.review_in_s
         if self._price:

@@ -7,6 +7,7 @@ from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap
 from nodemanager.model.demand import EndedJob, Job, RunningJob
 from nodemanager.model.machines import OfferKey
+from nodemanager.model.wishlist import JobVerdict
 from nodemanager.policy.plan.forecast import Forecast
 from nodemanager.policy.plan.funding import Funding
 from nodemanager.policy.plan.offer_index import OfferIndex
@@ -38,6 +39,8 @@ class PlanInput:
     """For the last plan's `first_blocked`, the time for which it has been that."""
     funding: Funding | None = None
     """What the budget allows, if there is one. Its caps are among `caps`."""
+    spent_accounts: Mapping[str, JobVerdict] = field(default_factory=dict)
+    """The accounts that have spent their budget, each with the verdict on its jobs."""
     forecast: Forecast = field(default_factory=Forecast)
     steered: Mapping[str, frozenset[OfferKey]] = field(default_factory=dict)
     """The last plan's `Wishlist.steered`."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from nodemanager.model.demand import Job
 from nodemanager.model.wishlist import JobResult, JobVerdict, Wishlist
-from nodemanager.policy.plan import explain, multinode
+from nodemanager.policy.plan import account_budgets, explain, multinode
 from nodemanager.policy.plan.draft import Draft, Unplaced
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.launch_window import apply_launch_window
@@ -142,6 +142,8 @@ def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) 
     for node in inputs.ours:
         if node.unneeded and node.drainable and node.name not in claimed:
             draft.to_drain.setdefault(node.name, _UNNEEDED)
+    if inputs.spent_accounts:
+        draft.to_drain = dict(account_budgets.nodes_to_drain(inputs, claimed)) | draft.to_drain
     wishlist = apply_launch_window(draft.wishlist(claimed), inputs)
     return inputs.funding.apply(wishlist) if inputs.funding else wishlist
 

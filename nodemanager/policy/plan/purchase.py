@@ -15,7 +15,8 @@ from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap, CapKind
 from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Offer, OfferKey
-from nodemanager.model.wording import offer_name
+from nodemanager.model.wishlist import JobVerdict
+from nodemanager.model.wording import money, offer_name
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.expected_cost import Costs, JobCosts
@@ -119,16 +120,21 @@ class Purchaser:
             return Objection(Suitability.UNFIT, reason)
         if offer.machine.capacity.gpus and offer not in self.offers.fitting(component):
             return Objection(Suitability.FITS, "its GPUs are kept for jobs that need them")
-        if cap := self.pool_blocker(offer, vms, too_soon) or self._blocker_in_every_zone(
-            component, offer, vms
-        ):
-            return Objection(Suitability.BLOCKED, cap.reason, cap.setting)
-        return Objection(Suitability.FITS, _why_outranked(costs, offer, chosen)) if chosen else None
+        caps = [self.pool_blocker(offer, vms, too_soon), *self._blockers_in_every_zone(component, offer, vms)]
+        if any(caps):
+            verdict = JobVerdict.blocked_by([cap for cap in caps if cap])
+            return Objection(Suitability.BLOCKED, verdict.reason, verdict.setting)
+        if chosen is None:
+            return None
+        return Objection(
+            Suitability.FITS, _why_outranked(costs, offer, chosen, self.offers.settings.currency)
+        )
 
-    def _blocker_in_every_zone(self, component: JobComponent, offer: Offer, vms: int) -> Cap | None:
+    def _blockers_in_every_zone(self, component: JobComponent, offer: Offer, vms: int) -> list[Cap]:
+        """Return the caps on the offer in its first zone, unless some zone has none."""
         options = self.offers.options(offer, component)
-        caps = [self.ledger.blocker([option._replace(vms=vms)]) for option in options]
-        return caps[0] if caps and all(caps) else None
+        caps = [self.ledger.blockers([option._replace(vms=vms)]) for option in options]
+        return caps[0] if caps and all(caps) else []
 
     def _shortlist(self, costs: JobCosts, too_soon: frozenset[str]) -> Iterator[LaunchOption]:
         """Yield, best first, one VM of each size that may be launched in the best priority that has any."""
@@ -161,7 +167,7 @@ class Purchaser:
             self.reasons[key] = f"no size that fits job {job.id} costs less"
 
 
-def _why_outranked(costs: JobCosts, offer: Offer, chosen: Offer) -> str:
+def _why_outranked(costs: JobCosts, offer: Offer, chosen: Offer, currency: str) -> str:
     its_launch, winning_launch = costs.best_of([offer]), costs.best_of([chosen])
     if its_launch and winning_launch:
         its, winners = costs.rank(its_launch), costs.rank(winning_launch)
@@ -172,6 +178,6 @@ def _why_outranked(costs: JobCosts, offer: Offer, chosen: Offer) -> str:
             return f"the job has been reclaimed {costs.run_time.reclaims} times, and now runs on demand"
         if its.price > winners.price:
             counting = "counting reclaims " if offer.key.spot or chosen.key.spot else ""
-            against = f"against {winners.price:.4g}/h on {offer_name(chosen.key)}"
-            return f"{counting}it would cost {its.price:.4g}/h, {against}"
+            against = f"against {money(winners.price, currency)} on {offer_name(chosen.key)}"
+            return f"{counting}it would cost {money(its.price, currency)} an hour, {against}"
     return f"{offer_name(chosen.key)} is better value, counting existing nodes and the other waiting jobs"

@@ -1,4 +1,4 @@
-"""Which waiting jobs may claim nodes now: going by holds, begin times, quotas and `burst_after`."""
+"""Which waiting jobs may claim nodes now: going by holds, begin times, quotas, budgets and `burst_after`."""
 
 import math
 from collections.abc import Mapping
@@ -29,6 +29,8 @@ class Readiness:
         """Return the verdict on a job that may neither keep nor buy a node at this time."""
         if job.not_ready:
             return JobVerdict(Verdict.NOT_READY, job.not_ready)
+        if job.account in self._inputs.spent_accounts:
+            return self._inputs.spent_accounts[job.account]
         early_s = job.begin_at - self._inputs.boot_time_s - self._inputs.unix_time
         if early_s > 0:
             self.review_in_s = min(self.review_in_s, early_s)

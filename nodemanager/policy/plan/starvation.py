@@ -24,7 +24,7 @@ class Room(NamedTuple):
     """How the first blocked job would get under its limit."""
 
     layouts: list[Layout]
-    cap: Cap
+    caps: list[Cap]
     victims: list[NodeCapacity]
     """The nodes that would have to go."""
 
@@ -53,8 +53,8 @@ class BusyNodes:
         layouts = multinode.choose(job, self._capacity, self._purchaser, too_soon, max_prices, has_victims)
         if layouts is None and self._max_prices is None:
             self._max_prices = self._purchaser.max_prices(list(self._candidates(())))
-        cap = layouts and self._purchaser.ledger.blocker(launches_of(layouts))
-        return Room(layouts, cap, self._victims(layouts) or []) if layouts and cap else None
+        caps = layouts and self._purchaser.ledger.blockers(launches_of(layouts))
+        return Room(layouts, caps, self._victims(layouts) or []) if layouts and caps else None
 
     def nodes_will_do(self, job: Job, room: Room) -> bool:
         """Return whether nodes that are up will be free for the job by the time that the victims are.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nodemanager.model.demand import RunningJob
 from nodemanager.model.machines import Machine, Resources
-from nodemanager.schedulers.kubernetes.amounts import CPU
+from nodemanager.schedulers.kubernetes.amounts import CPU, MEMORY, is_gpu
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities, free_resources
 from nodemanager.schedulers.kubernetes.daemons import Daemon, daemons_on
 from nodemanager.schedulers.kubernetes.expected_nodes import ExpectedNode, features_of
@@ -58,5 +58,14 @@ def occupancy(
 
 def _running(pod: Pod) -> RunningJob:
     needs, namespace, _ = pod.profile
-    cpus = dict(needs.requests).get(CPU, 1) / 1000
-    return RunningJob(pod.id, (pod.node,), namespace, namespace, cpus, pod.started_at)
+    requests = dict(needs.requests)
+    return RunningJob(
+        pod.id,
+        (pod.node,),
+        namespace,
+        namespace,
+        requests.get(CPU, 1) / 1000,
+        pod.started_at,
+        memory_mib=requests.get(MEMORY, 0) // 2**20,
+        gpus=sum(count for name, count in needs.requests if is_gpu(name)),
+    )

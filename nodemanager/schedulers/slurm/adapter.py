@@ -196,7 +196,7 @@ class Slurm:
         self._refresh_site({name for name in nodes if is_template(name)})
         now_mono = time.monotonic()
         self._queue.learn(rows.read_details(self._commands, self._queue.wanted(now_mono)), now_mono)
-        waiting, running, ended, headroom, steered = self._queue.jobs(self._site, time.time())
+        waiting, running, ended, headroom, steered, held = self._queue.jobs(self._site, time.time())
         self._steering.confirm(steered)
         reports = _reports(nodes, (job.nodes for job in running))
         for name in only_floating(self._site.reservations, time.time()) & reports.keys():
@@ -218,6 +218,7 @@ class Slurm:
             self._partitions,
             scheduler=self._identity,
             steered=steered,
+            quotas_held=held,
         )
 
     def _buys_spot(self) -> bool:

@@ -33,3 +33,18 @@ def headroom(
         most = accounting.minutes_left.get(limit.meter, limit.most)
         left[limit.name] = max(most - used[limit.meter] - len(hosts[limit.meter]), 0)
     return left
+
+
+def quotas_held(
+    limits: Iterable[Limit], running: Iterable[tuple[RunningJob, Shares]], accounting: Accounting
+) -> dict[str, tuple[tuple[str, float], ...]]:
+    """Return what each running job gives back to these limits when it ends. Minutes are never given back."""
+    names: dict[Meter, list[str]] = defaultdict(list)
+    for limit in limits:
+        if limit.meter not in accounting.minutes_left:
+            names[limit.meter].append(limit.name)
+    held = {
+        job.id: tuple((name, taken) for limit, taken in shares for name in names.get(limit.meter, ()))
+        for job, shares in running
+    }
+    return {job_id: amounts for job_id, amounts in held.items() if amounts}

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from nodemanager.model.demand import EndedJob, Job, RunningJob, Shape
 from nodemanager.model.errors import SchedulerError
+from nodemanager.model.machines import GPU
 from nodemanager.model.snapshot import Steering
 from nodemanager.schedulers.slurm import demands, sharing, steering, values
 from nodemanager.schedulers.slurm.accounting import JOBS, LimitScope, Meter
 from nodemanager.schedulers.slurm.demands import Demand
-from nodemanager.schedulers.slurm.headroom import Shares, headroom
+from nodemanager.schedulers.slurm.headroom import Shares, headroom, quotas_held
 from nodemanager.schedulers.slurm.partitions import Partition
 from nodemanager.schedulers.slurm.quotas import Limit
 from nodemanager.schedulers.slurm.rows import JobDetail, JobRequest, JobRow, parse_request, parse_row
@@ -73,6 +74,7 @@ class Jobs(NamedTuple):
     ended: list[EndedJob]
     headroom: dict[str, float]
     steered: dict[str, Steering]
+    quotas_held: dict[str, tuple[tuple[str, float], ...]]
 
 
 class JobQueue:
@@ -171,7 +173,10 @@ class JobQueue:
         running = [record.job for record in self._others if isinstance(record.job, RunningJob)]
         ended = [record.job for record in self._others if isinstance(record.job, EndedJob)]
         waiting = self._in_order()
-        return Jobs(waiting, running, ended, self._headroom(waiting), self._steered())
+        limits = [self._limits[name] for name in _limits_named(waiting)]
+        shares = self._shares_of_running() if limits else []
+        left, held = headroom(limits, shares, site.accounting), quotas_held(limits, shares, site.accounting)
+        return Jobs(waiting, running, ended, left, self._steered(), held)
 
     def occupants(self) -> list[sharing.Occupant]:
         """Return the running jobs, if a sharing rule applies to any job in the queue."""
@@ -245,18 +250,18 @@ class JobQueue:
             self._limits[limit.name] = limit
         try:
             submitted, eligible = float(row.submitted_at), values.number(row.eligible_at)
-            copies = 1 if row.task == "N/A" else values.task_count(row.task.partition("%")[0])
+            tasks = () if row.task == "N/A" else values.task_ranges(row.task.partition("%")[0])
             record.order = (-demand.tier, -int(row.priority), submitted, int(row.number))
             not_ready = demands.why_not_ready(row, demand, bool(throttle), self._site)
         except ValueError:
-            submitted, eligible, copies, not_ready = 0.0, 0, 1, "its row in squeue cannot be read"
+            submitted, eligible, tasks, not_ready = 0.0, 0, (), "its row in squeue cannot be read"
             record.order = (1,)
         begin_at = max(float(eligible) if eligible > unix_time else 0.0, demand.begin_at)
         user, account = request.user, values.given(request.account)
         record.job = Job(
             row.id,
             demand.shape,
-            copies,
+            sum(map(len, tasks)) if tasks else 1,
             submitted,
             user,
             account,
@@ -266,6 +271,7 @@ class JobQueue:
             shares,
             record.group.shape_key,
             steering.can_extend(request.constraint),
+            tasks,
         )
 
     def _demand(self, group: _Group, detail: JobDetail | None, unix_time: float) -> Demand:
@@ -303,11 +309,7 @@ class JobQueue:
             if record.group.steering
         }
 
-    def _headroom(self, waiting: Iterable[Job]) -> dict[str, float]:
-        """Return what running jobs leave of each limit that a waiting job comes under."""
-        names = {name for shares in {job.quotas for job in waiting} for name, _ in shares}
-        if not names:
-            return {}
+    def _shares_of_running(self) -> list[tuple[RunningJob, Shares]]:
         running = []
         for record in self._others:
             if isinstance(record.job, RunningJob):
@@ -315,7 +317,7 @@ class JobQueue:
                 if record.row.task != "N/A":
                     shares = [*shares, (_throttle(record.row.array, 0), 1)]
                 running.append((record.job, shares))
-        return headroom((self._limits[name] for name in names), running, self._site.accounting)
+        return running
 
     def _running_shares(self, group: _Group) -> Shares:
         if group.shares is None:
@@ -324,6 +326,10 @@ class JobQueue:
             except ValueError:
                 group.shares = []
         return group.shares
+
+
+def _limits_named(waiting: Iterable[Job]) -> set[str]:
+    return {name for shares in {job.quotas for job in waiting} for name, _ in shares}
 
 
 def _started_job(row: JobRow, group: _Group) -> RunningJob | EndedJob | None:
@@ -338,7 +344,29 @@ def _started_job(row: JobRow, group: _Group) -> RunningJob | EndedJob | None:
         ended_at, failed = float(values.number(row.ended_at)), row.state == "FAILED"
         return EndedJob(row.id, nodes, request.user, failed, started_at, ended_at, limit, group.shape_key)
     account, cpus = values.given(request.account), int(request.cpus)
-    return RunningJob(row.id, nodes, request.user, account, cpus, started_at, limit, group.shape_key)
+    memory_mib, gpus = _memory_and_gpus(request, len(nodes))
+    return RunningJob(
+        row.id, nodes, request.user, account, cpus, started_at, limit, group.shape_key, memory_mib, gpus
+    )
+
+
+def _memory_and_gpus(request: JobRequest, nodes: int) -> tuple[int, int]:
+    """Return what a running job holds. Its TRES have GPUs only if `AccountingStorageTRES` lists them."""
+
+    def gpus_in(gres: str) -> int:
+        return dict(values.devices(gres)).get(GPU, 0)
+
+    try:
+        tres = values.tres(request.tres)
+        asked = (
+            gpus_in(request.gres_per_job),
+            gpus_in(request.gres_per_node) * nodes,
+            gpus_in(request.gres_per_socket) * nodes,
+            gpus_in(request.gres_per_task) * values.number(request.tasks),
+        )
+    except ValueError:
+        return 0, 0  # These only share out a cost, which must not stop the read.
+    return tres.get("mem", 0), tres.get(f"gres/{GPU}", max(asked))
 
 
 def _waits_in_unknown_state(row: JobRow) -> bool:

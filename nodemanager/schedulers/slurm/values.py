@@ -107,15 +107,19 @@ def host_list(names: Iterable[str]) -> str:
     return ",".join(plain + ranged)
 
 
+def task_ranges(text: str) -> tuple[range, ...]:
+    """Parse the indices of an array's tasks, such as `1,4-20:2`, without listing them."""
+    return tuple(map(_span, text.split(",")))
+
+
 def task_count(text: str) -> int:
-    """Count the indices in a range such as `1,4-20:2`, without listing them."""
-    return sum(len(_span(item)) for item in text.split(","))
+    return sum(map(len, task_ranges(text)))
 
 
 def tasks_without(text: str, indices: Sequence[int]) -> str:
     """Take these sorted indices out of a range such as `1,4-20:2`, without listing the others."""
     spans = []
-    for span in map(_span, text.split(",")):
+    for span in task_ranges(text):
         for index in indices[bisect_left(indices, span.start) : bisect_left(indices, span.stop)]:
             if index in span:
                 spans.append(span[: span.index(index)])

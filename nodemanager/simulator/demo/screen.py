@@ -9,6 +9,7 @@ from rich.text import Text
 
 from nodemanager.core.view import NodeView
 from nodemanager.model.records import Kind
+from nodemanager.model.wording import money
 from nodemanager.policy.node.states import NodeState
 from nodemanager.simulator.demo.story import Demo, Line
 
@@ -58,11 +59,12 @@ def _frame(demo: Demo) -> Group:
         state = Text(each.state, _STATE_STYLES.get(each.state, "blue"))
         table.add_row(each.node.name, each.node.record.size, state, _cpu_bar(each), Text(each.reason))
     waiting = sum(job.copies for job in view.snapshot.waiting)
-    price = sum(each.node.record.price for each in view.nodes)
+    price, currency = sum(each.node.record.price for each in view.nodes), view.settings.currency
     figures = (
         f" {_minutes_and_seconds(demo.world.now)}   "
         f"jobs: {waiting} waiting, {len(view.snapshot.running)} running   "
-        f"nodes: {len(view.nodes)} at ${price:.2f}/h   bill: ${demo.world.bill():.2f} "
+        f"nodes: {len(view.nodes)} at {money(price, currency)}/h   "
+        f"bill: {money(demo.world.bill(), currency)} "
     )
     return Group(Text(), Text(figures, "reverse", no_wrap=True), table)
 

@@ -9,6 +9,7 @@ from nodemanager.files.units import format_duration
 from nodemanager.journal import MemoryJournal
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import DrainState
+from nodemanager.model.wording import money
 from nodemanager.settings.schema import CloudSettings, Limits, Policy, Pool, Settings, Size
 from nodemanager.simulator.world import World
 
@@ -85,15 +86,15 @@ class Demo:
 
     def summary(self) -> list[str]:
         world, tasks = self.world, self.world.scheduler.tasks.values()
-        vms = world.instances
+        vms, currency = world.instances, world.settings.currency
         cancelled = sum(decision.kind is Kind.CANCEL for decision in world.journal.decisions)
         waits = [task.start - task.submitted for task in tasks if task.start is not None]
         return [
             f"Jobs: {len(tasks) - world.scheduler.unfinished} of {len(tasks)} ran, "
             f"{len(world.scheduler.killed)} killed, mean wait {format_duration(round(fmean(waits)))}",
             f"VMs: {len(vms)} booted, {len(world.alive)} left; drains cancelled by new demand: {cancelled}",
-            f"Bill: ${world.bill():.2f} for {format_duration(world.now)}; "
-            f"left on, the same VMs would cost ${24 * sum(vm.price for vm in vms):.2f} a day",
+            f"Bill: {money(world.bill(), currency)} for {format_duration(world.now)}; "
+            f"left on, the same VMs would cost {money(24 * sum(vm.price for vm in vms), currency)} a day",
         ]
 
     def _submit_jobs(self) -> Iterator[None]:

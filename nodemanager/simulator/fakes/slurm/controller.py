@@ -100,6 +100,9 @@ class Controller:
                 partitions=self._templates,
                 scheduler=self._identity,
                 steered={each.job.id: steering for each, steering in self._steered.items()},
+                quotas_held={task.id: task.array.job.quotas for task in self._running}
+                if self._headroom
+                else {},
             )
         return self._snapshot
 
@@ -208,6 +211,8 @@ class Controller:
             self._clock.unix_time(),
             job.time_limit,
             job.shape_key,
+            sum(share.memory_mib for share in allocation.values()),
+            sum(share.gpus for share in allocation.values()),
         )
         self._count_running(task, 1)
         self._job_changed(submission)

@@ -104,8 +104,10 @@ class Submission:
     def view(self) -> Job:
         """Return the job as a reader of the queue sees it."""
         job = self.job._replace(shape=self.own_shape) if self.own_shape else self.job
-        copies = len(self.waiting)
-        return job if copies == job.copies else job._replace(copies=copies)
+        if self.waiting[0].id == job.id:
+            return job
+        first, last = (int(self.waiting[end].id.rpartition("_")[2]) for end in (0, -1))
+        return job._replace(copies=len(self.waiting), tasks=(range(first, last + 1),))
 
 
 @dataclass(slots=True, eq=False)
