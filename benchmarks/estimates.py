@@ -38,7 +38,7 @@ def limited(settings, jobs):
 
 
 def answers(jobs, settings):
-    """Return, for each job that was asked about while it waited: the report, when, its start, and the CPU time."""
+    """Return, for each job that was asked about while it waited: the report, when, its start, the CPU time."""
     world, origin, asked = World(settings), jobs[0].submit - 10.5, []
     world.start()
 
@@ -101,9 +101,9 @@ def main():
     with_nodes = ("Had nodes", "Right within a minute")
     blocked = ("Blocked", "Got a time", "Median error", "By limits alone", "Started by the limits' time")
     print_header("History", *with_nodes, *blocked, "CPU, 95th percentile")
-    for trace in sorted((options.data / "traces").glob("*.csv*")):
-        name = trace.name.partition(".")[0]
-        if not options.only or any(word in name for word in options.only.split(",")):
+    for trace in sorted((options.data / "traces").glob("*.gz")):
+        name = trace.name.partition("-")[0]
+        if not options.only or name in options.only.split(","):
             jobs = Workload.read(trace, settings).jobs[-options.jobs :]
             print_row(name, *cells(answers(jobs, limited(settings, jobs))))
 

@@ -7,7 +7,7 @@ the more the site's other jobs count and, on a new site, the job's time limit.
 import hashlib
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -154,10 +154,11 @@ class RunTimes:
         self.stored.update((fact.key, fact.value) for fact in facts)
         return facts + self._forget_oldest()
 
-    def of_ended_like(self, job: RunningJob) -> list[float]:
-        """Return the run times of the latest like jobs to have ended."""
-        like = self._kinds.get(_Likeness.of(job))
-        return [run.lasted_s for run in like.ended] if like else []
+    def ended(self) -> Iterator[EndedJob]:
+        """Yield the ended jobs that are remembered. Their ids, nodes and outcomes are not."""
+        for (user, shape_key, limit), like in self._kinds.items():
+            for started_at, lasted_s, _ in like.ended:
+                yield EndedJob("", (), user, False, started_at, started_at + lasted_s, limit, shape_key)
 
     def estimate(self, job: Job | RunningJob, reclaimed: Reclaimed, unix_time: float) -> RunTime:
         """Return the job's likely run time. At one time, like jobs get the same object."""

@@ -21,12 +21,12 @@ class Ending:
     was_cut_short: bool = False
     has_endless_jobs: bool = False
     jobs_ended: bool = False
-    used_like_jobs: bool = False
+    used_ended_jobs: bool = False
 
     def note(self, timeline: Timeline) -> None:
         self.reached, self.was_cut_short = timeline.now, timeline.was_cut_short
         self.has_endless_jobs, self.jobs_ended = timeline.has_endless_jobs, timeline.jobs_ended
-        self.used_like_jobs = timeline.durations.used_like_jobs
+        self.used_ended_jobs = timeline.durations.used_ended_jobs
 
 
 @dataclass(slots=True)

@@ -53,7 +53,7 @@ class Timeline:
         self._view, self.now = view, view.at
         self._offers = OfferIndex(view.settings, view.offers)
         self._run_times = RunTimes(view.run_times)
-        self.durations = Durations(None if by_time_limits else self._run_times)
+        self.durations = Durations(() if by_time_limits else self._run_times.ended())
         self._queue = ProjectedQueue(view.snapshot.waiting, asked)
         self._timers, self._wishlist, self._spending = view.claims, view.wishlist, view.spending
         self._caps = [(cap, view.end_of(cap) or math.inf) for cap in view.caps if not cap.kind.is_budget]
@@ -143,7 +143,7 @@ class Timeline:
         self._timers, self._wishlist = timers, wishlist
         if funding or inputs.spent_accounts:
             review_in_s = min(review_in_s, self._spending.month.end - now)
-        # A budget that is nearly spent asks for a plan every few seconds, even if that never changes anything.
+        # A budget that is nearly spent asks for a plan every few seconds, even if nothing comes of it.
         least_s = min(2.0 ** min(self._plans_since_change, 20), _LONGEST_QUIET_S) if funding else 0.0
         return now + min(review_in_s, max(wishlist.review_in_s, least_s))
 

@@ -56,7 +56,7 @@ def _departure(view: View, each: NodeView, cpu_limit: CpuLimit) -> Report:
     likely = by_limits = departure(view, name, cpu_limit(), by_time_limits=False)
     if likely.at is None:
         return found | {"goes": _why_it_stays(view, likely)}
-    if likely.used_like_jobs:
+    if likely.used_ended_jobs:
         by_limits = departure(view, name, cpu_limit(), by_time_limits=True)
     grounds = []
     if likely.at <= kept:

@@ -81,13 +81,13 @@ class StartTimes:
 
     @cached_property
     def _by_limits(self) -> Starts:
-        if not self._likely.used_like_jobs:
+        if not self._likely.used_ended_jobs:
             return self._likely
         return starts(self._view, self._job.id, self._tasks, self._cpu_limit(), by_time_limits=True)
 
 
 def by_run_times(ending: Ending) -> str:
-    return "by the run times of like jobs" if ending.used_like_jobs else "by the jobs' time limits"
+    return "by the run times of earlier jobs" if ending.used_ended_jobs else "by the jobs' time limits"
 
 
 def cut_short(view: View, ending: Ending) -> str:

@@ -120,7 +120,7 @@ def test_like_jobs_that_have_ended_give_the_estimate_and_the_limits_a_second_one
 
     said = told(world, task)
 
-    assert "by the run times of like jobs" in said["start"]
+    assert "by the run times of earlier jobs" in said["start"]
     assert said["starts_at_by_limits"] == pytest.approx(world.loop.unix_time() + 10 * HOUR, abs=10)
     assert said["starts_at"] == pytest.approx(start_of(world, task), abs=10)
 
@@ -278,3 +278,13 @@ def test_no_bound_is_passed_whatever_is_submitted_meanwhile(seed):
     ends = [(world.journal.nodes[name].ended_at, bound) for name, bound in earliest_ends]
     assert starts and ends
     assert all(happened >= bound for happened, bound in starts + ends)
+
+
+@pytest.mark.parametrize(("earlier_jobs", "expected_s"), [(3, 8 * HOUR), (12, 2 * HOUR)])
+def test_a_users_other_jobs_count_once_there_are_enough_of_them(earlier_jobs, expected_s):
+    world = started(sizes={"small": SMALL}, max_nodes=1)
+    run_jobs(world, earlier_jobs, runtime=100, cpus=1, time_limit=400)
+    run(world, 8 * HOUR)
+    [task] = world.submit(cpus=2)
+
+    assert told(world, task)["starts_at"] == pytest.approx(world.loop.unix_time() + expected_s, abs=15)
