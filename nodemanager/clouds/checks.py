@@ -1,12 +1,15 @@
 """The checks of `doctor` that are the same for every cloud."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from nodemanager.clouds.catalog import Catalog, CatalogRow
 from nodemanager.model.errors import CloudError
 from nodemanager.model.findings import Finding, Level
+from nodemanager.model.wording import some_of
 from nodemanager.settings.schema import Pool, Size
 
 SKEW_WARNING_S = 30.0
@@ -14,6 +17,13 @@ SKEW_ERROR_S = 300.0
 """The clock skew from which clouds refuse signed requests."""
 HIDDEN_HOMES = ("/home", "/root")
 """What `ProtectHome=yes` hides."""
+
+
+class Obstacle(NamedTuple):
+    """Why a size cannot be launched, and what would help other than doing without the size."""
+
+    words: str
+    cure: str
 
 
 def attempt(subject: str, cure: str, check: Callable[[], str]) -> Finding:
@@ -50,6 +60,20 @@ def home_credentials(paths: Sequence[str]) -> Iterator[Finding]:
                 "put them under /etc/nodemanager, and name them in /etc/nodemanager/environment",
             )
             return
+
+
+def offers(pool: str, tried: Iterable[tuple[str, Obstacle | None]], if_all_fit: str) -> Finding:
+    """Sum up the tries of a pool's sizes in its zones and markets. It is an error if each met an obstacle."""
+    subject = f"offers of pool {pool}"
+    met: dict[Obstacle | None, set[str]] = defaultdict(set)
+    for size, obstacle in tried:
+        met[obstacle].add(size)
+    unfit = {obstacle: sorted(names) for obstacle, names in met.items() if obstacle}
+    if not unfit:
+        return Finding(Level.OK, subject, if_all_fit)
+    message = "; ".join(f"{some_of(names)}: {obstacle.words}" for obstacle, names in unfit.items())
+    cures = [*dict.fromkeys(obstacle.cure for obstacle in unfit), "take those sizes out of the pool"]
+    return Finding(Level.WARNING if None in met else Level.ERROR, subject, message, ", or ".join(cures))
 
 
 def sizes(pools: Mapping[str, Pool], read: Callable[[], Sequence[CatalogRow] | None]) -> Iterator[Finding]:

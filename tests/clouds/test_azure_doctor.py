@@ -80,6 +80,17 @@ def test_a_size_that_cannot_launch_is_a_warning_and_a_pool_of_them_an_error(azur
         assert (level, subject) == (wanted, "offers") and words in message and "and 2 more" in message
 
 
+def test_sizes_with_different_obstacles_are_one_error_with_each_cure(azure):
+    azure.server.add_sku("Standard_D1", NO_ZONE_2)
+    (fault,) = faults(
+        azure, {"zones": [2]}, {"sizes": dict.fromkeys(("Standard_D1", "Standard_D2ps_v5"), SIZE)}
+    )
+    assert fault.level is Level.ERROR
+    assert (
+        fault.cure == "change `launch.zones`, or change `launch.image`, or take those sizes out of the pool"
+    )
+
+
 @pytest.mark.parametrize(
     ("image", "launch", "words"),
     [

@@ -56,7 +56,7 @@ def test_no_reply_makes_doctor_raise(gce):
 
 def test_a_size_that_one_zone_lacks_is_a_warning_and_one_that_all_lack_an_error(gce):
     gce.server.absent = {(OTHER_ZONE, gce.size)}
-    assert only_fault(gce).startswith(f"warning machine types of pool {POOL}: {OTHER_ZONE} lacks {gce.size}")
+    assert only_fault(gce).startswith(f"warning offers of pool {POOL}: {gce.size}: not sold in {OTHER_ZONE}")
     gce.server.absent.add((gce.zone, gce.size))
     assert faults(gce)[0].level is Level.ERROR
 
@@ -74,7 +74,7 @@ def test_sizes_must_have_the_architecture_of_the_image_even_a_templates(gce, oth
     gce.server.template = {"disks": [disk]}
     for launch in (None, {"image": None, "instance_template": "node"}):
         found = only_fault(gce, launch, {"sizes": {"c4a-standard-4": SIZE, **others}})
-        assert found.startswith(f"{level} architecture") and "cannot boot on c4a-standard-4" in found
+        assert found.startswith(f"{level} offers") and "c4a-standard-4: cannot run the image" in found
 
 
 @pytest.mark.parametrize(

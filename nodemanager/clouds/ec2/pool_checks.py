@@ -1,12 +1,12 @@
 """What `doctor` asks EC2 about one pool: its image, subnets, sizes, placement group and reservation."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from xml.etree.ElementTree import Element
 
-from nodemanager.clouds.checks import attempt
+from nodemanager.clouds import checks
+from nodemanager.clouds.checks import Obstacle, attempt
 from nodemanager.clouds.ec2 import Ec2Launch, Ec2Placement
 from nodemanager.clouds.ec2.api import Ec2Api, child, text
 from nodemanager.clouds.ec2.launch_request import template_reference
@@ -147,29 +147,21 @@ class PoolChecks:
 
     def _check_sizes(self, instance_types: Callable[[], Mapping[str, Element]]) -> Finding:
         """Check each size against each zone and market, and against the image."""
-        subject = f"offers of pool {self._pool}"
         try:
             types, offered = instance_types(), self._offerings()
         except CloudError as error:
-            return Finding(Level.WARNING, subject, f"not checked: {error}", _GRANT)
-        faults: dict[str, dict[str, None]] = defaultdict(dict)
-        usable = []
+            return Finding(Level.WARNING, f"offers of pool {self._pool}", f"not checked: {error}", _GRANT)
+        met = {}
         for offer, subnet in self._choices:
-            fault, zone = self._misfit(offer, types.get(offer.size)), self._zones.get(subnet)
-            if not fault and zone and (offer.size, zone) not in offered:
-                fault = f"not sold in {zone}"
-            if fault:
-                faults[fault][offer.size] = None
-            else:
-                usable.append((offer, subnet))
-        self._choices = usable
-        if not faults:
-            return Finding(
-                Level.OK, subject, "each size suits the image, and is sold in each zone and market"
-            )
-        message = "; ".join(f"{some_of(list(sizes))}: {fault}" for fault, sizes in faults.items())
-        cure = "take those sizes out of the pool, or change its `markets`, `launch.image` or `launch.subnets`"
-        return Finding(Level.WARNING if usable else Level.ERROR, subject, message, cure)
+            obstacle, zone = self._obstacle(offer, types.get(offer.size)), self._zones.get(subnet)
+            if not obstacle and zone and (offer.size, zone) not in offered:
+                obstacle = Obstacle(f"not sold in {zone}", "change `launch.subnets`")
+            met[offer, subnet] = obstacle
+        self._choices = [choice for choice, obstacle in met.items() if not obstacle]
+        tried = ((offer.size, obstacle) for (offer, _), obstacle in met.items())
+        return checks.offers(
+            self._pool, tried, "each size suits the image, and is sold in each zone and market"
+        )
 
     def _offerings(self) -> set[tuple[str, str]]:
         """Return each size that is sold in a zone of the pool's subnets, with that zone."""
@@ -181,25 +173,26 @@ class PoolChecks:
             items = self._api.items("DescribeInstanceTypeOfferings", question, "instanceTypeOfferingSet")
             return {(text(item, "instanceType"), text(item, "location")) for item in items}
 
-    def _misfit(self, offer: OfferKey, kind: Element | None) -> str | None:
+    def _obstacle(self, offer: OfferKey, kind: Element | None) -> Obstacle | None:
         """Return why this offer cannot be launched in any zone, or None."""
         if kind is None:
-            return f"not sold in {self._api.services.ec2.region}"
+            return Obstacle(
+                f"not sold in {self._api.services.ec2.region}", "write a name from `nodemanager sizes`"
+            )
         unless_spot = "capacity-block" if self._launch.capacity_block else "on-demand"
         market = "spot" if offer.spot else unless_spot
-        wanted = [("supportedUsageClasses", market, f"not sold as {market}")]
-        if self._image is not None:
-            architecture, mode = self._image.findtext("architecture"), self._image.findtext("bootMode")
-            path = "processorInfo/supportedArchitectures"
-            wanted.append((path, architecture or "", f"cannot run the image, which is {architecture}"))
-            if mode in ("uefi", "legacy-bios"):
-                wanted.append(("supportedBootModes", mode, f"cannot boot the image, which needs {mode}"))
-            if self._image.findtext("tpmSupport") and kind.findtext("nitroTpmSupport") == "unsupported":
-                return "has no NitroTPM, which the image asks for"
-        for path, value, fault in wanted:
-            supported = [item.text for item in kind.iterfind(f"{path}/item")]
-            if value and supported and value not in supported:
-                return fault
+        if _lacks(kind, "supportedUsageClasses", market):
+            return Obstacle(f"not sold as {market}", "change `markets`")
+        if self._image is None:
+            return None
+        architecture, mode = self._image.findtext("architecture"), self._image.findtext("bootMode")
+        cure = "change `launch.image`"
+        if architecture and _lacks(kind, "processorInfo/supportedArchitectures", architecture):
+            return Obstacle(f"cannot run the image, which is {architecture}", cure)
+        if mode in ("uefi", "legacy-bios") and _lacks(kind, "supportedBootModes", mode):
+            return Obstacle(f"cannot boot the image, which needs {mode}", cure)
+        if self._image.findtext("tpmSupport") and kind.findtext("nitroTpmSupport") == "unsupported":
+            return Obstacle("has no NitroTPM, which the image asks for", cure)
         return None
 
     def _check_launches(self, dry_run: Callable[[OfferKey, str], None]) -> Finding:
@@ -219,6 +212,12 @@ class PoolChecks:
         level = Level.WARNING if len(refused) < len(choices) and isinstance(error, Denied) else Level.ERROR
         cure = f"correct the pool's `launch`, or {_GRANT}"
         return Finding(level, subject, f"EC2 refuses a dry run for {some_of(names)}: {error}", cure)
+
+
+def _lacks(kind: Element, path: str, value: str) -> bool:
+    """Return whether an instance type has a list at `path`, and the value is not in it."""
+    supported = [item.text for item in kind.iterfind(f"{path}/item")]
+    return bool(supported) and value not in supported
 
 
 def _sample(choices: Sequence[Choice]) -> list[Choice]:

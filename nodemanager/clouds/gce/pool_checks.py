@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from nodemanager.clouds import extra
+from nodemanager.clouds import checks, extra
 from nodemanager.clouds.catalog import CatalogRow
-from nodemanager.clouds.checks import attempt
+from nodemanager.clouds.checks import Obstacle, attempt
 from nodemanager.clouds.gce import GceLaunch, GceSettings, paths
 from nodemanager.clouds.gce.api import GceApi
 from nodemanager.clouds.gce.catalog import machine_types_in
@@ -76,7 +76,7 @@ class PoolChecks:
                 # Only the sizes that have `gpus` need it.
                 yield _at_most_a_warning(found)
         if self._zones and self._pool.sizes:
-            yield from self._sizes()
+            yield self._check_sizes()
 
     def _subject(self, thing: str) -> str:
         return f"{thing} of pool {self._name}"
@@ -171,37 +171,27 @@ class PoolChecks:
         inherited = self._template.get("scheduling", {}).get("provisioningModel")
         return self._launch.reservation_bound or inherited == "RESERVATION_BOUND"
 
-    def _sizes(self) -> Iterator[Finding]:
+    def _check_sizes(self) -> Finding:
         """Check each size against each zone and the image, with one listing for each zone."""
-        subject, sizes = self._subject("machine types"), self._pool.sizes.keys()
-        rows: dict[str, CatalogRow] = {}
-        faults = []
+        tried: list[tuple[str, Obstacle | None]] = []
         for zone in self._zones:
             try:
                 here = {kind.row.name: kind.row for kind in machine_types_in(self._api, zone)}
             except CloudError as error:
                 cure = "check `launch.zones`, and grant compute.machineTypes.list"
-                yield Finding(Level.WARNING, subject, f"not checked: {error}", cure)
-                return
-            rows |= {name: here[name] for name in sizes & here.keys()}
-            if absent := sorted(sizes - here.keys()):
-                faults.append(f"{zone} lacks {some_of(absent)}")
-        if faults:
-            cure = "take those sizes out of the pool, or choose zones that have them"
-            yield Finding(Level.WARNING if rows else Level.ERROR, subject, "; ".join(faults), cure)
-        else:
-            yield Finding(Level.OK, subject, "each zone has every size")
-        if self._architecture and rows:
-            yield self._compare_architectures(rows)
+                return Finding(Level.WARNING, self._subject("offers"), f"not checked: {error}", cure)
+            tried += [(size, self._obstacle(here.get(size), zone)) for size in self._pool.sizes]
+        suits = f", and each is {self._architecture} like the image" if self._architecture else ""
+        return checks.offers(self._name, tried, f"each zone has every size{suits}")
 
-    def _compare_architectures(self, rows: Mapping[str, CatalogRow]) -> Finding:
-        subject = self._subject("architecture")
-        unfit = sorted(name for name, row in rows.items() if row.architecture != self._architecture)
-        if not unfit:
-            return Finding(Level.OK, subject, f"the image and every size are {self._architecture}")
-        level = Level.ERROR if len(unfit) == len(rows) else Level.WARNING
-        message = f"the image is for {self._architecture}, and cannot boot on {some_of(unfit)}"
-        return Finding(level, subject, message, "give those sizes a pool with an image of their architecture")
+    def _obstacle(self, row: CatalogRow | None, zone: str) -> Obstacle | None:
+        if row is None:
+            return Obstacle(f"not sold in {zone}", "change `launch.zones`")
+        if self._architecture not in (None, row.architecture):
+            return Obstacle(
+                f"cannot run the image, which is for {self._architecture}", "change `launch.image`"
+            )
+        return None
 
 
 def _at_most_a_warning(finding: Finding) -> Finding:

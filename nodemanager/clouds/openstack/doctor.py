@@ -1,13 +1,13 @@
 """The checks of `doctor` for OpenStack: the role, what a pool names, its flavors, and quotas."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from nodemanager.clouds.checks import attempt
+from nodemanager.clouds import checks
+from nodemanager.clouds.checks import Obstacle, attempt
 from nodemanager.clouds.fields import whole_gib
 from nodemanager.clouds.openstack import OpenStackLaunch
 from nodemanager.clouds.openstack.api import NovaApi, microversion
@@ -52,7 +52,10 @@ def check_pool(api: NovaApi, pool: str, launch: OpenStackLaunch, sizes: Sequence
     try:
         if launch.zones:
             yield _check_zones(api, f"zones of pool {pool}", launch.zones)
-        yield from _check_flavors(api, f"offers of pool {pool}", launch, sizes, image)
+        flavors = api.flavors()
+        with parsing("nova's list of flavors"):
+            tried = [(size, _obstacle(flavors.get(size), launch, image)) for size in sizes]
+        yield checks.offers(pool, tried, "each flavor fits the image" if image else "each flavor exists")
     except CloudError as error:
         cure = "let the daemon's user list zones and flavors"
         yield Finding(Level.WARNING, f"offers of pool {pool}", f"not checked: {error}", cure)
@@ -102,38 +105,25 @@ def _check_zones(api: NovaApi, subject: str, zones: Sequence[str]) -> Finding:
     return Finding(level, subject, f"not available: {some_of(wrong)}", cure)
 
 
-def _check_flavors(
-    api: NovaApi, subject: str, launch: OpenStackLaunch, sizes: Sequence[str], image: Mapping[str, Any]
-) -> Iterator[Finding]:
-    flavors = api.flavors()
-    obstacles: dict[str, list[str]] = defaultdict(list)
-    with parsing("nova's list of flavors"):
-        for size in sizes:
-            if obstacle := _obstacle(flavors.get(size), launch, image):
-                obstacles[obstacle].append(size)
-    level = Level.WARNING if sum(map(len, obstacles.values())) < len(sizes) else Level.ERROR
-    for obstacle, names in obstacles.items():
-        cure = "take those sizes out of the pool, or change `launch.image` or `launch.disk`"
-        yield Finding(level, subject, f"{some_of(names)}: {obstacle}", cure)
-    if image and not obstacles:
-        yield Finding(Level.OK, subject, "each flavor fits the image")
-
-
-def _obstacle(flavor: Mapping[str, Any] | None, launch: OpenStackLaunch, image: Mapping[str, Any]) -> str:
+def _obstacle(
+    flavor: Mapping[str, Any] | None, launch: OpenStackLaunch, image: Mapping[str, Any]
+) -> Obstacle | None:
     if flavor is None:
-        return "no such flavor"
+        return Obstacle("no such flavor", "write a name from `nodemanager sizes`")
     if int(flavor["ram"]) < int(image.get("minRam") or 0):
-        return f"less memory than the image's {image['minRam']} MiB"
+        return Obstacle(f"less memory than the image's {image['minRam']} MiB", "change `launch.image`")
     # A flavor whose disk is 0 takes the size of the image.
     if 0 < (whole_gib(launch.disk) if launch.disk else int(flavor["disk"])) < int(image.get("minDisk") or 0):
-        return f"a smaller disk than the image's {image['minDisk']} GiB"
+        return Obstacle(
+            f"a smaller disk than the image's {image['minDisk']} GiB", "set a larger `launch.disk`"
+        )
     properties = image.get("metadata", {})
     wanted = properties.get("hw_architecture") or properties.get("architecture")
     # The value may start with an operator, or list several.
     offered = flavor.get("extra_specs", {}).get("capabilities:cpu_info:arch")
     if wanted and offered and wanted not in offered.split() and "!=" not in offered:
-        return f"cannot run the image, which is for {wanted}"
-    return ""
+        return Obstacle(f"cannot run the image, which is for {wanted}", "change `launch.image`")
+    return None
 
 
 def read_quotas(api: NovaApi, offers: Sequence[OfferKey], groups: Mapping[str, str]) -> list[Quota]:
