@@ -333,7 +333,6 @@ def test_extra_fields_are_merged_into_the_request(azure):
 @pytest.mark.parametrize(
     ("launch", "words"),
     [
-        ({"ssh_key": "ecdsa-sha2-nistp256 AAAA"}, "Ed25519 or RSA"),
         ({"security_type": "Standard", "secure_boot": True}, "`secure_boot` needs"),
         ({"placement": {"availability_set": "ib"}}, "remove `zones`"),
         ({"placement": {"availability_set": "a", "scale_set": "b"}}, "cannot be in both"),
@@ -349,3 +348,14 @@ def test_extra_fields_are_merged_into_the_request(azure):
 def test_a_wrong_launch_setting_gets_its_cure(azure, launch, words):
     with pytest.raises(InputError, match=words):
         azure.settings(launch)
+
+
+def test_a_private_key_is_refused_without_being_shown(azure):
+    with pytest.raises(InputError, match="the public key itself") as caught:
+        azure.settings({"ssh_key": "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2\n"})
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_key_may_end_in_the_line_break_of_a_yaml_block(azure):
+    linux = last_launch(azure, {"ssh_key": "ssh-rsa AAAA me\n"})["osProfile"]["linuxConfiguration"]
+    assert linux["ssh"]["publicKeys"][0]["keyData"] == "ssh-rsa AAAA me"

@@ -119,6 +119,10 @@ def test_a_named_version_must_be_in_the_location_and_have_no_data_disks(azure):
     assert "not replicated to eastus" in the_fault(azure, launch)[2]
 
 
+def test_an_ecdsa_key_is_an_error_of_its_pool_and_not_of_the_file(azure):
+    assert the_fault(azure, {"ssh_key": "ecdsa-sha2-nistp256 AAAA"})[:2] == (Level.ERROR, "SSH key")
+
+
 def test_placement_is_checked(azure):
     assert the_fault(azure, {"placement": "missing"})[:2] == (Level.ERROR, "placement.group")
     azure.server.add_sku("Standard_HB2", RdmaEnabled=True)

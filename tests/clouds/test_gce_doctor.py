@@ -179,3 +179,21 @@ def test_spot_counts_against_the_preemptible_quota_once_there_is_one(gce, preemp
     gce.server.quotas = {"N2_CPUS": 8, "PREEMPTIBLE_CPUS": preemptible}
     found = only_fault(gce, pool={"sizes": {gce.size: SIZE}, "markets": ["spot"]})
     assert found.startswith(f"warning quota {quota}:") and "take 200" in found
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [
+        ({"Team": "bio"}, "Team: bio"),
+        ({"team": "bio lab"}, "team: bio lab"),
+        ({"1st": "a"}, "1st: a"),
+        ({f"l{n}": "" for n in range(59)}, "58 labels"),
+    ],
+)
+def test_a_label_that_google_refuses_is_an_error_of_its_pool_and_not_of_the_file(gce, labels, words):
+    found = only_fault(gce, {"labels": labels})
+    assert found.startswith("error labels") and words in found
+
+
+def test_labels_may_be_empty_or_in_other_alphabets(gce):
+    assert faults(gce, {"labels": {"équipe": "生物", "flag": ""}}) == []

@@ -155,17 +155,8 @@ def test_extra_is_applied_last(gce):
         ({"extra": {"reservationAffinity": {"key": "a"}}, "reservation": "paid"}, "drop `reservation`"),
         ({"reservation_bound": True}, "needs `reservation`"),
         ({"placement": "regions/r/resourcePolicies/close"}, "not its path"),
-        ({"labels": {"Team": "bio"}}, "Team: bio"),
-        ({"labels": {"team": "bio lab"}}, "team: bio lab"),
-        ({"labels": {"1st": "a"}}, "start the key with a letter"),
-        ({"labels": {f"l{n}": "" for n in range(59)}}, "58 labels"),
     ],
 )
 def test_a_wrong_setting_is_refused_with_its_cure(gce, launch, words):
     with pytest.raises(InputError, match=words):
         gce.settings(launch)
-
-
-def test_labels_may_be_empty_or_in_other_alphabets(gce):
-    labels = {"équipe": "生物", "flag": ""}
-    assert gce.settings({"labels": labels}).pools[POOL].launch.labels == labels

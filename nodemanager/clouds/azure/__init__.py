@@ -1,5 +1,6 @@
 """The provider for Microsoft Azure, and its settings."""
 
+import re
 from importlib.resources import files
 from typing import Annotated, Literal, Self
 
@@ -100,12 +101,7 @@ class AzureLaunch(LaunchSettings):
     `publisher:offer:sku:version`. The image needs cloud-init."""
     subnet: ResourceId
     """The subnet's id."""
-    ssh_key: Annotated[
-        str,
-        *matching(
-            r"ssh-(rsa|ed25519) .+", "write the public key itself, Ed25519 or RSA: ssh-ed25519 AAAA..."
-        ),
-    ]
+    ssh_key: str
     """The administrator's public SSH key. Azure starts no Linux VM without one."""
     admin_user: Text = "azureuser"
     """The administrator's user name."""
@@ -142,6 +138,13 @@ class AzureLaunch(LaunchSettings):
             check(merge(extra, {"properties": {"storageProfile": {"dataDisks": None}}}), _PROTECTED)
             return extra
         return check(extra, _PROTECTED)
+
+    @model_validator(mode="after")
+    def _has_a_public_key(self) -> Self:
+        # The error for a single field would quote its value, which may be the private key.
+        if not re.fullmatch(r"(ssh|ecdsa)-\S+ .+", self.ssh_key.strip()):
+            raise ValueError("write the public key itself as `ssh_key`, on one line: ssh-ed25519 AAAA...")
+        return self
 
     @model_validator(mode="after")
     def _can_be_combined(self) -> Self:

@@ -47,6 +47,9 @@ class Doctor:
         return Finding(Level.OK, subject, "the daemon's identity has all that it needs")
 
     def check_pool(self, pool: str, launch: AzureLaunch, offers: Sequence[OfferKey]) -> Iterator[Finding]:
+        if (kind := launch.ssh_key.split()[0]) not in ("ssh-ed25519", "ssh-rsa"):
+            cure = "set `launch.ssh_key` to an Ed25519 or RSA key"
+            yield Finding(Level.ERROR, f"SSH key of pool {pool}", f"Azure takes no {kind} key", cure)
         image = None
         try:
             image = images.read_with_version(self._api, self._settings, launch.image)

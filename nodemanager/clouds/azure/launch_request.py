@@ -43,7 +43,7 @@ def body(
     request: LaunchRequest, name: str, cloud: AzureSettings, launch: AzureLaunch, choices: Choices
 ) -> dict[str, Any]:
     tags = {**launch.tags, **request.tags}
-    key = {"path": f"/home/{launch.admin_user}/.ssh/authorized_keys", "keyData": launch.ssh_key}
+    key = {"path": f"/home/{launch.admin_user}/.ssh/authorized_keys", "keyData": launch.ssh_key.strip()}
     properties: dict[str, Any] = {
         "hardwareProfile": {"vmSize": request.offer.size},
         "storageProfile": _storage(launch, choices),

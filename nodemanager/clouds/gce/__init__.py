@@ -13,8 +13,6 @@ from nodemanager.files.units import Mebibytes
 from nodemanager.settings.names import matching
 from nodemanager.settings.schema import LaunchSettings
 
-_MOST_LABELS = 58
-"""Google takes 64, and six are ours."""
 _PROTECTED = {
     "instanceProperties": "write its fields directly under `extra`",
     "machineType": "list machine types under the pool's `sizes`",
@@ -105,22 +103,6 @@ class GceLaunch(LaunchSettings):
     do."""
     extra: Extra = Field(default={})
     """More fields for the `instanceProperties` of each launch, under Google's names."""
-
-    @field_validator("labels")
-    @classmethod
-    def _labels_are_googles(cls, labels: dict[str, str]) -> dict[str, str]:
-        if len(labels) > _MOST_LABELS:
-            raise ValueError(f"Google leaves room for {_MOST_LABELS} labels beside the daemon's; remove some")
-        for key, value in labels.items():
-            allowed = all(
-                re.fullmatch(r"[\w-]{0,63}", text) and text == text.lower() for text in (key, value)
-            )
-            if not allowed or not key[:1].isalpha():
-                raise ValueError(
-                    f"Google refuses the label `{key}: {value}`; write up to 63 lower-case letters, digits, "
-                    "_ and -, and start the key with a letter"
-                )
-        return labels
 
     @field_validator("extra")
     @classmethod

@@ -1,5 +1,6 @@
 """Checks, for `doctor`, what one pool names. Compute Engine has no dry run, so each thing is read."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,8 @@ from nodemanager.model.wording import some_of
 from nodemanager.settings.schema import Pool
 
 _ARCHITECTURES = {"ARM64": ARM64, "X86_64": X86_64}
+_MOST_LABELS = 58
+"""Google takes 64, and six are ours."""
 
 
 class Fault(NamedTuple):
@@ -38,6 +41,16 @@ def check_zone(settings: GceSettings, zone: str) -> str:
     return f"{zone} is in {settings.region}"
 
 
+def _check_labels(labels: Mapping[str, str]) -> str:
+    if len(labels) > _MOST_LABELS:
+        raise Denied(f"Google leaves room for {_MOST_LABELS} labels beside the daemon's")
+    for key, value in labels.items():
+        allowed = all(re.fullmatch(r"[\w-]{0,63}", text) and text == text.lower() for text in (key, value))
+        if not allowed or not key[:1].isalpha():
+            raise Denied(f"Google refuses the label `{key}: {value}`")
+    return "Google allows each"
+
+
 class PoolChecks:
     """One run of the checks of a pool. Later checks use the template and the image that earlier ones read."""
 
@@ -53,6 +66,12 @@ class PoolChecks:
         for zone in launch.zones:
             cure = f"list zones of {settings.region} under `launch.zones`"
             yield attempt(self._subject("zone"), cure, partial(check_zone, settings, zone))
+        if launch.labels:
+            cure = (
+                f"keep `launch.labels` to {_MOST_LABELS}, each of up to 63 lower-case letters, digits, _ and -, "
+                "and start the key with a letter"
+            )
+            yield attempt(self._subject("labels"), cure, partial(_check_labels, launch.labels))
         if launch.instance_template:
             path = paths.template(settings, launch.instance_template)
             yield self._read("template", "instance_template", path, self._judge_template)
