@@ -107,6 +107,16 @@ def test_a_secret_without_its_tenant_names_the_variable(azure, entra):
         azure.connect().list_vms()
 
 
+def test_an_authority_without_tls_and_a_token_that_is_not_text_are_named(azure, entra, tmp_path):
+    (tmp_path / "token").write_text(SECRET, encoding="utf-16")
+    azure.set_environment({"AZURE_FEDERATED_TOKEN_FILE": tmp_path / "token"})
+    with pytest.raises(Denied, match="token is not a token in plain text"):
+        azure.connect().list_vms()
+    azure.set_environment({"AZURE_CLIENT_SECRET": SECRET, "AZURE_AUTHORITY_HOST": azure.server.url})
+    with pytest.raises(Denied, match="AZURE_AUTHORITY_HOST with https"):
+        azure.connect().list_vms()
+
+
 def test_a_managed_identity_is_asked_without_a_proxy_and_may_be_updating(azure):
     with StandIn() as proxy:
         proxy.unreachable = True

@@ -330,6 +330,14 @@ def test_role_credentials_are_refreshed_before_they_expire(ec2):
         assert access_key(ec2) == used
 
 
+@pytest.mark.parametrize("key", ['"AKIAFILE"', "AKIAFILE  # ours", ""])
+def test_a_key_with_quotes_or_a_comment_is_named_and_not_sent(ec2, key):
+    ec2.keys.write_text(f"[default]\naws_access_key_id = {key}\naws_secret_access_key = a\n")
+    with pytest.raises(Denied, match="write the key alone"):
+        ec2.connect().list_vms()
+    assert ec2.server.requests == []
+
+
 def test_without_botocore_keys_come_from_the_shared_file(ec2):
     ec2.patch.setattr(credentials, "find_spec", lambda name: None)
     ec2.patch.setitem(sys.modules, "botocore.session", None)

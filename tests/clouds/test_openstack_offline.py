@@ -198,6 +198,40 @@ def test_extra_cannot_change_our_fields(nova, extra, words):
         nova.settings({"extra": extra})
 
 
+def from_file(nova, tmp_path, text):
+    (tmp_path / "clouds.yaml").write_text(text)
+    nova.set_environment({"OS_CLIENT_CONFIG_FILE": tmp_path / "clouds.yaml"})
+    return nova.connect(profile="site")
+
+
+def test_an_entry_may_merge_another_and_have_nulls(nova, tmp_path):
+    nova.server.inject("login", Response(401))
+    text = f"""
+        clouds:
+          base:
+            auth: &auth {{auth_url: "{nova.server.url}", username: 007, password: 0123, project_name: hpc}}
+          site:
+            auth: {{<<: *auth, project_name: other}}
+            cacert: null
+            region_name: ~
+    """
+    with pytest.raises(Denied, match="HTTP 401"):
+        from_file(nova, tmp_path, text).list_vms()
+    user = nova.server.calls("login")[0].json["auth"]["identity"]["password"]["user"]
+    assert (user["name"], user["password"]) == ("007", "0123")
+    assert from_file(nova, tmp_path, text.replace("0123", PASSWORD)).list_vms() == []
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [("\tpassword: hunter2", "at line 3"), ("    auth_url: keystone", "auth_url with https")],
+)
+def test_a_wrong_line_of_clouds_yaml_is_named_and_not_quoted(nova, tmp_path, line, words):
+    with pytest.raises(Denied, match=words) as caught:
+        from_file(nova, tmp_path, f"clouds:\n  site:\n{line}\n").list_vms()
+    assert "hunter2" not in str(caught.value)
+
+
 def faults(nova, **pool):
     found = [finding for finding in nova.connect(pool=pool).diagnose() if finding.level is not Level.OK]
     return [(finding.level, finding.subject.removesuffix(f" of pool {POOL}")) for finding in found]

@@ -53,6 +53,8 @@ def _credential(identity: Any, proof: str | None, assertion: str, options: dict[
         return identity.ManagedIdentityCredential(client_id=client or None, **options)
     if not client or not tenant:
         raise ValueError(f"with {proof}, set AZURE_TENANT_ID and AZURE_CLIENT_ID too")
+    if os.environ.get("AZURE_AUTHORITY_HOST", "").startswith("http://"):
+        raise ValueError("Entra ID is reached only over TLS; write AZURE_AUTHORITY_HOST with https://")
     if proof == _TOKEN_FILE:
         return identity.ClientAssertionCredential(tenant, client, lambda: assertion, **options)
     # Discovery asks the public cloud about AZURE_AUTHORITY_HOST, which a private cloud may not reach.
@@ -68,3 +70,5 @@ def _read(path: str) -> str:
         return Path(path).read_text().strip()
     except OSError as error:
         raise Denied(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise Denied(f"{path} is not a token in plain text") from None

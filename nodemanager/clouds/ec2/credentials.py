@@ -2,6 +2,7 @@
 
 import configparser
 import os
+import re
 import threading
 from importlib.util import find_spec
 from pathlib import Path
@@ -30,9 +31,12 @@ class Credentials:
 
     def keys(self) -> Keys:
         # Keys in the environment come first for botocore too, and this spares loading it.
-        if not self._profile and (keys := _from_environment()):
-            return keys
-        return self._from_botocore() if find_spec("botocore") else self._from_shared_file()
+        keys = None if self._profile else _from_environment()
+        keys = keys or (self._from_botocore() if find_spec("botocore") else self._from_shared_file())
+        # AWS's files have no quotes or comments after a value, and its refusal would not say so.
+        if not all(re.fullmatch(r"""[^\s"']+""", part) for part in (keys.access, keys.secret)):
+            raise Denied("an AWS key is empty, or has quotes or a comment with it; write the key alone")
+        return keys
 
     def forget(self) -> None:
         """Look the keys up afresh next time. Called when they are refused, as a file may have changed."""

@@ -85,5 +85,6 @@ class NovaApi(RestApi):
         }
         if len(urls) != 1:
             where = f"in region {region}" if region else "over all regions"
-            raise Denied(f"the catalog has {len(urls)} {interface} compute endpoints {where}: check `region`")
+            found_here = f"the catalog has {len(urls)} {interface} compute endpoints {where}"
+            raise Denied(f"{found_here}: check `region`, and the credentials' `interface`")
         return urls.pop()

@@ -13,6 +13,15 @@ _FOLDERS = ("~/.config/openstack", "/etc/openstack")
 _SUFFIXES = ("yaml", "yml")
 
 
+class _TextLoader(yaml.SafeLoader):
+    """Knows `null` and `<<`, but leaves every other value as text, so that a password such as 0123 survives."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
 def read(profile: str | None) -> dict[str, str]:
     """Return the credentials as one mapping, with the keys of `clouds.yaml`: `auth_url`, `username`, etc."""
     if profile := profile or os.environ.get("OS_CLOUD"):
@@ -23,6 +32,8 @@ def read(profile: str | None) -> dict[str, str]:
     if not found.get("auth_url"):
         where = f"entry {profile} with an auth_url in clouds.yaml" if profile else "OS_CLOUD or OS_AUTH_URL"
         raise Denied(f"found no OpenStack credentials: there is no {where}")
+    if not found["auth_url"].lower().startswith(("https://", "http://")):
+        raise Denied("write OpenStack's auth_url with https:// or http://")
     return {key: value for key, value in found.items() if value}
 
 
@@ -44,12 +55,17 @@ def _entry(stem: str, variable: str, profile: str) -> dict[str, str]:
     if path is None:
         return {}
     try:
-        # Every value stays text, so that a password such as 0123 survives.
-        entry = yaml.load(path.read_bytes(), yaml.BaseLoader)["clouds"].get(profile, {})
+        entry = yaml.load(path.read_bytes(), _TextLoader)["clouds"].get(profile, {})
         return {
-            key: value for key, value in {**entry, **entry.get("auth", {})}.items() if isinstance(value, str)
+            key: value
+            for key, value in {**entry, **(entry.get("auth") or {})}.items()
+            if isinstance(value, str)
         }
     except OSError as error:
         raise Denied(f"cannot read {path}: {error.strerror}") from None
-    except (yaml.YAMLError, RecursionError, KeyError, TypeError, AttributeError):
+    except yaml.MarkedYAMLError as error:
+        # The error's own text quotes the line, which may hold the password.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise Denied(f"{path} is not valid YAML at line {line}") from None
+    except (yaml.YAMLError, ValueError, RecursionError, KeyError, TypeError, AttributeError):
         raise Denied(f"{path} must be YAML with its entries under `clouds`") from None
