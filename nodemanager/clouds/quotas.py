@@ -15,7 +15,8 @@ class Quota(NamedTuple):
 
     name: str
     """The quota as the cloud's console shows it, so that the operator can ask for more."""
-    limit: float
+    limit: float | None
+    """None if the quota exists, but the cloud's API does not give it."""
     takes: Mapping[OfferKey, float]
     """How much of it one VM takes, for each offer that counts against it."""
 
@@ -37,6 +38,9 @@ def diagnose(
 
 def _compare(quota: Quota, most_used: float) -> Finding:
     subject = f"quota {quota.name}"
+    if quota.limit is None:
+        message = f"not checked, as the API does not give it; the limits allow our VMs to take {most_used:g}"
+        return Finding(Level.WARNING, subject, message, "see in the cloud's console that it is that high")
     if too_big := sorted({offer_name(key) for key, each in quota.takes.items() if each > quota.limit}):
         message = f"it is {quota.limit:g}, too little for even one VM of {some_of(too_big)}"
         cure = f"ask the cloud to raise it to {most_used:g}, or take those sizes out of the pool"

@@ -72,8 +72,9 @@ def test_hundreds_of_sizes_cost_no_more_calls_or_findings(gce):
 def test_sizes_must_have_the_architecture_of_the_image_even_a_templates(gce, others, level):
     disk = {"boot": True, "autoDelete": True, "initializeParams": {"sourceImage": "global/images/slurm"}}
     gce.server.template = {"disks": [disk]}
+    gce.server.quotas["PREEMPTIBLE_CPUS"] = 10_000
     for launch in (None, {"image": None, "instance_template": "node"}):
-        found = only_fault(gce, launch, {"sizes": {"c4a-standard-4": SIZE, **others}})
+        found = only_fault(gce, launch, {"sizes": {"c4a-standard-4": SIZE, **others}, "markets": ["spot"]})
         assert found.startswith(f"{level} offers") and "c4a-standard-4: cannot run the image" in found
 
 
@@ -124,7 +125,7 @@ def test_an_unfit_reservation_is_named(gce, size, more, words):
 
 
 def test_a_reservation_must_be_in_one_of_the_zones(gce):
-    assert {each.level for each in faults(gce, {"reservation": "paid"})} == {Level.ERROR}
+    assert only_fault(gce, {"reservation": "paid"}).startswith("error reservation")
     gce.server.reserve(gce.zone, "paid", gce.size, 1)
     assert only_fault(gce, {"reservation": "paid"}).startswith("warning reservation")
 
@@ -197,3 +198,33 @@ def test_a_label_that_google_refuses_is_an_error_of_its_pool_and_not_of_the_file
 
 def test_labels_may_be_empty_or_in_other_alphabets(gce):
     assert faults(gce, {"labels": {"équipe": "生物", "flag": ""}}) == []
+
+
+@pytest.mark.parametrize(
+    ("launch", "warned"),
+    [
+        ({"placement": "close"}, True),
+        ({"placement": {"group": "close", "fast_network": False}}, False),
+        ({"placement": "close", "extra": {"networkPerformanceConfig": None}}, False),
+    ],
+)
+def test_tier_1_networking_is_a_warning_since_it_is_billed(gce, launch, warned):
+    found = faults(gce, launch, {"sizes": {"n2-standard-32": SIZE, gce.size: SIZE}})
+    assert any("Tier_1 networking for n2-standard-32, which" in each.message for each in found) == warned
+
+
+def test_a_quota_that_the_api_does_not_give_is_named_with_what_it_must_allow(gce):
+    gce.server.image = {}
+    found = only_fault(gce, pool={"sizes": {"c4a-standard-4": SIZE}})
+    assert found.startswith("warning quota C4A_CPUS: not checked") and "take 200" in found
+
+
+@pytest.mark.parametrize(
+    ("market", "name", "limit"),
+    [("spot", "PREEMPTIBLE_NVIDIA_H100_GPUS", 8), ("on_demand", "NVIDIA_H100_GPUS", None)],
+)
+def test_only_spot_h100s_have_their_quota_in_the_api(gce, market, name, limit):
+    gce.server.quotas = {"PREEMPTIBLE_NVIDIA_H100_GPUS": 8}
+    pool = {"sizes": {"a3-highgpu-1g": SIZE | {"gpus": 1}}, "markets": [market]}
+    quotas = gce.connect({"accelerator": "nvidia-h100-80gb"}, pool).read_quotas()
+    assert [(quota.name, quota.limit) for quota in quotas if quota.takes] == [(name, limit)]

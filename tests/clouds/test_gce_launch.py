@@ -96,6 +96,10 @@ def test_a_missing_template_is_denied_before_any_launch(gce):
     [
         ("close", "c2-standard-60", "GVNIC", True),
         ("close", "n2d-standard-32", "GVNIC", False),
+        ("close", "c3d-standard-30", "GVNIC", True),
+        ("close", "z3-highmem-44-highlssd", "GVNIC", True),
+        ("close", "c4-standard-96-lssd", "GVNIC", False),
+        ("close", "c4-standard-288-lssd", "GVNIC", True),
         ("close", "h3-standard-88", "GVNIC", False),
         ("close", "c3-standard-192-metal", None, True),
         ({"group": "close", "fast_network": False}, "c2-standard-60", None, False),

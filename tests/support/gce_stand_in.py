@@ -138,7 +138,7 @@ class GceStandIn(PlayedCloud):
         self.policy = {"groupPlacementPolicy": {"collocation": "COLLOCATED"}}
         self.reservations = {}
         """By zone and name."""
-        self.quotas = {"INSTANCES": 1000}
+        self.quotas = {"INSTANCES": 1000, "N2_CPUS": 10_000}
         self.project_quotas = {}
         self.scopes = {}
         """The scope of each token that was given for a service account's key."""

@@ -24,15 +24,17 @@ _TIER_1_FROM_CPUS = {
     "c2": 30,
     "c2d": 32,
     "c3": 44,
-    "c3d": 60,
+    "c3d": 30,
     "c4": 48,
     "c4a": 32,
     "c4d": 48,
     "m3": 64,
     "n2": 32,
     "n2d": 48,
+    "z3": 44,
 }
-"""The fewest vCPUs with which each series has Tier_1 networking. The API does not say."""
+"""The fewest vCPUs with which each series has Tier_1 networking, by Google's manual. The API does not say."""
+_TIER_1_C4_LOCAL_SSD_CPUS = 288
 
 
 def boot_script(request: LaunchRequest) -> str:
@@ -78,7 +80,7 @@ def body(
         properties["guestAccelerators"] = [{"acceleratorType": launch.accelerator, "acceleratorCount": gpus}]
     if launch.placement:
         properties["resourcePolicies"] = [launch.placement.group]
-        if launch.placement.fast_network and _has_tier_1(size):
+        if launch.placement.fast_network and has_tier_1(size):
             properties["networkPerformanceConfig"] = {"totalEgressBandwidthTier": "TIER_1"}
     if launch.reservation:
         properties["reservationAffinity"] = {
@@ -105,9 +107,11 @@ def _is_metal(size: str) -> bool:
     return "metal" in size.split("-")
 
 
-def _has_tier_1(size: str) -> bool:
+def has_tier_1(size: str) -> bool:
     cpus = re.search(r"-([0-9]+)", size)
     fewest = _TIER_1_FROM_CPUS.get(series(size))
+    if series(size) == "c4" and "lssd" in size.split("-"):
+        fewest = _TIER_1_C4_LOCAL_SSD_CPUS
     return bool(cpus and fewest and int(cpus[1]) >= fewest)
 
 

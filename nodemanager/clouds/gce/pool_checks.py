@@ -12,6 +12,7 @@ from nodemanager.clouds.checks import Obstacle, attempt
 from nodemanager.clouds.gce import GceLaunch, GceSettings, paths
 from nodemanager.clouds.gce.api import GceApi
 from nodemanager.clouds.gce.catalog import machine_types_in
+from nodemanager.clouds.gce.launch_request import has_tier_1
 from nodemanager.clouds.replies import expect, parsing, scrub
 from nodemanager.model.catalog import ARM64, X86_64
 from nodemanager.model.errors import CloudError, Denied
@@ -83,6 +84,8 @@ class PoolChecks:
         if launch.placement:
             path = f"{paths.region(settings)}/resourcePolicies/{launch.placement.group}"
             yield self._read("placement", "placement", path, self._judge_policy)
+            if launch.placement.fast_network and "networkPerformanceConfig" not in launch.extra:
+                yield from self._warn_of_tier_1()
             for name in launch.placement.rdma_subnetworks:
                 yield self._read(
                     "RDMA subnet", "placement.rdma_subnetworks", paths.subnetwork(settings, name)
@@ -125,7 +128,7 @@ class PoolChecks:
         """Check a zonal resource. A zone that cannot use it is only a warning while another can."""
         findings = [self._read(key, key, path_in(zone), judge) for zone in self._zones]
         if all(finding.level is Level.ERROR for finding in findings):
-            return findings
+            return findings[:1]
         return [_at_most_a_warning(finding) for finding in findings]
 
     def _judge_template(self, template: Mapping[str, Any]) -> Fault | None:
@@ -173,6 +176,18 @@ class PoolChecks:
         if count := group.get("vmCount"):
             return Fault(Level.WARNING, f"works only with exactly {count} VMs", cure)
         return None
+
+    def _warn_of_tier_1(self) -> Iterator[Finding]:
+        if billed := sorted(filter(has_tier_1, self._pool.sizes)):
+            message = (
+                f"`launch.placement` turns on Tier_1 networking for {some_of(billed)}, which Google bills on top "
+                "of the VM; the catalog's prices leave that out"
+            )
+            cure = (
+                "add its price to those sizes' own, so that costs and budgets count it, "
+                "or turn it off with `launch.extra: {networkPerformanceConfig: null}`"
+            )
+            yield Finding(Level.WARNING, self._subject("network"), message, cure)
 
     def _judge_reservation(self, reservation: Mapping[str, Any]) -> Fault | None:
         if not reservation.get("specificReservationRequired"):

@@ -1,5 +1,6 @@
 """Reads the quotas of the region and the project, and finds which each offer counts against."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -29,17 +30,28 @@ def read(api: GceApi, settings: GceSettings, needs: Mapping[OfferKey, Need]) -> 
             for path in (paths.region(settings), api.project)
         )
     takes = {offer: _takes(offer, need, regional) for offer, need in needs.items()}
+    given = overall | regional
+    # Newer series and GPUs have their quotas in another API. A series with GPUs may have none for its CPUs.
+    unknown = {
+        metric: None
+        for offer, each in takes.items()
+        for metric in each
+        if metric not in given
+        and metric.endswith("_GPUS" if needs[offer].gpus and needs[offer].accelerator else "_CPUS")
+    }
     return [
         Quota(metric, limit, {offer: each[metric] for offer, each in takes.items() if each.get(metric)})
-        for metric, limit in (overall | regional).items()
-        if limit >= 0  # -1 stands for no limit.
+        for metric, limit in (given | unknown).items()
+        if limit != -1  # That stands for no limit.
     ]
 
 
 def _takes(offer: OfferKey, need: Need, limits: Mapping[str, float]) -> dict[str, int]:
     name = series(offer.size)
     cpus = "CPUS" if name in _SHARING_CPUS else f"{name.upper()}_CPUS"
-    gpus = need.accelerator.replace("-tesla", "").replace("-", "_").upper() + "_GPUS"
+    # Only the A100's quotas tell its sizes of memory apart.
+    model = re.sub(r"-tesla|(?<!a100)-\d+gb$", "", need.accelerator)
+    gpus = f"{model.replace('-', '_').upper()}_GPUS"
     # Spot VMs count against the usual quotas until the project is given preemptible ones.
     if offer.spot and limits.get("PREEMPTIBLE_CPUS"):
         cpus = "PREEMPTIBLE_CPUS"

@@ -140,4 +140,4 @@ def read_quotas(api: NovaApi, offers: Sequence[OfferKey], groups: Mapping[str, s
         for group in sorted(set(groups.values())):
             members = {offer: 1 for offer in sold if groups.get(offer.pool) == group}
             quotas.append(Quota(f"server-group-members of {group}", limits["maxServerGroupMembers"], members))
-        return [quota for quota in quotas if quota.limit >= 0]  # -1 is no limit.
+        return [quota for quota in quotas if quota.limit != -1]  # -1 is no limit.
