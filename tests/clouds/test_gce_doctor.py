@@ -228,3 +228,13 @@ def test_only_spot_h100s_have_their_quota_in_the_api(gce, market, name, limit):
     pool = {"sizes": {"a3-highgpu-1g": SIZE | {"gpus": 1}}, "markets": [market]}
     quotas = gce.connect({"accelerator": "nvidia-h100-80gb"}, pool).read_quotas()
     assert [(quota.name, quota.limit) for quota in quotas if quota.takes] == [(name, limit)]
+
+
+def test_a_custom_machine_type_is_sold_where_its_series_is(gce):
+    for size, levels in (
+        ("n2-custom-6-8192", {Level.WARNING}),
+        ("n9-custom-6-8192", {Level.WARNING, Level.ERROR}),
+    ):
+        found = faults(gce, pool={"sizes": {size: SIZE}})
+        assert {each.level for each in found} == levels
+        assert not any(each.subject.startswith("quota") for each in found)

@@ -158,10 +158,10 @@ class Gce(Driver[GceSettings, GceLaunch]):
         return PoolChecks(self._api, self.settings, pool, self.pools[pool], launch).run()
 
     def read_quotas(self) -> Sequence[Quota]:
-        accelerators = self._catalog.machine_types()[1]
+        rows, accelerators = self._catalog.machine_types()
         needs = {}
         for offer in self._offers_under_quota():
             size = self.pools[offer.pool].sizes[offer.size]
             accelerator = accelerators.get(offer.size) or self.launches[offer.pool].accelerator or ""
             needs[offer] = quotas.Need(size.cpus, size.gpus, accelerator)
-        return quotas.read(self._api, self.settings, needs)
+        return quotas.read(self._api, self.settings, needs, [row.name for row in rows])

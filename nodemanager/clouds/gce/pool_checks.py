@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from nodemanager.clouds import checks, extra
 from nodemanager.clouds.catalog import CatalogRow
 from nodemanager.clouds.checks import Obstacle, attempt
-from nodemanager.clouds.gce import GceLaunch, GceSettings, paths
+from nodemanager.clouds.gce import GceLaunch, GcePlacement, GceSettings, paths
 from nodemanager.clouds.gce.api import GceApi
 from nodemanager.clouds.gce.catalog import machine_types_in
-from nodemanager.clouds.gce.launch_request import has_tier_1
+from nodemanager.clouds.gce.launch_request import has_tier_1, series
 from nodemanager.clouds.replies import expect, parsing, scrub
 from nodemanager.model.catalog import ARM64, X86_64
 from nodemanager.model.errors import CloudError, Denied
@@ -44,7 +44,7 @@ def check_zone(settings: GceSettings, zone: str) -> str:
 
 def _check_labels(labels: Mapping[str, str]) -> str:
     if len(labels) > _MOST_LABELS:
-        raise Denied(f"Google leaves room for {_MOST_LABELS} labels beside the daemon's")
+        raise Denied(f"Google leaves room for {_MOST_LABELS} labels beside the daemon's; remove some")
     for key, value in labels.items():
         allowed = all(re.fullmatch(r"[\w-]{0,63}", text) and text == text.lower() for text in (key, value))
         if not allowed or not key[:1].isalpha():
@@ -68,10 +68,7 @@ class PoolChecks:
             cure = f"list zones of {settings.region} under `launch.zones`"
             yield attempt(self._subject("zone"), cure, partial(check_zone, settings, zone))
         if launch.labels:
-            cure = (
-                f"keep `launch.labels` to {_MOST_LABELS}, each of up to 63 lower-case letters, digits, _ and -, "
-                "and start the key with a letter"
-            )
+            cure = "in `launch.labels` use up to 63 of a-z, 0-9, _ and -, and start each key with a letter"
             yield attempt(self._subject("labels"), cure, partial(_check_labels, launch.labels))
         if launch.instance_template:
             path = paths.template(settings, launch.instance_template)
@@ -82,14 +79,7 @@ class PoolChecks:
         if launch.subnetwork:
             yield self._read("subnet", "subnetwork", paths.subnetwork(settings, launch.subnetwork))
         if launch.placement:
-            path = f"{paths.region(settings)}/resourcePolicies/{launch.placement.group}"
-            yield self._read("placement", "placement", path, self._judge_policy)
-            if launch.placement.fast_network and "networkPerformanceConfig" not in launch.extra:
-                yield from self._warn_of_tier_1()
-            for name in launch.placement.rdma_subnetworks:
-                yield self._read(
-                    "RDMA subnet", "placement.rdma_subnetworks", paths.subnetwork(settings, name)
-                )
+            yield from self._check_placement(launch.placement)
         if launch.reservation:
             path_in = partial(paths.reservation, settings, name=launch.reservation)
             yield from self._in_each_zone("reservation", path_in, self._judge_reservation)
@@ -102,6 +92,25 @@ class PoolChecks:
 
     def _subject(self, thing: str) -> str:
         return f"{thing} of pool {self._name}"
+
+    def _check_placement(self, placement: GcePlacement) -> Iterator[Finding]:
+        path = f"{paths.region(self._settings)}/resourcePolicies/{placement.group}"
+        yield self._read("placement", "placement", path, self._judge_policy)
+        for name in placement.rdma_subnetworks:
+            yield self._read(
+                "RDMA subnet", "placement.rdma_subnetworks", paths.subnetwork(self._settings, name)
+            )
+        billed = sorted(filter(has_tier_1, self._pool.sizes))
+        if billed and placement.fast_network and "networkPerformanceConfig" not in self._launch.extra:
+            message = (
+                f"`launch.placement` turns on Tier_1 networking for {some_of(billed)}, "
+                "which Google bills on top of the VM, and which the catalog's prices leave out"
+            )
+            cure = (
+                "count it in each price under `sizes`, "
+                "or turn it off with `launch.extra: {networkPerformanceConfig: null}`"
+            )
+            yield Finding(Level.WARNING, self._subject("network"), message, cure)
 
     def _accelerator_path(self, zone: str) -> str:
         return f"{self._api.project}/zones/{zone}/acceleratorTypes/{self._launch.accelerator}"
@@ -177,18 +186,6 @@ class PoolChecks:
             return Fault(Level.WARNING, f"works only with exactly {count} VMs", cure)
         return None
 
-    def _warn_of_tier_1(self) -> Iterator[Finding]:
-        if billed := sorted(filter(has_tier_1, self._pool.sizes)):
-            message = (
-                f"`launch.placement` turns on Tier_1 networking for {some_of(billed)}, which Google bills on top "
-                "of the VM; the catalog's prices leave that out"
-            )
-            cure = (
-                "add its price to those sizes' own, so that costs and budgets count it, "
-                "or turn it off with `launch.extra: {networkPerformanceConfig: null}`"
-            )
-            yield Finding(Level.WARNING, self._subject("network"), message, cure)
-
     def _judge_reservation(self, reservation: Mapping[str, Any]) -> Fault | None:
         if not reservation.get("specificReservationRequired"):
             cure = "create it with `--require-specific-reservation`, or drop `launch.reservation`"
@@ -214,7 +211,10 @@ class PoolChecks:
             except CloudError as error:
                 cure = "check `launch.zones`, and grant compute.machineTypes.list"
                 return Finding(Level.WARNING, self._subject("offers"), f"not checked: {error}", cure)
-            tried += [(size, self._obstacle(here.get(size), zone)) for size in self._pool.sizes]
+            tried += [
+                (size, self._obstacle(here.get(size) or _like_custom(size, here), zone))
+                for size in self._pool.sizes
+            ]
         suits = f", and each is {self._architecture} like the image" if self._architecture else ""
         return checks.offers(self._name, tried, f"each zone has every size{suits}")
 
@@ -226,6 +226,13 @@ class PoolChecks:
                 f"cannot run the image, which is for {self._architecture}", "change `launch.image`"
             )
         return None
+
+
+def _like_custom(size: str, listed: Mapping[str, CatalogRow]) -> CatalogRow | None:
+    """Return a listed machine type of a custom type's series, since Google lists no custom ones."""
+    if not (custom := re.fullmatch(r"(?:(\w+)-)?custom-\w+-\d+(?:-ext)?", size)):
+        return None
+    return next((row for row in listed.values() if series(row.name) == (custom[1] or "n1")), None)
 
 
 def _at_most_a_warning(finding: Finding) -> Finding:

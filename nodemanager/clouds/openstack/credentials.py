@@ -14,7 +14,7 @@ _SUFFIXES = ("yaml", "yml")
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Knows `null` and `<<`, but leaves every other value as text, so that a password such as 0123 survives."""
+    """A loader that knows `null` and `<<` and leaves the rest as text, so that a password 0123 survives."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
