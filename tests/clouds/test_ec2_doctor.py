@@ -200,3 +200,11 @@ def test_credentials_in_a_home_directory_that_the_service_cannot_see_are_a_warni
     assert "home" not in doctor()
     ec2.patch.setattr(checks, "HIDDEN_HOMES", (tmp_path,))
     assert f"{tmp_path}/.aws/credentials" in doctor()["home"].message
+
+
+def test_a_wrong_image_is_one_error_and_a_refused_look_up_names_the_policy(ec2, doctor):
+    assert [name for name, found in doctor(ec2.wrong_image).items() if found.level is Level.ERROR] == [
+        "image"
+    ]
+    ec2.server.inject("DescribeSubnets", error(403, "UnauthorizedOperation"))
+    assert "config/ec2-policy.json" in doctor({"subnets": ec2.moto.subnets[0]})["subnet"].cure

@@ -37,10 +37,14 @@ def test_a_placement_group_brings_an_efa_on_each_card_with_the_pools_subnet_and_
     assert form["Placement.GroupName"] == "mpi"
 
 
-def test_a_first_card_without_efa_gets_a_plain_interface(ec2):
-    hardware = launch_request.Hardware(network_cards=17, efas=16)
+@pytest.mark.parametrize("efas", [1, 16])
+def test_a_first_card_without_efa_gets_a_plain_interface(ec2, efas):
+    hardware = launch_request.Hardware(network_cards=efas + 1, efas=efas)
     params = launch_request.parameters(ec2.request(), Ec2Launch(image="ami-0", placement="mpi"), hardware)
-    assert [each["InterfaceType"] for each in params["NetworkInterface"]] == ["interface", *["efa-only"] * 16]
+    assert [each["InterfaceType"] for each in params["NetworkInterface"]] == [
+        "interface",
+        *["efa-only"] * efas,
+    ]
 
 
 @pytest.mark.parametrize(("size", "efa"), [("c7i.large", True), ("hpc7a.96xlarge", False)])

@@ -10,7 +10,12 @@ from nodemanager.clouds.base import Provider
 from nodemanager.clouds.extra import Extra, check
 from nodemanager.clouds.fields import Address, Placement, PricedCloudSettings, Tags, Text, Texts
 from nodemanager.files.units import Mebibytes
+from nodemanager.settings.names import matching
 from nodemanager.settings.schema import LaunchSettings
+
+Reservation = Annotated[
+    str, *matching(r"cr-[0-9a-f]+|arn:.+:group/.+", "write an id such as cr-0123abcd, or a group's ARN")
+]
 
 
 class Ec2Settings(PricedCloudSettings):
@@ -89,7 +94,7 @@ class Ec2Launch(LaunchSettings):
     """More tags for each instance, volume and network interface."""
     placement: Ec2Placement | None = None
     """The placement group, for jobs of several nodes. A name alone also turns on EFA."""
-    reservation: Annotated[str, Field(pattern=r"^(cr-[0-9a-f]+|arn:.+:group/.+)$")] | None = None
+    reservation: Reservation | None = None
     """The id of a Capacity Reservation, or the ARN of a group of them. The pool launches only into it, and is
     filled before other pools."""
     capacity_block: bool = False

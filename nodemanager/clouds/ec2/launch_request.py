@@ -111,8 +111,8 @@ def _capacity(launch: Ec2Launch, hardware: Hardware) -> dict[str, Any]:
     if launch.placement:
         params["Placement"] = {launch.placement.group_key: launch.placement.group}
     if hardware.efas:
-        # Where a size has several adapters but more cards, its first card is the one without.
-        first_has_efa = not 1 < hardware.efas < hardware.network_cards
+        # With more cards than adapters the first card has none, as AWS ParallelCluster also infers.
+        first_has_efa = hardware.efas >= hardware.network_cards
         kinds = ["efa" if first_has_efa else "interface", *["efa-only"] * (hardware.efas - first_has_efa)]
         params["NetworkInterface"] = [
             {"NetworkCardIndex": card, "DeviceIndex": 0, "InterfaceType": kind}

@@ -45,25 +45,31 @@ class PoolChecks:
     def run(
         self, instance_types: Callable[[], Mapping[str, Element]], dry_run: Callable[[OfferKey, str], None]
     ) -> Iterator[Finding]:
+        findings = list(self._check_resources())
+        yield from findings
+        if self._choices:
+            yield self._check_sizes(instance_types)
+        # A dry run would only repeat an error that has been found.
+        if self._choices and not any(finding.level is Level.ERROR for finding in findings):
+            yield self._check_launches(dry_run)
+
+    def _check_resources(self) -> Iterator[Finding]:
         launch, region = self._launch, self._api.services.ec2.region
         yield self._check_image()
         for subnet in launch.subnets:
             cure = f"list subnets of {region} that have free addresses under `launch.subnets`"
-            yield attempt(f"subnet of pool {self._pool}", cure, partial(self._check_subnet, subnet))
+            yield self._attempt("subnet", cure, partial(self._check_subnet, subnet))
         if launch.placement:
             cure = "set `launch.placement` to a cluster placement group, and list one zone's `launch.subnets`"
-            yield attempt(
-                f"placement of pool {self._pool}", cure, partial(self._check_placement, launch.placement)
-            )
+            yield self._attempt("placement", cure, partial(self._check_placement, launch.placement))
             if launch.placement.efa:
                 yield self._check_efa_rules()
         if launch.reservation and not launch.reservation.startswith("arn:"):
             cure = "give the pool the reservation's id, size, zone and kind (`launch.capacity_block`)"
-            yield attempt(f"reservation of pool {self._pool}", cure, self._check_reservation)
-        if self._choices:
-            yield self._check_sizes(instance_types)
-        if self._choices:
-            yield self._check_launches(dry_run)
+            yield self._attempt("reservation", cure, self._check_reservation)
+
+    def _attempt(self, thing: str, cure: str, check: Callable[[], str]) -> Finding:
+        return attempt(f"{thing} of pool {self._pool}", f"{cure}, or {_GRANT}", check)
 
     def _check_image(self) -> Finding:
         subject = f"image of pool {self._pool}"
@@ -73,7 +79,8 @@ class PoolChecks:
                 return Finding(Level.OK, subject, f"EC2 looks up {image} at each launch")
             self._image = describe_image(self._api, image)
         except CloudError as error:
-            return Finding(Level.ERROR, subject, str(error), "set `launch.image` to an AMI of this region")
+            cure = f"set `launch.image` to an AMI of this region, or {_GRANT}"
+            return Finding(Level.ERROR, subject, str(error), cure)
         if self._image.find("blockDeviceMapping/item/ebs[deleteOnTermination='false']") is not None:
             cure = "register the image with DeleteOnTermination, or for its root volume set `launch.disk`"
             return Finding(
