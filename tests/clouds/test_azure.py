@@ -208,6 +208,8 @@ def test_every_provisioning_state_is_mapped_with_every_power_state(azure, provis
     ("code", "message", "reason_code"),
     [
         ("AllocationTimedOut", "it took too long", ReasonCode.SOLD_OUT),
+        ("OverConstrainedAllocationRequest", "the size is not available", ReasonCode.SOLD_OUT),
+        ("SubscriptionNotAuthorizedForImage", "not authorized", ReasonCode.DENIED),
         ("QuotaExceeded", "no cores left", ReasonCode.QUOTA),
         ("OperationNotAllowed", "exceeding approved Cores quota", ReasonCode.QUOTA),
         ("OperationNotAllowed", "the disk is too small", ReasonCode.OTHER),

@@ -194,3 +194,10 @@ def test_the_roles_allow_just_what_the_driver_calls_and_only_read_beyond_its_gro
     assert {*ROLES["azure-role"], *ROLES["azure-linked-role"]} == in_group | implied
     assert set(ROLES["azure-role"]) == set(rights.ON_GROUP)
     assert set(ROLES["azure-role"]).isdisjoint(ROLES["azure-linked-role"])
+
+
+def test_a_wrong_security_group_or_location_is_named(azure):
+    launch = {"security_group": EVERYTHING["security_group"] + "-missing"}
+    assert the_fault(azure, launch)[:2] == (Level.ERROR, "security_group")
+    (fault,) = [each for each in azure.connect(location="eastsu").diagnose() if each.level is Level.ERROR]
+    assert "`location`" in fault.cure

@@ -33,6 +33,7 @@ OPERATIONS = {
     "usage_list": ("compute", None, "Usage[]"),
     "network_interfaces_list": ("network", None, "NetworkInterface[]"),
     "network_interfaces_delete": ("network", None, None),
+    "network_security_groups_get": ("network", None, "NetworkSecurityGroup"),
     "subnets_get": ("network", None, "Subnet"),
 }
 

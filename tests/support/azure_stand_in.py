@@ -171,11 +171,16 @@ class AzureStandIn(PlayedCloud):
         return Response(200, {"Items": found, "NextPageLink": marker and link})
 
     def _permissions(self, request):
-        """Answer as if the shipped roles were assigned as the manual says. Our SDKs lack this call."""
+        """Answer as if the shipped roles were assigned as the manual says.
+
+        Azure describes this call for a resource group and for a resource, and not for a subscription.
+        """
         assert self.is_authorized(request) and request.query == {"api-version": "2022-04-01"}
-        roles = ["azure-subscription-role"]
-        if "/resourceGroups/" in request.path:
-            roles.append("azure-linked-role" if request.path.count("/providers/") > 1 else "azure-role")
+        scope = re.fullmatch(
+            rf"/subscriptions/[^/]+/resourceGroups/[^/]+(/providers/.+)?{PERMISSIONS}", request.path
+        )
+        assert scope, f"Azure has no operation GET {request.path}"
+        roles = ["azure-subscription-role", "azure-linked-role" if scope[1] else "azure-role"]
         given = [{"actions": ROLES[role], "notActions": self.not_actions} for role in roles]
         return Response(200, {"value": given})
 
@@ -299,7 +304,9 @@ class AzureStandIn(PlayedCloud):
         return Response(202)
 
     def _resource_skus_list(self, request):
-        return self._paged(request, self.skus)
+        return self._paged(
+            request, self.skus if request.query["$filter"] == f"location eq '{LOCATION}'" else []
+        )
 
     def _virtual_machine_images_list(self, request, **_):
         return [{"name": name, "location": LOCATION} for name in ("1.9.0", "1.10.0")]

@@ -32,8 +32,6 @@ class Doctor:
             return "the subscription's list of VMs can be read"
 
         yield attempt("power states", _SUBSCRIPTION_ROLE, try_statuses)
-        subscription = f"/subscriptions/{self._settings.subscription}"
-        yield self._rights("the subscription", subscription, rights.ON_SUBSCRIPTION, _SUBSCRIPTION_ROLE)
         yield self._rights("the resource group", self._settings.group_id, rights.ON_GROUP, _GROUP_ROLE)
 
     def _rights(self, name: str, scope: str, actions: Iterable[str], cure: str) -> Finding:
@@ -61,7 +59,7 @@ class Doctor:
             cure = f"correct `launch.{key}`, or {_LINKED_ROLE}"
             if key == "reservation":
                 yield self._check_reservation(pool, resource, launch.zone_names(), offers, cure)
-            elif key == "subnet" or key.startswith("placement."):
+            elif key != "identity":
                 yield attempt(f"{key} of pool {pool}", cure, partial(self._check_resource, resource, launch))
         for resource, action in rights.on_linked(self._settings, launch):
             name = f"{resource.rpartition('/')[2]} of pool {pool}"
@@ -75,7 +73,9 @@ class Doctor:
 
     def _check_resource(self, resource: str, launch: AzureLaunch) -> str:
         name, ours = resource.rpartition("/")[2], self._settings.location
-        found = self._api.get(resource, NETWORK if resource == launch.subnet else COMPUTE)
+        found = self._api.get(
+            resource, NETWORK if resource in (launch.subnet, launch.security_group) else COMPUTE
+        )
         with parsing(f"Azure's description of {name}"):
             if found.get("location", ours).lower() != ours:
                 raise Denied(f"{name} is in {found['location']}, not in {ours}")

@@ -18,22 +18,29 @@ _DENIED = {
     "BadRequest",
     "GalleryImageNotFound",
     "ImageNotFound",
+    "InvalidAccountType",
     "InvalidParameter",
     "InvalidResourceReference",
     "KeyVaultAccessForbidden",
     "LinkedAuthorizationFailed",
     "MarketplacePurchaseEligibilityFailed",
+    "NotFound",
     "PlatformImageNotFound",
     "RequestDisallowedByPolicy",
+    "SubscriptionNotAuthorizedForImage",
     "VMMarketplaceInvalidInput",
 }
 
 
 def classify(codes: Iterable[str], words: str) -> ReasonCode:
-    found = set(codes)
-    if found & _SOLD_OUT:
+    found = {code.lower() for code in codes}  # Azure writes both Overconstrained and OverConstrained.
+
+    def is_any(*known: str) -> bool:
+        return any(code.lower() in found for code in known)
+
+    if is_any(*_SOLD_OUT):
         return ReasonCode.SOLD_OUT
     # Azure gives OperationNotAllowed for much besides quotas, and has no finer code.
-    if "QuotaExceeded" in found or ("OperationNotAllowed" in found and "quota" in words.lower()):
+    if is_any("QuotaExceeded") or (is_any("OperationNotAllowed") and "quota" in words.lower()):
         return ReasonCode.QUOTA
-    return ReasonCode.DENIED if found & _DENIED else ReasonCode.OTHER
+    return ReasonCode.DENIED if is_any(*_DENIED) else ReasonCode.OTHER

@@ -19,8 +19,6 @@ ON_GROUP = (
     "Microsoft.Network/networkInterfaces/delete",
     "Microsoft.Network/networkInterfaces/join/action",
 )
-ON_SUBSCRIPTION = ("Microsoft.Compute/virtualMachines/read",)
-"""Without this the subscription's list of VMs may be filtered rather than refused, so a trial is no proof."""
 _TO_USE = {
     "subnet": "Microsoft.Network/virtualNetworks/subnets/join/action",
     "security_group": "Microsoft.Network/networkSecurityGroups/join/action",

@@ -152,6 +152,7 @@ class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
 
     def read_quotas(self) -> Sequence[Quota]:
         groups = {pool: launch.placement.group for pool, launch in self.launches.items() if launch.placement}
+        # Servers on a Blazar lease's hosts count against nova's quotas like any others.
         return doctor.read_quotas(
             self._api, [offer for pool in self.pools for offer in self.offers(pool)], groups
         )
