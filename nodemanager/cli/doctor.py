@@ -70,6 +70,7 @@ def doctor(
             findings = driver.diagnose()
             if name in catalogs:
                 findings += checks.catalog(catalog_pools(settings, name), catalogs[name].latest)
+                findings += checks.currency(catalogs[name].currency, settings.currency)
             if not report.count(Level.ERROR):
                 findings += foreign_vms.diagnose(settings, scheduler, driver)
             report.add(*(replace(each, subject=f"{name}: {each.subject}") for each in findings))

@@ -34,6 +34,7 @@ class CatalogRefresher:
         self._settings, self._cloud = settings, cloud
         self._pools = catalog_pools(settings, cloud).values()
         own = settings.clouds[cloud]
+        self.currency = clouds.provider(own.provider).currency(own)
         self._path, self._place = settings.state_dir / f"catalog-{cloud}.json", own.place()
         self.latest = catalog_file.read(self._path, self._place) or _bundled(own)
         self._driver: Driver[Any, Any] | None = None
@@ -58,7 +59,7 @@ class CatalogRefresher:
     def reviewed(self, answer: Catalog) -> Catalog:
         """Return the last good catalog with what can be believed of a driver's answer."""
         buys_spot = any("spot" in pool.markets for pool in self._pools)
-        return review(self.latest, answer, self._is_bought, buys_spot, time.time())
+        return review(self.latest, answer, self._is_bought, buys_spot, time.time(), self.currency)
 
     def save_from_now_on(self) -> None:
         """Save each catalog that the cloud has given or gives. Only the holder of `state_dir`'s lock may."""

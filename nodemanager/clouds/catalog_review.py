@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from nodemanager.model.catalog import Catalog, CatalogRow
-from nodemanager.model.wording import some_of
+from nodemanager.model.wording import money, some_of
 
 KEPT_MISSING_S = 7 * 86400.0
 """How long a size stays in the catalog while the cloud's answers lack it."""
@@ -25,7 +25,12 @@ class _Market(NamedTuple):
 
 
 def review(
-    last: Catalog, answer: Catalog, is_bought: Callable[[CatalogRow], bool], buys_spot: bool, unix_time: float
+    last: Catalog,
+    answer: Catalog,
+    is_bought: Callable[[CatalogRow], bool],
+    buys_spot: bool,
+    unix_time: float,
+    currency: str,
 ) -> Catalog:
     """Return the catalog to use from now on. Its `failure` says what was wrong with the answer.
 
@@ -40,7 +45,7 @@ def review(
     watched = {row.name for row in answer.rows if is_bought(row)}
     # Bundled prices are too old to judge an answer by.
     current = {} if last.bundled else trusted
-    on_demand = _Market({}) if answer.bundled else _on_demand(answer, current, watched)
+    on_demand = _Market({}) if answer.bundled else _on_demand(answer, current, watched, currency)
     rows = []
     for row in answer.rows:
         old = before.get(row.name, CatalogRow(row.name, 0, None, 0))
@@ -49,7 +54,7 @@ def review(
             price = old.price or (row.price if last.bundled and answer.bundled else None)
         share = old.interruptions if row.interruptions is None else row.interruptions
         rows.append(row._replace(price=price, interruptions=share))
-    spot = _spot(rows, trusted, watched)
+    spot = _spot(rows, trusted, watched, currency)
     old_spot = {name: row.spot_price for name, row in before.items()}
     rows = [row._replace(spot_price=spot.prices.get(row.name, old_spot.get(row.name))) for row in rows]
     missing = _missing(last, answer, unix_time)
@@ -62,24 +67,28 @@ def review(
     )
 
 
-def _on_demand(answer: Catalog, trusted: Mapping[str, CatalogRow], watched: set[str]) -> _Market:
+def _on_demand(
+    answer: Catalog, trusted: Mapping[str, CatalogRow], watched: set[str], currency: str
+) -> _Market:
     def is_plausible(row: CatalogRow, price: float) -> bool:
         old = (trusted[row.name].price if row.name in trusted else None) or price
         return _is_a_price(row, price) and old / _MOST_CHANGE <= price <= old * _MOST_CHANGE
 
     stated = {row: row.price for row in answer.rows if row.price is not None}
     known = {name for name, row in trusted.items() if row.price}
-    return _judge("on-demand", stated, is_plausible, known, watched)
+    return _judge("on-demand", stated, is_plausible, known, watched, currency)
 
 
-def _spot(rows: list[CatalogRow], trusted: Mapping[str, CatalogRow], watched: set[str]) -> _Market:
+def _spot(
+    rows: list[CatalogRow], trusted: Mapping[str, CatalogRow], watched: set[str], currency: str
+) -> _Market:
     def is_plausible(row: CatalogRow, price: float) -> bool:
         least, most = _SPOT_SHARES
         return _is_a_price(row, price) and (not row.price or least <= price / row.price <= most)
 
     stated = {row: row.spot_price for row in rows if row.spot_price is not None}
     known = {name for name, row in trusted.items() if row.spot_price}
-    return _judge("spot", stated, is_plausible, known, watched)
+    return _judge("spot", stated, is_plausible, known, watched, currency)
 
 
 def _judge(
@@ -88,6 +97,7 @@ def _judge(
     is_plausible: Callable[[CatalogRow, float], bool],
     known: set[str],
     watched: set[str],
+    currency: str,
 ) -> _Market:
     """Accept the plausible prices, unless so many are wrong or missing that the rest are in doubt too."""
     if not stated:
@@ -95,14 +105,14 @@ def _judge(
     if 2 * len(stated) < len(known):
         return _Market({}, f"the cloud gives only {len(stated)} of its {len(known)} {market} prices")
     good = {row.name: price for row, price in stated.items() if is_plausible(row, price)}
-    absurd = [f"{row.name} at {price:g}" for row, price in stated.items() if row.name not in good]
-    if len(absurd) > len(good):
-        return _Market({}, f"the cloud's {market} prices are absurd: {some_of(absurd, 2)}")
-    noticed = [
-        f"{row.name} at {price:g}"
+    absurd = {
+        row.name: f"{row.name} at {money(price, currency)}"
         for row, price in stated.items()
-        if row.name not in good and row.name in known and row.name in watched
-    ]
+        if row.name not in good
+    }
+    if len(absurd) > len(good):
+        return _Market({}, f"the cloud's {market} prices are absurd: {some_of(list(absurd.values()), 2)}")
+    noticed = [words for name, words in absurd.items() if name in known and name in watched]
     return _Market(good, f"some {market} prices are absurd: {some_of(noticed, 2)}" if noticed else "")
 
 

@@ -112,6 +112,14 @@ def catalog(pools: Mapping[str, Pool], latest: Catalog) -> Iterator[Finding]:
             yield Finding(Level.ERROR, subject, "it has none", "mend the prices, or widen its `catalog`")
 
 
+def currency(of_cloud: str, of_file: str) -> Iterator[Finding]:
+    """Warn if the prices in a cloud's catalog are not in the configuration's currency."""
+    if of_cloud.upper() != of_file.upper():
+        message = f"the catalog's prices are in {of_cloud}, and would count unconverted as {of_file}"
+        cure = f"set `currency: {of_cloud}` and write limits in it, or list prices in {of_file} under `sizes`"
+        yield Finding(Level.WARNING, "currency", message, cure)
+
+
 def _fault(name: str, stated: Size, rows: Mapping[str, CatalogRow]) -> str | None:
     if (row := rows.get(name)) is None:
         return f"the cloud lists no {name}"

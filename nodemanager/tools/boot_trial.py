@@ -24,6 +24,7 @@ from nodemanager.model.records import NodeRecord
 from nodemanager.model.snapshot import Change, DrainState, NodeReport, SetDrainState, SetHold
 from nodemanager.model.times import Now
 from nodemanager.model.vms import Vm, VmState, existing
+from nodemanager.model.wording import money
 from nodemanager.policy.limits.backoff import backoff_s
 from nodemanager.policy.node import liveness, timeouts, timers
 from nodemanager.policy.node.protection import protected_reason
@@ -78,7 +79,7 @@ class BootTrial:
         self._scheduler, self._cloud, self._time, self._report = scheduler, cloud, time, report
         self._poll_s = min(settings.clouds[offer.cloud].poll, 2.0)
         self._request = launch_request(settings, scheduler.joining, offer, secrets.token_hex(5), "", count)
-        self._needs = needs
+        self._needs, self._currency = needs, settings.currency
         self._may_exist = False
         self._launched: list[Vm] = []
         self._listed: set[str] = set()
@@ -137,7 +138,7 @@ class BootTrial:
             if self._launched:
                 vms = ", ".join(f"{vm.name} is {vm.id}" for vm in self._launched)
                 each = "each " * (self._request.count > 1)
-                return f"{vms}, {each}a {size} at {self._offer.price:g} an hour"
+                return f"{vms}, {each}a {size} at {money(self._offer.price, self._currency)} an hour"
         raise _StepFailed(f"no {size} is available: {refusal}", "try another with --size")
 
     def _call_launch(self) -> None:

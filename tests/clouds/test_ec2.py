@@ -407,7 +407,7 @@ def test_without_the_price_list_the_catalog_has_dated_prices_and_no_zero(ec2):
 def test_motos_constant_spot_price_is_refused_and_the_on_demand_prices_are_not(ec2, tmp_path):
     settings = ec2.settings(pool=ON_SPOT).model_copy(update={"state_dir": tmp_path})
     catalog = CatalogRefresher(settings, "main").refresh()
-    assert "spot prices are absurd" in catalog.failure and "1e-05" in catalog.failure
+    assert "spot prices are absurd" in catalog.failure and "at 0.00 USD" in catalog.failure
     assert {row.name: row.price for row in catalog.rows if row.price} == ec2.server.prices
     assert {row.spot_price for row in catalog.rows} == {None}
 

@@ -135,4 +135,5 @@ PROVIDER = Provider(
     f"{__name__}.driver:Ec2",
     files(__name__) / "example.yaml",
     bundled_catalog=f"{__name__}.bundled:catalog",
+    currency=lambda cloud: "CNY" if cloud.region.startswith("cn-") else "USD",
 )
