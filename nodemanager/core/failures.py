@@ -59,10 +59,18 @@ def is_reclaim(node: Node, shutdown: Shutdown) -> bool:
     """Return whether the node is shut down because the cloud has taken its spot VM back."""
     if not (node.record.spot and node.vms and shutdown.cause in _RECLAIMS_SPOT):
         return False
-    if node.reason_code or node.terminated_by_cloud:
-        return node.reason_code is ReasonCode.RECLAIMED
+    if node.reason_code is ReasonCode.RECLAIMED:
+        return True
+    if has_other_reason(node):
+        return False
     # A cloud deletes the spot VMs that it reclaims. One that stops before it has joined has failed its boot.
     return node.record.ready_at is not None or all(vm.state is not VmState.STOPPED for vm in node.vms)
+
+
+def has_other_reason(node: Node) -> bool:
+    """Return whether the cloud has told why the node's VM stopped or ended, and that was no reclaim."""
+    has_told = node.reason_code or node.cloud_says or node.terminated_by_cloud
+    return bool(has_told) and node.reason_code is not ReasonCode.RECLAIMED
 
 
 def note_refusal(state: ClusterState, place: Placement, code: ReasonCode, words: str, refused: int) -> str:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
 
+from nodemanager.core.failures import has_other_reason
 from nodemanager.core.state import ClusterState, Outlook
 from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.demand import EndedJob, RunningJob
@@ -112,7 +113,7 @@ def _update_running(state: ClusterState) -> list[RunningJob]:
 
 def _is_reclaimed(node: Node) -> bool:
     """The scheduler may requeue a job before we have concluded that its VM is gone."""
-    return node.record.reclaimed or (node.record.spot and node.missing)
+    return node.record.reclaimed or (node.record.spot and node.missing and not has_other_reason(node))
 
 
 def _note_reclaimed_jobs(state: ClusterState, lost: list[RunningJob], ended: Iterable[str]) -> None:

@@ -78,6 +78,20 @@ def test_a_terminated_spot_vm_counts_as_reclaimed_only_if_the_cloud_says_so(code
     assert (first.vm.spot, world.journal.nodes[first.name].reclaimed) == (True, reclaimed)
 
 
+@ENDS
+@pytest.mark.parametrize(("code", "reclaimed"), [(ReasonCode.RECLAIMED, True), (ReasonCode.OTHER, False)])
+def test_a_job_has_lost_work_to_a_reclaim_only_if_the_cloud_gives_no_other_reason(state, code, reclaimed):
+    world = started(**SPOT_FIRST)
+    (task,) = world.submit(1000, time_limit=1200)
+    world.run_until(lambda: task.running)
+    world.run_for(60)
+    (name,) = task.nodes
+    world.cloud.fail(name, state, code, WORDS)
+    world.run_for(300)
+    record = world.journal.nodes[name]
+    assert (record.spot, record.reclaimed, record.lost_s > 0) == (True, reclaimed, reclaimed)
+
+
 def test_the_job_of_a_terminated_vm_is_requeued_without_a_wait_for_its_agent():
     world = started()
     world.cloud.set_faults(firewalled=1)
