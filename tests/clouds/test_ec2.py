@@ -362,9 +362,11 @@ def test_doctor_names_a_wrong_subnet_profile_and_size_and_a_volume_that_would_le
         "c7i.large": {"cpus": 4, "memory": "4GiB", "price": 1},
         "c7i.larg": {"cpus": 1, "memory": "1GiB", "price": 1},
     }
-    cloud = ec2.connect({"subnets": "subnet-0123", "instance_profile": "nobody"}, {"sizes": sizes})
+    launch = {"subnets": [ec2.moto.subnets[0], "subnet-0123"], "instance_profile": "nobody"}
+    cloud = ec2.connect(launch, {"sizes": sizes})
     found = {finding.subject.split()[0]: finding for finding in cloud.diagnose()}
     assert (found["subnet"].level, found["launch"].level) == (Level.ERROR, Level.ERROR)
+    assert "subnet-0123" not in found["launch"].message
     assert (found["image"].level, found["sizes"].level) == (Level.WARNING, Level.WARNING)
     assert found["sizes"].subject == f"sizes of pool {POOL}"
     assert found["sizes"].message == "c7i.large has only 2 CPUs and 4096 MiB; the cloud lists no c7i.larg"

@@ -41,24 +41,17 @@ class PoolChecks:
         """The availability zone of each subnet."""
         self._choices = [(offer, subnet) for offer in offers for subnet in launch.zone_names()]
         """What may be launched, as far as the checks so far can tell."""
+        self._broken: set[str] = set()
+        """The subnets in which a dry run would only repeat an error that has been found."""
 
     def run(
         self, instance_types: Callable[[], Mapping[str, Element]], dry_run: Callable[[OfferKey, str], None]
     ) -> Iterator[Finding]:
-        findings = list(self._check_resources())
-        yield from findings
-        if self._choices:
-            yield self._check_sizes(instance_types)
-        # A dry run would only repeat an error that has been found.
-        if self._choices and not any(finding.level is Level.ERROR for finding in findings):
-            yield self._check_launches(dry_run)
-
-    def _check_resources(self) -> Iterator[Finding]:
         launch, region = self._launch, self._api.services.ec2.region
-        yield self._check_image()
+        yield self._noting(self._check_image())
         for subnet in launch.subnets:
             cure = f"list subnets of {region} that have free addresses under `launch.subnets`"
-            yield self._attempt("subnet", cure, partial(self._check_subnet, subnet))
+            yield self._attempt("subnet", cure, partial(self._check_subnet, subnet), subnet)
         if launch.placement:
             cure = "set `launch.placement` to a cluster placement group, and list one zone's `launch.subnets`"
             yield self._attempt("placement", cure, partial(self._check_placement, launch.placement))
@@ -67,9 +60,20 @@ class PoolChecks:
         if launch.reservation and not launch.reservation.startswith("arn:"):
             cure = "give the pool the reservation's id, size, zone and kind (`launch.capacity_block`)"
             yield self._attempt("reservation", cure, self._check_reservation)
+        if self._choices:
+            yield self._check_sizes(instance_types)
+        self._choices = [(offer, subnet) for offer, subnet in self._choices if subnet not in self._broken]
+        if self._choices:
+            yield self._check_launches(dry_run)
 
-    def _attempt(self, thing: str, cure: str, check: Callable[[], str]) -> Finding:
-        return attempt(f"{thing} of pool {self._pool}", f"{cure}, or {_GRANT}", check)
+    def _noting(self, finding: Finding, subnet: str | None = None) -> Finding:
+        """Note where an error stops launches: in one subnet, or else in all."""
+        if finding.level is Level.ERROR:
+            self._broken.update([subnet] if subnet else self._launch.zone_names())
+        return finding
+
+    def _attempt(self, thing: str, cure: str, check: Callable[[], str], subnet: str | None = None) -> Finding:
+        return self._noting(attempt(f"{thing} of pool {self._pool}", f"{cure}, or {_GRANT}", check), subnet)
 
     def _check_image(self) -> Finding:
         subject = f"image of pool {self._pool}"

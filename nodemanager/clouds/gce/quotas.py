@@ -37,11 +37,11 @@ def read(
     expected = [f"{name.upper()}_CPUS" for name in sorted({*map(series, on_sale)} - with_gpus)]
     expected += [_gpu_metric(need.accelerator) for need in needs.values() if need.accelerator]
     limits = dict.fromkeys(expected) | overall | regional
-    return [
+    quotas = (
         Quota(metric, limit, {offer: each[metric] for offer, each in takes.items() if each.get(metric)})
         for metric, limit in limits.items()
-        if limit != -1  # That stands for no limit.
-    ]
+    )
+    return [quota for quota in quotas if quota.takes and quota.limit != -1]  # -1 stands for no limit.
 
 
 def _takes(offer: OfferKey, need: Need, limits: Mapping[str, float]) -> dict[str, int]:
