@@ -45,8 +45,6 @@ class Provider:
     bundled_catalog: str | None = None
     """A function as `module:name`, which takes the cloud's settings and returns a Catalog without calling the
     cloud. Only with it may pools have `catalog`, and `Driver.catalog` must then give current prices."""
-    currency: Callable[[Any], str] = lambda cloud: "USD"
-    """A function that takes the cloud's settings, and returns the currency of its catalog's prices."""
 
 
 class Account(NamedTuple):

@@ -10,6 +10,7 @@ from nodemanager import clouds
 from nodemanager.clouds import catalog_file
 from nodemanager.clouds.base import Driver
 from nodemanager.clouds.catalog_review import review
+from nodemanager.clouds.fields import PricedCloudSettings
 from nodemanager.model.catalog import Catalog, CatalogRow
 from nodemanager.model.errors import CloudError
 from nodemanager.settings.pool_sizes import catalog_pools, selects
@@ -34,7 +35,7 @@ class CatalogRefresher:
         self._settings, self._cloud = settings, cloud
         self._pools = catalog_pools(settings, cloud).values()
         own = settings.clouds[cloud]
-        self.currency = clouds.provider(own.provider).currency(own)
+        self.currency = own.price_currency() if isinstance(own, PricedCloudSettings) else "USD"
         self._path, self._place = settings.state_dir / f"catalog-{cloud}.json", own.place()
         self.latest = catalog_file.read(self._path, self._place) or _bundled(own)
         self._driver: Driver[Any, Any] | None = None

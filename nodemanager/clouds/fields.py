@@ -54,6 +54,9 @@ class PricedCloudSettings(CloudSettings):
     """Another address for the API that gives prices. If `endpoint` is set and this is not, prices are asked
     for at `endpoint`."""
 
+    def price_currency(self) -> str:
+        return "USD"
+
     def price_list_at(self, public: str) -> str:
         """Return the address of the API for prices, given its usual one."""
         endpoint = getattr(self, "endpoint", None)

@@ -3,7 +3,6 @@
 import pytest
 import yaml
 
-from nodemanager.clouds import provider
 from nodemanager.clouds.ec2 import Ec2Settings
 from nodemanager.model.findings import Finding, Level
 from nodemanager.schedulers.slurm.adapter import Slurm
@@ -34,7 +33,7 @@ def test_doctor_warns_of_a_catalog_in_another_currency(cli, gce, tmp_path, curre
 
 @pytest.mark.parametrize(("region", "currency"), [("cn-north-1", "CNY"), ("eu-west-1", "USD")])
 def test_ec2_has_other_prices_in_china(region, currency):
-    assert provider("ec2").currency(Ec2Settings(provider="ec2", region=region)) == currency
+    assert Ec2Settings(provider="ec2", region=region).price_currency() == currency
 
 
 def test_a_trial_boot_gives_its_price_in_the_files_currency():

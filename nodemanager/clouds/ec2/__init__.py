@@ -35,6 +35,9 @@ class Ec2Settings(PricedCloudSettings):
             raise ValueError("write a region such as us-east-1, in lower case and with no zone letter")
         return region
 
+    def price_currency(self) -> str:
+        return "CNY" if self.region.startswith("cn-") else "USD"
+
     def place(self) -> str:
         return f"ec2 {self.region}"
 
@@ -135,5 +138,4 @@ PROVIDER = Provider(
     f"{__name__}.driver:Ec2",
     files(__name__) / "example.yaml",
     bundled_catalog=f"{__name__}.bundled:catalog",
-    currency=lambda cloud: "CNY" if cloud.region.startswith("cn-") else "USD",
 )
