@@ -80,6 +80,17 @@ def test_a_size_that_cannot_launch_is_a_warning_and_a_pool_of_them_an_error(azur
         assert (level, subject) == (wanted, "offers") and words in message and "and 2 more" in message
 
 
+def test_sizes_with_different_obstacles_are_one_error_with_each_cure(azure):
+    azure.server.add_sku("Standard_D1", NO_ZONE_2)
+    (fault,) = faults(
+        azure, {"zones": [2]}, {"sizes": dict.fromkeys(("Standard_D1", "Standard_D2ps_v5"), SIZE)}
+    )
+    assert fault.level is Level.ERROR
+    assert (
+        fault.cure == "change `launch.zones`, or change `launch.image`, or take those sizes out of the pool"
+    )
+
+
 @pytest.mark.parametrize(
     ("image", "launch", "words"),
     [
@@ -106,6 +117,10 @@ def test_a_named_version_must_be_in_the_location_and_have_no_data_disks(azure):
     assert "data disks" in the_fault(azure, launch)[2]
     azure.server.version["publishingProfile"] = {"targetRegions": [{"name": "West US"}]}
     assert "not replicated to eastus" in the_fault(azure, launch)[2]
+
+
+def test_an_ecdsa_key_is_an_error_of_its_pool_and_not_of_the_file(azure):
+    assert the_fault(azure, {"ssh_key": "ecdsa-sha2-nistp256 AAAA"})[:2] == (Level.ERROR, "SSH key")
 
 
 def test_placement_is_checked(azure):
@@ -179,3 +194,10 @@ def test_the_roles_allow_just_what_the_driver_calls_and_only_read_beyond_its_gro
     assert {*ROLES["azure-role"], *ROLES["azure-linked-role"]} == in_group | implied
     assert set(ROLES["azure-role"]) == set(rights.ON_GROUP)
     assert set(ROLES["azure-role"]).isdisjoint(ROLES["azure-linked-role"])
+
+
+def test_a_wrong_security_group_or_location_is_named(azure):
+    launch = {"security_group": EVERYTHING["security_group"] + "-missing"}
+    assert the_fault(azure, launch)[:2] == (Level.ERROR, "security_group")
+    (fault,) = [each for each in azure.connect(location="eastsu").diagnose() if each.level is Level.ERROR]
+    assert "`location`" in fault.cure

@@ -330,6 +330,14 @@ def test_role_credentials_are_refreshed_before_they_expire(ec2):
         assert access_key(ec2) == used
 
 
+@pytest.mark.parametrize("key", ['"AKIAFILE"', "AKIAFILE  # ours", ""])
+def test_a_key_with_quotes_or_a_comment_is_named_and_not_sent(ec2, key):
+    ec2.keys.write_text(f"[default]\naws_access_key_id = {key}\naws_secret_access_key = a\n")
+    with pytest.raises(Denied, match="write the key alone"):
+        ec2.connect().list_vms()
+    assert ec2.server.requests == []
+
+
 def test_without_botocore_keys_come_from_the_shared_file(ec2):
     ec2.patch.setattr(credentials, "find_spec", lambda name: None)
     ec2.patch.setitem(sys.modules, "botocore.session", None)
@@ -354,9 +362,11 @@ def test_doctor_names_a_wrong_subnet_profile_and_size_and_a_volume_that_would_le
         "c7i.large": {"cpus": 4, "memory": "4GiB", "price": 1},
         "c7i.larg": {"cpus": 1, "memory": "1GiB", "price": 1},
     }
-    cloud = ec2.connect({"subnets": "subnet-0123", "instance_profile": "nobody"}, {"sizes": sizes})
+    launch = {"subnets": [ec2.moto.subnets[0], "subnet-0123"], "instance_profile": "nobody"}
+    cloud = ec2.connect(launch, {"sizes": sizes})
     found = {finding.subject.split()[0]: finding for finding in cloud.diagnose()}
     assert (found["subnet"].level, found["launch"].level) == (Level.ERROR, Level.ERROR)
+    assert "subnet-0123" not in found["launch"].message
     assert (found["image"].level, found["sizes"].level) == (Level.WARNING, Level.WARNING)
     assert found["sizes"].subject == f"sizes of pool {POOL}"
     assert found["sizes"].message == "c7i.large has only 2 CPUs and 4096 MiB; the cloud lists no c7i.larg"
@@ -399,7 +409,7 @@ def test_without_the_price_list_the_catalog_has_dated_prices_and_no_zero(ec2):
 def test_motos_constant_spot_price_is_refused_and_the_on_demand_prices_are_not(ec2, tmp_path):
     settings = ec2.settings(pool=ON_SPOT).model_copy(update={"state_dir": tmp_path})
     catalog = CatalogRefresher(settings, "main").refresh()
-    assert "spot prices are absurd" in catalog.failure and "1e-05" in catalog.failure
+    assert "spot prices are absurd" in catalog.failure and "at 0.00 USD" in catalog.failure
     assert {row.name: row.price for row in catalog.rows if row.price} == ec2.server.prices
     assert {row.spot_price for row in catalog.rows} == {None}
 

@@ -96,6 +96,10 @@ def test_a_missing_template_is_denied_before_any_launch(gce):
     [
         ("close", "c2-standard-60", "GVNIC", True),
         ("close", "n2d-standard-32", "GVNIC", False),
+        ("close", "c3d-standard-30", "GVNIC", True),
+        ("close", "z3-highmem-44-highlssd", "GVNIC", True),
+        ("close", "c4-standard-96-lssd", "GVNIC", False),
+        ("close", "c4-standard-288-lssd", "GVNIC", True),
         ("close", "h3-standard-88", "GVNIC", False),
         ("close", "c3-standard-192-metal", None, True),
         ({"group": "close", "fast_network": False}, "c2-standard-60", None, False),
@@ -155,17 +159,8 @@ def test_extra_is_applied_last(gce):
         ({"extra": {"reservationAffinity": {"key": "a"}}, "reservation": "paid"}, "drop `reservation`"),
         ({"reservation_bound": True}, "needs `reservation`"),
         ({"placement": "regions/r/resourcePolicies/close"}, "not its path"),
-        ({"labels": {"Team": "bio"}}, "Team: bio"),
-        ({"labels": {"team": "bio lab"}}, "team: bio lab"),
-        ({"labels": {"1st": "a"}}, "start the key with a letter"),
-        ({"labels": {f"l{n}": "" for n in range(59)}}, "58 labels"),
     ],
 )
 def test_a_wrong_setting_is_refused_with_its_cure(gce, launch, words):
     with pytest.raises(InputError, match=words):
         gce.settings(launch)
-
-
-def test_labels_may_be_empty_or_in_other_alphabets(gce):
-    labels = {"équipe": "生物", "flag": ""}
-    assert gce.settings({"labels": labels}).pools[POOL].launch.labels == labels

@@ -1,12 +1,12 @@
 """What `doctor` asks EC2 about one pool: its image, subnets, sizes, placement group and reservation."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from xml.etree.ElementTree import Element
 
-from nodemanager.clouds.checks import attempt
+from nodemanager.clouds import checks
+from nodemanager.clouds.checks import Obstacle, attempt
 from nodemanager.clouds.ec2 import Ec2Launch, Ec2Placement
 from nodemanager.clouds.ec2.api import Ec2Api, child, text
 from nodemanager.clouds.ec2.launch_request import template_reference
@@ -41,29 +41,39 @@ class PoolChecks:
         """The availability zone of each subnet."""
         self._choices = [(offer, subnet) for offer in offers for subnet in launch.zone_names()]
         """What may be launched, as far as the checks so far can tell."""
+        self._broken: set[str] = set()
+        """The subnets in which a dry run would only repeat an error that has been found."""
 
     def run(
         self, instance_types: Callable[[], Mapping[str, Element]], dry_run: Callable[[OfferKey, str], None]
     ) -> Iterator[Finding]:
         launch, region = self._launch, self._api.services.ec2.region
-        yield self._check_image()
+        yield self._noting(self._check_image())
         for subnet in launch.subnets:
             cure = f"list subnets of {region} that have free addresses under `launch.subnets`"
-            yield attempt(f"subnet of pool {self._pool}", cure, partial(self._check_subnet, subnet))
+            yield self._attempt("subnet", cure, partial(self._check_subnet, subnet), subnet)
         if launch.placement:
             cure = "set `launch.placement` to a cluster placement group, and list one zone's `launch.subnets`"
-            yield attempt(
-                f"placement of pool {self._pool}", cure, partial(self._check_placement, launch.placement)
-            )
+            yield self._attempt("placement", cure, partial(self._check_placement, launch.placement))
             if launch.placement.efa:
                 yield self._check_efa_rules()
         if launch.reservation and not launch.reservation.startswith("arn:"):
             cure = "give the pool the reservation's id, size, zone and kind (`launch.capacity_block`)"
-            yield attempt(f"reservation of pool {self._pool}", cure, self._check_reservation)
+            yield self._attempt("reservation", cure, self._check_reservation)
         if self._choices:
             yield self._check_sizes(instance_types)
+        self._choices = [(offer, subnet) for offer, subnet in self._choices if subnet not in self._broken]
         if self._choices:
             yield self._check_launches(dry_run)
+
+    def _noting(self, finding: Finding, subnet: str | None = None) -> Finding:
+        """Note where an error stops launches: in one subnet, or else in all."""
+        if finding.level is Level.ERROR:
+            self._broken.update([subnet] if subnet else self._launch.zone_names())
+        return finding
+
+    def _attempt(self, thing: str, cure: str, check: Callable[[], str], subnet: str | None = None) -> Finding:
+        return self._noting(attempt(f"{thing} of pool {self._pool}", f"{cure}, or {_GRANT}", check), subnet)
 
     def _check_image(self) -> Finding:
         subject = f"image of pool {self._pool}"
@@ -73,7 +83,8 @@ class PoolChecks:
                 return Finding(Level.OK, subject, f"EC2 looks up {image} at each launch")
             self._image = describe_image(self._api, image)
         except CloudError as error:
-            return Finding(Level.ERROR, subject, str(error), "set `launch.image` to an AMI of this region")
+            cure = f"set `launch.image` to an AMI of this region, or {_GRANT}"
+            return Finding(Level.ERROR, subject, str(error), cure)
         if self._image.find("blockDeviceMapping/item/ebs[deleteOnTermination='false']") is not None:
             cure = "register the image with DeleteOnTermination, or for its root volume set `launch.disk`"
             return Finding(
@@ -147,29 +158,21 @@ class PoolChecks:
 
     def _check_sizes(self, instance_types: Callable[[], Mapping[str, Element]]) -> Finding:
         """Check each size against each zone and market, and against the image."""
-        subject = f"offers of pool {self._pool}"
         try:
             types, offered = instance_types(), self._offerings()
         except CloudError as error:
-            return Finding(Level.WARNING, subject, f"not checked: {error}", _GRANT)
-        faults: dict[str, dict[str, None]] = defaultdict(dict)
-        usable = []
+            return Finding(Level.WARNING, f"offers of pool {self._pool}", f"not checked: {error}", _GRANT)
+        met = {}
         for offer, subnet in self._choices:
-            fault, zone = self._misfit(offer, types.get(offer.size)), self._zones.get(subnet)
-            if not fault and zone and (offer.size, zone) not in offered:
-                fault = f"not sold in {zone}"
-            if fault:
-                faults[fault][offer.size] = None
-            else:
-                usable.append((offer, subnet))
-        self._choices = usable
-        if not faults:
-            return Finding(
-                Level.OK, subject, "each size suits the image, and is sold in each zone and market"
-            )
-        message = "; ".join(f"{some_of(list(sizes))}: {fault}" for fault, sizes in faults.items())
-        cure = "take those sizes out of the pool, or change its `markets`, `launch.image` or `launch.subnets`"
-        return Finding(Level.WARNING if usable else Level.ERROR, subject, message, cure)
+            obstacle, zone = self._obstacle(offer, types.get(offer.size)), self._zones.get(subnet)
+            if not obstacle and zone and (offer.size, zone) not in offered:
+                obstacle = Obstacle(f"not sold in {zone}", "change `launch.subnets`")
+            met[offer, subnet] = obstacle
+        self._choices = [choice for choice, obstacle in met.items() if not obstacle]
+        tried = ((offer.size, obstacle) for (offer, _), obstacle in met.items())
+        return checks.offers(
+            self._pool, tried, "each size suits the image, and is sold in each zone and market"
+        )
 
     def _offerings(self) -> set[tuple[str, str]]:
         """Return each size that is sold in a zone of the pool's subnets, with that zone."""
@@ -181,25 +184,26 @@ class PoolChecks:
             items = self._api.items("DescribeInstanceTypeOfferings", question, "instanceTypeOfferingSet")
             return {(text(item, "instanceType"), text(item, "location")) for item in items}
 
-    def _misfit(self, offer: OfferKey, kind: Element | None) -> str | None:
+    def _obstacle(self, offer: OfferKey, kind: Element | None) -> Obstacle | None:
         """Return why this offer cannot be launched in any zone, or None."""
         if kind is None:
-            return f"not sold in {self._api.services.ec2.region}"
+            return Obstacle(
+                f"not sold in {self._api.services.ec2.region}", "write a name from `nodemanager sizes`"
+            )
         unless_spot = "capacity-block" if self._launch.capacity_block else "on-demand"
         market = "spot" if offer.spot else unless_spot
-        wanted = [("supportedUsageClasses", market, f"not sold as {market}")]
-        if self._image is not None:
-            architecture, mode = self._image.findtext("architecture"), self._image.findtext("bootMode")
-            path = "processorInfo/supportedArchitectures"
-            wanted.append((path, architecture or "", f"cannot run the image, which is {architecture}"))
-            if mode in ("uefi", "legacy-bios"):
-                wanted.append(("supportedBootModes", mode, f"cannot boot the image, which needs {mode}"))
-            if self._image.findtext("tpmSupport") and kind.findtext("nitroTpmSupport") == "unsupported":
-                return "has no NitroTPM, which the image asks for"
-        for path, value, fault in wanted:
-            supported = [item.text for item in kind.iterfind(f"{path}/item")]
-            if value and supported and value not in supported:
-                return fault
+        if _lacks(kind, "supportedUsageClasses", market):
+            return Obstacle(f"not sold as {market}", "change `markets`")
+        if self._image is None:
+            return None
+        architecture, mode = self._image.findtext("architecture"), self._image.findtext("bootMode")
+        cure = "change `launch.image`"
+        if architecture and _lacks(kind, "processorInfo/supportedArchitectures", architecture):
+            return Obstacle(f"cannot run the image, which is {architecture}", cure)
+        if mode in ("uefi", "legacy-bios") and _lacks(kind, "supportedBootModes", mode):
+            return Obstacle(f"cannot boot the image, which needs {mode}", cure)
+        if self._image.findtext("tpmSupport") and kind.findtext("nitroTpmSupport") == "unsupported":
+            return Obstacle("has no NitroTPM, which the image asks for", cure)
         return None
 
     def _check_launches(self, dry_run: Callable[[OfferKey, str], None]) -> Finding:
@@ -219,6 +223,12 @@ class PoolChecks:
         level = Level.WARNING if len(refused) < len(choices) and isinstance(error, Denied) else Level.ERROR
         cure = f"correct the pool's `launch`, or {_GRANT}"
         return Finding(level, subject, f"EC2 refuses a dry run for {some_of(names)}: {error}", cure)
+
+
+def _lacks(kind: Element, path: str, value: str) -> bool:
+    """Return whether an instance type has a list at `path`, and the value is not in it."""
+    supported = [item.text for item in kind.iterfind(f"{path}/item")]
+    return bool(supported) and value not in supported
 
 
 def _sample(choices: Sequence[Choice]) -> list[Choice]:

@@ -1,16 +1,18 @@
 """Checks, for `doctor`, what one pool names. Compute Engine has no dry run, so each thing is read."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from nodemanager.clouds import extra
+from nodemanager.clouds import checks, extra
 from nodemanager.clouds.catalog import CatalogRow
-from nodemanager.clouds.checks import attempt
-from nodemanager.clouds.gce import GceLaunch, GceSettings, paths
+from nodemanager.clouds.checks import Obstacle, attempt
+from nodemanager.clouds.gce import GceLaunch, GcePlacement, GceSettings, paths
 from nodemanager.clouds.gce.api import GceApi
 from nodemanager.clouds.gce.catalog import machine_types_in
+from nodemanager.clouds.gce.launch_request import has_tier_1, series
 from nodemanager.clouds.replies import expect, parsing, scrub
 from nodemanager.model.catalog import ARM64, X86_64
 from nodemanager.model.errors import CloudError, Denied
@@ -19,6 +21,8 @@ from nodemanager.model.wording import some_of
 from nodemanager.settings.schema import Pool
 
 _ARCHITECTURES = {"ARM64": ARM64, "X86_64": X86_64}
+_MOST_LABELS = 58
+"""Google takes 64, and six are ours."""
 
 
 class Fault(NamedTuple):
@@ -38,6 +42,16 @@ def check_zone(settings: GceSettings, zone: str) -> str:
     return f"{zone} is in {settings.region}"
 
 
+def _check_labels(labels: Mapping[str, str]) -> str:
+    if len(labels) > _MOST_LABELS:
+        raise Denied(f"Google leaves room for {_MOST_LABELS} labels beside the daemon's; remove some")
+    for key, value in labels.items():
+        allowed = all(re.fullmatch(r"[\w-]{0,63}", text) and text == text.lower() for text in (key, value))
+        if not allowed or not key[:1].isalpha():
+            raise Denied(f"Google refuses the label `{key}: {value}`")
+    return "Google allows each"
+
+
 class PoolChecks:
     """One run of the checks of a pool. Later checks use the template and the image that earlier ones read."""
 
@@ -53,6 +67,9 @@ class PoolChecks:
         for zone in launch.zones:
             cure = f"list zones of {settings.region} under `launch.zones`"
             yield attempt(self._subject("zone"), cure, partial(check_zone, settings, zone))
+        if launch.labels:
+            cure = "in `launch.labels` use up to 63 of a-z, 0-9, _ and -, and start each key with a letter"
+            yield attempt(self._subject("labels"), cure, partial(_check_labels, launch.labels))
         if launch.instance_template:
             path = paths.template(settings, launch.instance_template)
             yield self._read("template", "instance_template", path, self._judge_template)
@@ -62,12 +79,7 @@ class PoolChecks:
         if launch.subnetwork:
             yield self._read("subnet", "subnetwork", paths.subnetwork(settings, launch.subnetwork))
         if launch.placement:
-            path = f"{paths.region(settings)}/resourcePolicies/{launch.placement.group}"
-            yield self._read("placement", "placement", path, self._judge_policy)
-            for name in launch.placement.rdma_subnetworks:
-                yield self._read(
-                    "RDMA subnet", "placement.rdma_subnetworks", paths.subnetwork(settings, name)
-                )
+            yield from self._check_placement(launch.placement)
         if launch.reservation:
             path_in = partial(paths.reservation, settings, name=launch.reservation)
             yield from self._in_each_zone("reservation", path_in, self._judge_reservation)
@@ -76,10 +88,29 @@ class PoolChecks:
                 # Only the sizes that have `gpus` need it.
                 yield _at_most_a_warning(found)
         if self._zones and self._pool.sizes:
-            yield from self._sizes()
+            yield self._check_sizes()
 
     def _subject(self, thing: str) -> str:
         return f"{thing} of pool {self._name}"
+
+    def _check_placement(self, placement: GcePlacement) -> Iterator[Finding]:
+        path = f"{paths.region(self._settings)}/resourcePolicies/{placement.group}"
+        yield self._read("placement", "placement", path, self._judge_policy)
+        for name in placement.rdma_subnetworks:
+            yield self._read(
+                "RDMA subnet", "placement.rdma_subnetworks", paths.subnetwork(self._settings, name)
+            )
+        billed = sorted(filter(has_tier_1, self._pool.sizes))
+        if billed and placement.fast_network and "networkPerformanceConfig" not in self._launch.extra:
+            message = (
+                f"`launch.placement` turns on Tier_1 networking for {some_of(billed)}, "
+                "which Google bills on top of the VM, and which the catalog's prices leave out"
+            )
+            cure = (
+                "count it in each price under `sizes`, "
+                "or turn it off with `launch.extra: {networkPerformanceConfig: null}`"
+            )
+            yield Finding(Level.WARNING, self._subject("network"), message, cure)
 
     def _accelerator_path(self, zone: str) -> str:
         return f"{self._api.project}/zones/{zone}/acceleratorTypes/{self._launch.accelerator}"
@@ -106,7 +137,7 @@ class PoolChecks:
         """Check a zonal resource. A zone that cannot use it is only a warning while another can."""
         findings = [self._read(key, key, path_in(zone), judge) for zone in self._zones]
         if all(finding.level is Level.ERROR for finding in findings):
-            return findings
+            return findings[:1]
         return [_at_most_a_warning(finding) for finding in findings]
 
     def _judge_template(self, template: Mapping[str, Any]) -> Fault | None:
@@ -171,37 +202,37 @@ class PoolChecks:
         inherited = self._template.get("scheduling", {}).get("provisioningModel")
         return self._launch.reservation_bound or inherited == "RESERVATION_BOUND"
 
-    def _sizes(self) -> Iterator[Finding]:
+    def _check_sizes(self) -> Finding:
         """Check each size against each zone and the image, with one listing for each zone."""
-        subject, sizes = self._subject("machine types"), self._pool.sizes.keys()
-        rows: dict[str, CatalogRow] = {}
-        faults = []
+        tried: list[tuple[str, Obstacle | None]] = []
         for zone in self._zones:
             try:
                 here = {kind.row.name: kind.row for kind in machine_types_in(self._api, zone)}
             except CloudError as error:
                 cure = "check `launch.zones`, and grant compute.machineTypes.list"
-                yield Finding(Level.WARNING, subject, f"not checked: {error}", cure)
-                return
-            rows |= {name: here[name] for name in sizes & here.keys()}
-            if absent := sorted(sizes - here.keys()):
-                faults.append(f"{zone} lacks {some_of(absent)}")
-        if faults:
-            cure = "take those sizes out of the pool, or choose zones that have them"
-            yield Finding(Level.WARNING if rows else Level.ERROR, subject, "; ".join(faults), cure)
-        else:
-            yield Finding(Level.OK, subject, "each zone has every size")
-        if self._architecture and rows:
-            yield self._compare_architectures(rows)
+                return Finding(Level.WARNING, self._subject("offers"), f"not checked: {error}", cure)
+            tried += [
+                (size, self._obstacle(here.get(size) or _like_custom(size, here), zone))
+                for size in self._pool.sizes
+            ]
+        suits = f", and each is {self._architecture} like the image" if self._architecture else ""
+        return checks.offers(self._name, tried, f"each zone has every size{suits}")
 
-    def _compare_architectures(self, rows: Mapping[str, CatalogRow]) -> Finding:
-        subject = self._subject("architecture")
-        unfit = sorted(name for name, row in rows.items() if row.architecture != self._architecture)
-        if not unfit:
-            return Finding(Level.OK, subject, f"the image and every size are {self._architecture}")
-        level = Level.ERROR if len(unfit) == len(rows) else Level.WARNING
-        message = f"the image is for {self._architecture}, and cannot boot on {some_of(unfit)}"
-        return Finding(level, subject, message, "give those sizes a pool with an image of their architecture")
+    def _obstacle(self, row: CatalogRow | None, zone: str) -> Obstacle | None:
+        if row is None:
+            return Obstacle(f"not sold in {zone}", "change `launch.zones`")
+        if self._architecture not in (None, row.architecture):
+            return Obstacle(
+                f"cannot run the image, which is for {self._architecture}", "change `launch.image`"
+            )
+        return None
+
+
+def _like_custom(size: str, listed: Mapping[str, CatalogRow]) -> CatalogRow | None:
+    """Return a listed machine type of a custom type's series, since Google lists no custom ones."""
+    if not (custom := re.fullmatch(r"(?:(\w+)-)?custom-\w+-\d+(?:-ext)?", size)):
+        return None
+    return next((row for row in listed.values() if series(row.name) == (custom[1] or "n1")), None)
 
 
 def _at_most_a_warning(finding: Finding) -> Finding:
