@@ -6,16 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from nodemanager.core import clocks
-from nodemanager.core.state import ClusterState, NodeEntry, NodeFailure
+from nodemanager.core.state import ClusterState, NodeEntry, NodeFailure, is_still_up
 from nodemanager.model.capacity import Placement
-from nodemanager.model.caps import BILLED, Cap, Scope
+from nodemanager.model.caps import Cap, Scope
 from nodemanager.model.fleet import Cause, Node, Shutdown
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import Condition
 from nodemanager.model.vms import ReasonCode, VmState
 from nodemanager.policy.limits.backoff import Backoff, Denials
 from nodemanager.policy.limits.breaker import Breaker, Circuit
-from nodemanager.policy.node.capacity import availability_of
 
 BACKOFFS = "backoffs"
 """The key of the journal's fact."""
@@ -79,10 +78,7 @@ def note_refusal(state: ClusterState, place: Placement, code: ReasonCode, words:
     if code is ReasonCode.SOLD_OUT:
         return state.backoffs.sold_out(place, policy, now_mono, words)
     if code is ReasonCode.QUOTA:
-        # Counting a VM that the cap will not count would leave room for the same launch again, at once.
-        of_size = (node for node in state.all_nodes() if node.vms and node.place.offer == place.offer)
-        granted = (node for node in of_size if node.reason_code is not ReasonCode.QUOTA)
-        billed = sum(availability_of(node, fresh=True) in BILLED for node in granted)
+        billed = state.under_quota[place.offer]
         return state.backoffs.quota(place, billed, refused, policy, now_mono, words)
     return state.backoffs.denied(place, words, now_mono)
 
@@ -101,8 +97,8 @@ def note_shutdown(state: ClusterState, node: Node, shutdown: Shutdown) -> None:
     if node.reason_code in (ReasonCode.SOLD_OUT, ReasonCode.QUOTA):
         backoff = note_refusal(state, place, node.reason_code, node.vms[0].reason, 1)
     elif record.reclaimed:
-        peers = (each for each in state.all_nodes() if each.place == place and each.name != node.name)
-        still_up = sum(not each.record.reclaimed and not each.missing for each in peers)
+        # The state still has this node as it was before the reclaim.
+        still_up = state.still_up[place] - is_still_up(state.nodes[node.name].node)
         backoff = state.backoffs.reclaimed(place, still_up, now_mono)
     elif record.ready_at is None and cause in _ENDS_A_BOOT:
         state.counts["boot_failures"] += 1

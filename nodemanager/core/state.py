@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from nodemanager.core.actions import Action, LogDecision, SetDesiredChange, StopMonitor, StopShutdown, Store
 from nodemanager.core.events import SCHEDULER, NodeAssessed, Source, WorkMetered
 from nodemanager.model.capacity import NodeCapacity, Placement
-from nodemanager.model.caps import Cap
+from nodemanager.model.caps import BILLED, Cap
 from nodemanager.model.demand import Job, RunningJob
 from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Offer, OfferKey
@@ -18,13 +18,14 @@ from nodemanager.model.ports import Joiner
 from nodemanager.model.records import Decision, Entry, Fact, Kind, NodeRecord, Pause
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot, Steering
 from nodemanager.model.times import Now
-from nodemanager.model.vms import LaunchRequest, Vm
+from nodemanager.model.vms import LaunchRequest, ReasonCode, Vm
 from nodemanager.model.wishlist import Claim, JobVerdict, Wishlist
 from nodemanager.policy.learned_sizes import LearnedSizes
 from nodemanager.policy.limits.backoff import Backoffs
 from nodemanager.policy.limits.breaker import Breaker, scopes_of_cloud
 from nodemanager.policy.limits.budget import MonthlyCost
 from nodemanager.policy.limits.inherited import InheritedSpend
+from nodemanager.policy.node.capacity import availability_of
 from nodemanager.policy.node.health import JobHistory
 from nodemanager.policy.node.idle_grace import IdleHistory
 from nodemanager.policy.node.liveness import every_listing_counts
@@ -194,6 +195,10 @@ class ClusterState:
     """The nodes whose VM is unconfirmed, missing, stopped or terminating. Every listing counts for them."""
     cancellable: Names = field(default_factory=dict)
     """The nodes whose shutdown demand could still cancel."""
+    still_up: Counter[Placement] = field(default_factory=Counter)
+    """The number of nodes in each place whose VM is neither reclaimed nor missing."""
+    under_quota: Counter[OfferKey] = field(default_factory=Counter)
+    """The number of each offer's VMs that are billed, and that no quota has refused."""
 
     # Shutdowns that wait for a current plan, or for a fresh read.
     may_go: Names = field(default_factory=dict)
@@ -357,16 +362,24 @@ class ClusterState:
         """Add or replace a node whose record the journal has already."""
         name = node.name
         if entry := self.nodes.get(name):
+            self._count(entry.node, -1)
             entry.node = node
         else:
             self.nodes[name] = NodeEntry(node)
+        self._count(node, 1)
         self.dirty[name] = None
         set_member(self.unsettled, name, every_listing_counts(node))
         set_member(self.cancellable, name, node.shutdown is not None and not node.leaving_for_good)
 
+    def _count(self, node: Node, change: int) -> None:
+        place = node.place
+        self.still_up[place] += change * is_still_up(node)
+        self.under_quota[place.offer] += change * is_under_quota(node)
+
     def drop_node(self, name: str) -> NodeRecord:
         """Forget a node, end its record, and stop its actors. Return the ended record."""
         entry = self.nodes.pop(name)
+        self._count(entry.node, -1)
         record = entry.node.record
         record = record._replace(ended_at=record.ended_at or self.now.unix)
         if record.cloud:
@@ -415,6 +428,16 @@ class ClusterState:
         if not self.stale:
             return True
         return bool(cloud) and SCHEDULER not in self.stale and cloud not in self.stale
+
+
+def is_still_up(node: Node) -> bool:
+    return not node.record.reclaimed and not node.missing
+
+
+def is_under_quota(node: Node) -> bool:
+    # Counting a VM that a quota's cap will not count would leave room for the same launch again, at once.
+    is_granted = bool(node.vms) and node.reason_code is not ReasonCode.QUOTA
+    return is_granted and availability_of(node, fresh=True) in BILLED
 
 
 def set_member(names: Names, name: str, is_member: bool) -> None:

@@ -1,7 +1,9 @@
 """Checks that the state's indexes and derived values agree with its nodes. Tests do so at every event."""
 
+from collections import Counter
+
 from nodemanager.core.nodes import current_capacity
-from nodemanager.core.state import ClusterState, NodeEntry
+from nodemanager.core.state import ClusterState, NodeEntry, is_still_up, is_under_quota
 from nodemanager.policy.node.liveness import every_listing_counts
 
 
@@ -17,6 +19,10 @@ def validate(state: ClusterState) -> None:
     assert state.unsettled.keys() == unsettled, "`unsettled` is out of date"
     cancellable = {name for name, node in nodes.items() if node.shutdown and not node.leaving_for_good}
     assert state.cancellable.keys() == cancellable, "`cancellable` is out of date"
+    still_up = Counter(node.place for node in nodes.values() if is_still_up(node))
+    assert state.still_up == still_up, "`still_up` is out of date"
+    under_quota = Counter(node.place.offer for node in nodes.values() if is_under_quota(node))
+    assert state.under_quota == under_quota, "`under_quota` is out of date"
     for name, entry in state.nodes.items():
         node = entry.node
         assert node.name == name, f"{node.name} is filed under {name}"
