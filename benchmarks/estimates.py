@@ -38,7 +38,7 @@ def limited(settings, jobs):
 
 
 def answers(jobs, settings):
-    """Return, for each job that was asked about while it waited: the report, when, its start, the CPU time."""
+    """For each job that was asked about while it waited, return the report, when, its start, the CPU time."""
     world, origin, asked = World(settings), jobs[0].submit - 10.5, []
     world.start()
 
@@ -74,8 +74,8 @@ def errors(found, field):
 
 
 def cells(found):
-    booting = [each for each in found if each[0]["verdict"] in ("starting", "booting")]
-    blocked = [each for each in found if each[0]["verdict"] in ("blocked", "not_ready")]
+    blocked = [each for each in found if "limits.max_price_per_hour" in each[0].get("settings", ())]
+    booting = [each for each in found if "starts_at" in each[0] and each not in blocked]
     likely, by_limits = errors(blocked, "starts_at"), errors(blocked, "starts_at_by_limits")
     limits = [(report["starts_at_by_limits"], start) for report, _, start, _ in blocked]
     return (
@@ -98,8 +98,8 @@ def main():
     options = parser.parse_args()
     logging.disable(logging.ERROR)
     settings = defaults(options.data / "catalog" / "ec2-40.csv")
-    with_nodes = ("Had nodes", "Right within a minute")
-    blocked = ("Blocked", "Got a time", "Median error", "By limits alone", "Started by the limits' time")
+    with_nodes = ("Not at the limit", "Right within a minute")
+    blocked = ("At the limit", "Got a time", "Median error", "By limits alone", "Started by the limits' time")
     print_header("History", *with_nodes, *blocked, "CPU, 95th percentile")
     for trace in sorted((options.data / "traces").glob("*.gz")):
         name = trace.name.partition("-")[0]

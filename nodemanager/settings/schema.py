@@ -553,7 +553,7 @@ class Settings(Section):
     log: Log = Log()
     """The log, which goes to standard error."""
     history: Period = 400 * 86400.0
-    """How long the journal keeps decisions and ended nodes."""
+    """How long the journal keeps decisions, ended nodes and jobs."""
     watchdog: Period = 600.0
     """How long an actor or a single call may be stuck before the process ends with a stack dump. It
     should be longer than every `timeout`."""

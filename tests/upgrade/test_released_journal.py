@@ -188,6 +188,7 @@ def test_offline_cost_has_the_metered_work(offline):
 
     assert offline("cost")["total"] == {"work": 5.62025, "boot": 1.9633, "idle": 0.9096, "total": SPENT}
     assert work("user") == {"ada": 5.52025, "bo": 0.1, "(none)": 0}
+    assert work("job")["(none)"] == 5.62025, "that journal has no records of jobs"
     assert work("account") == {"physics": 5.62025, "(none)": 0}
     assert work("pool") == {"main": 3.28615, "rolling": 2.3241, "paused": 0.01}
 
