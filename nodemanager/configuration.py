@@ -14,7 +14,7 @@ from nodemanager.clouds.catalog_refresher import CatalogRefresher
 from nodemanager.files.text import quoted
 from nodemanager.model.catalog import Catalog
 from nodemanager.model.errors import InputError
-from nodemanager.settings.catalog import MAX_SIZES, read_catalog
+from nodemanager.settings.catalog import MAX_SIZES, CatalogFile, read_catalog, read_catalog_file
 from nodemanager.settings.consistency import contradictions
 from nodemanager.settings.document import Document, Key, read_document
 from nodemanager.settings.doubts import doubts
@@ -54,9 +54,21 @@ def load(path: Path | str) -> Settings:
 
 def load_with_warnings(path: Path) -> tuple[Settings, list[str]]:
     """Do as `load` does, but return the warnings, with one for each setting that cannot have its effect."""
-    reader = _Reader(read_document(path), path.absolute().parent)
+    return from_document(read_document(path))
+
+
+def from_document(document: Document) -> tuple[Settings, list[str]]:
+    """Do as `load_with_warnings` does, for a file that has been read. Its price lists get warnings too."""
+    files: dict[Path, CatalogFile] = {}
+
+    def read(path: Path) -> dict[str, Size]:
+        files[path] = read_catalog_file(path)
+        return files[path].sizes
+
+    reader = _Reader(document, document.path.absolute().parent if document.path else Path.cwd(), read)
     settings = reader.settings()
-    return settings, reader.lines([*reader.catalog_warnings, *doubts(settings)])
+    listed = [f"{path}: {line}" for path, file in files.items() for line in file.warnings(settings.currency)]
+    return settings, [*reader.lines([*reader.catalog_warnings, *doubts(settings)]), *listed]
 
 
 def load_live(path: Path, wait_s: float = _FIRST_CATALOG_WAIT_S, *, ask_always: bool = False) -> Loaded:

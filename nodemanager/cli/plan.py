@@ -1,5 +1,6 @@
 """`nodemanager plan`: shows what the daemon would launch."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,9 +13,10 @@ from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, pri
 from nodemanager.logs import printable
 from nodemanager.model.machines import Resources
 from nodemanager.model.wishlist import Launch, Verdict
+from nodemanager.model.wording import money
 from nodemanager.policy.node.states import NodeState
 from nodemanager.policy.plan import fit
-from nodemanager.simulator.traces.plain import read_queue
+from nodemanager.simulator.traces.plain import read_queue_file
 from nodemanager.tools import preview
 
 QueueOption = Annotated[
@@ -34,9 +36,15 @@ def plan(
 
     It knows of VMs that are still booting only if it can read the daemon's journal.
     """
-    settings = configuration.load(config)
-    found = preview.for_queue(settings, read_queue(queue)) if queue else preview.for_cluster(settings)
-    report = _report(found)
+    settings, warnings = configuration.load_with_warnings(config)
+    if queue:
+        jobs, unread = read_queue_file(queue)
+        found, warnings = preview.for_queue(settings, jobs), warnings + unread
+    else:
+        found = preview.for_cluster(settings)
+    for warning in warnings:
+        print(printable(f"warning: {warning}"), file=sys.stderr)
+    report = {**_report(found), "currency": settings.currency, "warnings": warnings}
     if as_json:
         print_json(report)
     else:
@@ -101,7 +109,7 @@ def _print(report: dict[str, Any]) -> None:
                 each["pool"],
                 f"{each['size']} (spot)" if each["spot"] else each["size"],
                 each["count"],
-                f"{each['price']:g}",
+                money(each["price"], report["currency"]),
                 _jobs(each),
             )
             for each in launches
@@ -109,7 +117,7 @@ def _print(report: dict[str, Any]) -> None:
         print_table(("POOL", "SIZE", "VMS", "PRICE", "JOBS FOR EACH VM"), rows)
         print()
     vms = sum(each["count"] for each in launches)
-    print(f"VMs to launch: {vms}, at {report['price_per_hour']:,.2f} an hour")
+    print(f"VMs to launch: {vms}, at {money(report['price_per_hour'], report['currency'])} an hour")
     counts = ", ".join(f"{count} {verdict}" for verdict, count in report["waiting"].items() if count)
     print(f"Waiting jobs: {counts or 'none'}")
     for each in report["unserved"]:

@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -17,15 +17,30 @@ from nodemanager.logs import printable
 from nodemanager.model.errors import InputError
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.fakes.cloud.spot import DEFAULT_INTERRUPTIONS, DEFAULT_PERIOD_S, SpotMarket
-from nodemanager.simulator.replay.study import Workload
+from nodemanager.simulator.replay.answer import Answer
+from nodemanager.simulator.replay.site import Site
+from nodemanager.simulator.replay.workload import Workload
 
 TraceArgument = Annotated[
     Path,
     typer.Argument(
         metavar="TRACE",
-        help="A job history, gzipped or not: `sacct -P` output, a Nextflow trace, Standard Workload Format, "
+        help="A job history, gzipped or not: sacct's output, a Nextflow trace, Standard Workload Format, "
         "Alibaba's pod list, or CSV with the columns id,submit,runtime,cpus,memory_mib,gpus,time_limit.",
     ),
+]
+CloudOption = Annotated[
+    str | None,
+    typer.Option(
+        "--cloud",
+        "--provider",
+        metavar="NAME",
+        help="Use no configuration, but the list prices of this cloud that come with nodemanager: "
+        "ec2 (or aws), gce (or gcp) or azure.",
+    ),
+]
+RegionOption = Annotated[
+    str | None, typer.Option("--region", metavar="NAME", help="The region whose prices --cloud takes.")
 ]
 BootTimeOption = Annotated[
     str,
@@ -86,14 +101,48 @@ def spot_market(period: str, seed: int, settings: Settings) -> SpotMarket:
     return SpotMarket(period_s, seed)
 
 
+def read_site(context: typer.Context, config: Path, cloud: str | None, region: str | None) -> Site:
+    """Return the settings to replay: the file's or, with --cloud, ones that are made up for that cloud."""
+    source = context.get_parameter_source("config")
+    is_named = source is not None and source.name == "COMMANDLINE"
+    if cloud and is_named:
+        raise InputError("--cloud stands in for a configuration; give it or --config, not both")
+    if cloud:
+        return Site.of_cloud(cloud, region)
+    if region:
+        raise InputError("--region needs --cloud; a configuration names its own region")
+    if not is_named and not config.exists():
+        raise InputError(
+            f"there is no {config}; give --config FILE, or name a cloud to take its list prices, "
+            "as in --cloud ec2"
+        )
+    return Site.of_file(config)
+
+
 def read_workload(trace: Path, settings: Settings) -> Workload:
     workload = Workload.read(trace, settings)
     say(f"{trace}: {workload.trace.format}, {len(workload.jobs):,} jobs to replay")
     for cause, count in workload.skipped.items():
         say(f"  skipped {count:,}: {cause}")
-    if workload.trace.first_unreadable:
-        say(f"  the first that could not be read is {workload.trace.first_unreadable}")
     return workload
+
+
+def answer_lines(answer: Answer) -> Iterator[str]:
+    """Yield the answer as a terminal shows it: the cost, any warnings, the savings, and what to change."""
+    yield printable(answer.sentences[0])
+    yield from (printable(f"Warning: {warning}") for warning in answer.warnings)
+    yield from map(printable, answer.sentences[1:])
+    yield from ("", printable(answer.advice))
+    yield from (printable(f"  {line}") for line in answer.lines_to_change)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
+
+
+def note_lines(answer: Answer) -> Iterator[str]:
+    yield from map(printable, (*answer.prices, *answer.notes))
 
 
 def make_folder(folder: Path) -> None:

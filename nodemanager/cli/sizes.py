@@ -72,7 +72,8 @@ def sizes(
     if not rows:
         raise NodeManagerError(f"none of the {len(catalog.rows)} sizes of {name} passes the filters")
     if as_json:
-        print_json({"price_source": catalog.price_source, "sizes": [row._asdict() for row in rows]})
+        listed = [row._asdict() for row in rows]
+        print_json({"price_source": catalog.price_source, "currency": settings.currency, "sizes": listed})
     else:
         _print_catalog(rows, catalog.price_source)
 

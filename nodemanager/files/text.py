@@ -3,6 +3,7 @@
 import gzip
 import io
 import math
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,8 @@ from nodemanager.model.errors import InputError
 MIB = 2**20
 MAX_SETTINGS_BYTES = 4 * MIB
 MAX_TABLE_BYTES = 4096 * MIB
+MAX_JSON_BYTES = 1024 * MIB
+"""Less than for a table, because JSON is held in memory whole."""
 MAX_LINE_CHARS = MIB
 MAX_GZIP_RATIO = 200
 """The most that a gzip file may grow. Job histories grow about tenfold; only endless repeats come near."""
@@ -37,11 +40,16 @@ _OTHER_FORMATS = {
 
 def read_lines(path: Path, max_bytes: int = MAX_TABLE_BYTES) -> Iterator[str]:
     """Yield each line, with a plain newline whatever the file uses. Reads only once, so a pipe will do."""
+    return split_lines(path, read_pieces(path, max_bytes))
+
+
+def read_pieces(path: Path, max_bytes: int = MAX_TABLE_BYTES) -> Iterator[str]:
+    """Yield the text in pieces that may end anywhere, for a format whose lines have no limit."""
     try:
         with path.open("rb") as stored:
             if path.stat().st_size > max_bytes:
                 raise _too_large(path, max_bytes)
-            yield from _split_lines(path, _read_pieces(path, stored, max_bytes))
+            yield from _unpack(path, stored, max_bytes)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}: the gzip data is damaged or cut short; copy the file again") from error
     except OSError as error:
@@ -55,13 +63,18 @@ def read_text(path: Path) -> str:
     return "".join(read_lines(path, MAX_SETTINGS_BYTES))
 
 
+def is_json(start: str) -> bool:
+    """Return whether a text that starts so is a JSON object, or a list of them."""
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"', start))
+
+
 def quoted(value: object) -> str:
     """Return a value from a file, shortened and escaped for use in a message."""
     text = str(value)
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def _read_pieces(path: Path, stored: io.BufferedReader, max_bytes: int) -> Iterator[str]:
+def _unpack(path: Path, stored: io.BufferedReader, max_bytes: int) -> Iterator[str]:
     """Yield the file's text in pieces, unpacked if it is gzipped, and enforce the limits on its size."""
     packed = stored.peek(2).startswith(_GZIP_MAGIC)
     source = gzip.GzipFile(fileobj=stored) if packed else stored
@@ -105,7 +118,7 @@ def _decode(path: Path, block: bytes) -> str:
     raise InputError(f"{path}: {_NOT_TEXT}")
 
 
-def _split_lines(path: Path, pieces: Iterator[str]) -> Iterator[str]:
+def split_lines(path: Path, pieces: Iterator[str]) -> Iterator[str]:
     """Yield the lines that the pieces make up, and refuse one that is too long or holds a zero byte."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     number, unfinished = 1, ""

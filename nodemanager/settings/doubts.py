@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from nodemanager.files.durations import format_duration
+from nodemanager.model.wording import money, some_of
 from nodemanager.settings.consistency import Minimum, lowest_price, unmet_minimums
 from nodemanager.settings.problems import ConfigProblem
 from nodemanager.settings.schema import Pool, Settings
@@ -11,6 +12,9 @@ from nodemanager.settings.week import DAY, minutes_of
 
 _WEEK = 7 * DAY
 _MONTH_HOURS = 30 * 24
+_MIB_PER_CPU = (200, 128 * 1024)
+"""The least and the most that is believed. The clouds sell from 256 MiB to about 75 GiB for each CPU."""
+_CLOUD_CURRENCIES = ("USD", "CNY")
 
 
 def doubts(settings: Settings) -> Iterator[ConfigProblem]:
@@ -21,6 +25,7 @@ def doubts(settings: Settings) -> Iterator[ConfigProblem]:
     yield from dict.fromkeys(each for name in settings.pools for each in _timers(settings, name))
     for name in settings.pools:
         yield from _pool_limits(settings, name)
+        yield from _sizes(settings, name)
 
 
 def watchdog_limit_s(settings: Settings) -> float:
@@ -78,8 +83,8 @@ def _pool_limits(settings: Settings, name: str) -> Iterator[ConfigProblem]:
         if max_price is not None and price > max_price:
             yield ConfigProblem(
                 ("pools", name, "catalog" if pool.catalog else "sizes"),
-                f"the cheapest costs {price:g} an hour and {owner}max_price_per_hour is {max_price:g}, "
-                "so none can be bought; raise that limit",
+                f"the cheapest costs {money(price, settings.currency)} an hour and {owner}max_price_per_hour "
+                f"is {money(max_price, settings.currency)}, so none can be bought; raise that limit",
             )
         if max_nodes and pool.max_job_nodes and pool.max_job_nodes > max_nodes:
             yield ConfigProblem(
@@ -87,6 +92,25 @@ def _pool_limits(settings: Settings, name: str) -> Iterator[ConfigProblem]:
                 f"is above {owner}max_nodes ({max_nodes}), so the widest jobs are accepted and never start; "
                 "lower it, or raise that limit",
             )
+
+
+def _sizes(settings: Settings, name: str) -> Iterator[ConfigProblem]:
+    """Yield the signs that the pool's sizes are in other units than they are taken for."""
+    pool, (least, most) = settings.pools[name], _MIB_PER_CPU
+    absurd = [each for each, size in pool.sizes.items() if not least <= size.memory / size.cpus <= most]
+    if absurd and not pool.catalog:
+        first = pool.sizes[absurd[0]]
+        yield ConfigProblem(
+            ("pools", name, "sizes"),
+            f"the memory for each CPU is unlike any VM's in {some_of(absurd)}: {first.memory:,} MiB for "
+            f"{first.cpus:,} CPUs; check the unit, or write it, as in 16GiB",
+        )
+    if pool.catalog and settings.currency not in _CLOUD_CURRENCIES:
+        yield ConfigProblem(
+            ("pools", name, "catalog"),
+            f"the cloud's prices are not in {settings.currency}, and nothing is converted; "
+            "remove `currency`, or list the prices under `sizes`",
+        )
 
 
 def _schedules(settings: Settings) -> Iterator[ConfigProblem]:
@@ -122,8 +146,8 @@ def _schedules(settings: Settings) -> Iterator[ConfigProblem]:
     if budget is not None and month_cost > budget:
         yield ConfigProblem(
             ("limits", "budget"),
-            f"min_nodes alone would cost about {month_cost:,.2f} a month, so the budget runs out "
-            "even with no job; raise it, or keep fewer nodes",
+            f"min_nodes alone would cost about {money(month_cost, settings.currency)} a month, "
+            "so the budget runs out even with no job; raise it, or keep fewer nodes",
         )
 
 

@@ -31,6 +31,7 @@ def reference(extensions: Extensions) -> str:
         .format(
             keys="\n\n".join(parts),
             settings_mib=text.MAX_SETTINGS_BYTES // text.MIB,
+            json_mib=text.MAX_JSON_BYTES // text.MIB,
             table_mib=text.MAX_TABLE_BYTES // text.MIB,
             block_kib=text.BLOCK_BYTES // 1024,
             line_chars=text.MAX_LINE_CHARS,

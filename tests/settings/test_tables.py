@@ -124,3 +124,33 @@ def test_rows_arrive_before_a_pipe_has_ended(tmp_path):
         first_seen.set()
         assert row.integer("b") == 1
     assert row.text("a") == "y"
+
+
+def memories(tmp_path, text):
+    return [row.mib("b") for row in Table(write(tmp_path, text), ["a", "b"], whole=["b"])]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a;b\nx;12.000\ny;1.500\n", [12000, 1500]),
+        ("a;b\nx;12.000\n", [12000]),
+        ("a;b\n0.5;12.000\ny;1.500\n", [12000, 1500]),
+        ('a,b\nx,"12,000"\ny,"1,500"\n', [12000, 1500]),
+        ("a,b\nx,512.000\ny,4096.000\n", [512, 4096]),
+    ],
+)
+def test_three_zeros_are_thousands_or_decimals_as_the_file_shows(tmp_path, text, expected):
+    assert memories(tmp_path, text) == expected
+
+
+def test_thousands_that_nothing_settles_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"b is '12\.000': that is ambiguous; write 12000 or 12"):
+        memories(tmp_path, "a,b\nx,12.000\n")
+    with pytest.raises(InputError, match=r"b is '3\.600': that is ambiguous; write 3600 or 3,600"):
+        numbers(tmp_path, "a;b\nx;3.600\n")
+
+
+def test_a_whole_numbers_thousands_settle_those_of_other_columns(tmp_path):
+    [row] = Table(write(tmp_path, "a;b\n3.600;1.500\n"), ["a", "b"], whole=["b"])
+    assert row.number("a") == 3600

@@ -49,7 +49,7 @@ def test_a_plan_places_every_job_once_and_within_capacity(plan):
 
 def test_a_plan_says_which_jobs_get_nothing_and_why(plan):
     out = plan([(2, 500, 0)] * 3 + [(99, 500, 0)], limits={"max_nodes": 2}).out
-    assert "VMs to launch: 2, at 0.20 an hour" in out
+    assert "VMs to launch: 2, at 0.20 USD an hour" in out
     assert "1 blocked: limits.max_nodes is 2" in out and "1 impossible: no size can run it" in out
 
 

@@ -31,6 +31,7 @@ Elapsed|JobID|User|JobName|Submit|Eligible|Timelimit|ReqMem|ReqTRES|AllocTRES
 00:00:00|8|ann|b|2026-01-01T00:00:00|Unknown|UNLIMITED|1G|cpu=1|
 05:00|9_1|bob|c|2026-01-01T00:03:00|Unknown|Partition_Limit|2147486448Mn|cpu=2|
 00:05:00|10|bob|bar|in a name|2026-01-01T00:03:00|Unknown|10:00|1G|cpu=1|
+00:05:00|11|bob|cut short|2026-01-01T00:0
 """
 NEXTFLOW_RAW = """\
 task_id,status,cpus,time,memory,submit,realtime
@@ -63,6 +64,7 @@ READINGS = {
         [
             TraceJob("7", NEW_YEAR + 60, 90005, 4, 768, 2, 2, 172800, "ann"),
             TraceJob("9_1", NEW_YEAR + 180, 300, 2, 5600, user="bob"),
+            TraceJob("10", NEW_YEAR + 180, 300, 1, 1024, time_limit=600, user="bob"),
         ],
         {"is a step of a job": 1, NEVER_RAN: 1, "could not be read": 1},
     ),
@@ -135,11 +137,11 @@ def test_a_pipe_will_do(tmp_path):
     [
         (PLAIN.replace("20.5", "soon"), "history:2: submit is 'soon'"),
         (PLAIN.replace("20.5", "1767225600000"), "history:2: submit is centuries away"),
-        (NEXTFLOW_RAW.replace("submit", "queued"), "Also read are"),
+        (NEXTFLOW_RAW.replace("submit", "queued"), "Nextflow trace that lacks submit.*trace.fields"),
         (PLAIN.replace("60,2", "60,0"), "history:2: cpus is 0"),
         (PLAIN.replace("runtime", "length"), "lacks runtime.*Also read are"),
         ("JobID|Elapsed|State\n1|00:01:00|COMPLETED\n", "lacks Submit, ReqTRES; make it with `sacct"),
-        ("JobID     JobName  Partition\n------- -------- ---\n", "`sacct -P`"),
+        ("JobID     JobName  Partition\n------- -------- ---\n", "sacct output lacks Submit.*`sacct .* -P"),
         (SACCT.replace("2026-01-01T", "1 Jan "), "history:2: eligible is '1 Jan"),
         (ALIBABA.replace(",130", ","), "holds no job to replay; 2 rows: never ran"),
         ("", "has no header line"),

@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-WIDTH, HEIGHT = 900, 220
-_LEFT, _RIGHT, _TOP, _BOTTOM = 60, 24, 12, 42
-_TICKS = 6
+HEIGHT = 170
+_TICKS = 5
 
 Point = tuple[float, float]
 
@@ -41,18 +40,20 @@ class Axis(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """Two axes and a size in pixels. It converts values to the coordinates that the template draws."""
+    """Two axes and a height in pixels.
+
+    Positions are percentages, so that a chart takes the page's width and its labels keep their size.
+    """
 
     x: Axis
     y: Axis
     height: int = HEIGHT
-    width: int = WIDTH
 
     def across(self, value: float) -> float:
-        return round(_LEFT + self.x.share(value) * (self.width - _LEFT - _RIGHT), 1)
+        return round(100 * self.x.share(value), 2)
 
     def down(self, value: float) -> float:
-        return round(self.height - _BOTTOM - self.y.share(value) * (self.height - _TOP - _BOTTOM), 1)
+        return round(100 - 100 * self.y.share(value), 2)
 
     def path(self, points: Sequence[Point]) -> str:
         return " ".join(f"{self.across(x)},{self.down(y)}" for x, y in points)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
+from nodemanager.simulator.replay.baselines import BaselineRun
 from nodemanager.simulator.replay.runs import Run, VmRun
 from nodemanager.simulator.traces import TraceJob
 
@@ -35,6 +36,11 @@ def figures(run: Run) -> dict[str, Any]:
         "restarted": run.restarted,
         "spot_cost": sum(vm.cost for vm in run.vms if vm.offer.key.spot),
     }
+
+
+def of_baseline(baseline: BaselineRun) -> dict[str, Any]:
+    labels = {"usual": baseline.is_usual, "best": baseline.is_best, "setting": baseline.setting}
+    return {**figures(baseline.run), "baseline": baseline.name, **labels}
 
 
 def bill(run: Run) -> dict[str, float]:

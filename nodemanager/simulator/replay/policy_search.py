@@ -27,6 +27,16 @@ class PolicyChoice(NamedTuple):
     def of(cls, policy: Policy) -> "PolicyChoice":
         return cls(policy.idle_grace, policy.close_after, policy.launch_window)
 
+    @classmethod
+    def shared_by_pools(cls, settings: Settings) -> "PolicyChoice | None":
+        """Return the values that are in effect, or None if they differ from pool to pool."""
+        choices = {cls.of(pool.policy) for pool in settings.pools.values()}
+        return choices.pop() if len(choices) == 1 else None
+
+    @property
+    def as_written(self) -> dict[str, str]:
+        return {key: value if value == "auto" else f"{value:.12g}s" for key, value in self._asdict().items()}
+
     def applied_to(self, settings: Settings) -> Settings:
         def changed(section: Any) -> Any:
             return section.model_copy(update={"policy": section.policy.model_copy(update=self._asdict())})
@@ -38,7 +48,8 @@ class PolicyChoice(NamedTuple):
 class TuningResult(NamedTuple):
     """The figures of a replay under one choice of settings."""
 
-    choice: PolicyChoice
+    choice: PolicyChoice | None
+    """None stands for the settings as they are, if they differ from pool to pool."""
     cost: float
     mean_wait: float
     boots: int
@@ -64,23 +75,24 @@ def search(
 ) -> list[TuningResult]:
     """Vary one key at a time, starting from the best choice so far, and return every result.
 
-    The first result is that of the file's own top-level policy.
+    The first result is that of the settings as they are, each pool's own included.
     """
-    results: dict[PolicyChoice, TuningResult] = {}
+    results: dict[PolicyChoice | None, TuningResult] = {}
     pool = ProcessPoolExecutor(processes, initializer=logging.disable, initargs=(logging.ERROR,))
+    usual = PolicyChoice.of(Policy())
 
-    def attempt(*choices: PolicyChoice) -> PolicyChoice:
+    def attempt(*choices: PolicyChoice | None) -> PolicyChoice:
         new = [choice for choice in dict.fromkeys(choices) if choice not in results]
         for future in [
-            pool.submit(_replay_with, choice, jobs, settings, boot_time_s, market) for choice in new
+            pool.submit(replay_with, choice, jobs, settings, boot_time_s, market) for choice in new
         ]:
             result = future.result()
             results[result.choice] = result
             progress(len(results))
-        return best(results.values(), max_wait_s).choice
+        return best((result for result in results.values() if result.choice), max_wait_s).choice or usual
 
     try:
-        own, usual = PolicyChoice.of(settings.policy), PolicyChoice.of(Policy())
+        own = PolicyChoice.shared_by_pools(settings)
         quickest = PolicyChoice(IDLE_GRACES_S[-1], 0.0, 0.0)
         leader = attempt(own, usual, quickest, *(usual._replace(idle_grace=grace) for grace in IDLE_GRACES_S))
         leader = attempt(
@@ -94,8 +106,12 @@ def search(
     return list(results.values())
 
 
-def _replay_with(
-    choice: PolicyChoice, jobs: Sequence[TraceJob], settings: Settings, boot_time_s: float, market: SpotMarket
+def replay_with(
+    choice: PolicyChoice | None,
+    jobs: Sequence[TraceJob],
+    settings: Settings,
+    boot_time_s: float,
+    market: SpotMarket,
 ) -> TuningResult:
-    run = replay(jobs, choice.applied_to(settings), boot_time_s, market)
+    run = replay(jobs, choice.applied_to(settings) if choice else settings, boot_time_s, market)
     return TuningResult(choice, run.cost, run.mean_wait, len(run.vms), run.never_ran)

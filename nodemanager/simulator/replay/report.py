@@ -2,12 +2,15 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 
 from nodemanager.files.units import format_duration
+from nodemanager.model.wording import money
+from nodemanager.simulator.replay.answer import Answer
 from nodemanager.simulator.replay.charts import Axis, Chart, Point
 from nodemanager.simulator.replay.figures import Span, means
 from nodemanager.simulator.replay.runs import Run
@@ -25,19 +28,20 @@ class Timeline(NamedTuple):
     chart: Chart
     lines: list[list[Point]]
     """The points of each run."""
+    is_money: bool
 
 
 def write_report(study: Study, path: Path) -> None:
-    runs = [study.run, *study.baselines]
-    begin = min((job.submit for job in study.workload.jobs), default=0.0)
+    runs = [study.run, *(baseline.run for baseline in study.baselines)]
+    begin = min((job.submit for job in study.scenario.workload.jobs), default=0.0)
     end = max([begin + 60, *(vm.terminated for run in runs for vm in run.vms)])
     unit, seconds = next((each for each in _UNITS if end - begin > 3 * each[1]), _UNITS[-1])
     times = [(slot + 0.5) * (end - begin) / _SLOTS / seconds for slot in range(_SLOTS)]
 
-    def timeline(title: str, spans: Callable[[Run], Iterable[Span]]) -> Timeline:
+    def timeline(title: str, spans: Callable[[Run], Iterable[Span]], is_money: bool = False) -> Timeline:
         series = [means(spans(run), begin, end, _SLOTS) for run in runs]
         chart = Chart(Axis.over(times, snug=True), Axis.over([max(values) for values in series]))
-        return Timeline(title, chart, [list(zip(times, values, strict=True)) for values in series])
+        return Timeline(title, chart, [list(zip(times, values, strict=True)) for values in series], is_money)
 
     timelines = [
         timeline("VMs", lambda run: ((vm.launched, vm.terminated, 1) for vm in run.vms)),
@@ -45,11 +49,19 @@ def write_report(study: Study, path: Path) -> None:
             "Waiting jobs", lambda run: ((j.submit, end if s is None else s, 1) for j, s, *_ in run.jobs)
         ),
         timeline(
-            "Spend per hour", lambda run: ((vm.launched, vm.terminated, vm.offer.price) for vm in run.vms)
+            "Spend per hour",
+            lambda run: ((vm.launched, vm.terminated, vm.offer.price) for vm in run.vms),
+            is_money=True,
         ),
     ]
     render(
-        "report.html", path, s=study.summary, timelines=timelines, unit=unit, waits=_wait_counts(study.run)
+        "report.html",
+        path,
+        study.answer,
+        s=study.summary,
+        timelines=timelines,
+        unit=unit,
+        waits=_wait_counts(study.run),
     )
 
 
@@ -61,7 +73,7 @@ def _wait_counts(run: Run) -> dict[str, int]:
     return counts
 
 
-def render(template: str, path: Path, **values: Any) -> None:
+def render(template: str, path: Path, answer: Answer, **values: Any) -> None:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "pages"),
         autoescape=True,
@@ -69,5 +81,7 @@ def render(template: str, path: Path, **values: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters.update(duration=format_duration, money="{:,.2f}".format, whole="{:,}".format)
-    path.write_text(pages.get_template(template).render(values), encoding="utf-8")
+    pages.filters.update(
+        duration=format_duration, money=partial(money, currency=answer.currency), whole="{:,}".format
+    )
+    path.write_text(pages.get_template(template).render(values, answer=answer), encoding="utf-8")

@@ -18,7 +18,7 @@ from nodemanager.simulator.world import EPOCH, World
 POLICY = "nodemanager"
 _WARM_UP_S = 10.5
 """The daemon's head start on the first job. The half second puts whole seconds between polls, not on them."""
-_UNIX_SINCE = 6e8
+UNIX_SINCE = 6e8
 """The start time above which a trace is taken to count Unix seconds. Schedules and budgets then follow it."""
 _DAY_S = 86400.0
 
@@ -55,7 +55,7 @@ def replay(
         boot_time=boot_time_s,
         termination_time=0,
         delays=delays,
-        epoch=origin if origin > _UNIX_SINCE else EPOCH,
+        epoch=origin if origin > UNIX_SINCE else EPOCH,
         market=market,
     )
     world.scheduler.most_attempts = MOST_ATTEMPTS

@@ -8,60 +8,35 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nodemanager.settings.schema import Settings
-from nodemanager.simulator.fakes.cloud.spot import SpotMarket
 from nodemanager.simulator.replay import figures
-from nodemanager.simulator.replay.lower_bound import Bound
-from nodemanager.simulator.replay.runs import (
-    FITS_NO_SIZE,
-    JobRun,
-    Run,
-    VmRun,
-    offer_index_of,
-    split_by_fit,
-    widest_node,
-)
-from nodemanager.simulator.traces import Trace, TraceJob, read_trace
-
-
-@dataclass(frozen=True)
-class Workload:
-    """A trace, with its jobs sorted into those that the configured sizes can run and those they cannot."""
-
-    name: str
-    trace: Trace
-    jobs: Sequence[TraceJob]
-    """The jobs that some size can run."""
-    misfits: Sequence[TraceJob]
-    lower_bound: float
-
-    @classmethod
-    def read(cls, path: Path, settings: Settings) -> "Workload":
-        trace = read_trace(path, widest_node(settings))
-        jobs, misfits = split_by_fit(trace.jobs, settings)
-        return cls(path.name, trace, jobs, misfits, Bound(offer_index_of(settings).offers).cost(jobs))
-
-    @property
-    def skipped(self) -> dict[str, int]:
-        counts = {**self.trace.skipped, FITS_NO_SIZE: len(self.misfits)}
-        return {cause: count for cause, count in counts.items() if count}
+from nodemanager.simulator.replay.answer import Answer, for_replay
+from nodemanager.simulator.replay.baselines import BaselineRun
+from nodemanager.simulator.replay.policy_search import TuningResult
+from nodemanager.simulator.replay.runs import JobRun, Run, VmRun
+from nodemanager.simulator.replay.scenario import Scenario
+from nodemanager.simulator.replay.workload import Workload as Workload
 
 
 @dataclass(frozen=True)
 class Study:
     """The replay of one workload under our policy, and under any baselines."""
 
-    workload: Workload
-    boot_time_s: float
+    scenario: Scenario
     run: Run
-    baselines: Sequence[Run] = ()
-    market: SpotMarket | None = None
-    """The spot market that was assumed, if any pool buys spot."""
+    baselines: Sequence[BaselineRun] = ()
+    with_defaults: TuningResult | None = None
+    """The replay with the default values of the keys that `tune` varies, if the file has others."""
+
+    @cached_property
+    def answer(self) -> Answer:
+        return for_replay(self.scenario, self.run, self.baselines, self.with_defaults)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        workload = self.workload
+        scenario, workload = self.scenario, self.scenario.workload
+        market = scenario.market if scenario.site.settings.buys_spot else None
         return {
+            **self.answer.as_json(),
             **figures.figures(self.run),
             "lower_bound": workload.lower_bound,
             "bill": figures.bill(self.run),
@@ -69,14 +44,15 @@ class Study:
             "trace": workload.name,
             "format": workload.trace.format,
             "skipped": workload.skipped,
-            "boot_time": self.boot_time_s,
-            "reclaim_period": self.market.period_s if self.market else None,
-            "seed": self.market.seed if self.market else None,
-            "baselines": [figures.figures(run) for run in self.baselines],
+            "boot_time": scenario.boot_time_s,
+            "reclaim_period": market.period_s if market else None,
+            "seed": market.seed if market else None,
+            "baselines": list(map(figures.of_baseline, self.baselines)),
         }
 
     def write(self, folder: Path) -> None:
-        jobs = sorted([*self.run.jobs, *map(JobRun, self.workload.misfits)], key=lambda run: run.job.submit)
+        misfits = self.scenario.workload.misfits
+        jobs = sorted([*self.run.jobs, *map(JobRun, misfits)], key=lambda run: run.job.submit)
         _write_csv(folder / "jobs.csv", "id,submit,start,end,nodes,attempts", map(_job_row, jobs))
         header = "name,size,price,launched,ready,terminated,market,reclaimed"
         _write_csv(folder / "nodes.csv", header, map(_vm_row, self.run.vms))

@@ -1,24 +1,18 @@
 """Reads the pod list of Alibaba's GPU cluster trace. A fraction of a CPU or GPU counts as a whole one."""
 
-from collections.abc import Callable
-
-from nodemanager.files.tables import Row, Table
-from nodemanager.simulator.traces.jobs import NEVER_RAN, Skip, TraceJob, share
+from nodemanager.files.tables import Row
+from nodemanager.simulator.traces.jobs import NEVER_RAN, Record, Skip, TraceJob, not_replayed, share
 
 NAME = "Alibaba pod list"
-LAYOUTS = [("name", "cpu_milli", "memory_mib", "num_gpu", "creation_time", "deletion_time", "scheduled_time")]
+LAYOUT = ("name", "cpu_milli", "memory_mib", "num_gpu", "creation_time", "deletion_time", "scheduled_time")
 
 
-def reader(table: Table) -> Callable[[Row], TraceJob]:
-    return _read
-
-
-def _read(row: Row) -> TraceJob:
+def read(row: Row) -> Record:
     ended = row.number("deletion_time", 0.0)
     runtime = ended - row.number("scheduled_time", ended)
     if runtime <= 0:
         raise Skip(NEVER_RAN)
-    return TraceJob(
+    job = TraceJob(
         id=row.parse("name", str),
         submit=row.number("creation_time"),
         runtime=runtime,
@@ -27,3 +21,5 @@ def _read(row: Row) -> TraceJob:
         gpus=row.integer("num_gpu", 0),
         user=row.text("qos"),
     )
+    caveats = (not_replayed("gpu_spec"),) if row.text("gpu_spec") else ()
+    return Record(job, (job.id, job.submit), caveats)

@@ -1,15 +1,20 @@
 """The types that every reader of a job history returns."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nodemanager.files.text import quoted
 from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import Resources, gpus
 
 NEVER_RAN = "never ran, or ran for no time"
+UNREADABLE = "could not be read"
 MAX_TIME_S = 1e10
 """The largest time or duration accepted. Beyond it a float is too coarse for the daemon's timers."""
+DEFAULT_MIB_PER_CPU = 1024
+NO_MEMORY = "no memory is stated, so 1 GiB for each CPU is assumed"
 
 
 class TraceJob(NamedTuple):
@@ -35,6 +40,22 @@ class TraceJob(NamedTuple):
         return JobComponent(Resources(self.cpus, self.memory_mib, gpus(self.gpus)), self.nodes, self.nodes)
 
 
+class Doubt(str):
+    """A caveat that may make the cost far wrong, and so belongs at the top of a report."""
+
+
+class Record(NamedTuple):
+    """What a reader makes of one row."""
+
+    job: TraceJob
+    identity: Hashable = None
+    """What two rows have in common if they tell of the same run of a job. None if the row cannot show it."""
+    caveats: tuple[str, ...] = ()
+    """How the job as replayed may differ from the job as it was. Each can follow "For 3 jobs,"."""
+    is_divisible: bool = False
+    """Whether the job's tasks may be spread over more nodes than it has here."""
+
+
 @dataclass(slots=True)
 class Trace:
     """A job history as it was read: its format, its jobs, and the rows that were left out."""
@@ -46,6 +67,10 @@ class Trace:
     """The number of rows that were left out, by cause."""
     first_unreadable: str = ""
     """The error message, with its place, for the first row that could not be read."""
+    caveats: Counter[str] = field(default_factory=Counter)
+    """The number of jobs that have each of `Record.caveats`."""
+    divisible: set[TraceJob] = field(default_factory=set)
+    """The jobs whose tasks may be spread over more nodes."""
 
 
 class Skip(Exception):
@@ -55,3 +80,12 @@ class Skip(Exception):
 def share(total: float, nodes: int) -> int:
     """Return each node's share of the total, rounded up."""
     return int(-(-total // nodes))
+
+
+def not_read(column: str) -> Doubt:
+    return Doubt(f"column {quoted(column)} is not read")
+
+
+def not_replayed(need: str) -> str:
+    """Return the caveat for a need that the history states and the modelled Slurm does not know."""
+    return f"{need} is stated, and the replay ignores it"

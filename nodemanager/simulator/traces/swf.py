@@ -6,12 +6,21 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from nodemanager.model.errors import InputError
-from nodemanager.simulator.traces.jobs import NEVER_RAN, Skip, TraceJob, share
+from nodemanager.simulator.traces.jobs import (
+    DEFAULT_MIB_PER_CPU,
+    NEVER_RAN,
+    NO_MEMORY,
+    Record,
+    Skip,
+    TraceJob,
+    share,
+)
 
 NAME = "Standard Workload Format"
 NODE_CPUS = 64
 _FIELDS = 18
-_DEFAULT_KIB_PER_CPU = 1024**2
+_PARTIAL_RUNS = ("2", "3", "4")
+"""The statuses of the rows that repeat, in parts, a job that was swapped out."""
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d*)?([eE][-+]?\d)?")
 
 
@@ -25,7 +34,7 @@ def records(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
             yield number, fields
 
 
-def read(path: Path, node_cpus: int, record: tuple[int, list[str]]) -> TraceJob:
+def read(path: Path, node_cpus: int, record: tuple[int, list[str]]) -> Record:
     line, fields = record
     if len(fields) < _FIELDS or not _numeric(fields):
         raise InputError(f"{path}:{line}: a job needs {_FIELDS} numbers; start a comment with `;`")
@@ -33,14 +42,17 @@ def read(path: Path, node_cpus: int, record: tuple[int, list[str]]) -> TraceJob:
     cpus = asked if asked > 0 else given
     if runtime <= 0:
         raise Skip(NEVER_RAN)
+    if fields[10] in _PARTIAL_RUNS:
+        raise Skip("is a part of a job that has a row of its own")
     if cpus <= 0 or submit < 0:
         raise Skip("has no CPU count or no submit time")
     nodes = share(cpus, node_cpus)
     per_node = share(cpus, nodes)
-    kib = next((kib for kib in (asked_kib, used_kib) if kib > 0), _DEFAULT_KIB_PER_CPU)
-    memory = math.ceil(per_node * kib / 1024)
+    kib = next((kib for kib in (asked_kib, used_kib) if kib > 0), 0)
+    memory = math.ceil(per_node * kib / 1024) or per_node * DEFAULT_MIB_PER_CPU
     time_limit = limit if limit > 0 else None
-    return TraceJob(fields[0], submit, runtime, per_node, memory, 0, nodes, time_limit, fields[11])
+    job = TraceJob(fields[0], submit, runtime, per_node, memory, 0, nodes, time_limit, fields[11])
+    return Record(job, (job.id, submit), () if kib else (NO_MEMORY,))
 
 
 def _numeric(fields: list[str]) -> bool:

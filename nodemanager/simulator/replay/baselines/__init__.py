@@ -6,6 +6,7 @@ requeued at once, and a VM's bill ends the moment that its idle time does.
 
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.fakes.cloud.spot import SpotMarket
@@ -17,8 +18,37 @@ from nodemanager.simulator.replay.runs import Run
 from nodemanager.simulator.traces import TraceJob
 
 BASELINES: dict[str, type[Baseline]] = {"arvados": Arvados, "slurm-power-save": PowerSave}
+DEFAULT_BASELINE = "slurm-power-save"
+"""What a Slurm site would use in place of nodemanager."""
 IDLE_TIMES_S = (1, 10, 30, 60, 90, 150, 300, 600)
 _FIRST_IDLE_TIME_S = 30
+
+
+class BaselineRun(NamedTuple):
+    """A run of one of BASELINES. It is both usual and best if the usual setting is the cheapest."""
+
+    name: str
+    run: Run
+    is_usual: bool
+    is_best: bool
+
+    @property
+    def setting(self) -> str:
+        labels = ["as usually set"] * self.is_usual + ["at its best in hindsight"] * self.is_best
+        return ", and ".join(labels)
+
+
+def run_baselines(
+    names: Sequence[str], jobs: Sequence[TraceJob], settings: Settings, boot_time_s: float, market: SpotMarket
+) -> list[BaselineRun]:
+    runs = []
+    for name in names:
+        usual, best = usual_and_best(name, jobs, settings, boot_time_s, market)
+        is_same = usual.policy == best.policy
+        runs.append(BaselineRun(name, usual, is_usual=True, is_best=is_same))
+        if not is_same:
+            runs.append(BaselineRun(name, best, is_usual=False, is_best=True))
+    return runs
 
 
 def usual_and_best(

@@ -26,6 +26,7 @@ class _Size:
 class Arvados(Baseline):
     """Gives each job VMs to itself, new or idle, of the cheapest size that fits it."""
 
+    title = "Arvados Node Manager"
     usual_idle_s = 150
     """The time of three idle reports, a minute apart, as in Arvados's sample files."""
 

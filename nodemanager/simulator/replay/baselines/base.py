@@ -59,6 +59,8 @@ class BaselineVm:
 class Baseline(ABC):
     """Replays jobs under another autoscaler's policy. A subclass places the jobs and launches the VMs."""
 
+    title: str
+    """The other autoscaler's name in a sentence."""
     usual_idle_s: float
 
     def __init__(self, settings: Settings, boot_time_s: float, tuning: Tuning, market: SpotMarket) -> None:

@@ -25,6 +25,7 @@ class PowerSave(Baseline):
     stays bound to those nodes, even if others become idle.
     """
 
+    title = "Slurm's own power saving"
     usual_idle_s = 300
 
     def __init__(self, settings: Settings, boot_time_s: float, tuning: Tuning, market: SpotMarket) -> None:
