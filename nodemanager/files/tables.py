@@ -124,7 +124,9 @@ class Table(Header):
         super().__init__(path, line, rename(self.titles))
         records = self._records(lines)
         sample = list(islice(records, _SAMPLE_ROWS))
-        named = [pair for _, cells in sample for pair in zip(self.names, map(str.strip, cells), strict=False)]
+        named = [
+            pair for _, cells in sample for pair in zip(self.titles, map(str.strip, cells), strict=False)
+        ]
         self.numbers = Numbers(
             self.delimiter, (cell for _, cell in named), (cell for name, cell in named if name in whole)
         )

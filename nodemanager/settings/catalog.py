@@ -60,7 +60,7 @@ def _table(path: Path) -> Table:
         raise InputError(f"{path}: is JSON, and a catalog is a table of {','.join(_REQUIRED)}; {_CURE}")
     lines = split_lines(path, chain([start], pieces))
     try:
-        return Table(path, _REQUIRED, lines=lines, rename=our_names)
+        return Table(path, _REQUIRED, lines=lines, rename=our_names, whole=("cpus", "memory_mib"))
     except MissingColumns as error:
         raise InputError(f"{error}. Add them to this price list, or {_CURE}") from error
 

@@ -31,7 +31,7 @@ _PRICE = re.compile(r"price|pricing|cost|ondemand|payasyougo|payg|hourly|monthly
 _SPOT = re.compile(r"spot|preemptible")
 _OTHER_PRICE = re.compile(
     r"win|mswin|rhel|redhat|sles|suse|ubuntupro|sql|reserv|saving|commit|cud|sud|dedicated|emr|ebs|[13]y|"
-    r"lowpriority|description|region|currency|interrupt|frequency|discount|perf|(?:per|price|cost)(?:v?cpu|core|gpu|gi?b)"
+    r"lowpriority|description|region|currency|interrupt|frequency|discount|perf|(?:per|price|cost)(?:v?cpu|core|gpu|gi?b(?!p))"
 )
 _HOURS = {
     r"hour|hrs?\b|/h\b": 1.0,
@@ -77,8 +77,10 @@ def letters(title: str) -> str:
 
 def hours_in(text: str) -> float | None:
     """Return the hours of the period that a title or a cell names, or None if it names none."""
-    text = re.sub(r"_?/_?", "/", text.lower().replace(" ", "_")).replace("_", " ")
-    return next((hours for pattern, hours in _HOURS.items() if re.search(pattern, text)), None)
+    text = text.lower().replace("_", " ").replace("/ ", "/")
+    # The first one counts, as in `Monthly price (730 hours)`.
+    named = [(found.start(), hours) for sign, hours in _HOURS.items() if (found := re.search(sign, text))]
+    return min(named)[1] if named else None
 
 
 def memory_unit(title: str) -> str | None:

@@ -24,6 +24,7 @@ LISTS = {
     "two periods": 'Machine type,vCPU(s),"Memory, GB",GPU count,Price/month,Price (USD/hr),Price per vCPU\n'
     "g1,4,16,1 x L4,300,0.5,0.125\n",
     "a monthly column": "Flavor;VCPUs;RAM;GPU;Monthly price (EUR)\ng1;4;16384;1;365,00 €\n",
+    "hours in a month": "Size,vCPU,RAM,GPU,Price GBP / month (730 hours)\ng1,4,16GB,1,365\n",
     "bare gibibytes": "Size\tCPU\tMemory\tGPUs\tPay as you go\n"
     "g1\t4\t16\t1\t$0.50/hour\ng2\t4\t16\t1/4\t$0.1/hour\n",
 }

@@ -144,6 +144,11 @@ def test_three_zeros_are_thousands_or_decimals_as_the_file_shows(tmp_path, text,
     assert memories(tmp_path, text) == expected
 
 
+def test_a_catalog_with_semicolons_and_decimal_points_reads_thousands_alike(tmp_path):
+    text = "name;cpus;memory_mib;price\na;1;1.500;0.05\nb;4;12.000;0.25\n"
+    assert [size.memory for size in read_catalog(write(tmp_path, text)).values()] == [1500, 12000]
+
+
 def test_thousands_that_nothing_settles_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"b is '12\.000': that is ambiguous; write 12000 or 12"):
         memories(tmp_path, "a,b\nx,12.000\n")
