@@ -85,3 +85,15 @@ def test_a_budget_that_is_set_in_the_middle_of_a_month_counts_what_was_spent(mak
 
     assert site.ask("explain", subject=task.id)["setting"] == SETTING
     assert len(site.world.instances) == 1
+
+
+def test_such_jobs_do_not_make_another_accounts_vm_larger(make_site):
+    sizes = {"small": {**SMALL, "price": 3600}, "large": {"cpus": 16, "memory": "64GiB", "price": 14400}}
+    site = make_site(**SETTINGS | {"sizes": sizes}, policy={"launch_window": 0})
+    spend_it(site)
+    site.world.submit(cpus=2, account="art")
+    site.world.submit(cpus=2, copies=7, account="physics")
+
+    site.world.run_for(10)
+
+    assert [each.vm.size for each in site.world.alive] == ["small"]

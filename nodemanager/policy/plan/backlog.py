@@ -30,7 +30,7 @@ def find_backlog(
     without_capacity = []
     exhausted: set[FirstFit] = set()
     for position, job in enumerate(waiting[start:], start):
-        if (job.not_ready or job.begin_at or readiness.backed_off) and readiness.not_now(job):
+        if (job.not_ready or job.begin_at or readiness.bars_some) and readiness.not_now(job):
             continue
         search = capacity.first_fit(job.shape, steering.filter_if_steered(job))
         if not search or (readiness.burst_after_s and readiness.too_soon(job)):

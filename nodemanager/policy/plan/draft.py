@@ -126,7 +126,7 @@ class Draft:
 
     def verdict_without_steps(self, job: Job) -> JobVerdict | None:
         """Return the verdict on a job that may not claim anything now, or that is sure to be refused."""
-        if job.not_ready or job.begin_at or self.readiness.backed_off or self.inputs.spent_accounts:
+        if job.not_ready or job.begin_at or self.readiness.bars_some:
             verdict = self.readiness.not_now(job)
             if verdict:
                 return verdict

@@ -19,7 +19,9 @@ class Readiness:
 
     def __init__(self, inputs: PlanInput, backed_off: Mapping[str, JobVerdict]) -> None:
         self._inputs = inputs
-        self.backed_off = backed_off
+        self._backed_off = backed_off
+        self.bars_some = bool(backed_off or inputs.spent_accounts)
+        """Whether `not_now` may stop a job that is ready and has no begin time."""
         pools = inputs.offers.settings.pools
         self.burst_after_s = {name: p.policy.burst_after for name, p in pools.items() if p.policy.burst_after}
         self.review_in_s = math.inf
@@ -35,7 +37,7 @@ class Readiness:
         if early_s > 0:
             self.review_in_s = min(self.review_in_s, early_s)
             return _BEGINS_LATER
-        return self.backed_off.get(job.id)
+        return self._backed_off.get(job.id)
 
     def too_soon(self, job: Job) -> frozenset[str]:
         """Return the pools whose `burst_after` still has this job wait for a static node."""
