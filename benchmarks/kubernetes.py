@@ -3,12 +3,13 @@
     python -m benchmarks.kubernetes
 
 The real actors and the real adapter run against a stand-in API server on loopback. A cycle is one poll:
-taking in the watch's events, listing the nodes, planning, and acting. One pending pod in a hundred is
+taking in the watches' events, planning, and acting. One pending pod in a hundred is
 replaced before each, so that no plan can be reused. The baseline is the first cycle, which lists every pod,
 as each cycle would without a watch. cluster-autoscaler is not run; it reports under 10 s a cycle.
 """
 
 import argparse
+import contextlib
 import json
 import queue
 import statistics
@@ -71,6 +72,13 @@ def node(name, starting):
     }
 
 
+def until(end_mono, events):
+    """Yield the events that are queued before a watch ends."""
+    with contextlib.suppress(queue.Empty):
+        while (left_s := end_mono - time.monotonic()) > 0:
+            yield events.get(timeout=left_s)
+
+
 class Handler(BaseHTTPRequestHandler):
     """A stand-in API server that serves fixed lists and a watch of queued events."""
 
@@ -84,11 +92,12 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         if "watch" in query:
-            chunks = iter(self.server.events.get, None)
+            events = self.server.events if address.path == "/api/v1/pods" else queue.Queue()
+            chunks = until(time.monotonic() + int(query["timeoutSeconds"]), events)
         else:
             items = self.server.lists.get(address.path, [])
             start = int(query.get("continue", 0))
-            end = start + int(query["limit"])
+            end = start + int(query.get("limit", 0))
             meta = json.dumps({"resourceVersion": "1", "continue": str(end) if end < len(items) else ""})
             chunks = [b'{"metadata":%s,"items":[%s]}' % (meta.encode(), b",".join(items[start:end]))]
         for chunk in chunks:
@@ -164,7 +173,7 @@ def measure(state, nodes, cycles, folder):
         began = time.process_time()
         for line in lines:
             server.events.put(line)
-        while f"uid-{events[-1][1]}" not in scheduler._inventory._watch._pods:
+        while f"uid-{events[-1][1]}" not in scheduler._inventory._pod_watch._objects:
             time.sleep(0.02)
         loop.run_for(POLL)
         spent.append(time.process_time() - began)
@@ -172,7 +181,6 @@ def measure(state, nodes, cycles, folder):
     assert f"default/pod-{events[-1][1]}" in {result.job.id for result in results}
     verdicts = dict(Counter(str(result.verdict.kind) for result in results))
     service.halt()
-    server.events.put(None)
     server.shutdown()
     return first, spent, len(cloud.vms), verdicts
 

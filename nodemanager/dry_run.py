@@ -36,6 +36,9 @@ class ReadOnlyScheduler:
     def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         return self.scheduler.joining(offer, boot)
 
+    def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
+        self.scheduler.note_vms(cloud, vms)
+
     def apply(self, changes: Sequence[Change]) -> None: ...
 
     def advertise(self, offers: Sequence[Offer]) -> None: ...

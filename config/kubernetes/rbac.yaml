@@ -11,15 +11,17 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: nodemanager}
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch, delete]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
   # `delete` is for `retire --force`, and for the pods of a node whose VM is gone.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list]}
-  # The namespace's UID tells this cluster's VMs from another's.
-  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  # The UID of kube-system tells this cluster's VMs from another's. Affinities select namespaces by label.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

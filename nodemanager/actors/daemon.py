@@ -41,6 +41,7 @@ class DaemonActor(Actor):
         super().__init__(runtime)
         me, joiner = self.actor_ref, ports.scheduler.joining
         self._state = machine.initial_state(settings, recovered, joiner, runtime.random, self.now(), dry_run)
+        self._note_vms = ports.scheduler.note_vms
         self._journal = JournalActor.start(runtime, me, ports.journal)
         self._recorder = Recorder(self._journal, dry_run)
         self._scheduler = SchedulerActor.start(
@@ -64,6 +65,8 @@ class DaemonActor(Actor):
             return build_view(self._state, self.now())
         if isinstance(message, Write):
             return self._journal.tell(message)
+        if isinstance(message, events.CloudListed):
+            self._note_vms(message.cloud, message.vms)
         answer = None
         for action in machine.handle(self._state, message, self.now()):
             answer = self._carry_out(action) or answer

@@ -19,7 +19,7 @@ from nodemanager.api.journal_queries import (
     parse_request,
     unknown_subject,
 )
-from nodemanager.api.lookup import Lookup, is_present
+from nodemanager.api.lookup import Lookup, is_present, vm_name
 from nodemanager.api.reuse import Reused
 from nodemanager.api.sampler import SAMPLE_EVERY_S, UsageSampler
 from nodemanager.app import Service
@@ -184,7 +184,7 @@ class ApiHandlers:
     def _explain(self, view: View, request: ExplainRequest) -> Report:
         if view.standby and view.standby.holder:
             raise NodeManagerError(f"this daemon stands by for {view.standby.holder}; ask there")
-        return self._lookup.explain(view, request.subject)
+        return self._lookup.explain(view, vm_name(view, request.subject))
 
     def _history(self, view: View, request: HistoryRequest) -> Report:
         queries, subject = self._queries(view), request.subject

@@ -85,6 +85,12 @@ class Lookup:
             self._may_wait.release()
 
 
+def vm_name(view: View, subject: str) -> str:
+    """Return the VM's name if the subject is the scheduler's own name for its node, and else the subject."""
+    reports = view.snapshot.nodes.values()
+    return next((each.name for each in reports if each.alias and each.alias == subject), subject)
+
+
 def is_present(view: View, subject: str) -> bool:
     """Return whether the view has a node or a job of that name."""
     is_node = subject in view.snapshot.nodes or any(each.node.name == subject for each in view.nodes)

@@ -127,4 +127,5 @@ def _pool_row(report: Report, pool: Report) -> tuple[object, ...]:
 def _node_row(report: Report, node: Report) -> tuple[object, ...]:
     state = ",".join([node["state"], *(flag for flag in ("held", "outdated") if node[flag])])
     age = span(report["at"] + report["age"] - node["launched_at"])
-    return node["name"], node["pool"] or "-", node["size"] or "-", state, age, node_reason(report, node)
+    name = f"{node['name']} ({node['alias']})" if node.get("alias") else node["name"]
+    return name, node["pool"] or "-", node["size"] or "-", state, age, node_reason(report, node)

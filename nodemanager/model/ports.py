@@ -15,7 +15,10 @@ from nodemanager.model.wishlist import JobNote
 
 
 class Scheduler(Protocol):
-    """Slurm or Kubernetes. Raises SchedulerError. Only `probe` and `joining` may run beside other calls."""
+    """Slurm or Kubernetes. Raises SchedulerError.
+
+    Only `probe`, `joining` and `note_vms` may run beside other calls.
+    """
 
     def read(self) -> Snapshot:
         """Read all nodes and jobs, or raise. Changes nothing."""
@@ -43,6 +46,9 @@ class Scheduler(Protocol):
 
     def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         """Return how a VM of this offer joins, given the keys that its pool sets under `boot`. No I/O."""
+
+    def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
+        """Take in a cloud's listing, so that a node with another name is reported under its VM's. No I/O."""
 
 
 Joiner = Callable[[Offer, Mapping[str, Any]], Joining]

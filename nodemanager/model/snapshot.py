@@ -95,6 +95,8 @@ class NodeReport(NamedTuple):
     """Whether the scheduler's state word says busy. Slurm can leave it so after the last job has ended."""
     runs_only_no_launch_jobs: bool = False
     """Whether the node is busy, and all its jobs are in `scheduler.no_launch_partitions`."""
+    alias: str = ""
+    """The scheduler's own name for the node, if that is not `name`, which is always the VM's."""
 
     @property
     def empty(self) -> bool:

@@ -107,6 +107,7 @@ def _task_fields(verdicts: list[Report], running: int) -> Iterator[Field]:
 def _node_fields(node: Report) -> Iterator[Field]:
     if "launched_at" not in node:
         return
+    yield "Node name", node.get("alias")
     if "goes" in node:
         yield from _estimate(node, "May go", node["goes_at"], node["goes"], node["goes_at_by_limits"])
     yield "Jobs", some_of([describe_job(job) for job in node.get("jobs", ())], 10)

@@ -15,7 +15,7 @@ class Selection(NamedTuple):
     """A filter on the nodes, and the page of the matching ones to show."""
 
     search: str = ""
-    """Words that must each be found in the name, pool, size, state or reason."""
+    """Words that must each be found in the name, alias, pool, size, state or reason."""
     offset: int = 0
     limit: int | None = None
 
@@ -29,6 +29,7 @@ class Selection(NamedTuple):
 def node_row(record: NodeRecord, state: str, reason: str, held: bool, outdated: bool) -> Report:
     return {
         "name": record.name,
+        "alias": "",
         "pool": record.pool,
         "size": record.size,
         "state": state,
@@ -46,4 +47,4 @@ def _mentions(row: Report, word: str) -> bool:
     """Return whether a word matches a row. A state's name matches only the state, and never a reason."""
     if word in _RANKS:
         return bool(row["state"] == word)
-    return word in f"{row['name']} {row['pool']} {row['size']} {row['reason']}".lower()
+    return word in f"{row['name']} {row['alias']} {row['pool']} {row['size']} {row['reason']}".lower()

@@ -66,6 +66,7 @@ def summary(view: View) -> Report:
 def row_of(each: NodeView, now: float) -> Report:
     node = each.node
     row = node_row(node.record, each.state, each.reason, node.held_until is not None, each.outdated)
+    row["alias"] = node.report.alias if node.report else ""
     return row | {"unused_since": each.unused_since, "unused_cost": round(each.unused_cost(now), 6)}
 
 

@@ -84,6 +84,9 @@ class _GuardedScheduler:
     def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         return self.scheduler.joining(offer, boot)
 
+    def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
+        self.scheduler.note_vms(cloud, vms)
+
     def watch(self, seen: object, wake: Callable[[], None]) -> bool:
         return isinstance(self.scheduler, Watchable) and self.scheduler.watch(seen, wake)
 

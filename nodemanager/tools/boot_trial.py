@@ -303,6 +303,7 @@ class BootTrial:
         names = self._names
         vms = [vm for vm in self._cloud.list_vms() if vm.token == self._request.token and vm.name in names]
         self._listed.update(vm.name for vm in vms)
+        self._scheduler.note_vms(self._offer.cloud, vms)
         return vms
 
     def _wait(self, check: Callable[[], T], timeout_s: float) -> T | None:

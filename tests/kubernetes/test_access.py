@@ -125,7 +125,6 @@ def test_the_role_grants_exactly_what_doctor_checks():
     documents = yaml.safe_load_all((ROOT / "config/kubernetes/rbac.yaml").read_text())
     rules = [rule for each in documents for rule in each.get("rules", ())]
     granted = {(*r["apiGroups"], kind, verb) for r in rules for kind in r["resources"] for verb in r["verbs"]}
-    granted.remove(("", "namespaces", "get"))  # Without it `doctor` only warns.
     assert granted == {(*key, verb) for key, verbs in doctor.PERMISSIONS.items() for verb in verbs}
 
 

@@ -36,6 +36,7 @@ def test_the_join_command_is_handed_name_labels_and_taints():
     assert set(labels.removeprefix("--node-labels=").split(",")) == {
         "nodemanager=lab",
         "nodemanager/pool=cpu",
+        "nodemanager/vm=lab-token-0",
         "instancetype=small",
         "node.kubernetes.io/instance-type=small",
         "team=web",

@@ -1,14 +1,9 @@
 """What a snapshot says of a real cluster."""
 
-import json
-import shlex
-
 import pytest
 
 from nodemanager import schedulers
-from nodemanager.model.snapshot import DrainState, SetDrainState
-from nodemanager.policy.offers import make_offers
-from nodemanager.schedulers.kubernetes import pod_watch
+from nodemanager.schedulers.kubernetes import watch
 from tests.kubernetes.objects import HOSTNAME, ZONE, apart_from, node, one_of, pod, settings_for
 from tests.support.slurm_lab import wait_for
 
@@ -96,26 +91,34 @@ def test_a_volume_ties_its_pod_to_a_zone_under_any_drivers_label(plane, schedule
     }
 
 
+def test_only_one_pod_is_demand_for_a_claim_that_is_read_write_once_pod(plane, scheduler):
+    spec = {"accessModes": ["ReadWriteOncePod"], "resources": {"requests": {"storage": "1Gi"}}}
+    disk = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOncePod"]}
+    disk["csi"] = {"driver": "csi.example.com", "volumeHandle": "solo"}
+    head = {"apiVersion": "v1", "metadata": {"name": "solo"}}
+    plane.create({**head, "kind": "PersistentVolume", "spec": disk})
+    plane.create({**head, "kind": "PersistentVolumeClaim", "spec": {**spec, "volumeName": "solo"}})
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "solo"}}]
+    plane.create(node("full", SMALL), pod("filler", 2, nodeName="full"))
+    plane.create(pod("a", volumes=volumes), pod("b", volumes=volumes))
+    taken = "its claim solo is ReadWriteOncePod, and goes to pod default/"
+    assert [job.not_ready for job in waiting(scheduler, 2)[1].values()] == [None, f"{taken}a"]
+    plane.create(pod("user", 0, nodeName="full", volumes=volumes))
+    wait_for(lambda: {job.not_ready for job in scheduler.read().waiting} == {f"{taken}user"}, "both to wait")
+
+
 def test_a_pod_that_came_and_went_between_reads_shows_even_as_watches_are_renewed(
     plane, scheduler, monkeypatch
 ):
-    monkeypatch.setattr(pod_watch, "_WATCH_S", 1)
+    monkeypatch.setattr(watch, "_WATCH_S", 1)
     plane.create(node("lab-a-0", SMALL, OURS))
     last_busy = scheduler.read().nodes["lab-a-0"].last_busy
-    scheduler._inventory._watch._thread.join()
-    monkeypatch.setattr(pod_watch, "_LONGEST_GAP_S", 300)
+    pods = scheduler._inventory._pod_watch
+    first = pods._late_at_mono
+    wait_for(lambda: pods._late_at_mono > first, "the watch to be renewed")
     plane.create(pod("brief", nodeName="lab-a-0"))
     plane.delete_pods("brief")
     wait_for(lambda: scheduler.read().nodes["lab-a-0"].last_busy > last_busy, "the pod to show")
-
-
-def test_the_patch_of_a_spot_notice_cordons_the_node_as_interrupted(plane, scheduler):
-    plane.create(node("lab-a-0", SMALL, OURS))
-    on_notice = scheduler.joining(make_offers(settings_for("unused"))[0], {}).on_notice
-    plane.call("PATCH", "/api/v1/nodes/lab-a-0", json.loads(shlex.split(on_notice)[-1]))
-    assert scheduler.read_nodes()["lab-a-0"].drain_state is DrainState.INTERRUPTED
-    scheduler.apply([SetDrainState("lab-a-0", DrainState.TERMINATING, DrainState.INTERRUPTED)])
-    assert scheduler.read_nodes()["lab-a-0"].drain_state is DrainState.TERMINATING
 
 
 def test_plan_and_a_dry_run_take_no_lease_and_launch_nothing(make_site, plane, scheduler):

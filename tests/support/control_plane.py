@@ -92,6 +92,24 @@ class ControlPlane:
         self.least = self.kubeconfig("least", {"token": self.least_token})
         wait_for(lambda: self.get("/api/v1/namespaces/default/serviceaccounts/default"), "the controllers")
 
+    def account_with(self, name, rules):
+        """Return the kubeconfig of a new service account that has these rules in the whole cluster."""
+        head = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": name}}
+        role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name}
+        subjects = [{"kind": "ServiceAccount", "name": name, "namespace": "default"}]
+        self.create(
+            {**head, "apiVersion": "v1", "kind": "ServiceAccount"},
+            {**head, "kind": "ClusterRole", "rules": rules},
+            {**head, "kind": "ClusterRoleBinding", "roleRef": role, "subjects": subjects},
+        )
+        asked = {"group": rules[0]["apiGroups"][0], "resource": rules[0]["resources"][0]}
+        review = {"user": f"system:serviceaccount:default:{name}"}
+        review["resourceAttributes"] = {**asked, "verb": rules[0]["verbs"][0]}
+        reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        wait_for(lambda: self.call("POST", reviews, {"spec": review})["status"]["allowed"], "the role")
+        token = self.call("POST", f"/api/v1/namespaces/default/serviceaccounts/{name}/token", {})
+        return self.kubeconfig(name, {"token": token["status"]["token"]})
+
     def make_certificate(self, name, subject, *options):
         """Each signs itself. The server's also signs service-account tokens, and it trusts `client`."""
         key = [

@@ -18,7 +18,8 @@ class Kubelet:
 
     def __init__(self, cloud, node, allocatable):
         self._cloud, self._plane, self._node = cloud, cloud.plane, copy.deepcopy(node)
-        self.name, self._allocatable = node["metadata"]["name"], allocatable
+        cloud.edit_node(self._node)
+        self.name, self._allocatable = self._node["metadata"]["name"], allocatable
         self._session = self._plane.session()
         self._posted, self._renewed_at = None, 0.0
         self._off = threading.Event()
@@ -52,7 +53,6 @@ class Kubelet:
         ready = {"type": "Ready", "status": "True"}
         status = {"capacity": amounts, "allocatable": amounts, "conditions": [ready]}
         if not self._call("PATCH", f"/api/v1/nodes/{self.name}/status", {"status": status}):
-            self._cloud.edit_node(self._node)
             self._call("POST", "/api/v1/nodes", {**self._node, "status": status})
         lease = {"spec": {"renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")}}
         if not self._call("PATCH", f"{_LEASES}/{self.name}", lease):

@@ -1,14 +1,15 @@
-"""The Scheduler port for Kubernetes. A poll lists nodes and DaemonSets; pods come from a watch."""
+"""The Scheduler port for Kubernetes. Nodes go by their VMs' names outside it, and by their own inside."""
 
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer
 from nodemanager.model.snapshot import Change, DrainState, NodeReport, Snapshot, Steering
-from nodemanager.model.vms import Joining
+from nodemanager.model.vms import Joining, Vm
 from nodemanager.model.wishlist import JobNote
 from nodemanager.schedulers.base import JobNeeds
 from nodemanager.schedulers.kubernetes import doctor, identity, notices
@@ -20,6 +21,7 @@ from nodemanager.schedulers.kubernetes.join_script import joining
 from nodemanager.schedulers.kubernetes.queue import PodQueue
 from nodemanager.schedulers.kubernetes.settings import own_settings
 from nodemanager.schedulers.kubernetes.trial import run_test_pod
+from nodemanager.schedulers.kubernetes.watch import forbidden_watches
 from nodemanager.settings.schema import Settings
 
 _SCHEDULER_RETRY_S = 15.0
@@ -35,6 +37,7 @@ class Kubernetes:
         self._settings, self._own = settings, own_settings(settings)
         self._api = KubernetesApi(self._own, permit)
         self._inventory = ClusterInventory(self._api, settings, self._own.bind_wait)
+        self._pairing = self._inventory.pairing
         self._changes = Changes(self._api, self._inventory)
         claim_timeout = min(pool.policy.claim_timeout for pool in settings.pools.values())
         self._queue = PodQueue(
@@ -56,28 +59,35 @@ class Kubernetes:
         if self._identity is None:
             self._identity = self.identify()
         with self._lock:
-            listing, self._last_listing = self._inventory.read(), None
-            waiting, caveats = self._queue.read(listing)
-            running = self._inventory.running()
+            return self._pairing.renamed(self._snapshot(self._identity))
+
+    def _snapshot(self, scheduler: str) -> Snapshot:
+        listing, self._last_listing = self._inventory.read(), None
+        waiting, caveats = self._queue.read(listing)
         machines = {
             key: expected.machines(listing.daemons, listing.anti_affinities)
             for key, expected in self._inventory.expected_nodes.items()
         }
+        failures = notices.rejections(listing.pods.values()) | self._stalled_evictions(listing)
+        failures |= forbidden_watches(self._api)
         return Snapshot(
             listing.reports,
             waiting,
-            running,
+            self._inventory.running(),
             partitions=self._partitions,
             machines=machines,
             caveats=caveats,
-            failures=notices.rejections(listing.pods.values()) | self._stalled_evictions(listing),
-            scheduler=self._identity,
+            failures=failures,
+            scheduler=scheduler,
         )
 
     def read_nodes(self) -> Mapping[str, NodeReport]:
         with self._lock:
             self._last_listing = self._inventory.read()
-            return self._last_listing.reports
+            return self._pairing.renamed_reports(self._last_listing.reports)
+
+    def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
+        self._pairing.note_vms(cloud, vms)
 
     def apply(self, changes: Sequence[Change]) -> None:
         with self._lock:
@@ -85,6 +95,9 @@ class Kubernetes:
             if changes:
                 if listing is None or time.monotonic() - listing.read_mono >= _FRESH_S:
                     listing = self._inventory.read()
+                names = self._pairing.node_names()
+                changes = [replace(change, node=names.get(change.node, change.node)) for change in changes]
+                self._inventory.node_watch.note_writes(change.node for change in changes)
                 self._changes.apply(changes, listing)
 
     def advertise(self, offers: Sequence[Offer]) -> None:
@@ -113,7 +126,8 @@ class Kubernetes:
         )
 
     def run_test_job(self, node: str, timeout_s: float) -> Finding:
-        return run_test_pod(self._api, node, self._own.test_image, timeout_s)
+        name = self._pairing.node_names().get(node, node)
+        return run_test_pod(self._api, name, self._own.test_image, timeout_s)
 
     def check_job_needs(self, nodes: Sequence[str], needs: JobNeeds, timeout_s: float) -> list[Finding]:
         """Return nothing: a pod's names, user and volumes do not come from its node."""

@@ -21,7 +21,11 @@ T = TypeVar("T")
 
 PAGE = 500
 FORBIDDEN, NOT_FOUND, CONFLICT, GONE = 403, 404, 409, 410
+MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError)
+"""What reading an object raises if the object is not as the API describes it."""
 _RESTARTS = 3
+_CONNECTIONS = 16
+"""Enough to keep a connection for each watch, and some for calls."""
 _TRANSPORT_ERRORS = (urllib3.exceptions.HTTPError, OSError)
 
 
@@ -50,6 +54,8 @@ class KubernetesApi:
         self._settings, self._permit = settings, permit
         self._lock = threading.Lock()
         self._session: _Session | None = None
+        self.forbidden_watches: dict[str, str] = {}
+        """The server's complaint for each path whose last watch the role did not allow."""
 
     def call(self, method: str, path: str, body: Json | None = None, **query: object) -> Json:
         """Make one request and return the JSON object that answers it. A PATCH is a merge patch."""
@@ -84,7 +90,13 @@ class KubernetesApi:
             "timeoutSeconds": duration_s,
             "allowWatchBookmarks": 1,
         }
-        response = self._send("GET", path, None, query, duration_s + 10)
+        try:
+            response = self._send("GET", path, None, query, duration_s + 10)
+        except ApiError as error:
+            if error.status == FORBIDDEN:
+                self.forbidden_watches[path] = error.said
+            raise
+        self.forbidden_watches.pop(path, None)
 
         def events() -> Iterator[Json]:
             try:
@@ -104,7 +116,7 @@ class KubernetesApi:
                 items += map(parse, page["items"] or ())
                 if not (token := page["metadata"].get("continue")):
                     return items, page["metadata"]["resourceVersion"]
-            except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+            except MALFORMED as error:
                 raise SchedulerError(f"the listing of {path} cannot be understood: {error!r}") from None
             query = {**query, "continue": token}
 
@@ -145,7 +157,11 @@ class KubernetesApi:
         except InputError as error:
             raise SchedulerError(str(error)) from None
         access, cluster = gain_access(context, self._settings.timeout), context.cluster
-        options: Json = {"ssl_context": access.tls, "cert_reqs": access.tls.verify_mode, "maxsize": 4}
+        options: Json = {
+            "ssl_context": access.tls,
+            "cert_reqs": access.tls.verify_mode,
+            "maxsize": _CONNECTIONS,
+        }
         if name := cluster.get("tls-server-name"):
             options["server_hostname"] = name
         try:

@@ -88,6 +88,7 @@ class Changes:
                 return
             patch = make(node)
             patch["metadata"]["resourceVersion"] = node.version
+            patch["metadata"].setdefault("labels", {}).update(self._inventory.pairing.labels_for(node.name))
             try:
                 self._api.call("PATCH", node.path, patch)
                 return

@@ -10,6 +10,7 @@ from nodemanager.schedulers.kubernetes.needs import PodProfile, read_profile
 from nodemanager.schedulers.kubernetes.placement import Traits
 from nodemanager.schedulers.kubernetes.pods import Pod
 
+DAEMON_SETS = "/apis/apps/v1/daemonsets"
 NOT_AWAITED = "nodemanager/not-awaited"
 
 
@@ -24,7 +25,7 @@ class Daemon(NamedTuple):
 
 
 def list_daemons(api: KubernetesApi) -> list[Daemon]:
-    return list(filter(None, api.listing("/apis/apps/v1/daemonsets", _read_daemon)[0]))
+    return list(filter(None, api.listing(DAEMON_SETS, read_daemon)[0]))
 
 
 def as_admitted(daemons: Sequence[Daemon], pods: Iterable[Pod]) -> list[Daemon]:
@@ -44,7 +45,8 @@ def daemons_on(traits: Traits, daemons: Sequence[Daemon]) -> list[Daemon]:
     return [daemon for daemon in daemons if not daemon.profile.needs.placement.objection(traits)]
 
 
-def _read_daemon(daemon_set: Json) -> Daemon | None:
+def read_daemon(daemon_set: Json) -> Daemon | None:
+    """Read a DaemonSet, or return None if it is being deleted."""
     meta = daemon_set["metadata"]
     if "deletionTimestamp" in meta:
         return None

@@ -15,14 +15,17 @@ from nodemanager.schedulers.kubernetes.settings import own_settings
 from nodemanager.settings.schema import Settings
 
 PERMISSIONS = {
-    ("", "nodes"): ("get", "list", "patch", "delete"),
+    ("", "nodes"): ("get", "list", "watch", "patch", "delete"),
     ("", "pods"): ("list", "watch", "delete"),
     ("", "pods/eviction"): ("create",),
     ("", "events"): ("create",),
-    ("", "persistentvolumeclaims"): ("list",),
-    ("", "persistentvolumes"): ("list",),
-    ("apps", "daemonsets"): ("list",),
-    ("storage.k8s.io", "storageclasses"): ("list",),
+    ("", "namespaces"): ("get", "list", "watch"),
+    ("", "persistentvolumeclaims"): ("list", "watch"),
+    ("", "persistentvolumes"): ("list", "watch"),
+    ("apps", "daemonsets"): ("list", "watch"),
+    ("policy", "poddisruptionbudgets"): ("get", "list", "watch"),
+    ("storage.k8s.io", "storageclasses"): ("list", "watch"),
+    ("storage.k8s.io", "volumeattachments"): ("get", "list", "watch"),
     ("coordination.k8s.io", "leases"): ("get", "create", "update"),
 }
 _APPLY_RBAC = "Apply config/kubernetes/rbac.yaml, and use the credentials of its service account."

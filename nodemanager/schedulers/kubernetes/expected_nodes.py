@@ -13,7 +13,7 @@ from nodemanager.schedulers.kubernetes.amounts import CPU, DISK, MEMORY, PODS, A
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities, free_resources
 from nodemanager.schedulers.kubernetes.daemons import Daemon, daemons_on
 from nodemanager.schedulers.kubernetes.needs import PodProfile
-from nodemanager.schedulers.kubernetes.nodes import KubeNode
+from nodemanager.schedulers.kubernetes.nodes import VM_LABEL, KubeNode
 from nodemanager.schedulers.kubernetes.numa import NumaNodes, numa_nodes_of
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME, ZONE, Taint, Traits
 from nodemanager.schedulers.kubernetes.settings import label_of
@@ -89,7 +89,9 @@ class ExpectedNode:
         labels = {
             key: value
             for key, value in node.labels.items()
-            if key != HOSTNAME and value != node.name and not (self.zones and key.endswith("/zone"))
+            if key not in (HOSTNAME, VM_LABEL)
+            and value != node.name
+            and not (self.zones and key.endswith("/zone"))
         }
         self._sample = _Sample(node.name, self.labels | labels, node.taints, node.allocatable, static_pods)
 

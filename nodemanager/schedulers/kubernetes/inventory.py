@@ -12,13 +12,16 @@ from nodemanager.model.snapshot import DrainState, NodeReport
 from nodemanager.schedulers.kubernetes import startup
 from nodemanager.schedulers.kubernetes.api import KubernetesApi
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities
-from nodemanager.schedulers.kubernetes.daemons import Daemon, as_admitted, list_daemons
+from nodemanager.schedulers.kubernetes.daemons import DAEMON_SETS, Daemon, as_admitted, read_daemon
 from nodemanager.schedulers.kubernetes.expected_nodes import ExpectedNode, expected_nodes, offer_of
-from nodemanager.schedulers.kubernetes.nodes import NODES, KubeNode, read_node
+from nodemanager.schedulers.kubernetes.node_watch import NodeWatch
+from nodemanager.schedulers.kubernetes.nodes import DRAINING, KubeNode
 from nodemanager.schedulers.kubernetes.occupancy import Occupancy, occupancy
+from nodemanager.schedulers.kubernetes.pairing import Pairing
 from nodemanager.schedulers.kubernetes.pod_watch import PodWatch
 from nodemanager.schedulers.kubernetes.pods import Pod, Stage
 from nodemanager.schedulers.kubernetes.settings import label_of
+from nodemanager.schedulers.kubernetes.watch import Watch
 from nodemanager.settings.schema import Settings
 
 BINDINGS_PER_SECOND = 50
@@ -27,18 +30,11 @@ LONGEST_BACKLOG_S = 120.0
 DOWN_AFTER_S = 300.0
 """The time after which an unready node counts as down. Ordinary pods tolerate it for as long."""
 
-_DRAINING = (
-    DrainState.IDLE,
-    DrainState.RETIRING,
-    DrainState.LOST,
-    DrainState.INTERRUPTED,
-    DrainState.TERMINATING,
-)
 _TAKING_CAPACITY = (Stage.BOUND, Stage.NOMINATED)
 
 
 class ClusterListing(NamedTuple):
-    """The cluster as it was at one read."""
+    """The cluster as it was at one read. Nodes go by their Kubernetes names here, and not by their VMs'."""
 
     read_mono: float
     nodes: Mapping[str, KubeNode]
@@ -55,11 +51,15 @@ class ClusterInventory:
 
     def __init__(self, api: KubernetesApi, settings: Settings, bind_wait_s: float) -> None:
         self._api, self._cluster, self._bind_wait_s = api, settings.cluster, bind_wait_s
-        self._watch = PodWatch(api)
+        self.node_watch, self._pod_watch = NodeWatch(api), PodWatch(api)
+        self._daemon_watch = Watch(api, DAEMON_SETS, read_daemon)
+        self.pairing = Pairing(settings.cluster)
         self.expected_nodes = expected_nodes(settings)
         self.weights: Mapping[OfferKey, int] = {}
         self._offers: dict[str, OfferKey | None] = {}
         """The offer of each of our nodes, remembered in case the node's labels are wiped."""
+        self._uids: dict[str, str] = {}
+        """The uid of each node at the last read. A name that comes from an address can be used again."""
         self._has_read = False
         self._anti_affinities = AntiAffinities()
         self._settled_mono: dict[str, float] = {}
@@ -82,10 +82,9 @@ class ClusterInventory:
 
     def read(self) -> ClusterListing:
         """Read the cluster. The pods of a drained node that seems empty are listed afresh, to be sure."""
-        nodes = {node.name: node for node in self._api.listing(NODES, read_node)[0]}
-        daemons = list_daemons(self._api)
-        pods, left_at = self._watch.current()
-        self._watch.forget(left_at.keys() - nodes.keys())
+        nodes = self.node_watch.by_name()
+        daemons = list(filter(None, self._daemon_watch.current().values()))
+        pods, left_at = self._pod_watch.current(), self._pod_watch.left_at(nodes)
         now_mono, pods_by_node, unbound = time.monotonic(), defaultdict(list), 0
         for pod in pods.values():
             if pod.stage in _TAKING_CAPACITY:
@@ -95,7 +94,7 @@ class ClusterInventory:
         self._remember(nodes, unbound, now_mono)
         settled = [name for name, at_mono in self._settled_mono.items() if at_mono <= now_mono]
         seem_empty = [name for name in settled if not any(pod.is_work for pod in pods_by_node[name])]
-        for name, found in self._watch.afresh(seem_empty).items():
+        for name, found in self._pod_watch.afresh(seem_empty).items():
             pods_by_node[name] = [pod for pod in found if pod.stage is Stage.BOUND]
         daemons = as_admitted(daemons, (p for group in pods_by_node.values() for p in group if p.per_node))
         self._update_anti_affinities(pods, daemons)
@@ -110,10 +109,13 @@ class ClusterInventory:
     def _remember(self, nodes: Mapping[str, KubeNode], unbound: int, now_mono: float) -> None:
         """Update what is kept between reads: each node's offer, its timers, and the expected nodes."""
         label, _ = label_of(cluster_feature(self._cluster))
-        known, self._offers = self._offers, {}
+        self.pairing.update(nodes)
+        known = {name: key for name, key in self._offers.items() if self._is_same(nodes.get(name))}
+        self._offers, self._uids = {}, {name: node.uid for name, node in nodes.items()}
         for name, node in nodes.items():
-            if name in known or node.labels.get(label) == self._cluster:
-                self._offers[name] = known.get(name) or offer_of(node, self.expected_nodes)
+            by_provider_id = self.pairing.offers.get(name)
+            if name in known or by_provider_id or node.labels.get(label) == self._cluster:
+                self._offers[name] = known.get(name) or offer_of(node, self.expected_nodes) or by_provider_id
                 skipped_startup_taint = (
                     self._has_read and name not in known and node.drain_state is DrainState.OPEN
                 )
@@ -122,13 +124,17 @@ class ClusterInventory:
                     expected.learn(node, ())
         self._has_read = True
         settled_mono = now_mono + self._bind_wait_s + min(unbound / BINDINGS_PER_SECOND, LONGEST_BACKLOG_S)
-        draining = (name for name, node in nodes.items() if node.drain_state in _DRAINING)
+        draining = (name for name, node in nodes.items() if node.drain_state in DRAINING)
         self._settled_mono = {name: self._settled_mono.get(name, settled_mono) for name in draining}
         unready = (name for name, node in nodes.items() if node.ready != "True")
         self._unready_since_mono = {name: self._unready_since_mono.get(name, now_mono) for name in unready}
         self._occupancies = {name: known for name, known in self._occupancies.items() if name in nodes}
         for expected in self.expected_nodes.values():
             expected.follow(nodes)
+
+    def _is_same(self, node: KubeNode | None) -> bool:
+        """Return whether the last read had this very node."""
+        return node is not None and self._uids.get(node.name) == node.uid
 
     def _update_anti_affinities(self, pods: Mapping[str, Pod], daemons: Sequence[Daemon]) -> None:
         groups = {pod.profile.needs.anti_affinity for pod in pods.values() if pod.stage is not Stage.ENDED}

@@ -10,7 +10,7 @@ from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import NAME_VARIABLE, ZONE_VARIABLE, Joining
 from nodemanager.schedulers.boot_steps import operator_step, preparations, say
 from nodemanager.schedulers.kubernetes.expected_nodes import SET_BY_KUBELET, ExpectedNode
-from nodemanager.schedulers.kubernetes.nodes import CORDON, STARTUP_TAINT
+from nodemanager.schedulers.kubernetes.nodes import CORDON, STARTUP_TAINT, VM_LABEL
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME, ZONE
 
 _NAME = f"${NAME_VARIABLE}"
@@ -23,10 +23,13 @@ _NOTICE = {
     "metadata": {"annotations": {CORDON: DrainState.INTERRUPTED.value}},
     "spec": {"unschedulable": True},
 }
-_ON_NOTICE = (
-    'kubectl --kubeconfig "${NODEMANAGER_KUBECONFIG:-/etc/kubernetes/kubelet.conf}" '
-    f'patch node "{_NAME}" --type merge --patch {shlex.quote(json.dumps(_NOTICE))}'
-)
+# A kubelet's user name holds its Node's name, which need not be the VM's.
+_ON_NOTICE = f"""\
+kubeconfig=${{NODEMANAGER_KUBECONFIG:-/etc/kubernetes/kubelet.conf}}
+user=$(kubectl --kubeconfig "$kubeconfig" auth whoami --output 'jsonpath={{.status.userInfo.username}}') || :
+case "$user" in system:node:*) node=${{user#system:node:}} ;; *) node={_NAME} ;; esac
+kubectl --kubeconfig "$kubeconfig" patch node "$node" --type merge --patch {shlex.quote(json.dumps(_NOTICE))}
+"""
 
 
 def joining(expected: ExpectedNode, boot: Mapping[str, Any]) -> Joining:
@@ -36,7 +39,7 @@ def joining(expected: ExpectedNode, boot: Mapping[str, Any]) -> Joining:
         k: v for k, v in expected.labels.items() if not _RESERVED.match(k) or _ALLOWED_FOR_KUBELETS.match(k)
     }
     lines = [
-        f"export NODEMANAGER_LABELS={shlex.quote(','.join(map('='.join, own.items())))}",
+        f"export NODEMANAGER_LABELS={shlex.quote(','.join(map('='.join, own.items())))},{VM_LABEL}={_NAME}",
         *_zone_label(expected.zones),
         f"export NODEMANAGER_TAINTS={shlex.quote(','.join(map(str, taints)))}",
         f'export NODEMANAGER_KUBELET_ARGS="--hostname-override={_NAME} --node-labels=$NODEMANAGER_LABELS'
@@ -47,7 +50,10 @@ def joining(expected: ExpectedNode, boot: Mapping[str, Any]) -> Joining:
     node = {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": _NAME, "labels": {**SET_BY_KUBELET, **expected.labels, HOSTNAME: _NAME}},
+        "metadata": {
+            "name": _NAME,
+            "labels": {**SET_BY_KUBELET, **expected.labels, HOSTNAME: _NAME, VM_LABEL: _NAME},
+        },
         "spec": {"taints": [{key: text for key, text in each._asdict().items() if text} for each in taints]},
     }
     return Joining("\n".join(lines) + "\n", _ON_NOTICE, {"node": node})

@@ -23,6 +23,16 @@ CORDON = "nodemanager/cordon"
 HOLD = "nodemanager/hold"
 INSIST = "nodemanager/evict-all"
 """An annotation that says to evict even the pods that could lose work."""
+VM_LABEL = "nodemanager/vm"
+"""A label with the name of the node's VM."""
+DRAINING = (
+    DrainState.IDLE,
+    DrainState.RETIRING,
+    DrainState.LOST,
+    DrainState.INTERRUPTED,
+    DrainState.TERMINATING,
+)
+"""The drain states in which a node is on its way out."""
 OPT_OUTS = (f"{AUTOSCALER}scale-down-disabled", DO_NOT_DISRUPT)
 
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
@@ -52,6 +62,7 @@ class KubeNode(NamedTuple):
     allocatable: Amounts
     ready: str
     """The status of the Ready condition: "True", "False" or "Unknown"."""
+    provider_id: str = ""
 
     @property
     def path(self) -> str:
@@ -110,6 +121,7 @@ def read_node(node: Json) -> KubeNode:
         bool(spec.get("unschedulable")),
         frozen(read_amounts(status.get("allocatable") or status.get("capacity"))),
         next(ready, "False"),
+        spec.get("providerID", ""),
     )
 
 

@@ -80,7 +80,7 @@ def read_pod(pod: Json) -> Pod:
         per_node=owner.get("kind") == "DaemonSet" or "kubernetes.io/config.mirror" in annotations,
         ready=conditions.get("Ready", {}).get("status") == "True",
         grace_ends_at=unix_time(meta.get("deletionTimestamp")),
-        claims=() if "nodeName" in spec else _claims(meta["name"], spec),
+        claims=_claims(meta["name"], spec),
         pinned_by=_pinned_by(annotations),
         eviction_risk=_eviction_risk(pod, annotations, owner) if stage is Stage.BOUND else "",
         rejection=reason if stage is Stage.ENDED and reason.startswith(_REJECTIONS) else "",

@@ -13,7 +13,7 @@ from nodemanager.schedulers.kubernetes.inventory import ClusterListing
 from nodemanager.schedulers.kubernetes.needs import Needs, Term
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME, NodeSelector
 from nodemanager.schedulers.kubernetes.pods import Pod, Stage
-from nodemanager.schedulers.kubernetes.volumes import Volumes
+from nodemanager.schedulers.kubernetes.volumes import VolumeListing, Volumes
 
 _WAITING = (Stage.UNSCHEDULABLE, Stage.NOMINATED, Stage.GATED)
 
@@ -31,7 +31,7 @@ class PodQueue:
     """The waiting pods, cached between reads."""
 
     def __init__(self, api: KubernetesApi, priority_cutoff: int, retry_s: float) -> None:
-        self._api, self._cutoff = api, priority_cutoff
+        self._volumes, self._cutoff = Volumes(api), priority_cutoff
         self._attempts = Attempts(retry_s)
         self.pods: list[Pod] = []
         self._anti_affinities: AntiAffinities | None = None
@@ -42,7 +42,7 @@ class PodQueue:
         """Return the jobs and, by job id, a note of any constraints that are not modelled."""
         pods = [pod for pod in listing.pods.values() if pod.stage in _WAITING and not pod.per_node]
         earlier = self._known if listing.anti_affinities is self._anti_affinities else {}
-        volumes, known = Volumes(self._api), {}
+        volumes, known = self._volumes.read(listing.pods), {}
         for pod in pods:
             entry = earlier.get(pod.uid)
             if entry is None or entry.pod is not pod or pod.claims:
@@ -59,12 +59,12 @@ class PodQueue:
         self.pods = pods
         return list(jobs.values()), caveats
 
-    def _entry(self, pod: Pod, matched_by: frozenset[Term], volumes: Volumes) -> _Entry:
+    def _entry(self, pod: Pod, matched_by: frozenset[Term], volumes: VolumeListing) -> _Entry:
         needs, namespace, _ = pod.profile
         obstacle, selectors = self._obstacle(pod), []
         claims = () if obstacle else pod.claims
         for claim in claims:
-            found = volumes.selector(namespace, claim)
+            found = volumes.selector(pod, claim)
             if isinstance(found, str):
                 obstacle = found
             elif found:

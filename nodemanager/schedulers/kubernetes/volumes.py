@@ -1,50 +1,88 @@
 """Works out which nodes a pod's persistent volumes allow it to go to."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from nodemanager.schedulers.kubernetes.api import Json, KubernetesApi
 from nodemanager.schedulers.kubernetes.placement import ZONE, NodeSelector, Requirement, Selector, read_terms
+from nodemanager.schedulers.kubernetes.pods import Pod, Stage
+from nodemanager.schedulers.kubernetes.watch import Watch
 
+_USING_CLAIMS = (Stage.BOUND, Stage.NOMINATED, Stage.UNSCHEDULABLE)
 _OLD_ZONE = "failure-domain.beta.kubernetes.io/zone"
 
 Terms = tuple[Selector, ...]
 
 
+class _Claim(NamedTuple):
+    """The parts of a PersistentVolumeClaim that decide where its pod can run."""
+
+    volume: str
+    storage_class: str
+    one_pod_only: bool
+
+
 class Volumes:
-    """Claims, volumes and storage classes, for one read. Each kind is listed only if a pod needs it."""
+    """Claims, volumes and storage classes. Each kind is watched only while a waiting pod needs it."""
 
     def __init__(self, api: KubernetesApi) -> None:
-        self._api = api
+        self._claims = Watch(api, "/api/v1/persistentvolumeclaims", _read_claim)
+        self._volumes = Watch(api, "/api/v1/persistentvolumes", _read_volume)
+        self._classes = Watch(api, "/apis/storage.k8s.io/v1/storageclasses", _read_class)
 
-    def selector(self, namespace: str, name: str) -> NodeSelector | str | None:
-        """Return what the claim requires of a node, or a clause on why no node would help, or None."""
-        if (claim := self._claims.get((namespace, name))) is None:
+    def read(self, pods: Mapping[str, Pod]) -> "VolumeListing":
+        return VolumeListing(self._claims, self._volumes, self._classes, pods)
+
+
+@dataclass
+class VolumeListing:
+    """The volumes as they were at one read."""
+
+    claim_watch: Watch[tuple[tuple[str, str], _Claim]]
+    volume_watch: Watch[tuple[str, Terms]]
+    class_watch: Watch[tuple[str, Terms | None]]
+    pods: Mapping[str, Pod]
+
+    def selector(self, pod: Pod, name: str) -> NodeSelector | str | None:
+        """Return what the pod's claim requires of a node, or a clause on why no node would help, or None."""
+        key = pod.profile.namespace, name
+        if (claim := self._claims.get(key)) is None:
             return f"its claim {name} does not exist"
-        volume, storage_class = claim
-        terms = self._volumes.get(volume) if volume else self._provisioning.get(storage_class)
+        if claim.one_pod_only and (user := self._first_users.get(key, pod)).uid != pod.uid:
+            return f"its claim {name} is ReadWriteOncePod, and goes to pod {user.id}"
+        volume = claim.volume
+        terms = self._volumes.get(volume) if volume else self._provisioning.get(claim.storage_class)
         if terms is None:
             return f"its claim {name} has no volume, and a new node would not bring one"
         return NodeSelector(f"the affinity of its volume {volume or name}", terms) if terms else None
 
     @cached_property
-    def _claims(self) -> Mapping[tuple[str, str], tuple[str, str]]:
-        def read(claim: Json) -> tuple[tuple[str, str], tuple[str, str]]:
-            meta, spec = claim["metadata"], claim["spec"]
-            return (meta["namespace"], meta["name"]), (
-                spec.get("volumeName", ""),
-                spec.get("storageClassName", ""),
-            )
-
-        return dict(self._api.listing("/api/v1/persistentvolumeclaims", read)[0])
+    def _claims(self) -> Mapping[tuple[str, str], _Claim]:
+        return dict(self.claim_watch.current().values())
 
     @cached_property
     def _volumes(self) -> Mapping[str, Terms]:
-        return dict(self._api.listing("/api/v1/persistentvolumes", _read_volume)[0])
+        return dict(self.volume_watch.current().values())
 
     @cached_property
     def _provisioning(self) -> Mapping[str, Terms | None]:
-        return dict(self._api.listing("/apis/storage.k8s.io/v1/storageclasses", _read_class)[0])
+        return dict(self.class_watch.current().values())
+
+    @cached_property
+    def _first_users(self) -> Mapping[tuple[str, str], Pod]:
+        """For each claim, the pod that has it or, if none has, the first in the scheduler's order."""
+        users = (pod for pod in self.pods.values() if pod.claims and pod.stage in _USING_CLAIMS)
+        ranked = sorted(users, key=lambda pod: (not pod.node, -pod.priority, pod.created_at, pod.id))
+        return {(pod.profile.namespace, name): pod for pod in reversed(ranked) for name in pod.claims}
+
+
+def _read_claim(claim: Json) -> tuple[tuple[str, str], _Claim]:
+    meta, spec = claim["metadata"], claim["spec"]
+    one_pod_only = "ReadWriteOncePod" in (spec.get("accessModes") or ())
+    parts = _Claim(spec.get("volumeName", ""), spec.get("storageClassName", ""), one_pod_only)
+    return (meta["namespace"], meta["name"]), parts
 
 
 def _read_volume(volume: Json) -> tuple[str, Terms]:

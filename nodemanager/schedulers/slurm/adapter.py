@@ -22,7 +22,7 @@ from nodemanager.model.snapshot import (
     Snapshot,
     Steering,
 )
-from nodemanager.model.vms import Joining
+from nodemanager.model.vms import Joining, Vm
 from nodemanager.model.wishlist import JobNote
 from nodemanager.schedulers.base import JobNeeds
 from nodemanager.schedulers.slurm import doctor, job_needs, jobs, rows, sharing, spot, trial
@@ -163,6 +163,9 @@ class Slurm:
 
     def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         return joining(self._settings, offer, boot)
+
+    def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
+        """Do nothing: slurmd always registers under its VM's name."""
 
     def diagnose(self, offers: Sequence[Offer]) -> list[Finding]:
         return list(doctor.diagnose(self._commands, self._settings, offers))

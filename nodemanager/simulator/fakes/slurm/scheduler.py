@@ -18,7 +18,7 @@ from nodemanager.model.snapshot import (
     Snapshot,
     Steering,
 )
-from nodemanager.model.vms import Joining
+from nodemanager.model.vms import Joining, Vm
 from nodemanager.model.wishlist import JobNote
 from nodemanager.simulator.fakes.slurm.cluster import ModelCluster
 from nodemanager.simulator.fakes.slurm.state import ModelNode
@@ -47,6 +47,9 @@ class ModelScheduler(ModelCluster):
         if templates != self._templates:
             self._templates = templates
             self._invalidate("templates")
+
+    def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
+        """Do nothing: a modelled node always has its VM's name."""
 
     def annotate(self, notes: Mapping[str, JobNote]) -> None:
         self._require_up()
