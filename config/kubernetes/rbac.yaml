@@ -15,7 +15,7 @@ rules:
   # `delete` is for `retire --force`, and for the pods of a node whose VM is gone.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes, services], verbs: [list, watch]}
   # The UID of kube-system tells this cluster's VMs from another's. Affinities select namespaces by label.
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}

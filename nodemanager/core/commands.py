@@ -21,6 +21,8 @@ PAUSES = "pauses"
 ROLLOUT = "rollout"
 PENDING_COMMANDS = "orders"
 
+OUTDATED = "its launch settings are outdated"
+
 
 def handle_command(state: ClusterState, command: events.Command) -> None:
     """Carry out a command and reply with a sentence, or change nothing and reply with an error."""
@@ -99,10 +101,18 @@ def roll_out(state: ClusterState) -> None:
     ]
     unavailable = [node for node in booting if not state.is_outdated(node)]
     unavailable += [node for node in outdated if node.leaving_for_good]
-    candidates = [node for node in outdated if not node.leaving_for_good and _may_roll_out(state, node)]
+    # replacements.py retires the nodes whose jobs can be evicted.
+    candidates = [node for node in to_roll_out(state) if not state.needs_replacement(node)]
     candidates.sort(key=lambda node: bool(node.report and node.report.busy))
     for node in candidates[: max(state.rollout - len(unavailable), 0)]:
-        scale_down.begin(state, node, Shutdown(Cause.RETIRED, "its launch settings are outdated"))
+        scale_down.begin(state, node, Shutdown(Cause.RETIRED, OUTDATED))
+
+
+def to_roll_out(state: ClusterState) -> list[Node]:
+    """Return the nodes that a roll-out has still to retire, and that nothing keeps."""
+    if state.rollout is None:
+        return []
+    return [node for node in _outdated(state) if not node.leaving_for_good and _may_roll_out(state, node)]
 
 
 def _hold(state: ClusterState, command: events.HoldNode) -> str:

@@ -16,6 +16,7 @@ from nodemanager.core import (
     failures,
     freshness,
     launches,
+    moves,
     nodes,
     observe,
     offers,
@@ -128,8 +129,9 @@ def reconcile(state: ClusterState) -> None:
     scale_down.begin_assessed(state)
     scale_down.commit_drained(state)
     commands.roll_out(state)
+    moves.advance(state)
     sizes.recheck_sizes(state)
-    deadlines = (module.next_deadline_mono(state) for module in (scale_down, offers, sizes))
+    deadlines = (module.next_deadline_mono(state) for module in (scale_down, moves, offers, sizes))
     state.emit(SetReviewTimer(min(state.review_at_mono, *deadlines)))
     if state.dirty or not state.plan_is_current:
         _reconcile_soon(state)

@@ -16,7 +16,7 @@ from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.wording import name_jobs
 from nodemanager.policy.node.protection import protected_reason
-from nodemanager.policy.node.shutdown_steps import may_terminate
+from nodemanager.policy.node.shutdown_steps import may_terminate, terminates_first
 
 _RESUMED_SHUTDOWNS = {
     DrainState.IDLE: Shutdown(Cause.IDLE, "it was drained as idle before the daemon restarted"),
@@ -103,9 +103,11 @@ def begin_assessed(state: ClusterState) -> None:
             continue
         if cause is Cause.BOOT_FAILED and not batch_is_complete:
             continue
+        if cause is Cause.RETIRED and state.needs_replacement(node):
+            continue  # replacements.py retires it.
         if (
             cause
-            and _may_act(state, node)
+            and state.may_act_on(node)
             and state.repairs_paused_until_mono.get(node.name, 0) <= state.now.mono
         ):
             begin(state, node, Shutdown(cause, assessed.assessment.reason))
@@ -115,11 +117,13 @@ def commit_drained(state: ClusterState) -> None:
     """Decide to terminate each node that is drained and empty. From here on its shutdown is not cancelled."""
     drained, state.drained = state.drained, {}
     for node in drained.values():
-        if node.shutdown and state.is_current(node) and _may_act(state, node):
+        if node.shutdown and state.is_current(node) and state.may_act_on(node):
             shutdown = node.shutdown
-            seen = "drained and empty" if node.report else "not in the scheduler"
-            state.log(Kind.TERMINATE, f"it is {seen}; {shutdown.reason}", [node.name])
-            if shutdown.cause is Cause.FORCED:
+            seen = "it is drained and empty" if node.report else "it is not in the scheduler"
+            if terminates_first(node):
+                seen = "its jobs are ended once its VM is gone"
+            state.log(Kind.TERMINATE, f"{seen}; {shutdown.reason}", [node.name])
+            if shutdown.cause is Cause.FORCED and not terminates_first(node):
                 # `--force` covers only the jobs that were running when it was given. From here on, treat
                 # this as a normal retirement.
                 shutdown = shutdown._replace(cause=Cause.RETIRED)
@@ -134,7 +138,7 @@ def terminate_due(state: ClusterState) -> None:
         node = state.node(name)
         if node is None or (node.report is None and _has_listed_job(state, name)):
             continue
-        if may_terminate(node, state.policy_for(node)) and _may_act(state, node):
+        if may_terminate(node, state.policy_for(node)) and state.may_act_on(node):
             by_cloud[node.record.cloud].append(node)
     for cloud, nodes in by_cloud.items():
         never_joined = (node for node in nodes if node.record.ready_at is None)
@@ -187,6 +191,8 @@ def why_stay(state: ClusterState, node: Node) -> str | None:
     """Return why a cancellable shutdown should be cancelled, or None if it should go on."""
     assert node.shutdown is not None
     cause, wishlist = node.shutdown.cause, state.wishlist
+    if cause is Cause.CONSOLIDATED:
+        return None if node.name in state.consolidating else state.nodes[node.name].move.obstacle
     if node.report and not node.report.empty and cause is not Cause.LIMIT:
         return "a job started on it before the drain"
     if state.is_paused(node.record.pool):
@@ -215,13 +221,9 @@ def _has_listed_job(state: ClusterState, name: str) -> bool:
     return any(name in job.nodes for job in state.snapshot.running)
 
 
-def _may_act(state: ClusterState, node: Node) -> bool:
-    return not state.is_paused(node.record.pool) and state.is_fresh(node.record.cloud)
-
-
 def _plan_may_drain(state: ClusterState, node: Node) -> bool:
     is_due = state.now.mono >= state.nodes[node.name].may_drain_at_mono
-    return is_due and not node.shutdown and _may_act(state, node)
+    return is_due and not node.shutdown and state.may_act_on(node)
 
 
 def _assessments(state: ClusterState) -> list[NodeAssessed]:
@@ -235,7 +237,8 @@ def _goes_further(cause: Cause, node: Node) -> bool:
     """
     if node.shutdown is None:
         return True
-    if node.terminating and node.termination_accepted and (node.report is None or node.report.empty):
+    has_no_job = node.report is None or node.report.empty or terminates_first(node)
+    if node.terminating and node.termination_accepted and has_no_job:
         return False
     if cause in (Cause.LOST, Cause.STUCK_COMPLETING):
         return node.shutdown.cause not in (cause, Cause.LOST)

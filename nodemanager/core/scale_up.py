@@ -2,7 +2,7 @@
 
 import math
 
-from nodemanager.core import accounts, clocks, launches, offers, running_jobs, steering
+from nodemanager.core import accounts, clocks, launches, moves, offers, running_jobs, steering
 from nodemanager.core.actions import Annotate, RequestPlan
 from nodemanager.core.events import Planned
 from nodemanager.core.state import ClusterState
@@ -40,10 +40,11 @@ def on_planned(state: ClusterState, event: Planned) -> None:
     review_in_s = min(wishlist.review_in_s, state.calendar_review_in_s)
     state.review_at_mono = state.now.mono + max(review_in_s, _SOONEST_REVIEW_S)
     has_demand = bool(inputs.waiting or inputs.min_nodes or inputs.funding or wishlist.to_drain)
-    has_demand = has_demand or bool(inputs.spent_accounts)
+    has_demand = has_demand or bool(inputs.spent_accounts or inputs.moves)
     state.nothing_to_plan = not has_demand and review_in_s == math.inf
     if state.settings.scheduler.explain_to_users:
         state.emit(Annotate(_notes_for_users(wishlist)))
+    moves.follow_plan(state, inputs.moves)
     launches.begin(state, wishlist.launches)
 
 
@@ -67,13 +68,14 @@ def _plan_input(state: ClusterState) -> PlanInput:
         min_nodes=min_nodes,
         unix_time=unix_time,
         boot_time_s=state.learned.longest_boot_time_s(),
-        caveats=snapshot.caveats,
         ended=snapshot.ended,
         running=snapshot.running,
         funding=funding,
         spent_accounts=state.spent_accounts,
         forecast=running_jobs.forecast(state, ours),
         steered=state.wishlist.steered,
+        topology=snapshot.topology,
+        moves=moves.request(state),
     )
 
 

@@ -14,9 +14,10 @@ from nodemanager.model.caps import BILLED, Cap
 from nodemanager.model.demand import Job, RunningJob
 from nodemanager.model.fleet import Node
 from nodemanager.model.machines import Offer, OfferKey
+from nodemanager.model.moves import MovableJobs
 from nodemanager.model.ports import Joiner
 from nodemanager.model.records import Decision, Entry, Fact, Kind, NodeRecord, Pause
-from nodemanager.model.snapshot import Change, NodeReport, Snapshot, Steering
+from nodemanager.model.snapshot import Change, DrainState, NodeReport, Snapshot, Steering
 from nodemanager.model.times import Now
 from nodemanager.model.vms import LaunchRequest, ReasonCode, Vm
 from nodemanager.model.wishlist import Claim, JobVerdict, Wishlist
@@ -29,6 +30,7 @@ from nodemanager.policy.node.capacity import availability_of
 from nodemanager.policy.node.health import JobHistory
 from nodemanager.policy.node.idle_grace import IdleHistory
 from nodemanager.policy.node.liveness import every_listing_counts
+from nodemanager.policy.node.move_timers import MoveTimers
 from nodemanager.policy.plan.charges import ClaimTimers, StoredClaims
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
@@ -79,6 +81,7 @@ class NodeEntry:
     """What the planner is told about it. None until the first review."""
     stored_clocks: object = None
     """Its timers as the journal has them, if it has any."""
+    move: MoveTimers = field(default_factory=MoveTimers)
 
 
 @dataclass(slots=True)
@@ -114,6 +117,24 @@ class Outlook(NamedTuple):
     run_time: RunTime
     rates: ReclaimRates
     had_nodes: bool
+
+
+class Retirement(NamedTuple):
+    """Why a node must go whose jobs need room elsewhere first."""
+
+    reason: str
+    most_nodes: int
+    """The most nodes that may be emptied at one time, with this one."""
+
+
+class JobCount(NamedTuple):
+    """When each node's movable jobs were last counted and candidates were chosen, and from what."""
+
+    at_mono: float
+    snapshot: Snapshot
+    revision: int
+    holds_until_mono: float
+    """The time at which a node could become a candidate although nothing has changed."""
 
 
 class NodeFailure(NamedTuple):
@@ -209,6 +230,15 @@ class ClusterState:
     """The nodes that were reported drained and empty, as they were then."""
     termination_due: Names = field(default_factory=dict)
     """The nodes to terminate if the next read of the scheduler allows it."""
+
+    # Nodes whose jobs are to move. Only a scheduler that can evict jobs has any.
+    to_replace: dict[str, Retirement] = field(default_factory=dict)
+    """The nodes that must go, whether or not their turn has come."""
+    consolidating: Names = field(default_factory=dict)
+    """The nodes of the one consolidation that is under way, in the order in which they are emptied."""
+    candidates: Names = field(default_factory=dict)
+    """The nodes among which the next plan looks for a consolidation."""
+    last_count: JobCount | None = None
 
     # What can be bought, and what stands in the way.
     offers: OfferIndex
@@ -327,6 +357,11 @@ class ClusterState:
     def invalidate_plan(self) -> None:
         self.revision += 1
 
+    def request_plan(self) -> None:
+        """Have a new plan made, even if no job waits."""
+        self.nothing_to_plan = False
+        self.invalidate_plan()
+
     @property
     def plan_is_current(self) -> bool:
         return self.wishlist_revision == self.revision
@@ -387,8 +422,16 @@ class ClusterState:
         if entry.stored_clocks:
             self.store(Fact(NODE_CLOCKS + name, None))
         self.remember_ended(record)
-        for index in (self.dirty, self.unsettled, self.cancellable, self.may_go):
+        for index in (
+            self.dirty,
+            self.unsettled,
+            self.cancellable,
+            self.may_go,
+            self.consolidating,
+            self.candidates,
+        ):
             index.pop(name, None)
+        self.to_replace.pop(name, None)
         if entry.has_shutdown_actor:
             self.emit(StopShutdown(name))
         if entry.has_monitor:
@@ -415,6 +458,24 @@ class ClusterState:
 
     def offer_for(self, node: Node) -> Offer | None:
         return self.offers.by_key.get(node.place.offer)
+
+    def movable(self, name: str) -> MovableJobs:
+        return self.snapshot.movable(name) if self.snapshot.movable else MovableJobs()
+
+    def needs_replacement(self, node: Node) -> bool:
+        """Return whether the node's jobs must have room elsewhere before it is retired."""
+        if node.report is None or node.leaving_for_good:
+            return False
+        has_begun = node.report.drain_state in (DrainState.RETIRING, DrainState.TERMINATING)
+        return not has_begun and bool(self.movable(node.name).jobs)
+
+    @property
+    def most_disrupted(self) -> int:
+        """The most nodes that `policy.max_disrupted` lets be emptied at one time."""
+        return math.ceil(round(self.settings.policy.max_disrupted * len(self.nodes), 9))
+
+    def may_act_on(self, node: Node) -> bool:
+        return not self.is_paused(node.record.pool) and self.is_fresh(node.record.cloud)
 
     def is_outdated(self, node: Node) -> bool:
         """Return whether the pool's launch settings have changed since the node was launched."""

@@ -52,6 +52,8 @@ class NodeView(NamedTuple):
     """Whether it is up, and yet jobs should not wait for it."""
     idle_grace_s: float | None = None
     """The grace that was chosen when it fell idle, if it is idle."""
+    replacement_obstacle: str = ""
+    """Why it cannot be replaced although it must go, as a clause."""
 
     def termination_is_overdue(self, policy: Policy) -> bool:
         limit_s = SLOW_TERMINATION_S if self.node.listings_not_running else LATE_TERMINATION_S
@@ -207,6 +209,7 @@ def _node_view(state: ClusterState, entry: NodeEntry) -> NodeView:
         leaving_s=timers.elapsed_s(timers.leaving_since, state.now.mono),
         stalled=assessed.assessment.stalled or node.name in state.repairs_paused_until_mono,
         idle_grace_s=entry.idle_grace_s,
+        replacement_obstacle=_replacement_obstacle(state, entry),
     )
 
 
@@ -224,8 +227,16 @@ def _reason(state: ClusterState, entry: NodeEntry) -> str:
     node, report = entry.node, entry.node.report
     if node.vm_is_gone and report and report.condition.is_reservation:
         return "its VM is gone, and the scheduler keeps the node until its reservation ends"
+    if report and report.termination_awaits and node.shutdown and not node.termination_accepted:
+        return f"{node.shutdown.reason}; its termination waits for {report.termination_awaits}"
     if node.shutdown:
         return node.shutdown.reason
+    if retirement := state.to_replace.get(node.name):
+        obstacle = _replacement_obstacle(state, entry)
+        awaited = "its replacement" if entry.move.is_under_way else "other nodes to be replaced first"
+        return f"{retirement.reason}, but {obstacle or f'it waits for {awaited}'}"
+    if node.name in state.consolidating and state.wishlist.consolidation:
+        return f"{state.wishlist.consolidation.reason}, so it waits for its replacement"
     if entry.assessed is None:
         return "the scheduler and the clouds have not all been read yet"
     assessment = entry.assessed.assessment
@@ -236,4 +247,13 @@ def _reason(state: ClusterState, entry: NodeEntry) -> str:
         return claim.reason
     if assessment.cause and state.is_paused(node.record.pool):
         return f"{assessment.reason}, but its pool is paused"
+    movable = state.movable(node.name)
+    if why_kept := movable.staying or movable.obstacle:
+        return f"{assessment.reason}; {why_kept}"
     return assessment.reason
+
+
+def _replacement_obstacle(state: ClusterState, entry: NodeEntry) -> str:
+    if entry.node.name not in state.to_replace or entry.node.leaving_for_good:
+        return ""
+    return state.movable(entry.node.name).obstacle or entry.move.obstacle

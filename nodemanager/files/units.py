@@ -33,12 +33,15 @@ def parse_duration(value: object) -> float:
     return sum(float(count) * SECONDS[unit] for count, unit in _DURATION_TERM.findall(text))
 
 
-def _parse_duration_or_auto(value: object) -> float | Literal["auto"]:
-    if str(value).strip().lower() == "auto":
-        return "auto"
-    if (seconds := parse_duration(value)) < 0:
-        raise ValueError("write a duration that is not negative, or auto")
-    return seconds
+def _duration_or(word: str) -> BeforeValidator:
+    def parse(value: object) -> float | str:
+        if str(value).strip().lower() == word:
+            return word
+        if (seconds := parse_duration(value)) < 0:
+            raise ValueError(f"write a duration that is not negative, or {word}")
+        return seconds
+
+    return BeforeValidator(parse)
 
 
 def parse_mib(value: object) -> int:
@@ -61,9 +64,8 @@ def _written_as(kind: str) -> WithJsonSchema:
 
 
 Duration = Annotated[float, Field(ge=0), BeforeValidator(parse_duration), _written_as("duration")]
-DurationOrAuto = Annotated[
-    float | Literal["auto"], BeforeValidator(_parse_duration_or_auto), _written_as("duration")
-]
+DurationOrAuto = Annotated[float | Literal["auto"], _duration_or("auto"), _written_as("duration")]
+DurationOrNever = Annotated[float | Literal["never"], _duration_or("never"), _written_as("duration")]
 Period = Annotated[float, Field(gt=0), BeforeValidator(parse_duration), _written_as("duration")]
 """A duration that must be more than zero."""
 Mebibytes = Annotated[int, Field(ge=0), BeforeValidator(parse_mib), _written_as("amount")]

@@ -23,6 +23,8 @@ class Cause(StrEnum):
     LIMIT = "limit"
     """The node may be busy. The budget pays for no more jobs on it, or the first job in the queue has waited
     too long for its place under a limit."""
+    CONSOLIDATED = "consolidated"
+    """The node's jobs would cost less on other nodes."""
     BOOT_FAILED = "boot_failed"
     UNHEALTHY = "sick"
     STUCK_COMPLETING = "stuck"
@@ -45,11 +47,13 @@ class Shutdown(NamedTuple):
     overrides: str | None = None
     """The Reason of someone else's drain, in spite of which an operator has retired the node."""
     by_operator: bool = False
+    waits: bool = False
+    """Whether the node is only drained for now, while the jobs of other nodes move."""
 
     @property
     def cancellable(self) -> bool:
         """Whether a later plan can cancel the shutdown."""
-        return self.cause in (Cause.IDLE, Cause.MAKE_ROOM, Cause.LIMIT)
+        return self.cause in (Cause.IDLE, Cause.MAKE_ROOM, Cause.LIMIT, Cause.CONSOLIDATED)
 
 
 class Node(NamedTuple):

@@ -1,12 +1,14 @@
 """One complete read of the scheduler, and the changes that we ask of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from nodemanager.model.demand import EndedJob, Job, RunningJob
 from nodemanager.model.machines import Machine, OfferKey, Resources
+from nodemanager.model.moves import MovableJobs
+from nodemanager.model.topology import Topology
 
 
 class DrainState(StrEnum):
@@ -25,6 +27,8 @@ class DrainState(StrEnum):
     IDLE = "idle"
     LIMIT = "limit"
     """The node takes no more jobs because of the budget, or so that another VM will fit under a limit."""
+    UNDERUSED = "underused"
+    """The node's jobs are being moved, because they would cost less elsewhere."""
     RETIRING = "retiring"
     LOST = "lost"
     INTERRUPTED = "interrupted"
@@ -87,7 +91,10 @@ class NodeReport(NamedTuple):
     recently_drained: bool = False
     """Whether the node was drained so lately that a job may still land on it."""
     evictable: bool = False
-    """Whether the node's jobs can be asked to move, with `Evict`."""
+    """Whether the node's jobs can be asked to move, with `Evict`. Such jobs start again elsewhere as soon as
+    the node is set down, whether or not they have stopped."""
+    termination_awaits: str = ""
+    """What a terminating node's VM is given a little time for, as a phrase: "volume data to detach"."""
     condition: Condition = Condition.NORMAL
     drained_by_scheduler: bool = False
     """Whether an EXTERNAL drain is the scheduler's own, for a reboot or a change of power."""
@@ -132,8 +139,6 @@ class Snapshot:
     machines: Mapping[OfferKey, Mapping[str, Machine]] = field(default_factory=dict)
     """The node that each offer would become, if the scheduler knows better than the file. The key "" stands
     for any zone, and a zone's name for that zone. The machines of one offer differ only in their traits."""
-    caveats: Mapping[str, str] = field(default_factory=dict)
-    """For each job whose shape leaves something out, a clause that says what."""
     failures: Mapping[str, str] = field(default_factory=dict)
     """What is failing in the cluster although the queue does not show it: a message for each topic."""
     scheduler: str = ""
@@ -142,6 +147,10 @@ class Snapshot:
     """What `Scheduler.steer` has added to waiting jobs, by id."""
     quotas_held: Mapping[str, tuple[tuple[str, float], ...]] = field(default_factory=dict)
     """What each running job will give back to entries of `headroom` when it ends, by id."""
+    topology: Topology | None = None
+    """Where the running jobs are, if any job's place depends on that."""
+    movable: Callable[[str], MovableJobs] | None = None
+    """Returns what could be moved off the node of that name, without I/O. None if no job can be evicted."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from nodemanager.model.caps import Cap
 from nodemanager.model.demand import Job
 from nodemanager.model.machines import Offer, OfferKey
+from nodemanager.model.moves import Consolidation
 
 AssignedJobs = Sequence[tuple[Job, int]]
 """The jobs that a plan puts on one node, each with its number of copies."""
@@ -78,12 +79,12 @@ class JobNote(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """What keeps a node from being shut down as idle: a waiting job, or its pool's `min_nodes`."""
+    """What keeps a node from being shut down as idle: a waiting job, jobs to be moved, or `min_nodes`."""
 
     reason: str
     """The claim as a clause for people: "job 12 is waiting for it"."""
     job_id: str | None = None
-    """The first job that waits for the node. None if `min_nodes` keeps it."""
+    """The first job that waits for the node. None if no waiting job keeps it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,3 +127,7 @@ class Wishlist:
     """The jobs that the plan puts on our nodes, but that could also spread over the site's own."""
     steered: Mapping[str, frozenset[OfferKey]] = field(default_factory=dict)
     """For each job that `steer_jobs` applies to and that has nodes of ours, the offers of those nodes."""
+    moves: Mapping[str, JobVerdict] = field(default_factory=dict)
+    """For each node whose jobs are to move, the verdict on the job that is furthest from having room."""
+    consolidation: Consolidation | None = None
+    """The nodes that are worth emptying, if any are."""

@@ -51,6 +51,19 @@ _UNUSABLE = _Trouble(
     "put it back in service in the scheduler, or run `nodemanager retire NODE`",
     quotes_reason=True,
 )
+_UNREACHABLE = _Trouble(
+    "warning",
+    ProblemKind.NODE_UNUSABLE,
+    "billed and not responding to the scheduler",
+    "look at its network and its kubelet, or run `nodemanager retire NODE --force`",
+)
+_REPLACEMENT_BLOCKED = _Trouble(
+    "warning",
+    ProblemKind.REPLACEMENT_BLOCKED,
+    "due to go, with jobs that cannot be moved",
+    "lift what stops them, or run `nodemanager retire NODE`, which does not wait for a replacement",
+    quotes_reason=True,
+)
 _RESERVED = _Trouble(
     "notice",
     ProblemKind.NODE_RESERVED,
@@ -90,6 +103,11 @@ def _trouble(each: NodeView, view: View) -> _Trouble | None:
         return _TERMINATION_OVERDUE
     if each.state is NodeState.LOST:
         return _LOST
+    # Slurm calls a node not responding for some seconds after every undrain. Kubernetes means it.
+    if node.report and node.report.evictable and not node.report.responding and not node.terminating:
+        return _UNREACHABLE
+    if each.replacement_obstacle:
+        return _REPLACEMENT_BLOCKED
     if each.state is NodeState.DRAINED:
         return _DRAINED
     if each.state is NodeState.UNKNOWN:

@@ -29,6 +29,7 @@ class ProblemKind(StrEnum):
     NODE_RESERVED = auto()
     NODE_HELD = auto()
     NODE_OUTDATED = auto()
+    REPLACEMENT_BLOCKED = auto()
 
 
 def problem(

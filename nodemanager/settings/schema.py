@@ -20,7 +20,16 @@ from pydantic import (
     model_validator,
 )
 
-from nodemanager.files.units import Duration, DurationOrAuto, Interruptions, Mebibytes, Period, Price, Share
+from nodemanager.files.units import (
+    Duration,
+    DurationOrAuto,
+    DurationOrNever,
+    Interruptions,
+    Mebibytes,
+    Period,
+    Price,
+    Share,
+)
 from nodemanager.model.catalog import ARM64, X86_64, architecture_name
 from nodemanager.model.machines import OfferKey, cluster_feature, market_feature, size_feature
 from nodemanager.settings import DEFAULT_CURRENCY, DEFAULT_STATE_DIR
@@ -212,7 +221,14 @@ class Policy(Section):
     completing_timeout: Period = 600.0
     """How long a node may do nothing but clean up after ended jobs before it is retired."""
     max_age: Period | None = None
-    """The age at which a node is drained. It is terminated once its jobs have ended."""
+    """The age at which a node is drained. It is terminated once its jobs have ended. On Kubernetes its
+    replacement is booted first, and its pods are then evicted."""
+    consolidate_after: DurationOrNever = 300.0
+    """On Kubernetes, how long a node's number of movable pods must stay the same before they are moved to
+    other nodes, or to a cheaper one, so that the node can go. `never` turns consolidation off."""
+    max_disrupted: Share = 0.1
+    """On Kubernetes, the share of the nodes, rounded up, from which pods are moved at one time for age or
+    consolidation. The value at the top level applies to all pools."""
     replace_drain_reasons: tuple[str, ...] = (
         "Not responding",
         "Prolog error",

@@ -119,15 +119,18 @@ class Checker:
             return
         known = observer.call[0]
         seen, node = known.snapshot.nodes.get(vm.name), self.world.scheduler.nodes.get(vm.name)
+        # On Kubernetes a VM that is silent and not listed as running is terminated before its pods are ended.
+        seems_dead = self.world.kubernetes and self._is_silent(node) and not self._is_listed_running(instance)
         if self.world.resumed_mono.get(vm.name, -math.inf) >= known.at_mono - observer.queue.fresh_for_s:
             self.world.undrained_too_late.add(vm.name)
-        elif node and (node.tasks or node.drain_state is DrainState.OPEN):
+        elif node and ((node.tasks and not seems_dead) or node.drain_state is DrainState.OPEN):
             self.broken(1, f"{vm.name} was terminated while it was {'busy' if node.tasks else 'not drained'}")
         elif node and node.binds_late:
             self.broken(1, f"{vm.name} was terminated while a job could still land on it")
-        if seen and (seen.busy or seen.drain_state is DrainState.OPEN):
+        if seen and ((seen.busy and not seems_dead) or seen.drain_state is DrainState.OPEN):
             self.broken(1, f"{vm.name} was terminated although the last read showed it busy or undrained")
-        if not instance.ours or (seen and _is_the_administrators(seen) and vm.name not in self.world.retired):
+        is_theirs = seen and _is_the_administrators(seen) and not seems_dead
+        if not instance.ours or (is_theirs and vm.name not in self.world.retired):
             self.broken(5, f"{vm.name} was terminated, and is not ours to touch")
         if not known.scheduler_is_fresh or cloud.name not in known.fresh_clouds:
             self.broken(6, f"{vm.name} was terminated on stale data")
@@ -147,12 +150,25 @@ class Checker:
             case SetDrainState(drain_state=DrainState.TERMINATING):
                 self._check_startup_deadline(node)
                 self._set_terminating_by[node.name] = observer
+            case SetDown() if self.world.kubernetes and self._may_still_run(node):
+                self.broken(1, f"the pods of {node.name} were force-deleted while its VM ran")
             case Evict() if node.drain_state in STAYING_STATES:
                 self.broken(1, f"jobs were evicted from {node.name}, which does not have to go")
             case SetDrainState(drain_state=DrainState.IDLE) if observer is self.world.observer:
                 self.demand.drained(node.name)
             case Remove() if node.agent.death is None and not self._seems_gone(node):
                 self.broken(6, f"{node.name} was removed as gone, and its VM runs")
+
+    def _may_still_run(self, node):
+        """Excused: the cloud has accepted the VM's termination and no longer lists it, but runs it on."""
+        said_to_be_gone = node.name in self.termination_accepted and not self.limits.is_listed(node.name)
+        return node.agent.death is None and not said_to_be_gone
+
+    def _is_listed_running(self, instance):
+        return self.limits.is_listed(instance.name) and instance.vm.state is not VmState.STOPPED
+
+    def _is_silent(self, node):
+        return node is None or node.agent.death is not None or not node.responding
 
     def _is_known_terminating(self, node, observer):
         """Return whether this daemon must know that the node is terminating, and so never undrain it.

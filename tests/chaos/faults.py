@@ -194,6 +194,12 @@ def _on_kubernetes(dial, world, random):
     return partial(setattr, world.scheduler, dial, False)
 
 
+def node_is_cut_off(world, name, random):
+    """Cut the node off for long enough that Kubernetes gives up on its pods, or for less."""
+    lasts_s = random.choice([60, 400, 1200])
+    world.excuse_for(lasts_s, world.scheduler.cut_off(name))
+
+
 def call_hangs(world, random):
     world.hang(random.choice(CALL_KINDS), **{random.choice(["before", "after"]): random.uniform(5, 60)})
 
@@ -348,6 +354,7 @@ FAULTS = {
         )
     },
 }
+KUBERNETES_FAULTS = {"node_is_cut_off": _on_a_node(node_is_cut_off)}
 NO_EXCUSE = (
     "unknown_vm_state",
     "node_stays_in_a_strange_state",
@@ -384,7 +391,7 @@ def draw_faults(random, arrivals, kinds=None, *, kubernetes=False):
             kind for kind in ("daemon_restarts", "jobs_race_drains", "call_hangs") if random.random() < 0.4
         ]
         if kubernetes:
-            kinds += [kind for kind in KUBERNETES_DIALS if random.random() < 0.4]
+            kinds += [kind for kind in (*KUBERNETES_DIALS, *KUBERNETES_FAULTS) if random.random() < 0.4]
     for _ in range(random.choice(counts)):
         # Start near a job's arrival, when there is something to disturb: the launch, or later the drain.
         at = random.choice(arrivals) + random.uniform(*random.choice([(-40, 10), (0, 200), (100, 600)]))

@@ -181,3 +181,20 @@ def _draw_options(random):
         "fails": random.random() < 0.05,
         "requeue": random.random() < 0.9,
     }
+
+
+def with_consolidation(settings, random):
+    changes = {"consolidate_after": random.choice([0, 30, 300]), "max_disrupted": random.choice([0.1, 0.5])}
+    pools = {
+        name: pool.model_copy(update={"policy": pool.policy.model_copy(update=changes)})
+        for name, pool in settings.pools.items()
+    }
+    return settings.model_copy(update={"pools": pools, "policy": settings.policy.model_copy(update=changes)})
+
+
+def draw_services(random):
+    """Yield, as `draw_jobs` does, the replicas of services. They end in turn, as when a service shrinks."""
+    for _ in range(random.choice([0, 1, 1, 2])):
+        at, user = random.uniform(0, ARRIVALS_S / 2), random.choice(USERS)
+        for _ in range(random.randint(2, 10)):
+            yield at, {"runtime": random.choice([300, 600, 2500]) + random.uniform(0, 60), "user": user}

@@ -17,7 +17,7 @@ from nodemanager.simulator.fakes.slurm.fit import grant
 from nodemanager.simulator.world import World
 from tests.chaos import scenario
 from tests.chaos.checker import Checker
-from tests.chaos.faults import FAULTS, NO_EXCUSE, draw_faults
+from tests.chaos.faults import FAULTS, KUBERNETES_FAULTS, NO_EXCUSE, draw_faults
 from tests.chaos.observer import CloudTap, JournalTap, Observer, SchedulerTap
 from tests.chaos.outcomes import STUCK_JOBS_WATCHED_S
 
@@ -34,7 +34,7 @@ PROGRESS_TIMEOUT_S = 48 * 3600.0
 class Simulation(World):
     """A World whose settings, jobs and faults are drawn from a seed, and whose daemon the checker watches."""
 
-    FAULTS = FAULTS
+    FAULTS = FAULTS | KUBERNETES_FAULTS
     MAY_BE_KUBERNETES = True
 
     def __init__(self, seed, *, faults=None, jumps=True, instant_calls=False, narrate=None):
@@ -42,6 +42,8 @@ class Simulation(World):
         random = Random(seed)
         self.kubernetes = self.MAY_BE_KUBERNETES and seed % KUBERNETES_EVERY == KUBERNETES_EVERY - 1
         settings = self.adapt(scenario.draw_settings(random))
+        if self.kubernetes:
+            settings = scenario.with_consolidation(settings, Random(f"{seed} consolidation"))
         super().__init__(settings, seed, kubernetes=self.kubernetes, **scenario.draw_site(random))
         if self.kubernetes:
             scenario.set_kubernetes_dials(self.scheduler, random)
@@ -76,6 +78,8 @@ class Simulation(World):
         if random.random() < 0.2:
             self.add_foreign_vm("another-abc-0")
         jobs = list(scenario.draw_jobs(random, self.settings))
+        if self.kubernetes:
+            jobs += scenario.draw_services(Random(f"{self.seed} services"))
         for at, job in jobs:
             self.loop.call_at(at, partial(self._arrive, job))
         self._faults_end_mono = scenario.ARRIVALS_S
@@ -158,6 +162,12 @@ class Simulation(World):
             self._faults_on -= 1
             if not self._faults_on:
                 self.calm_since_mono = self.now
+
+    def excuse_for(self, seconds, undo):
+        """Let a fault last so many seconds from now, and then undo it."""
+        self._faults_on, self.calm_since_mono = self._faults_on + 1, math.inf
+        self.postpone_healing(seconds + 1)
+        self.loop.call_later(seconds, partial(self._end, "that was prolonged", undo))
 
     def postpone_healing(self, seconds):
         self._faults_end_mono = max(self._faults_end_mono, self.now + seconds)

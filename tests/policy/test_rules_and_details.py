@@ -40,14 +40,14 @@ def machine(*zones, taken=()):
     return Machine(Resources(2 + 1e-6, 4000, (), frozenset(taken)), traits=zones)
 
 
-def planned(*parts, others=(), caveats=None):
+def planned(*parts, others=()):
     cloud = {"provider": "openstack"}
     pool = {"launch": {"image": "00000000-0000-0000-0000-000000000000", "zones": ["a", "b"]}}
     settings = make_settings(sizes={"small": SMALL}, pool=pool, clouds={"site": cloud})
     machines = {OfferKey("cpu", "small"): {"": machine("a", "b"), "a": machine("a"), "b": machine("b")}}
     market = OfferIndex(settings, make_offers(settings, machines=machines))
     jobs = [Job(str(number), (component,)) for number, component in enumerate(parts)]
-    return plan(PlanInput(market, jobs, limit_caps(settings), others=others, caveats=caveats or {}))
+    return plan(PlanInput(market, jobs, limit_caps(settings), others=others))
 
 
 def loads(wishlist):
@@ -80,10 +80,3 @@ def test_rooms_of_equal_sums_differ_by_their_detail():
         JobComponent(Resources(1, detail=Key("red"))), JobComponent(Resources(9)), others=others
     )
     assert [result.verdict.nodes for result in wishlist.results] == [("y",), ()]
-
-
-def test_a_caveat_is_added_to_that_jobs_verdict_alone():
-    results = planned(
-        JobComponent(Resources(1)), JobComponent(Resources(1)), caveats={"1": "mind the gap"}
-    ).results
-    assert [result.verdict.reason.endswith("; mind the gap") for result in results] == [False, True]

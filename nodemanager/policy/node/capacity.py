@@ -6,7 +6,14 @@ from nodemanager.model.machines import Machine, Offer, Resources
 from nodemanager.model.snapshot import Condition, DrainState, NodeReport
 from nodemanager.policy.node.health import lacks_gpus
 
-_WE_CAN_UNDRAIN = (DrainState.OPEN, DrainState.CORDONED, DrainState.IDLE, DrainState.LIMIT, DrainState.LOST)
+_WE_CAN_UNDRAIN = (
+    DrainState.OPEN,
+    DrainState.CORDONED,
+    DrainState.IDLE,
+    DrainState.LIMIT,
+    DrainState.UNDERUSED,
+    DrainState.LOST,
+)
 
 
 def capacity_of(

@@ -83,6 +83,7 @@ def may_undrain(node: Node, report: NodeReport) -> bool:
         DrainState.STARTUP,
         DrainState.IDLE,
         DrainState.LIMIT,
+        DrainState.UNDERUSED,
         DrainState.LOST,
     )
     unfit = node.missing or node.terminating or node.in_unknown_state or report.invalid or report.down
@@ -128,7 +129,7 @@ def _drain_state_is_due(change: SetDrainState, report: NodeReport) -> bool:
         return False
     if change.drain_state is DrainState.IDLE:
         return report.empty and report.held_until is None
-    if change.drain_state is DrainState.LIMIT:
+    if change.drain_state in (DrainState.LIMIT, DrainState.UNDERUSED):
         return report.held_until is None
     if change.drain_state is DrainState.CORDONED:
         return report.busy and report.held_until is None

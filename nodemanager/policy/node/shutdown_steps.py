@@ -18,6 +18,13 @@ from nodemanager.settings.schema import Policy
 REMINDER_S = 120.0
 """The time between calls to terminate a VM that the cloud has accepted, but still lists as terminating."""
 
+_CANCELLABLE_DRAINS = {
+    Cause.IDLE: DrainState.IDLE,
+    Cause.MAKE_ROOM: DrainState.IDLE,
+    Cause.LIMIT: DrainState.LIMIT,
+    Cause.CONSOLIDATED: DrainState.UNDERUSED,
+}
+
 
 class Step(Enum):
     """A step of a shutdown that is not a change in the scheduler."""
@@ -41,17 +48,36 @@ class ShutdownTimers(NamedTuple):
 def may_terminate(node: Node, policy: Policy) -> bool:
     """Return whether the VM can be terminated without killing a job. Ask on a fresh read, every time."""
     report = node.report
-    if not node.terminating or protected_reason(node, policy):
+    if not node.terminating:
         return False
+    if protected_reason(node, policy):
+        return terminates_first(node) and _is_lost(node)
     if report is None:
         return True
-    return report.drain_state is DrainState.TERMINATING and report.empty and not report.recently_drained
+    if report.drain_state is not DrainState.TERMINATING or report.recently_drained:
+        return False
+    return report.empty or terminates_first(node)
+
+
+def terminates_first(node: Node) -> bool:
+    """Return whether the VM is terminated while the scheduler still lists jobs on it, which are ended after.
+
+    Kubernetes starts a force-deleted pod again at once, so on a VM that still ran there would be two of it.
+    """
+    report, shutdown = node.report, node.shutdown
+    if report is None or shutdown is None or not report.evictable or report.empty:
+        return False
+    # An unreachable node cannot confirm that the pods which were told to stop have done so.
+    cannot_finish = not report.busy and not report.responding and node.leaving_for_good
+    return cannot_finish or _jobs_are_given_up(node, report, shutdown)
 
 
 def next_step(node: Node, shutdown: Shutdown, policy: Policy) -> Step | Change:
     """Return what to do next. Only the last read matters, so a shutdown resumes after a restart."""
     report = node.report
     if _only_the_node_is_left(node, shutdown, policy):
+        if terminates_first(node) and node.vms and not node.termination_accepted:
+            return Step.TERMINATE if node.terminating else Step.CONFIRM
         if report is not None:
             return Remove(node.name) if report.empty else SetDown(node.name)
         if node.was_listed or node.overdue:
@@ -72,7 +98,7 @@ def next_step(node: Node, shutdown: Shutdown, policy: Policy) -> Step | Change:
         return Step.CONFIRM
     if report is not None and report.drain_state is not DrainState.TERMINATING:
         return _set_state(report, DrainState.TERMINATING)
-    return Step.TERMINATE
+    return Step.WAIT if report is not None and report.termination_awaits else Step.TERMINATE
 
 
 def drain_and_empty(node: Node, report: NodeReport, shutdown: Shutdown) -> Step | Change | None:
@@ -80,18 +106,16 @@ def drain_and_empty(node: Node, report: NodeReport, shutdown: Shutdown) -> Step 
     takes_jobs = report.drain_state in (DrainState.OPEN, DrainState.CORDONED)
     if shutdown.cancellable and not node.terminating:
         if takes_jobs:
-            return _set_state(report, DrainState.LIMIT if shutdown.cause is Cause.LIMIT else DrainState.IDLE)
-    elif takes_jobs or (report.drain_state in (DrainState.IDLE, DrainState.LIMIT) and not report.empty):
+            return _set_state(report, _CANCELLABLE_DRAINS[shutdown.cause])
+        if shutdown.waits:
+            return Step.WAIT
+    elif takes_jobs or (report.drain_state in _CANCELLABLE_DRAINS.values() and not report.empty):
         return _set_state(report, DrainState.TERMINATING if node.terminating else DrainState.RETIRING)
-    if report.empty:
+    if report.empty or terminates_first(node):
         return Step.WAIT if report.recently_drained else None
-    # A job can land on a node that was given up while empty, on the word of the listings alone.
-    silent = (node.has_answered and node.failed_probes >= CONFIRMATIONS) or not report.responding
-    lost = shutdown.cause is Cause.LOST and node.listings_not_running >= CONFIRMATIONS and silent
-    only_completing = shutdown.cause is Cause.STUCK_COMPLETING and not report.busy
-    if lost or only_completing or shutdown.cause is Cause.FORCED:
+    if _jobs_are_given_up(node, report, shutdown):
         return SetDown(node.name)
-    if report.evictable and not shutdown.cancellable:
+    if report.evictable and (not shutdown.cancellable or shutdown.cause is Cause.CONSOLIDATED):
         return Evict(node.name, shutdown.by_operator)
     return Step.WAIT
 
@@ -122,7 +146,8 @@ def advance(
     if step is Step.CONFIRM:
         drained_at_mono = now_mono if timers.drained_at_mono is None else timers.drained_at_mono
         timers = timers._replace(drained_at_mono=drained_at_mono)
-        due = drained_at_mono + (policy.drain_grace if node.shutdown.cause is Cause.IDLE else 0)
+        has_grace = node.shutdown.cause in (Cause.IDLE, Cause.CONSOLIDATED)
+        due = drained_at_mono + (policy.drain_grace if has_grace else 0)
         return Progress(Step.WAIT, timers, due) if now_mono < due else Progress(step, timers)
     timers = timers._replace(drained_at_mono=None)
     if step is not Step.TERMINATE:
@@ -152,7 +177,7 @@ def _only_the_node_is_left(node: Node, shutdown: Shutdown, policy: Policy) -> bo
     if node.listings_missing < CONFIRMATIONS:
         return False
     if shutdown.cause is not Cause.LOST:
-        return node.termination_accepted and (report is None or report.empty)
+        return node.termination_accepted and (report is None or report.empty or terminates_first(node))
     if node.termination_accepted or not node.vms:
         return True
     # A hold or a person's drain is never overwritten. Such a node is removed first, and then its VM.
@@ -160,6 +185,23 @@ def _only_the_node_is_left(node: Node, shutdown: Shutdown, policy: Policy) -> bo
     if report is None or protected_reason(node, policy) is None:
         return False
     return node.failed_probes >= CONFIRMATIONS or not report.responding
+
+
+def _jobs_are_given_up(node: Node, report: NodeReport, shutdown: Shutdown) -> bool:
+    """Return whether the shutdown need not wait for the node's jobs to end."""
+    only_completing = shutdown.cause is Cause.STUCK_COMPLETING and not report.busy
+    return _is_lost(node) or only_completing or shutdown.cause is Cause.FORCED
+
+
+def _is_lost(node: Node) -> bool:
+    """Return whether the VM is not listed as running, and its agent is silent too.
+
+    A job can land on a node that was given up while empty, on the word of the listings alone.
+    """
+    if node.report is None or node.shutdown is None or node.shutdown.cause is not Cause.LOST:
+        return False
+    silent = (node.has_answered and node.failed_probes >= CONFIRMATIONS) or not node.report.responding
+    return node.listings_not_running >= CONFIRMATIONS and silent
 
 
 def _set_state(report: NodeReport, state: DrainState) -> SetDrainState:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from nodemanager.model.fleet import Node
 from nodemanager.model.snapshot import Condition, DrainState
 from nodemanager.model.times import Now
+from nodemanager.policy.node.shutdown_steps import terminates_first
 
 
 class NodeTimers(NamedTuple):
@@ -112,7 +113,7 @@ def update_timers(timers: NodeTimers, node: Node, poll: int, fresh: bool, now_mo
 
 def _is_empty_and_leaving(node: Node) -> bool:
     is_leaving = node.shutdown is not None or node.terminating
-    return is_leaving and (node.report is None or node.report.empty)
+    return is_leaving and (node.report is None or node.report.empty or terminates_first(node))
 
 
 class Deadlines:

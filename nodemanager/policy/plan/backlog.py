@@ -1,6 +1,6 @@
 """A look at the rest of the queue, made once in a plan, on a copy of the free capacity."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from nodemanager.model.demand import Job
@@ -19,17 +19,17 @@ class Backlog(NamedTuple):
 
 
 def find_backlog(
-    waiting: Sequence[Job],
-    start: int,
+    waiting: Iterable[tuple[int, Job]],
     capacity: CapacityIndex,
     headroom: Headroom,
     readiness: Readiness,
     steering: Steering,
 ) -> Backlog:
+    """`waiting` has each job after its position in the queue."""
     capacity, headroom = capacity.copy(), Headroom(headroom.left)
     without_capacity = []
     exhausted: set[FirstFit] = set()
-    for position, job in enumerate(waiting[start:], start):
+    for position, job in waiting:
         if (job.not_ready or job.begin_at or readiness.bars_some) and readiness.not_now(job):
             continue
         search = capacity.first_fit(job.shape, steering.filter_if_steered(job))

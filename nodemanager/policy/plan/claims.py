@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from nodemanager.files.units import format_duration
 from nodemanager.model.capacity import Availability, NodeCapacity
@@ -18,6 +18,7 @@ from nodemanager.model.wishlist import JobVerdict, Verdict, Wishlist
 from nodemanager.policy.limits.backoff import backoff_s
 from nodemanager.policy.plan.charges import Charge, ClaimTimers, FirstBlocked, KeptNode
 from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.moves import plan_with_moves
 from nodemanager.policy.plan.retry import plan_elsewhere
 from nodemanager.settings.schema import Policy
 
@@ -36,7 +37,8 @@ def plan_with_claims(timers: ClaimTimers, inputs: PlanInput, now_mono: float) ->
     if first := timers.first_blocked:
         inputs = replace(inputs, blocked_for_s={first.job_id: now_mono - first.since_mono})
     while True:
-        wishlist = plan_elsewhere(inputs, timers.charges, timers.backed_off(now_mono))
+        plan = partial(plan_elsewhere, charges=timers.charges, backed_off=timers.backed_off(now_mono))
+        wishlist = plan_with_moves(inputs, plan)
         review = ClaimReview(timers, wishlist, inputs, now_mono)
         timers = review.run()
         if not review.claims_ended:

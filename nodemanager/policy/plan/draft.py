@@ -7,6 +7,7 @@ from functools import cached_property
 from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.demand import Job
 from nodemanager.model.machines import OfferKey
+from nodemanager.model.topology import Domains
 from nodemanager.model.wishlist import Claim, JobResult, JobVerdict, Launch, Wishlist
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger
 from nodemanager.policy.plan import explain
@@ -67,6 +68,8 @@ class Draft:
 
     def __init__(self, inputs: PlanInput, backed_off: Mapping[str, JobVerdict]) -> None:
         self.inputs = inputs
+        self.domains = _domains(inputs)
+        self.queue = self.domains.queue if self.domains else inputs.waiting
         self.readiness = Readiness(inputs, backed_off)
         self.headroom = Headroom(inputs.headroom)
         self._costs = Costs(inputs.offers, inputs.forecast, inputs.boot_time_s)
@@ -106,9 +109,11 @@ class Draft:
 
     @cached_property
     def _backlog(self) -> Backlog:
-        return find_backlog(
-            self.inputs.waiting, self.position, self.capacity, self.headroom, self.readiness, self.steering
-        )
+        # A constrained job cannot simply fill another job's VM.
+        jobs = list(enumerate(self.queue[self.position :], self.position))
+        if self.domains:
+            jobs = [(position, job) for position, job in jobs if not self.domains.is_constrained(job)]
+        return find_backlog(jobs, self.capacity, self.headroom, self.readiness, self.steering)
 
     @cached_property
     def _packer(self) -> Packer:
@@ -155,7 +160,16 @@ class Draft:
         node = self.capacity.add(vms.empty)
         node.verdict = vms.verdict
         vms.nodes.append(node)
+        if self.domains:
+            self.domains.add_node(node.label, node.node.machine)
         return node
+
+    def settle_on(self, todo: Unplaced, node: FreeCapacity, copies: int) -> None:
+        """Record that some copies of a one-node job have taken their share of this node."""
+        node.verdict = node.verdict or explain.has_capacity([node])
+        self.settle(todo, copies, node.verdict)
+        if self.domains:
+            self.domains.add_job(todo.job, node.label, node.node.machine)
 
     def launch_for(self, todo: Unplaced, layouts: list[Layout]) -> None:
         """Give one copy of the job these nodes, launching the new ones now."""
@@ -209,18 +223,17 @@ class Draft:
         launches: list[Launch] = []
         for key, vms in self._new_vms.items():
             launches += vms.launches(self.purchaser.reasons.get(key, ""))
-        results = explain.with_caveats(self.results, self.inputs.caveats)
         review_in_s = self.readiness.review_in_s
         return Wishlist(
             launches,
             claimed,
             self.to_reclaim,
-            results,
+            self.results,
             review_in_s,
             self.to_drain,
             self.first_blocked,
             self._straddling.keep_on_vms(),
-            self.steering.offers_by_job(self.capacity.all, results) if self.steering.is_on else {},
+            self.steering.offers_by_job(self.capacity.all, self.results) if self.steering.is_on else {},
         )
 
     def _occupy(self, job: Job, layouts: list[Layout], deferred: JobVerdict | None) -> list[FreeCapacity]:
@@ -250,7 +263,16 @@ class Draft:
         for node in used:
             if deferred and node.node.availability is Availability.DEFERRED:
                 node.verdict = deferred
+            if self.domains:
+                self.domains.add_job(job, node.label, node.node.machine)
         return used
+
+
+def _domains(inputs: PlanInput) -> Domains | None:
+    if inputs.topology is None:
+        return None
+    booting = {node.name: node.machine for node in inputs.ours if node.availability is Availability.BOOTING}
+    return inputs.topology.domains(inputs.waiting, booting)
 
 
 def _empty_node(option: LaunchOption, availability: Availability) -> NodeCapacity:

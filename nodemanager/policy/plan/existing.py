@@ -39,6 +39,11 @@ class FreeCapacity:
     def free(self) -> Resources:
         return Resources(self.cpus, self.memory, self.devices, self.detail)
 
+    @property
+    def label(self) -> str:
+        """The node's name or, for a VM that has none yet, a text that no other node of the plan has."""
+        return self.node.name or f"new VM {id(self)}"
+
     def copy(self) -> "FreeCapacity":
         other = FreeCapacity(self.node, self.free)
         other.jobs = self.jobs.copy()

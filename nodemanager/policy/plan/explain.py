@@ -1,14 +1,14 @@
 """The planner's verdicts: where a job has capacity, or why it gets none."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import chain
 
 from nodemanager.model.capacity import Availability
 from nodemanager.model.caps import Cap
 from nodemanager.model.demand import Job, JobComponent, Shape
 from nodemanager.model.machines import Offer
-from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict
+from nodemanager.model.wishlist import JobVerdict, Verdict
 from nodemanager.policy.plan import fit, multinode
 from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity, could_run
 from nodemanager.policy.plan.inputs import PlanInput
@@ -60,18 +60,6 @@ def why_refused(
         best.append(next(allowed, first))
     caps = [cap for layout in best if (cap := layout.pool_blocker(purchaser, too_soon))]
     return JobVerdict.blocked_by(caps + purchaser.ledger.blockers(multinode.launches_of(best)))
-
-
-def with_caveats(results: list[JobResult], caveats: Mapping[str, str]) -> list[JobResult]:
-    """Add to each job's reason what its shape leaves out, if the scheduler's adapter has said so."""
-    if not caveats:
-        return results
-    noted = []
-    for job, copies, verdict in results:
-        if caveat := caveats.get(job.id):
-            verdict = verdict._replace(reason=f"{verdict.reason}; {caveat}")
-        noted.append(JobResult(job, copies, verdict))
-    return noted
 
 
 class Refusals:

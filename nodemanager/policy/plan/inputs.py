@@ -7,6 +7,8 @@ from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap
 from nodemanager.model.demand import EndedJob, Job, RunningJob
 from nodemanager.model.machines import OfferKey
+from nodemanager.model.moves import MoveRequest
+from nodemanager.model.topology import Topology
 from nodemanager.model.wishlist import JobVerdict
 from nodemanager.policy.plan.forecast import Forecast
 from nodemanager.policy.plan.funding import Funding
@@ -30,8 +32,6 @@ class PlanInput:
     """Each pool's `min_nodes` at this time of the week."""
     unix_time: float = 0.0
     boot_time_s: float = 0.0
-    caveats: Mapping[str, str] = field(default_factory=dict)
-    """For some jobs, a clause to add to the verdict."""
     ended: Sequence[EndedJob] = ()
     """The jobs that ended lately, which the launch window looks at."""
     running: Sequence[RunningJob] = ()
@@ -44,3 +44,5 @@ class PlanInput:
     forecast: Forecast = field(default_factory=Forecast)
     steered: Mapping[str, frozenset[OfferKey]] = field(default_factory=dict)
     """The last plan's `Wishlist.steered`."""
+    topology: Topology | None = None
+    moves: MoveRequest | None = None

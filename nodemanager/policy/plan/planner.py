@@ -6,8 +6,9 @@ What a job takes is deducted before the next job is looked at. docs/architecture
 from collections.abc import Callable, Mapping
 
 from nodemanager.model.demand import Job
+from nodemanager.model.topology import Domains
 from nodemanager.model.wishlist import JobResult, JobVerdict, Wishlist
-from nodemanager.policy.plan import account_budgets, explain, multinode
+from nodemanager.policy.plan import account_budgets, explain, multinode, spreading
 from nodemanager.policy.plan.draft import Draft, Unplaced
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.launch_window import apply_launch_window
@@ -21,9 +22,7 @@ def use_free_capacity(draft: Draft, todo: Unplaced) -> bool:
     found = todo.first_fit and todo.first_fit.claim(todo.job, todo.copies)
     if not found:
         return False
-    node, copies = found
-    node.verdict = node.verdict or explain.has_capacity([node])
-    draft.settle(todo, copies, node.verdict)
+    draft.settle_on(todo, *found)
     return True
 
 
@@ -128,9 +127,11 @@ STEERED_STEPS = (use_free_capacity, uncordon_if_worth_it, launch_one_vm, place_w
 def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) -> Wishlist:
     """Return the wishlist for a queue and a fleet. The jobs in `backed_off` get that verdict and no node."""
     draft = Draft(inputs, backed_off or {})
-    for position, job in enumerate(inputs.waiting):
+    for position, job in enumerate(draft.queue):
         draft.position = position
-        if verdict := draft.verdict_without_steps(job):
+        if draft.domains and draft.domains.is_constrained(job) and not draft.readiness.not_now(job):
+            _place_constrained(draft, draft.domains, job)
+        elif verdict := draft.verdict_without_steps(job):
             draft.results.append(JobResult(job, job.copies, verdict))
         elif job.quotas:
             _place_within_quotas(draft, job)
@@ -152,11 +153,22 @@ def _place(draft: Draft, job: Job, copies: int) -> int:
     """Run the steps for so many copies of the job, and return how many of them got nodes."""
     unplaced = _place_steered(draft, job, copies) if draft.steering.applies_to(job) else copies
     todo = Unplaced(job, unplaced, draft.capacity.first_fit(job.shape))
+    _run_steps(draft, todo)
+    return copies - todo.refused
+
+
+def _run_steps(draft: Draft, todo: Unplaced) -> None:
     while todo.copies:
         for step in STEPS:
             if step(draft, todo):
                 break
-    return copies - todo.refused
+
+
+def _place_constrained(draft: Draft, domains: Domains, job: Job) -> None:
+    """Place a job whose place depends on other jobs. The steps only make room for it, or refuse it."""
+    if blocked := spreading.place(draft, domains, job):
+        _run_steps(draft, Unplaced(blocked, 1, None))
+        draft.results[-1] = draft.results[-1]._replace(job=job)
 
 
 def _place_steered(draft: Draft, job: Job, copies: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer
-from nodemanager.model.snapshot import Change, DrainState, NodeReport, Snapshot, Steering
+from nodemanager.model.snapshot import Change, NodeReport, Snapshot, Steering
 from nodemanager.model.vms import Joining, Vm
 from nodemanager.model.wishlist import JobNote
 from nodemanager.schedulers.base import JobNeeds
@@ -18,14 +18,16 @@ from nodemanager.schedulers.kubernetes.changes import Changes
 from nodemanager.schedulers.kubernetes.credentials import find_context
 from nodemanager.schedulers.kubernetes.inventory import ClusterInventory, ClusterListing
 from nodemanager.schedulers.kubernetes.join_script import joining
+from nodemanager.schedulers.kubernetes.movable import MovablePods
 from nodemanager.schedulers.kubernetes.queue import PodQueue
 from nodemanager.schedulers.kubernetes.settings import own_settings
+from nodemanager.schedulers.kubernetes.termination_waits import TerminationWaits
+from nodemanager.schedulers.kubernetes.topology import PodTopology
 from nodemanager.schedulers.kubernetes.trial import run_test_pod
+from nodemanager.schedulers.kubernetes.volumes import Volumes
 from nodemanager.schedulers.kubernetes.watch import forbidden_watches
 from nodemanager.settings.schema import Settings
 
-_SCHEDULER_RETRY_S = 15.0
-"""The time given to the scheduler to use a new node. It retries a pod within ten seconds."""
 _FRESH_S = 0.5
 """The age up to which `apply` reuses the listing that `read_nodes` made."""
 
@@ -36,13 +38,11 @@ class Kubernetes:
     def __init__(self, settings: Settings, permit: Callable[[], None] = lambda: None) -> None:
         self._settings, self._own = settings, own_settings(settings)
         self._api = KubernetesApi(self._own, permit)
-        self._inventory = ClusterInventory(self._api, settings, self._own.bind_wait)
+        self._inventory = ClusterInventory(self._api, settings)
         self._pairing = self._inventory.pairing
-        self._changes = Changes(self._api, self._inventory)
-        claim_timeout = min(pool.policy.claim_timeout for pool in settings.pools.values())
-        self._queue = PodQueue(
-            self._api, self._own.priority_cutoff, min(_SCHEDULER_RETRY_S, claim_timeout / 2)
-        )
+        self._changes = Changes(self._api, self._inventory, self._own)
+        self._queue, self._volumes = PodQueue(), Volumes(self._api)
+        self._termination_waits = TerminationWaits(self._inventory.surroundings, self._own)
         self._partitions = dict.fromkeys(self._inventory.expected_nodes, frozenset[str]())
         self._last_listing: ClusterListing | None = None
         self._identity: str | None = None
@@ -63,22 +63,26 @@ class Kubernetes:
 
     def _snapshot(self, scheduler: str) -> Snapshot:
         listing, self._last_listing = self._inventory.read(), None
-        waiting, caveats = self._queue.read(listing)
+        volumes, reports = self._volumes.read(listing.pods), self._termination_waits.reports(listing)
+        movable = MovablePods(
+            listing, volumes, self._changes.evictor.rules(listing), self._pairing.node_names()
+        )
         machines = {
             key: expected.machines(listing.daemons, listing.anti_affinities)
             for key, expected in self._inventory.expected_nodes.items()
         }
-        failures = notices.rejections(listing.pods.values()) | self._stalled_evictions(listing)
-        failures |= forbidden_watches(self._api)
+        failures = notices.rejections(listing.pods.values()) | self._changes.evictor.stalled(listing)
+        failures |= forbidden_watches(self._api) | self._inventory.surroundings.failures
         return Snapshot(
-            listing.reports,
-            waiting,
+            reports,
+            self._queue.read(listing, volumes),
             self._inventory.running(),
             partitions=self._partitions,
             machines=machines,
-            caveats=caveats,
             failures=failures,
             scheduler=scheduler,
+            topology=PodTopology(listing),
+            movable=movable,
         )
 
     def read_nodes(self) -> Mapping[str, NodeReport]:
@@ -132,14 +136,3 @@ class Kubernetes:
     def check_job_needs(self, nodes: Sequence[str], needs: JobNeeds, timeout_s: float) -> list[Finding]:
         """Return nothing: a pod's names, user and volumes do not come from its node."""
         return []
-
-    def _stalled_evictions(self, listing: ClusterListing) -> dict[str, str]:
-        """Return a failure for each draining node that has a pod which cannot be evicted."""
-        draining = {
-            name
-            for name, report in listing.reports.items()
-            if report.busy and report.drain_state is not DrainState.OPEN
-        }
-        blockers = {name: why for name, why in self._changes.eviction_blockers.items() if name in draining}
-        self._changes.eviction_blockers = blockers
-        return {f"emptying {name}": why for name, why in blockers.items()}

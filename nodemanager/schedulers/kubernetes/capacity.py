@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from nodemanager.model.machines import GPU, Devices, Resources
+from nodemanager.schedulers.kubernetes.affinity import NamespaceLabels, Term
 from nodemanager.schedulers.kubernetes.amounts import CPU, MEMORY, Amounts, is_gpu
-from nodemanager.schedulers.kubernetes.needs import Needs, PodProfile, Port, Term
+from nodemanager.schedulers.kubernetes.needs import Needs, PodProfile, Port
 from nodemanager.schedulers.kubernetes.numa import NumaNodes, PinnedResources
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME
 
@@ -74,8 +75,8 @@ class PodDetail(NamedTuple):
 class AntiAffinities:
     """Every required anti-affinity term in the cluster, with a cache of which pods each selects."""
 
-    def __init__(self, terms: frozenset[Term] = _NO_TERMS) -> None:
-        self.terms = terms
+    def __init__(self, terms: frozenset[Term] = _NO_TERMS, namespaces: NamespaceLabels | None = None) -> None:
+        self.terms, self.namespaces = terms, namespaces or {}
         self._matching: dict[object, frozenset[Term]] = {}
 
     def matching(self, profile: PodProfile) -> frozenset[Term]:
@@ -88,7 +89,7 @@ class AntiAffinities:
                 self._matching.clear()
             labels = dict(profile.labels)
             found = self._matching[key] = frozenset(
-                t for t in self.terms if t.matches(profile.namespace, labels)
+                t for t in self.terms if t.matches(profile.namespace, labels, self.namespaces)
             )
         return found
 
@@ -132,17 +133,6 @@ def free_resources(
     detail = NodeDetail(frozenset(ports), frozenset(anti_affinity), frozenset(matches), numa)
     cpus, memory = (max(amounts.get(name, 0), 0) for name in (CPU, MEMORY))
     return Resources(cpus / 1000 + _CPU_MARGIN, memory // _MIB, _devices(amounts), detail)
-
-
-def holds(free: Resources, needed: Resources) -> bool:
-    """Return whether `needed` fits into `free`."""
-    devices = dict(free.devices)
-    return (
-        needed.cpus <= free.cpus
-        and needed.memory_mib <= free.memory_mib
-        and all(count <= devices.get(name, 0) for name, count in needed.devices)
-        and not (needed.detail and needed.detail.shortfall(free.detail))
-    )
 
 
 def _devices(amounts: Mapping[str, int]) -> Devices:

@@ -1,7 +1,6 @@
-"""Carries out changes to nodes. Each patch applies only if the node is still as it was read."""
+"""Carries out the changes that the core asks for."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from nodemanager.model.errors import SchedulerError
@@ -17,26 +16,33 @@ from nodemanager.model.snapshot import (
     SetHold,
 )
 from nodemanager.schedulers.kubernetes import startup
-from nodemanager.schedulers.kubernetes.api import CONFLICT, NOT_FOUND, ApiError, Json, KubernetesApi
+from nodemanager.schedulers.kubernetes.api import CONFLICT, NOT_FOUND, ApiError, KubernetesApi
+from nodemanager.schedulers.kubernetes.eviction_rules import EvictionRules
+from nodemanager.schedulers.kubernetes.evictor import Evictor
 from nodemanager.schedulers.kubernetes.inventory import ClusterInventory, ClusterListing
-from nodemanager.schedulers.kubernetes.nodes import INSIST, KubeNode, drain_patch, hold_patch, read_node
-from nodemanager.schedulers.kubernetes.pods import Pod
-from nodemanager.schedulers.kubernetes.settings import label_of
-
-_PATCH_ATTEMPTS = 5
+from nodemanager.schedulers.kubernetes.node_patcher import NodePatcher
+from nodemanager.schedulers.kubernetes.nodes import (
+    KubeNode,
+    drain_patch,
+    hold_patch,
+)
+from nodemanager.schedulers.kubernetes.pods import Pod, Stage
+from nodemanager.schedulers.kubernetes.settings import KubernetesSettings, label_of
 
 
 class Changes:
-    """Patches and deletes nodes, and evicts or deletes their pods."""
+    """Patches and deletes nodes, and has their pods evicted or deleted."""
 
-    def __init__(self, api: KubernetesApi, inventory: ClusterInventory) -> None:
+    def __init__(self, api: KubernetesApi, inventory: ClusterInventory, settings: KubernetesSettings) -> None:
         self._api, self._inventory = api, inventory
-        self.eviction_blockers: dict[str, str] = {}
-        """For each node, why a pod stayed at the last attempt to evict it."""
+        patcher = NodePatcher(api, inventory.pairing)
+        self._patch = patcher.patch
+        self.evictor = Evictor(api, patcher, inventory.surroundings, settings)
 
     def apply(self, changes: Sequence[Change], listing: ClusterListing) -> None:
         """Try every change. A refusal does not stop the rest, but an unreachable server does."""
         faults = []
+        rules = self.evictor.rules(listing)
         for change in changes:
             if (node := listing.nodes.get(change.node)) is None:
                 continue
@@ -44,23 +50,19 @@ class Changes:
                 faults.append(f"{node.name} was not booted by nodemanager, so it is left alone")
                 continue
             try:
-                self._apply(change, node, listing)
+                self._apply(change, node, listing, rules)
             except ApiError as error:
                 if error.status != NOT_FOUND:
                     faults.append(str(error))
         if faults:
             raise SchedulerError("; ".join(faults[:3]))
 
-    def _apply(self, change: Change, node: KubeNode, listing: ClusterListing) -> None:
+    def _apply(self, change: Change, node: KubeNode, listing: ClusterListing, rules: EvictionRules) -> None:
         report = listing.reports[node.name]
-        work = [pod for pod in listing.pods_by_node[node.name] if pod.is_work]
+        bound = [pod for pod in listing.pods_by_node[node.name] if pod.stage is Stage.BOUND]
         match change:
-            case SetDrainState(drain_state=drain_state):
-                if drain_state is DrainState.OPEN:
-                    if report.awaits:
-                        return
-                    self._inventory.forget_drain(node.name)
-                self._patch(node, lambda latest: drain_patch(latest, drain_state), change.seen_state)
+            case SetDrainState():
+                self._set_drain_state(change, node, listing)
             case Prepare() if expected := self._inventory.expected_node_of(node.name):
                 self._patch(node, partial(startup.preparation, expected=expected), DrainState.STARTUP)
             case SetFeatures(features=features) if not features <= report.machine.features:
@@ -69,33 +71,27 @@ class Changes:
             case SetHold(until=until):
                 self._patch(node, partial(hold_patch, until=until))
             case Evict():
-                self._evict_all(node, work, change.insist)
+                self.evictor.empty(node, listing, rules, change.insist)
             case SetDown():
-                for pod in work:
-                    self._delete(pod.path, pod.uid, gracePeriodSeconds=0)
+                self._force_delete(bound)
             case Remove() if report.empty:
+                self._force_delete(bound)
                 self._delete(node.path, node.uid)
 
-    def _patch(
-        self, node: KubeNode, make: Callable[[KubeNode], Json], seen: DrainState | None = None
-    ) -> None:
-        """Apply the patch that `make` builds, and build it again from a fresh read after a conflict.
+    def _set_drain_state(self, change: SetDrainState, node: KubeNode, listing: ClusterListing) -> None:
+        if change.drain_state is DrainState.OPEN:
+            if listing.reports[node.name].awaits:
+                return
+            self._inventory.forget_drain(node.name)
+        done = self._patch(node, partial(drain_patch, drain_state=change.drain_state), change.seen_state)
+        if done and change.drain_state is DrainState.TERMINATING:
+            self.evictor.evict_expendable(listing.pods_by_node[node.name])
 
-        If `seen` is given, give up once the node's drain state is another.
-        """
-        for attempt in range(_PATCH_ATTEMPTS):
-            if seen is not None and node.drain_state is not seen:
-                return
-            patch = make(node)
-            patch["metadata"]["resourceVersion"] = node.version
-            patch["metadata"].setdefault("labels", {}).update(self._inventory.pairing.labels_for(node.name))
-            try:
-                self._api.call("PATCH", node.path, patch)
-                return
-            except ApiError as error:
-                if error.status != CONFLICT or attempt + 1 == _PATCH_ATTEMPTS:
-                    raise
-            node = read_node(self._api.call("GET", node.path))
+    def _force_delete(self, pods: Sequence[Pod]) -> None:
+        """Delete a node's pods without its kubelet's word. The core asks for it once the VM is gone."""
+        for pod in pods:
+            if pod.is_work or not pod.per_node:
+                self._delete(pod.path, pod.uid, gracePeriodSeconds=0)
 
     def _delete(self, path: str, uid: str, **options: object) -> None:
         try:
@@ -103,34 +99,3 @@ class Changes:
         except ApiError as error:
             if error.status not in (NOT_FOUND, CONFLICT):
                 raise
-
-    def _evict_all(self, node: KubeNode, work: Sequence[Pod], insist: bool) -> None:
-        """Evict the node's pods. `insist` is stored on the node, so it also holds for later attempts."""
-        if insist and INSIST not in node.annotations:
-            self._patch(node, lambda _: {"metadata": {"annotations": {INSIST: "true"}}})
-        self.eviction_blockers.pop(node.name, None)
-        for pod in work:
-            if pod.grace_ends_at != math.inf:
-                continue  # It is being deleted already.
-            if why := self._evict(pod, insist or INSIST in node.annotations):
-                self.eviction_blockers.setdefault(node.name, f"pod {pod.id} {why}")
-
-    def _evict(self, pod: Pod, insist: bool) -> str | None:
-        """Evict one pod if that is allowed. Return why the pod stays, or None."""
-        if pod.pinned_by:
-            return f"is kept by its annotation {pod.pinned_by}"
-        if pod.eviction_risk and not insist:
-            return f"{pod.eviction_risk}, so only `nodemanager retire` evicts it"
-        namespace, name = pod.id.split("/")
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": name, "namespace": namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
-        try:
-            self._api.call("POST", f"{pod.path}/eviction", eviction)
-        except ApiError as error:
-            if error.status not in (NOT_FOUND, CONFLICT):
-                return f"may not be evicted: {error.said}"
-        return None

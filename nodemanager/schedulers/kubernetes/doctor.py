@@ -22,6 +22,7 @@ PERMISSIONS = {
     ("", "namespaces"): ("get", "list", "watch"),
     ("", "persistentvolumeclaims"): ("list", "watch"),
     ("", "persistentvolumes"): ("list", "watch"),
+    ("", "services"): ("list", "watch"),
     ("apps", "daemonsets"): ("list", "watch"),
     ("policy", "poddisruptionbudgets"): ("get", "list", "watch"),
     ("storage.k8s.io", "storageclasses"): ("list", "watch"),

@@ -22,7 +22,7 @@ from nodemanager.settings.schema import Pool, Settings
 POOL_LABEL = "nodemanager/pool"
 SET_BY_KUBELET = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 
-_UNNAMED = "a new node"
+UNNAMED = "a new node"
 _PLENTY = 1 << 60
 _TEMPORARY = (
     "node.kubernetes.io/",
@@ -106,8 +106,8 @@ class ExpectedNode:
     def machines(self, daemons: Sequence[Daemon], anti_affinities: AntiAffinities) -> dict[str, Machine]:
         """Return this offer's entry of `Snapshot.machines`: the node's capacity after its DaemonSets."""
         _, labels, taints, allocatable, static_pods = self._sample
-        pairs = frozenset({**labels, HOSTNAME: _UNNAMED}.items())
-        traits = Traits(_UNNAMED, pairs, taints, tuple(self.zones.values()))
+        pairs = frozenset({**labels, HOSTNAME: UNNAMED}.items())
+        traits = Traits(UNNAMED, pairs, taints, tuple(self.zones.values()))
         profiles = [*static_pods, *(daemon.profile for daemon in daemons_on(traits, daemons))]
         capacity = free_resources(allocatable, self.numa(allocatable), profiles, anti_affinities)
         anywhere = Machine(capacity, features=self.features, traits=traits)

@@ -1,6 +1,7 @@
 """Reads the cluster's nodes, pods and DaemonSets together, and builds a report for each node."""
 
 import math
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,7 +21,8 @@ from nodemanager.schedulers.kubernetes.occupancy import Occupancy, occupancy
 from nodemanager.schedulers.kubernetes.pairing import Pairing
 from nodemanager.schedulers.kubernetes.pod_watch import PodWatch
 from nodemanager.schedulers.kubernetes.pods import Pod, Stage
-from nodemanager.schedulers.kubernetes.settings import label_of
+from nodemanager.schedulers.kubernetes.settings import label_of, own_settings
+from nodemanager.schedulers.kubernetes.surroundings import Surroundings
 from nodemanager.schedulers.kubernetes.watch import Watch
 from nodemanager.settings.schema import Settings
 
@@ -49,9 +51,11 @@ class ClusterListing(NamedTuple):
 class ClusterInventory:
     """Reads the cluster, and remembers what cannot be seen in a single read."""
 
-    def __init__(self, api: KubernetesApi, settings: Settings, bind_wait_s: float) -> None:
-        self._api, self._cluster, self._bind_wait_s = api, settings.cluster, bind_wait_s
-        self.node_watch, self._pod_watch = NodeWatch(api), PodWatch(api)
+    def __init__(self, api: KubernetesApi, settings: Settings) -> None:
+        own = own_settings(settings)
+        self._api, self._cluster, self._bind_wait_s = api, settings.cluster, own.bind_wait
+        self.surroundings = Surroundings(api)
+        self.node_watch, self._pod_watch = NodeWatch(api), PodWatch(api, own.priority_cutoff)
         self._daemon_watch = Watch(api, DAEMON_SETS, read_daemon)
         self.pairing = Pairing(settings.cluster)
         self.expected_nodes = expected_nodes(settings)
@@ -93,9 +97,13 @@ class ClusterInventory:
                 unbound += 1
         self._remember(nodes, unbound, now_mono)
         settled = [name for name, at_mono in self._settled_mono.items() if at_mono <= now_mono]
+        for name in self._settled_mono:
+            pods_by_node[name] = _with_returners(pods_by_node[name], nodes[name])
         seem_empty = [name for name in settled if not any(pod.is_work for pod in pods_by_node[name])]
         for name, found in self._pod_watch.afresh(seem_empty).items():
-            pods_by_node[name] = [pod for pod in found if pod.stage is Stage.BOUND]
+            pods_by_node[name] = _with_returners(
+                [pod for pod in found if pod.stage is Stage.BOUND], nodes[name]
+            )
         daemons = as_admitted(daemons, (p for group in pods_by_node.values() for p in group if p.per_node))
         self._update_anti_affinities(pods, daemons)
         reports = {
@@ -137,11 +145,13 @@ class ClusterInventory:
         return node is not None and self._uids.get(node.name) == node.uid
 
     def _update_anti_affinities(self, pods: Mapping[str, Pod], daemons: Sequence[Daemon]) -> None:
-        groups = {pod.profile.needs.anti_affinity for pod in pods.values() if pod.stage is not Stage.ENDED}
-        groups |= {daemon.profile.needs.anti_affinity for daemon in daemons}
-        terms = frozenset(term for group in groups for term in group)
-        if terms != self._anti_affinities.terms:
-            self._anti_affinities = AntiAffinities(terms)
+        needs = [pod.profile.needs for pod in pods.values() if pod.stage is not Stage.ENDED]
+        needs += [daemon.profile.needs for daemon in daemons]
+        terms = frozenset(term for group in {each.anti_affinity for each in needs} for term in group)
+        all_terms = terms.union(*{each.affinity for each in needs})
+        namespaces = self.surroundings.namespaces() if any(t.namespace_selector for t in all_terms) else {}
+        if (terms, namespaces) != (self._anti_affinities.terms, self._anti_affinities.namespaces):
+            self._anti_affinities = AntiAffinities(terms, namespaces)
 
     def _report(
         self, node: KubeNode, pods: list[Pod], daemons: Sequence[Daemon], now_mono: float
@@ -156,7 +166,8 @@ class ClusterInventory:
                 occupancy(node, expected, pods, daemons, self._anti_affinities),
             )
         machine, free, due, _, deadlines = known[1]
-        unix_time = time.time()
+        # A pod that is being deleted from an unreachable node will not be heard of again.
+        over_by = time.time() if node.responding else sys.float_info.max
         down = (
             drain_state is not DrainState.STARTUP
             and now_mono - self._unready_since_mono.get(name, math.inf) > DOWN_AFTER_S
@@ -174,10 +185,10 @@ class ClusterInventory:
             reason=reason,
             dynamic=name in self._offers or name.startswith(f"{self._cluster}-"),
             ours=name in self._offers,
-            busy=any(deadline > unix_time for deadline in deadlines),
-            completing=any(deadline <= unix_time for deadline in deadlines),
+            busy=any(deadline > over_by for deadline in deadlines),
+            completing=any(deadline <= over_by for deadline in deadlines),
             down=down and drain_state is not DrainState.EXTERNAL,
-            responding=node.ready != "Unknown",
+            responding=node.responding,
             held_until=node.held_until,
             weight=self.weights.get(key, 1) if key else 1,
             address=name,
@@ -187,3 +198,8 @@ class ClusterInventory:
         if expected and drain_state is DrainState.STARTUP:
             return startup.inspect(report, node, expected, due, pods)
         return report
+
+
+def _with_returners(pods: list[Pod], node: KubeNode) -> list[Pod]:
+    """Mark the pods that have landed on a draining node since its evictions began."""
+    return [pod._replace(came_back=True) if pod.created_at > node.evicted_up_to else pod for pod in pods]

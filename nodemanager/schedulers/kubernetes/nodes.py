@@ -4,6 +4,7 @@ Both are stored in taints and annotations, so they outlast a restart of the daem
 """
 
 import math
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -23,10 +24,14 @@ CORDON = "nodemanager/cordon"
 HOLD = "nodemanager/hold"
 INSIST = "nodemanager/evict-all"
 """An annotation that says to evict even the pods that could lose work."""
+EVICTED_UP_TO = "nodemanager/evicted-up-to"
+"""An annotation with the Unix time at which the newest pod was created that the first evictions met."""
+NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 VM_LABEL = "nodemanager/vm"
 """A label with the name of the node's VM."""
 DRAINING = (
     DrainState.IDLE,
+    DrainState.UNDERUSED,
     DrainState.RETIRING,
     DrainState.LOST,
     DrainState.INTERRUPTED,
@@ -36,11 +41,14 @@ DRAINING = (
 OPT_OUTS = (f"{AUTOSCALER}scale-down-disabled", DO_NOT_DISRUPT)
 
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
+_TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
+"""The key of the taint on which kube-proxy fails the health checks of load balancers."""
 _DRAIN_STATES = {
     state.value: state
     for state in (
         DrainState.IDLE,
         DrainState.LIMIT,
+        DrainState.UNDERUSED,
         DrainState.RETIRING,
         DrainState.LOST,
         DrainState.INTERRUPTED,
@@ -67,6 +75,16 @@ class KubeNode(NamedTuple):
     @property
     def path(self) -> str:
         return f"{NODES}/{self.name}"
+
+    @property
+    def responding(self) -> bool:
+        return self.ready != "Unknown"
+
+    @property
+    def evicted_up_to(self) -> float:
+        with suppress(KeyError, ValueError):
+            return float(self.annotations[EVICTED_UP_TO])
+        return math.inf
 
     @property
     def taints(self) -> tuple[Taint, ...]:
@@ -140,7 +158,20 @@ def drain_patch(node: KubeNode, drain_state: DrainState) -> Json:
             "taints": [*taints, {"key": DRAIN_TAINT_KEY, "value": drain_state.value, "effect": "NoSchedule"}]
         }
         annotation = drain_state.value if node.cordoned else None
-    return {"metadata": {"annotations": {CORDON: annotation}}, "spec": spec}
+    patch: Json = {"metadata": {"annotations": {CORDON: annotation}}, "spec": spec}
+    if drain_state is DrainState.OPEN:
+        patch["metadata"]["annotations"][EVICTED_UP_TO] = None
+    elif drain_state is DrainState.TERMINATING:
+        exclusion = exclusion_patch(node._replace(stored_taints=patch["spec"]["taints"]))
+        patch["spec"], patch["metadata"]["labels"] = exclusion["spec"], exclusion["metadata"]["labels"]
+    return patch
+
+
+def exclusion_patch(node: KubeNode) -> Json:
+    """Return the patch that takes the node out of load balancers for good."""
+    taints = [each for each in node.stored_taints if each["key"] != _TO_BE_DELETED]
+    taints.append({"key": _TO_BE_DELETED, "value": str(int(time.time())), "effect": "NoSchedule"})
+    return {"metadata": {"labels": {NO_LOAD_BALANCERS: "nodemanager"}}, "spec": {"taints": taints}}
 
 
 def hold_patch(node: KubeNode, until: float | None) -> Json:

@@ -89,6 +89,9 @@ class Toleration(NamedTuple):
         )
 
 
+ANY_TAINT = (Toleration("", None, ""),)
+
+
 class Traits(NamedTuple):
     """What a pod's constraints are tested against: a node's name, labels and taints."""
 

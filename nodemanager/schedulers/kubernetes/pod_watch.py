@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from functools import partial
 
 from nodemanager.schedulers.kubernetes.api import KubernetesApi
 from nodemanager.schedulers.kubernetes.pods import Pod, read_pod
@@ -14,8 +15,10 @@ _UNFINISHED = "status.phase!=Succeeded"
 class PodWatch(Watch[Pod]):
     """The cluster's pods, except those that have succeeded."""
 
-    def __init__(self, api: KubernetesApi) -> None:
-        super().__init__(api, _PODS, read_pod, fieldSelector=_UNFINISHED)
+    def __init__(self, api: KubernetesApi, priority_cutoff: int) -> None:
+        super().__init__(
+            api, _PODS, partial(read_pod, priority_cutoff=priority_cutoff), fieldSelector=_UNFINISHED
+        )
         self._left_at: dict[str, float] = {}
 
     def left_at(self, nodes: Collection[str]) -> dict[str, float]:
@@ -31,7 +34,7 @@ class PodWatch(Watch[Pod]):
             selectors = ["spec.nodeName!="]
         found: dict[str, list[Pod]] = {name: [] for name in nodes}
         for selector in selectors:
-            for pod in self._api.listing(_PODS, read_pod, fieldSelector=f"{selector},{_UNFINISHED}")[0]:
+            for pod in self._api.listing(_PODS, self._parse, fieldSelector=f"{selector},{_UNFINISHED}")[0]:
                 if pod.node in found:
                     found[pod.node].append(pod)
         return found

@@ -30,7 +30,16 @@ class KubernetesSettings(SchedulerSettings):
     """How long to wait, after tainting a node, for pods that the scheduler had already assigned to it. 20 ms
     are added for each unbound pod."""
     priority_cutoff: int = -10
-    """The lowest pod priority for which a node is bought."""
+    """The lowest pod priority for which a node is bought or kept. A pod below it is evicted when its node
+    has no other work."""
+    evict_lone_replicas: bool = False
+    """Whether a controller's only pod may be moved for age, a roll-out or consolidation. Its service is then
+    down until the next pod is ready."""
+    detach_timeout: Duration = 90.0
+    """The longest that an emptied node's VM is kept for its volumes to detach."""
+    load_balancer_wait: Duration = 15.0
+    """How long a VM is kept after its node is excluded from load balancers, if the cluster has a Service of
+    type LoadBalancer or NodePort."""
     lease: Annotated[str, *_LEASE] = "kube-system/nodemanager"
     """The Lease, as `namespace/name`, that a copy of the daemon must hold in order to act."""
     lease_duration: Period = 15.0

@@ -25,7 +25,7 @@ class _Claim(NamedTuple):
 
 
 class Volumes:
-    """Claims, volumes and storage classes. Each kind is watched only while a waiting pod needs it."""
+    """Claims, volumes and storage classes. Each kind is watched only while a pod has a claim."""
 
     def __init__(self, api: KubernetesApi) -> None:
         self._claims = Watch(api, "/api/v1/persistentvolumeclaims", _read_claim)
@@ -44,6 +44,10 @@ class VolumeListing:
     volume_watch: Watch[tuple[str, Terms]]
     class_watch: Watch[tuple[str, Terms | None]]
     pods: Mapping[str, Pod]
+
+    def load(self) -> None:
+        """Read all three kinds now, so that `selector` does no I/O later."""
+        _ = self._claims, self._volumes, self._provisioning
 
     def selector(self, pod: Pod, name: str) -> NodeSelector | str | None:
         """Return what the pod's claim requires of a node, or a clause on why no node would help, or None."""

@@ -1,0 +1,92 @@
+"""Decides which pods may be evicted from a node. docs/kubernetes.md has the rules as a table."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from functools import cached_property
+
+from nodemanager.model.snapshot import DrainState
+from nodemanager.schedulers.kubernetes.inventory import ClusterListing
+from nodemanager.schedulers.kubernetes.nodes import INSIST, KubeNode
+from nodemanager.schedulers.kubernetes.pods import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod, Stage
+from nodemanager.schedulers.kubernetes.surroundings import Budget
+
+
+class EvictionRules:
+    """The rules, applied to the cluster as it was at one read."""
+
+    def __init__(
+        self,
+        listing: ClusterListing,
+        budgets: Iterable[Budget],
+        *,
+        evicts_lone_replicas: bool,
+        evicted: Collection[str] = (),
+    ) -> None:
+        """`evicted` has the uids of pods whose eviction the listing may not show yet."""
+        self._listing, self._evicts_lone_replicas, self._evicted = listing, evicts_lone_replicas, evicted
+        self._budgets: dict[str, list[Budget]] = defaultdict(list)
+        for budget in budgets:
+            self._budgets[budget.pods.namespace].append(budget)
+
+    def why_stay(self, pod: Pod, node: KubeNode) -> str:
+        """Return why the pod is not evicted from this node at all, as a clause, or "" if it may be."""
+        # The VM goes anyway, so only a pod that nothing would start again is better off staying.
+        if node.drain_state is DrainState.INTERRUPTED and pod.restarts and pod.pinned_by != DO_NOT_DISRUPT:
+            return ""
+        if pod.pinned_by:
+            return f"is kept by its annotation {pod.pinned_by}"
+        if pod.came_back:
+            return "landed in spite of the node's taint, and so would its successor"
+        if INSIST in node.annotations:
+            return ""
+        risk = pod.eviction_risk
+        if pod.profile.namespace == "kube-system" and not pod.safe_to_evict and not self._budgets_of(pod):
+            risk = risk or "is in kube-system and has no disruption budget"
+        if risk:
+            return f"{risk}, so only `nodemanager retire` evicts it"
+        if node.drain_state is DrainState.UNDERUSED and not pod.restarts:
+            return "would not be started again"
+        return ""
+
+    def why_wait(self, pod: Pod, node: KubeNode) -> str:
+        """Return why evicting the pod now would leave its service with no ready pod, or else ""."""
+        if node.drain_state is DrainState.INTERRUPTED or INSIST in node.annotations:
+            return ""
+        if not (pod.restarts and pod.ready) or self._ready[pod.owner] > 1:
+            return ""
+        if self._replicas[pod.owner] > 1:
+            return "is the last ready pod of its controller"
+        if self._evicts_lone_replicas or pod.safe_to_evict or self._budgets_of(pod):
+            return ""
+        return f'is the only replica of its controller, and lacks the annotation {SAFE_TO_EVICT}: "true"'
+
+    def why_refused(self, pod: Pod) -> str:
+        """Return why the Eviction API would refuse the pod at present, or "" if it would not."""
+        budgets = self._budgets_of(pod)
+        if len(budgets) > 1:
+            return f"has two disruption budgets, {budgets[0].name} and {budgets[1].name}"
+        if budgets and pod.ready and not budgets[0].disruptions_allowed:
+            return f"has the disruption budget {budgets[0].name}, which allows no eviction"
+        return ""
+
+    def note_eviction(self, pod: Pod) -> None:
+        if self._serves(pod):
+            self._ready[pod.owner] -= 1
+
+    def _budgets_of(self, pod: Pod) -> list[Budget]:
+        return [
+            each for each in self._budgets.get(pod.profile.namespace, ()) if each.pods.selects(pod.profile)
+        ]
+
+    def _serves(self, pod: Pod) -> bool:
+        return pod.ready and pod.is_work and not pod.is_terminating and pod.uid not in self._evicted
+
+    @cached_property
+    def _ready(self) -> Counter[str]:
+        """The number of each controller's pods that are ready and are not about to end."""
+        pods = (pod for each in self._listing.pods_by_node.values() for pod in each)
+        return Counter(pod.owner for pod in pods if self._serves(pod))
+
+    @cached_property
+    def _replicas(self) -> Counter[str]:
+        return Counter(pod.owner for pod in self._listing.pods.values() if pod.stage is not Stage.ENDED)

@@ -1,0 +1,117 @@
+"""Empties draining nodes through the Eviction API, as far as eviction_rules.py allows."""
+
+from collections.abc import Sequence
+
+from nodemanager.model.snapshot import DrainState
+from nodemanager.schedulers.kubernetes.api import CONFLICT, NOT_FOUND, ApiError, KubernetesApi
+from nodemanager.schedulers.kubernetes.capacity import demand
+from nodemanager.schedulers.kubernetes.eviction_rules import EvictionRules
+from nodemanager.schedulers.kubernetes.inventory import ClusterListing
+from nodemanager.schedulers.kubernetes.node_patcher import NodePatcher
+from nodemanager.schedulers.kubernetes.nodes import (
+    EVICTED_UP_TO,
+    INSIST,
+    NO_LOAD_BALANCERS,
+    KubeNode,
+    exclusion_patch,
+)
+from nodemanager.schedulers.kubernetes.pods import Pod, Stage
+from nodemanager.schedulers.kubernetes.settings import KubernetesSettings
+from nodemanager.schedulers.kubernetes.surroundings import Surroundings
+
+
+class Evictor:
+    """Evicts pods, and remembers why some stayed."""
+
+    def __init__(
+        self,
+        api: KubernetesApi,
+        patcher: NodePatcher,
+        surroundings: Surroundings,
+        settings: KubernetesSettings,
+    ) -> None:
+        self._api, self._patch = api, patcher.patch
+        self._surroundings, self._settings = surroundings, settings
+        self._evicted: set[str] = set()
+        """The uids of the pods that we have evicted. The watch may still show them as ready."""
+        self._blockers: dict[str, str] = {}
+        """For each node, why a pod stayed at the last attempt to evict it."""
+
+    def stalled(self, listing: ClusterListing) -> dict[str, str]:
+        """Return a failure for each draining node that has a pod which cannot be evicted."""
+        draining = {
+            name
+            for name, report in listing.reports.items()
+            if report.busy and report.drain_state is not DrainState.OPEN
+        }
+        self._blockers = {name: why for name, why in self._blockers.items() if name in draining}
+        return {f"emptying {name}": why for name, why in self._blockers.items()}
+
+    def rules(self, listing: ClusterListing) -> EvictionRules:
+        self._evicted &= listing.pods.keys()
+        has_work = any(report.ours and report.busy for report in listing.reports.values())
+        return EvictionRules(
+            listing,
+            self._surroundings.budgets() if has_work else (),
+            evicts_lone_replicas=self._settings.evict_lone_replicas,
+            evicted=frozenset(self._evicted),
+        )
+
+    def evict_expendable(self, pods: Sequence[Pod]) -> None:
+        """Let the pods that did not keep their node stop in good order, before its VM is terminated."""
+        for pod in pods:
+            if pod.stage is Stage.BOUND and pod.expendable and not pod.per_node and not pod.is_work:
+                self._evict(pod)
+
+    def empty(self, node: KubeNode, listing: ClusterListing, rules: EvictionRules, insist: bool) -> None:
+        """Evict what may go now. `insist` is stored on the node, so it also holds for later attempts."""
+        if insist and INSIST not in node.annotations:
+            self._annotate(node, INSIST, "true")
+            node = node._replace(annotations={**node.annotations, INSIST: "true"})
+        pods = [pod for pod in listing.pods_by_node[node.name] if pod.is_work and not pod.is_terminating]
+        # The scheduler places pods in the order of their creation, and the largest are the hardest to place.
+        pods.sort(key=lambda pod: demand(pod.profile.needs, frozenset())[:2], reverse=True)
+        self._leave_load_balancers(node, pods)
+        # A pod that binds late must not be taken for one that came back.
+        may_begin = (
+            node.drain_state is DrainState.INTERRUPTED or not listing.reports[node.name].recently_drained
+        )
+        if may_begin and pods and EVICTED_UP_TO not in node.annotations:
+            self._annotate(node, EVICTED_UP_TO, repr(max(pod.created_at for pod in pods)))
+        self._blockers.pop(node.name, None)
+        for pod in pods:
+            why = rules.why_stay(pod, node) or rules.why_wait(pod, node)
+            if not why and may_begin and pod.uid not in self._evicted:
+                why = self._evict(pod)
+                if not why:
+                    rules.note_eviction(pod)
+                    self._evicted.add(pod.uid)
+            if why:
+                self._blockers.setdefault(node.name, f"pod {pod.id} {why}")
+
+    def _leave_load_balancers(self, node: KubeNode, pods: Sequence[Pod]) -> None:
+        """Exclude a node that will not be undrained, unless a load balancer may need it for a pod there."""
+        if node.drain_state is DrainState.UNDERUSED or NO_LOAD_BALANCERS in node.labels:
+            return
+        services = self._surroundings.balanced_services()
+        if not any(service.selects(pod.profile) for service in services for pod in pods):
+            self._patch(node, exclusion_patch, node.drain_state)
+
+    def _annotate(self, node: KubeNode, key: str, value: str) -> None:
+        self._patch(node, lambda _: {"metadata": {"annotations": {key: value}}})
+
+    def _evict(self, pod: Pod) -> str:
+        """Evict one pod. Return why the API server refused, or "" if it did not."""
+        namespace, name = pod.id.split("/")
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name, "namespace": namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        try:
+            self._api.call("POST", f"{pod.path}/eviction", eviction)
+        except ApiError as error:
+            if error.status not in (NOT_FOUND, CONFLICT):
+                return f"may not be evicted: {error.said}"
+        return ""

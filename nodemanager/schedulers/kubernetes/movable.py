@@ -1,0 +1,53 @@
+"""Implements `Snapshot.movable`: what evicting each node's pods would mean."""
+
+from nodemanager.model.moves import MovableJobs
+from nodemanager.model.snapshot import DrainState
+from nodemanager.schedulers.kubernetes.eviction_rules import EvictionRules
+from nodemanager.schedulers.kubernetes.inventory import ClusterListing
+from nodemanager.schedulers.kubernetes.nodes import KubeNode
+from nodemanager.schedulers.kubernetes.queue import job_of
+from nodemanager.schedulers.kubernetes.volumes import VolumeListing
+
+
+class MovablePods:
+    """Answers for one read of the cluster, on demand and without I/O."""
+
+    def __init__(
+        self,
+        listing: ClusterListing,
+        volumes: VolumeListing,
+        rules: EvictionRules,
+        node_names: dict[str, str],
+    ) -> None:
+        """`node_names` has the Node's name by the VM's, where the two differ."""
+        self._listing, self._volumes, self._rules, self._node_names = listing, volumes, rules, node_names
+        self._known: dict[str, MovableJobs] = {}
+        if any(pod.claims for pods in listing.pods_by_node.values() for pod in pods):
+            volumes.load()
+
+    def __call__(self, name: str) -> MovableJobs:
+        if name not in self._known:
+            node = self._listing.nodes.get(self._node_names.get(name, name))
+            self._known[name] = self._on(node) if node else MovableJobs()
+        return self._known[name]
+
+    def _on(self, node: KubeNode) -> MovableJobs:
+        rules, jobs, staying, obstacle = self._rules, [], "", ""
+        for pod in self._listing.pods_by_node.get(node.name, ()):
+            if not pod.is_work:
+                continue
+            if pod.is_terminating:
+                # A StatefulSet makes the successor only once this pod is gone, so its room is kept meanwhile.
+                if pod.is_stateful and node.responding:
+                    jobs.append(job_of(pod, self._listing.anti_affinities, self._volumes))
+                continue
+            why = rules.why_stay(pod, node) or ("" if pod.restarts else "would not be started again")
+            if why:
+                staying = staying or f"pod {pod.id} {why}"
+                continue
+            jobs.append(job_of(pod, self._listing.anti_affinities, self._volumes))
+            if why := rules.why_refused(pod) or rules.why_wait(pod, node):
+                obstacle = obstacle or f"pod {pod.id} {why}"
+        # A reclaimed VM's pods will need room whether or not they may be evicted before then.
+        is_reclaimed = node.drain_state is DrainState.INTERRUPTED
+        return MovableJobs(tuple(jobs), staying, "" if is_reclaimed else obstacle)

@@ -1,0 +1,80 @@
+"""Counts the pods in each topology domain: those that are bound, and those that a plan has placed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from nodemanager.schedulers.kubernetes.affinity import Term
+from nodemanager.schedulers.kubernetes.needs import PodProfile
+from nodemanager.schedulers.kubernetes.placement import HOSTNAME, ZONE, Traits
+
+_ALL = "all pods"
+
+
+class Host(NamedTuple):
+    """A node that exists, is booting, or is only planned."""
+
+    labels: Mapping[str, str]
+    traits: Traits
+
+    @classmethod
+    def expected(cls, name: str, traits: Traits) -> "Host":
+        """Return the host that an offer's machine will become. Those of one offer share their traits."""
+        zone = {ZONE: traits.zones[0]} if len(traits.zones) == 1 else {}
+        return cls({**dict(traits.labels), **zone, HOSTNAME: name}, traits)
+
+
+class PlacedPod(NamedTuple):
+    """A pod and its node."""
+
+    id: str
+    profile: PodProfile
+    host: Host
+
+
+class PodIndex:
+    """Placed pods, filed under each of their labels and each of their anti-affinity terms."""
+
+    def __init__(self) -> None:
+        self._filed: dict[Hashable, list[PlacedPod]] = defaultdict(list)
+
+    def add(self, pod: PlacedPod) -> None:
+        for heading in (_ALL, *pod.profile.labels, *pod.profile.needs.anti_affinity):
+            self._filed[heading].append(pod)
+
+    def under(self, heading: Hashable) -> Sequence[PlacedPod]:
+        return self._filed.get(heading, ())
+
+
+def heading_of(term: Term) -> Hashable:
+    """Return a heading of PodIndex under which all the pods are that the term selects."""
+    equalities = (each for each in term.selector if each.operator == "In" and len(each.values) == 1)
+    return next(((each.key, each.values[0]) for each in equalities), _ALL)
+
+
+class PodCounts:
+    """The counts of one plan. Each is made when it is first asked for, and afterwards only added to."""
+
+    def __init__(self, bound: PodIndex, evicted: Collection[str]) -> None:
+        """`bound` is shared between plans, and is not changed."""
+        self._bound, self._evicted, self.planned = bound, evicted, PodIndex()
+        self._counts: dict[Hashable, tuple[Counter[str], int]] = {}
+        """Each count, and the number of planned pods under its heading that it has seen."""
+
+    def by_domain(
+        self, name: Hashable, key: str, heading: Hashable, counts: Callable[[PlacedPod], bool]
+    ) -> Counter[str]:
+        """Count the pods under `heading` that pass the test, by their node's label `key`.
+
+        One `name` must always come with the same key, heading and test.
+        """
+        planned = self.planned.under(heading)
+        if name in self._counts:
+            found, seen = self._counts[name]
+            pods = planned[seen:]
+        else:
+            found = Counter()
+            pods = [*(pod for pod in self._bound.under(heading) if pod.id not in self._evicted), *planned]
+        found.update(pod.host.labels[key] for pod in pods if key in pod.host.labels and counts(pod))
+        self._counts[name] = found, len(planned)
+        return found

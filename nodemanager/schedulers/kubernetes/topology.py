@@ -1,0 +1,163 @@
+"""Implements the planner's `Topology` and `Domains` for pods. The rules are in domains.py."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from nodemanager.model.demand import Job, Rule, Shape
+from nodemanager.model.machines import Machine, Resources
+from nodemanager.model.snapshot import DrainState
+from nodemanager.model.topology import Choices
+from nodemanager.schedulers.kubernetes.domains import DomainRules, depends_on_other_nodes
+from nodemanager.schedulers.kubernetes.expected_nodes import UNNAMED
+from nodemanager.schedulers.kubernetes.followers import Followers, satisfies
+from nodemanager.schedulers.kubernetes.inventory import ClusterListing
+from nodemanager.schedulers.kubernetes.needs import PodProfile
+from nodemanager.schedulers.kubernetes.nodes import KubeNode
+from nodemanager.schedulers.kubernetes.placement import (
+    ANY_TAINT,
+    NodeConstraints,
+    NodeSelector,
+    Taint,
+    Traits,
+)
+from nodemanager.schedulers.kubernetes.pod_counts import Host, PlacedPod, PodCounts, PodIndex
+
+_CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+
+
+class PodTopology:
+    """Where the pods were at one read. Its parts are built on first use, since most plans need none."""
+
+    def __init__(self, listing: ClusterListing) -> None:
+        self.listing = listing
+
+    def domains(self, waiting: Iterable[Job], booting: Mapping[str, Machine]) -> "PodDomains | None":
+        waiting, anti_affinities = list(waiting), self.listing.anti_affinities
+        constrained = {
+            job.id for job in waiting if depends_on_other_nodes(self.profiles[job.id], anti_affinities)
+        }
+        return PodDomains(self, waiting, constrained, booting) if constrained else None
+
+    @cached_property
+    def profiles(self) -> dict[str, PodProfile]:
+        listed_afresh = (pod for pods in self.listing.pods_by_node.values() for pod in pods)
+        return {pod.id: pod.profile for pod in (*self.listing.pods.values(), *listed_afresh)}
+
+    @cached_property
+    def hosts(self) -> dict[str, Host]:
+        return {name: _host(node) for name, node in self.listing.nodes.items()}
+
+    @cached_property
+    def bound(self) -> PodIndex:
+        """The pods on nodes, without the terminating ones, which will be gone before a VM has booted."""
+        index = PodIndex()
+        for name, host in self.hosts.items():
+            for pod in self.listing.pods_by_node.get(name, ()):
+                if not pod.is_terminating:
+                    index.add(PlacedPod(pod.id, pod.profile, host))
+        return index
+
+
+class PodDomains:
+    """The pods in each domain during one plan."""
+
+    def __init__(
+        self,
+        topology: PodTopology,
+        waiting: Sequence[Job],
+        constrained: set[str],
+        booting: Mapping[str, Machine],
+    ) -> None:
+        self._topology, self._profiles, self._constrained = topology, topology.profiles, constrained
+        anti_affinities = topology.listing.anti_affinities
+        self._followers = Followers(waiting, self._profiles, anti_affinities.namespaces)
+        self.queue: Sequence[Job] = self._followers.in_order()
+        ready = [job for job in waiting if not job.not_ready]
+        self._unplaced = Counter(job.shape for job in ready)
+        self._counts = PodCounts(topology.bound, evicted={job.id for job in ready})
+        self._rules = DomainRules(topology.hosts.values(), self._counts, anti_affinities)
+        self._new_hosts: dict[str, Host] = {}
+        for name, machine in booting.items():
+            self.add_node(name, machine)
+
+    def is_constrained(self, job: Job) -> bool:
+        return job.id in self._constrained or bool(self._followers.on_same_node(job))
+
+    def add_node(self, name: str, machine: Machine) -> None:
+        self._rules.hosts.append(self._host_of(name, machine))
+
+    def add_job(self, job: Job, name: str, machine: Machine) -> None:
+        self._unplaced[self._shapes[job.id]] -= 1
+        self._counts.planned.add(PlacedPod(job.id, self._profiles[job.id], self._host_of(name, machine)))
+
+    def choices(self, job: Job, could_buy: Sequence[Machine] = ()) -> Choices:
+        profile, rules = self._profiles[job.id], self._rules
+        new_hosts = [Host.expected(UNNAMED, _traits(machine)) for machine in could_buy]
+        limits = [*rules.spread_limits(profile, new_hosts), *rules.anti_affinity_limits(profile)]
+        near = rules.affinity_limits(profile)
+        limits_when_new = limits if self._is_near_a_daemon(profile) else limits + near
+        limits = limits + near
+
+        def accepts(name: str, machine: Machine) -> bool:
+            host = self._host_of(name, machine)
+            is_new = host.traits.name == UNNAMED
+            return all(limit.allows(host) for limit in (limits_when_new if is_new else limits))
+
+        [component] = job.shape
+        selectors = tuple(limit.for_new_node() for limit in limits_when_new)
+        per_node = component.per_node
+        for follower in self._followers.on_same_node(job):
+            per_node = _plus(per_node, follower.shape[0].per_node)
+        component = component._replace(per_node=per_node, rule=_WithSelectors(component.rule, selectors))
+        copies = rules.most_on_one_vm(profile, max(self._unplaced[self._shapes[job.id]], 1), new_hosts)
+        return Choices(accepts, job._replace(shape=(component,), copies=copies))
+
+    @cached_property
+    def _shapes(self) -> dict[str, Shape]:
+        return {job.id: job.shape for job in self.queue}
+
+    def _is_near_a_daemon(self, profile: PodProfile) -> bool:
+        """Return whether the pod's affinity selects a DaemonSet's pods, one of which a new node will have."""
+        listing, terms = self._topology.listing, profile.needs.affinity
+        namespaces = listing.anti_affinities.namespaces
+        return bool(terms) and any(satisfies(each.profile, terms, namespaces) for each in listing.daemons)
+
+    def _host_of(self, name: str, machine: Machine) -> Host:
+        traits = _traits(machine)
+        if traits.name != UNNAMED:
+            return self._topology.hosts[traits.name]
+        if name not in self._new_hosts:
+            self._new_hosts[name] = Host.expected(name, traits)
+        return self._new_hosts[name]
+
+
+class _WithSelectors(NamedTuple):
+    """A job's own rule, and the selectors that keep it to certain domains."""
+
+    own: Rule | None
+    selectors: tuple[NodeSelector, ...]
+
+    def __call__(self, machine: Machine) -> str | None:
+        objection = self.own(machine) if self.own else None
+        return objection or NodeConstraints(self.selectors, ANY_TAINT)(machine)
+
+
+def _traits(machine: Machine) -> Traits:
+    """Return the machine's traits. That of a VM whose size has left the file has none."""
+    return machine.traits if isinstance(machine.traits, Traits) else Traits(UNNAMED, frozenset(), ())
+
+
+def _host(node: KubeNode) -> Host:
+    taints = (*node.taints, _CORDON_TAINT) if node.drain_state is DrainState.EXTERNAL else node.taints
+    return Host(node.labels, Traits(node.name, frozenset(node.labels.items()), taints))
+
+
+def _plus(first: Resources, second: Resources) -> Resources:
+    devices = Counter(dict(first.devices)) + Counter(dict(second.devices))
+    return first._replace(
+        cpus=first.cpus + second.cpus,
+        memory_mib=first.memory_mib + second.memory_mib,
+        devices=tuple(sorted(devices.items())),
+    )
