@@ -1,6 +1,6 @@
 """Our "fits" against the real kube-scheduler: `python -m tests.kubernetes.differential CASES [SEED]`.
 
-Each case is one node with some pods on it, and one more pod that may go only there.
+A case is some nodes with pods on them, and one more pod that may go to only one of those nodes.
 """
 
 import random
@@ -16,14 +16,17 @@ from nodemanager.schedulers.kubernetes import pods as pods_module
 from nodemanager.schedulers.kubernetes.pods import Stage
 from tests.kubernetes.objects import (
     GPU,
+    HOSTNAME,
     REQUIRED,
     ZONE,
     apart_from,
+    claiming,
     container,
     node,
-    one_of,
     pod,
     settings_for,
+    spread_over,
+    zonal_volume,
 )
 from tests.support.control_plane import ControlPlane
 from tests.support.slurm_lab import wait_for
@@ -34,6 +37,8 @@ _MEMORY = ("64Mi", "100M", "0.5Gi", "1G", "1Gi", "1.5Gi")
 _EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 _LABELS = {"disk": ("ssd", "hdd"), "generation": ("3", "5", "7"), ZONE: ("a", "b")}
 _OVERHEAD = {"cpu": "250m", "memory": "120Mi"}
+OTHER = "other"
+GATE = [{"name": "example.com/wait"}]
 _SANDBOX = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "sandbox"}
 
 
@@ -49,11 +54,13 @@ class Result(NamedTuple):
 
 
 class Case:
+    """A case of one node, about resources, selectors, taints, ports and volumes."""
+
     def __init__(self, seed, number):
         self.name, self._random = f"case-{seed}-{number}", random.Random(f"{seed}/{number}")
-        self.node = self._node()
+        self.nodes = [self._node()]
         self.residents = [self._resident(n) for n in range(self._random.choice((0, 1, 1, 2)))]
-        self.volumes = self._volumes() if self._sometimes(0.15) else []
+        self.volumes = zonal_volume(self.name, self._random.choice("ab")) if self._sometimes(0.15) else []
         self.pod = self._candidate()
 
     def _sometimes(self, chance):
@@ -117,16 +124,6 @@ class Case:
         }
         return {"containerStatuses": [{**state, "resources": held}], "conditions": [why]}
 
-    def _volumes(self):
-        size = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
-        affinity = {"required": {"nodeSelectorTerms": [one_of(ZONE, self._random.choice("ab"))]}}
-        volume = {"capacity": {"storage": "1Gi"}, "hostPath": {"path": "/data"}, "nodeAffinity": affinity}
-        claim = {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": self.name}
-        return [
-            {"apiVersion": "v1", "kind": kind, "metadata": {"name": self.name}, "spec": size | spec}
-            for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", claim))
-        ]
-
     def _term(self):
         pick, expressions = self._random.choice, []
         for key in self._random.sample(sorted(_LABELS), pick((0, 1, 1, 1, 2))):
@@ -148,17 +145,114 @@ class Case:
             )
             spec["tolerations"] = [how | {"effect": pick(("", "", *_EFFECTS))}]
         if self.volumes:
-            spec["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": self.name}}]
+            spec["volumes"] = claiming(self.name)
         # The scheduling gate holds the pod back until we have given our answer.
-        spec["schedulingGates"] = [{"name": "example.com/wait"}]
+        spec["schedulingGates"] = GATE
         return candidate
 
 
-def compare(plane, count, seed):
-    plane.create({**_SANDBOX, "metadata": {"name": "sandbox"}, "overhead": {"podFixed": _OVERHEAD}})
+class TopologyCase(Case):
+    """A case of several nodes, about topology spread, affinity and anti-affinity."""
+
+    _KEYS = (ZONE, ZONE, HOSTNAME, "rack")
+    _TARGET = "example.com/target"
+
+    def __init__(self, seed, number):
+        self.name, self._random = f"topology-{seed}-{number}", random.Random(f"topology {seed}/{number}")
+        pick = self._random.choice
+        self.nodes = [self._one_node(n) for n in range(pick((2, 3, 4, 5)))]
+        self.residents = [self._resident(n) for n in range(pick((0, 2, 3, 4, 6)))]
+        self.volumes = zonal_volume(self.name, pick("abc")) if self._sometimes(0.1) else []
+        self.pod = self._candidate()
+
+    def resize_of(self, resident):
+        return None
+
+    def _one_node(self, number):
+        pick = self._random.choice
+        has = {"cpu": "4", "memory": "8Gi", "pods": "110", self._TARGET: "0" if number else "1"}
+        labels = {
+            key: pick(values) for key, values in ((ZONE, "abc"), ("rack", "xy")) if self._sometimes(0.9)
+        }
+        labels |= {"case": self.name, "disk": pick(("ssd", "ssd", "hdd")) if number else "ssd"}
+        taints = [{"key": "team", "effect": "NoSchedule"}] if number and self._sometimes(0.25) else []
+        return node(f"{self.name}-{number}" if number else self.name, has, labels, taints)
+
+    def _labels(self):
+        return {"case": self.name, "app": self._random.choice("aab"), "version": self._random.choice("112")}
+
+    def _selector(self):
+        pick = self._random.choice
+        app = {
+            "key": "app",
+            "operator": pick(("In", "In", "NotIn")),
+            "values": list(pick(("a", "a", "b", "ab"))),
+        }
+        return {"matchLabels": {"case": self.name}, "matchExpressions": [app]}
+
+    def _affinity(self, kind, count):
+        scopes = [{}] * 4 + [{"namespaces": [OTHER]}, {"namespaceSelector": {}}]
+        scopes.append({"namespaces": ["default"], "namespaceSelector": {"matchLabels": {"team": "other"}}})
+        scopes.append(
+            {"namespaceSelector": {"matchLabels": {"team": self._random.choice(("other", "none"))}}}
+        )
+        pick = self._random.choice
+        terms = [
+            {"topologyKey": pick(self._KEYS), "labelSelector": self._selector(), **pick(scopes)}
+            for _ in range(count)
+        ]
+        return {kind: {REQUIRED: terms}} if terms else {}
+
+    def _resident(self, number):
+        pick = self._random.choice
+        spec = {"nodeName": pick([self.nodes[0], *self.nodes])["metadata"]["name"]}
+        spec["affinity"] = self._affinity("podAntiAffinity", self._sometimes(0.06))
+        resident = pod(f"{self.name}-resident-{number}", "100m", self._labels(), **spec)
+        resident["metadata"]["namespace"] = OTHER if self._sometimes(0.25) else "default"
+        return resident
+
+    def _spread(self, key):
+        pick = self._random.choice
+        spread = spread_over(key, "", pick((1, 1, 2))) | {
+            "labelSelector": pick([self._selector()] * 9 + [{}])
+        }
+        for option, chance in (
+            ({"minDomains": pick((2, 3, 4))}, 0.25),
+            ({"nodeAffinityPolicy": "Ignore"}, 0.2),
+            ({"nodeTaintsPolicy": "Honor"}, 0.3),
+            ({"matchLabelKeys": ["version"]}, 0.2 if spread["labelSelector"] else 0),
+            ({"whenUnsatisfiable": "ScheduleAnyway", "minDomains": None}, 0.05),
+        ):
+            spread |= option if self._sometimes(chance) else {}
+        return spread
+
+    def _candidate(self):
+        pick = self._random.choice
+        keys = self._random.sample([ZONE, HOSTNAME, "rack"], pick((0, 1, 1, 1, 2)))
+        affinity = self._affinity("podAffinity", pick((0, 0, 0, 1, 1, 2) if keys else (0, 1, 1, 2)))
+        return pod(
+            self.name,
+            labels=self._labels(),
+            containers=[container(limits={self._TARGET: "1"})],
+            nodeSelector={"case": self.name} | ({"disk": "ssd"} if self._sometimes(0.3) else {}),
+            topologySpreadConstraints=list(map(self._spread, keys)),
+            affinity=affinity | self._affinity("podAntiAffinity", self._sometimes(0.25)),
+            volumes=claiming(self.name) if self.volumes else [],
+            schedulingGates=GATE,
+        )
+
+
+def compare(plane, count, seed, kind=Case):
+    if not plane.get(f"/api/v1/namespaces/{OTHER}"):
+        plane.create({**_SANDBOX, "metadata": {"name": "sandbox"}, "overhead": {"podFixed": _OVERHEAD}})
+        plane.create(
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": OTHER, "labels": {"team": OTHER}}}
+        )
+        wait_for(lambda: plane.get(f"/api/v1/namespaces/{OTHER}/serviceaccounts/default"), "the namespace")
     results = []
     for first in range(0, count, _BATCH):
-        results += _compare(plane, [Case(seed, n) for n in range(first, min(first + _BATCH, count))])
+        results += _compare(plane, [kind(seed, n) for n in range(first, min(first + _BATCH, count))])
+        plane.call("DELETE", f"/api/v1/namespaces/{OTHER}/pods", gracePeriodSeconds=0)
         plane.clear()
     return results
 
@@ -166,14 +260,12 @@ def compare(plane, count, seed):
 def _compare(plane, cases):
     pods = "/api/v1/namespaces/default/pods"
     for case in cases:
-        plane.create(case.node, *case.residents, *case.volumes, case.pod)
+        plane.create(*case.nodes, *case.residents, *case.volumes, case.pod)
         for resident in case.residents:
             if status := case.resize_of(resident):
                 resident["status"] = status
                 plane.call("PATCH", f"{pods}/{resident['metadata']['name']}/status", {"status": status})
-    wait_for(lambda: "not-ready" not in str([each["spec"] for each in plane.nodes().values()]), "the nodes")
-    claims = "/api/v1/namespaces/default/persistentvolumeclaims"
-    wait_for(lambda: all(c["status"]["phase"] == "Bound" for c in plane.get(claims)["items"]), "the claims")
+    wait_for_nodes_and_claims(plane)
     ours = _our_answers(plane)
     for case in cases:
         plane.call("PATCH", f"{pods}/{case.name}", {"spec": {"schedulingGates": None}})
@@ -184,25 +276,43 @@ def _compare(plane, cases):
 
     theirs = wait_for(verdicts, "the scheduler's verdicts", interval=0.5)
     return [
-        Result(c.name, theirs[c.name], ours[c.name], [c.node, *c.residents, *c.volumes, c.pod]) for c in cases
+        Result(c.name, theirs[c.name], ours[c.name], [*c.nodes, *c.residents, *c.volumes, c.pod])
+        for c in cases
     ]
 
 
-def _our_answers(plane):
-    """Ask the adapter and the planner whether each pod fits, reading gated pods as unschedulable."""
+def wait_for_nodes_and_claims(plane):
+    wait_for(lambda: "not-ready" not in str([each["spec"] for each in plane.nodes().values()]), "the nodes")
+    claims = "/api/v1/namespaces/default/persistentvolumeclaims"
+    wait_for(lambda: all(c["status"]["phase"] == "Bound" for c in plane.get(claims)["items"]), "the claims")
+
+
+def read_with_gated_pods(settings):
+    """Return the adapter's snapshot, in which gated pods count as unschedulable."""
     with pytest.MonkeyPatch.context() as patch:
         stage = pods_module._stage
         patch.setattr(
             pods_module, "_stage", lambda *a: Stage.UNSCHEDULABLE if (s := stage(*a)) is Stage.GATED else s
         )
-        snapshot = schedulers.connect(settings_for(plane.least)).read()
-    answers = {}
+        return schedulers.connect(settings).read()
+
+
+def _our_answers(plane):
+    """Ask the adapter and the planner whether each pod fits."""
+    snapshot, answers = read_with_gated_pods(settings_for(plane.least)), {}
+    domains = snapshot.topology.domains(snapshot.waiting, {})
     for job in snapshot.waiting:
         [component], report = job.shape, snapshot.nodes[job.id.removeprefix("default/")]
         needed = fit.need(component, report.machine)
         lack = fit.shortfall(needed, report.free)
         assert bool(lack) != bool(fit.times(needed, report.free))
         answers[report.name] = job.not_ready or fit.mismatch(component, report.machine) or lack
+        if (
+            domains
+            and not answers[report.name]
+            and not domains.choices(job).accepts(report.name, report.machine)
+        ):
+            answers[report.name] = "is in a domain that is ruled out"
     return answers
 
 
@@ -227,12 +337,19 @@ def _kind(objection):
     return next((word for word in (*words, "gpu", "ephemeral", "pods") if word in objection), objection)
 
 
-if __name__ == "__main__":
-    with ControlPlane(node_grace=3600, bindings_per_second=500) as control_plane:
-        outcome = compare(control_plane, int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1)
+def _report(outcome):
     for result in outcome:
         if not result.agrees:
             print(result)
     print(f"agreed on {sum(result.agrees for result in outcome)} of {len(outcome)}")
     print(f"the scheduler placed {sum(result.scheduled for result in outcome)}")
     print("our objections:", dict(Counter(_kind(each.objection) for each in outcome if each.objection)))
+
+
+if __name__ == "__main__":
+    with ControlPlane(node_grace=3600, bindings_per_second=500) as control_plane:
+        for case_kind in (TopologyCase, Case):
+            print(case_kind.__doc__)
+            _report(
+                compare(control_plane, int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1, case_kind)
+            )

@@ -58,6 +58,47 @@ def one_of(key, *values):
     return {"matchExpressions": [{"key": key, "operator": "In", "values": list(values)}]}
 
 
+def near(app, key=HOSTNAME):
+    return apart_from(app, key, "podAffinity")
+
+
+def spread_over(key, app, max_skew=1):
+    selector = {"matchLabels": {"app": app}}
+    return {
+        "topologyKey": key,
+        "maxSkew": max_skew,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": selector,
+    }
+
+
+def zonal_volume(name, zone):
+    """Return a volume in that zone, and a claim that is bound to it."""
+    size = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    affinity = {"required": {"nodeSelectorTerms": [one_of(ZONE, zone)]}}
+    volume = {"capacity": {"storage": "1Gi"}, "hostPath": {"path": "/data"}, "nodeAffinity": affinity}
+    claim = {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": name}
+    return [
+        {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": size | spec}
+        for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", claim))
+    ]
+
+
+def claiming(name):
+    return [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
+
+
+def budget(app, spare):
+    spec = {"maxUnavailable": spare, "selector": {"matchLabels": {"app": app}}}
+    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec}
+
+
+def pools_in_zones(sizes, zones="abc"):
+    """Return one pool for each zone, in place of that of `file_for`. The `command` provider has no zones."""
+    pools = {zone: {"cloud": "site", "sizes": sizes, "features": [f"{ZONE}={zone}"]} for zone in zones}
+    return {"cpu": None, **pools}
+
+
 def file_for(kubeconfig, **changes):
     file = {
         "cluster": "lab",

@@ -7,18 +7,13 @@ import pytest
 
 from nodemanager import schedulers
 from nodemanager.model.snapshot import DrainState, SetDrainState, SetHold
-from tests.kubernetes.objects import ANY_TAINT, deployment, node, pod, settings_for
+from tests.kubernetes.objects import ANY_TAINT, budget, deployment, node, pod, settings_for
 
 pytestmark = pytest.mark.kubernetes
 
 CLOSED = "nodemanager/closed"
 ROOMY = {"cpu": "64", "memory": "64Gi", "pods": "500"}
 OURS = {"nodemanager": "lab", "nodemanager/pool": "cpu", "instancetype": "small"}
-
-
-def budget(app, spare):
-    spec = {"maxUnavailable": spare, "selector": {"matchLabels": {"app": app}}}
-    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec}
 
 
 @pytest.fixture
@@ -127,16 +122,17 @@ def test_retire_evicts_as_far_as_a_budget_allows_even_over_a_restart(make_site, 
 
 
 def test_age_evicts_only_what_loses_no_work_and_force_ends_the_rest(make_site, plane):
-    site = make_site(policy={"max_age": 12}, limits={"max_nodes": 1})
+    site = make_site(policy={"max_age": 12}, scheduler={"evict_lone_replicas": True})
     plane.create(deployment("web", 1, 1), pod("bare"))
     site.wait(lambda: len(plane.pods()) == 2, "both pods")
     site.daemon.start()
     site.wait_log("emptying.*default/bare has no controller")
-    [name] = site.cloud.vms
-    assert site.wait_running(1) == {"bare": name}
+    name = plane.placements()["bare"]
+    site.wait(lambda: list(plane.pods(fieldSelector=f"spec.nodeName={name}")) == ["bare"], "web to move")
+    site.may_kill = True
     assert site.daemon.cli("retire", name, "--force", "--yes").status == 0
     site.wait(lambda: name not in plane.nodes(), "the node to go")
-    assert "bare" not in plane.pods()
+    assert "bare" not in plane.pods() and site.cloud.killed == ["bare"]
 
 
 def test_the_pods_of_a_lost_vm_are_ended_only_once_its_heartbeat_has_stopped(make_site, plane):

@@ -5,7 +5,6 @@ import pytest
 from tests.kubernetes.objects import (
     ANY_TAINT,
     GPU,
-    ZONE,
     container,
     daemon_set,
     deployment,
@@ -86,18 +85,6 @@ def test_three_pinned_pods_of_ten_cpus_buy_two_machines_of_two_numa_nodes(make_s
     site.cloud.admit = lambda each: rejected if each["metadata"]["name"] == "solver-2" else running()
     site.cloud.booting = False
     assert "default/solver-2 (TopologyAffinityError)" in site.wait_log("admitting pods on")
-
-
-def test_a_constraint_that_is_not_modelled_is_named_and_buys_one_node_only(make_site, plane):
-    site = make_site(policy={"claim_timeout": 4})
-    spread = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {}}
-    plane.create(pod("spread", topologySpreadConstraints=[spread]))
-    site.daemon.start()
-    site.wait(lambda: site.cloud.launched, "a launch")
-    site.wait_empty()
-    site.wait_polls(3)
-    assert site.cloud.launched == ["small"]
-    assert f"bought for it; not modelled: topology spread over {ZONE}" in str(plane.events("spread"))
 
 
 @pytest.mark.parametrize("gated", [True, False])

@@ -26,7 +26,7 @@ from nodemanager.schedulers.kubernetes.nodes import (
     drain_patch,
     hold_patch,
 )
-from nodemanager.schedulers.kubernetes.pods import Pod, Stage
+from nodemanager.schedulers.kubernetes.pods import Stage
 from nodemanager.schedulers.kubernetes.settings import KubernetesSettings, label_of
 
 
@@ -59,7 +59,6 @@ class Changes:
 
     def _apply(self, change: Change, node: KubeNode, listing: ClusterListing, rules: EvictionRules) -> None:
         report = listing.reports[node.name]
-        bound = [pod for pod in listing.pods_by_node[node.name] if pod.stage is Stage.BOUND]
         match change:
             case SetDrainState():
                 self._set_drain_state(change, node, listing)
@@ -73,10 +72,9 @@ class Changes:
             case Evict():
                 self.evictor.empty(node, listing, rules, change.insist)
             case SetDown():
-                self._force_delete(bound)
+                self._remove(node, listing)
             case Remove() if report.empty:
-                self._force_delete(bound)
-                self._delete(node.path, node.uid)
+                self._remove(node, listing)
 
     def _set_drain_state(self, change: SetDrainState, node: KubeNode, listing: ClusterListing) -> None:
         if change.drain_state is DrainState.OPEN:
@@ -87,10 +85,14 @@ class Changes:
         if done and change.drain_state is DrainState.TERMINATING:
             self.evictor.evict_expendable(listing.pods_by_node[node.name])
 
-    def _force_delete(self, pods: Sequence[Pod]) -> None:
-        """Delete a node's pods without its kubelet's word. The core asks for it once the VM is gone."""
-        for pod in pods:
-            if pod.is_work or not pod.per_node:
+    def _remove(self, node: KubeNode, listing: ClusterListing) -> None:
+        """Delete the Node and force-delete its pods. The core asks for either only once the VM is gone.
+
+        The Node goes first, or a pod that tolerates every taint would be succeeded by another on it.
+        """
+        self._delete(node.path, node.uid)
+        for pod in listing.pods_by_node[node.name]:
+            if pod.stage is Stage.BOUND:
                 self._delete(pod.path, pod.uid, gracePeriodSeconds=0)
 
     def _delete(self, path: str, uid: str, **options: object) -> None:
