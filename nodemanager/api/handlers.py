@@ -49,6 +49,7 @@ class StatusRequest(ApiRequest):
     search: str = ""
     offset: Count = 0
     limit: Count | None = None
+    whole_queue: bool = False
 
 
 class TrendRequest(ApiRequest):
@@ -179,7 +180,7 @@ class ApiHandlers:
         return JournalQueries(self._journal, view.at, view.settings.timezone)
 
     def _status(self, view: View, request: StatusRequest) -> Report:
-        return status(view, Selection(request.search, request.offset, request.limit))
+        return status(view, Selection(request.search, request.offset, request.limit, request.whole_queue))
 
     def _explain(self, view: View, request: ExplainRequest) -> Report:
         if view.standby and view.standby.holder:

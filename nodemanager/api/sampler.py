@@ -22,7 +22,7 @@ from nodemanager.model.ports import Clock
 from nodemanager.model.records import Entry, Fact, Series
 from nodemanager.reports.cost import DailyWork, work_done
 from nodemanager.reports.offline_status import LAST_NODE_STATES, SUMMARY
-from nodemanager.reports.status import row_of, summary
+from nodemanager.reports.status import summary
 from nodemanager.reports.times import named_periods
 from nodemanager.reports.trend import fleet_sample
 from nodemanager.settings.week import zone
@@ -129,8 +129,9 @@ class UsageSampler:
         """Return the node states, the summary and the samples that have changed or are due."""
         entries: list[Entry] = []
         groups = defaultdict(list)
-        for row in (row_of(each, view.at) for each in view.nodes):
-            groups[row["state"], row["reason"], row["held"], row["outdated"]].append(row["name"])
+        for each in view.nodes:
+            is_held = each.node.held_until is not None
+            groups[each.state, each.reason, is_held, each.outdated].append(each.node.name)
         if groups != self._stored_states and not view.scheduler_stale:
             self._stored_states = groups
             entries.append(Fact(LAST_NODE_STATES, [[*fields, names] for fields, names in groups.items()]))

@@ -21,6 +21,7 @@ from nodemanager.reports.formatting import (
     budget_line,
     local,
     money,
+    node_flags,
     node_reason,
     pool_states,
     problem_line,
@@ -35,11 +36,12 @@ SearchArgument = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[WORD]...",
-        help="List only nodes with these words in their name, pool, size, state or reason.",
+        help="List only the nodes and waiting jobs with these words, such as a state, a user or a VM's id.",
     ),
 ]
 AllOption = Annotated[
-    bool, typer.Option("--all", help=f"List every node, not only the first {_NODES_SHOWN}.")
+    bool,
+    typer.Option("--all", help=f"List every node and the whole queue, not only {_NODES_SHOWN} rows of each."),
 ]
 WatchOption = Annotated[bool, typer.Option("--watch", "-w", help="Refresh the output until Ctrl-C.")]
 
@@ -58,13 +60,17 @@ def status(
 
     def show(most: int) -> None:
         report = ask(
-            config, "status", search=" ".join(words or ()), limit=None if everything or as_json else most
+            config,
+            "status",
+            search=" ".join(words or ()),
+            limit=None if everything or as_json else most,
+            whole_queue=everything or None,
         )
         if as_json:
             # Indenting is ten times slower, which shows with thousands of nodes.
             print(json.dumps(report, indent=2 if sys.stdout.isatty() and not watch else None))
         else:
-            _print_status(report)
+            _print_status(report, is_filtered=bool(words))
 
     if not watch:
         show(_NODES_SHOWN)
@@ -83,9 +89,11 @@ def status(
         time.sleep(_WATCH_EVERY_S)
 
 
-def _print_status(report: Report) -> None:
+def _print_status(report: Report, is_filtered: bool = False) -> None:
     for problem in report["problems"]:
         print(f"{problem['level'].upper()}: {printable(problem_line(report, problem))}")
+    if more := report.get("problems_left_out"):
+        print(f"... and {counted(more, 'more problem')} of these kinds")
     if not report["problems"]:
         print("Nothing is wrong or blocked.")
     age = "" if report["live"] else f", from the journal, which is {span(report['age'])} old"
@@ -104,12 +112,19 @@ def _print_status(report: Report) -> None:
     if nodes := report["nodes"]:
         print()
         print_table(("NODE", "POOL", "SIZE", "STATE", "AGE", "WHY"), (_node_row(report, n) for n in nodes))
+    elif is_filtered:
+        print("\nNo node matches.")
     if more := report["nodes_matching"] - len(nodes):
         print(f"... and {more:,} more; add --all, or a word to look for")
     print(f"\nJobs: {report['running']:,} running, {sum(report['waiting'].values()):,} waiting")
     if report["queue"]:
         rows = [(g["verdict"], g["count"], some_of(g["jobs"][:3]), g["reason"]) for g in report["queue"]]
         print_table(("VERDICT", "JOBS", "SUCH AS", "WHY"), rows)
+    elif is_filtered:
+        print("No waiting job matches.")
+    if more := report.get("jobs_left_out"):
+        hint = "add --all, or a word to look for" if report["live"] else "the journal does not list them"
+        print(f"... and {counted(more, 'more job')}; {hint}")
 
 
 def _pool_row(report: Report, pool: Report) -> tuple[object, ...]:
@@ -125,6 +140,6 @@ def _pool_row(report: Report, pool: Report) -> tuple[object, ...]:
 
 
 def _node_row(report: Report, node: Report) -> tuple[object, ...]:
-    state = ",".join([node["state"], *(flag for flag in ("held", "outdated") if node[flag])])
+    state = ",".join([node["state"], *node_flags(node)])
     age = span(report["at"] + report["age"] - node["launched_at"])
     return node["name"], node["pool"] or "-", node["size"] or "-", state, age, node_reason(report, node)

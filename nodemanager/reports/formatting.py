@@ -6,8 +6,11 @@ from zoneinfo import ZoneInfo
 from nodemanager.files.durations import format_duration
 from nodemanager.model import wording
 from nodemanager.reports import Report
-from nodemanager.reports.listing import STATES
+from nodemanager.reports.problem import ProblemKind
 
+STATES = ("lost", "unknown", "drained", "draining", "terminating", "requested", "booting", "idle", "busy")
+"""The node states in listing order: those most likely to need an operator come first."""
+_OVERDUE = (ProblemKind.BOOT_OVERDUE, ProblemKind.TERMINATION_OVERDUE)
 _LEAST_SHOWN = 0.005
 
 
@@ -69,6 +72,16 @@ def problem_line(report: Report, problem: Report) -> str:
     if problem.get("cure"):
         clauses.append(f"to mend it, {problem['cure']}")
     return "; ".join(clauses)
+
+
+def node_flags(node: Report) -> list[str]:
+    """Return the words that are shown beside a node's state."""
+    flags = [flag for flag in ("held", "outdated") if node[flag]]
+    return ["overdue", *flags] if node.get("problem") in _OVERDUE else flags
+
+
+def node_size(node: Report) -> str:
+    return f"spot {node['size']}" if node.get("spot") else str(node["size"])
 
 
 def node_reason(report: Report, node: Report) -> str:

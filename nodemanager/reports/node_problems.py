@@ -82,6 +82,12 @@ def node_problems(view: View) -> Iterator[Report]:
         yield problem(trouble.level, trouble.kind, message, cost=cost, cure=trouble.cure)
 
 
+def problem_of(each: NodeView, view: View) -> ProblemKind | None:
+    """Return the kind of problem that the node's state is, if it is one."""
+    trouble = _trouble(each, view)
+    return trouble.kind if trouble else None
+
+
 def _trouble(each: NodeView, view: View) -> _Trouble | None:
     node, policy = each.node, view.settings.policy_of(each.node.record.pool)
     if node.vm_is_gone:

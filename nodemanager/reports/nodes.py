@@ -23,11 +23,11 @@ def explain_node(view: View, name: str, cpu_limit: CpuLimit = no_cpu_limit) -> R
         reason = "nodemanager did not boot it, and only counts its free resources"
         return {"kind": "node", "name": name, "state": "not ours", "reason": reason}
     report, held_until = each.node.report, each.node.held_until
-    jobs = [job._asdict() for job in view.snapshot.running if name in job.nodes]
+    jobs = [job for job in view.snapshot.running if name in job.nodes]
     return {
         **record_report(each.node.record, view.at),
-        **row_of(each, view.at),
-        "jobs": jobs,
+        **row_of(each, view, jobs),
+        "jobs": [job._asdict() for job in jobs],
         "cpus": round(report.machine.capacity.cpus, 3) if report else None,
         "free_cpus": round(report.free.cpus, 3) if report else None,
         "scheduler_reason": report.reason if report else "",

@@ -7,7 +7,7 @@ from nodemanager.journal import JournalReader
 from nodemanager.model.errors import JournalError
 from nodemanager.model.records import NodeRecord
 from nodemanager.reports import Report
-from nodemanager.reports.listing import Selection, node_row
+from nodemanager.reports.listing import Selection, has_words, node_row
 from nodemanager.reports.problem import ProblemKind, problem
 from nodemanager.settings import DEFAULT_CURRENCY
 
@@ -31,7 +31,7 @@ def stored_status(journal: JournalReader, selection: Selection, now: float) -> R
     ]
     summary: Report = facts[SUMMARY]
     down = problem("error", ProblemKind.DAEMON_DOWN, DAEMON_DOWN, since=summary["at"])
-    return {
+    report = {
         "currency": DEFAULT_CURRENCY,  # Older versions stored neither this nor the next.
         "account_budgets": [],
         **summary,
@@ -40,8 +40,14 @@ def stored_status(journal: JournalReader, selection: Selection, now: float) -> R
         "problems": [down, *summary["problems"]],
         "node_count": len(records),
         "price_per_hour": round(sum(record.price for record in records), 6),
-        **selection.apply(rows),
     }
+    if words := selection.words:
+        report["queue"] = [
+            row
+            for row in report["queue"]
+            if has_words(words, row["verdict"], row["reason"], *row["jobs"], *row["users"])
+        ]
+    return report | selection.nodes(report, rows)
 
 
 def _state_from_record(record: NodeRecord) -> tuple[str, str, bool, bool]:

@@ -6,9 +6,12 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
+from nodemanager.model.demand import array_of
 from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict
 from nodemanager.reports import Report
+from nodemanager.reports.listing import Selection, has_words, some_of_each
 
+_MAX_ROWS = 30
 _JOBS_NAMED = 8
 _URGENCY = (Verdict.IMPOSSIBLE, Verdict.BLOCKED, Verdict.BOOTING, Verdict.STARTING, Verdict.NOT_READY)
 _SHARED_REASONS = {
@@ -28,24 +31,48 @@ class JobGroup(NamedTuple):
     results: Sequence[JobResult]
 
     def row(self) -> Report:
-        named = [result.job for result in self.results[:_JOBS_NAMED]]
+        jobs = list(dict.fromkeys(result.job.id for result in self.results))
+        users = list(filter(None, dict.fromkeys(result.job.user for result in self.results)))
         return {
             "verdict": self.verdict.kind,
             "reason": self.reason,
             "setting": self.verdict.setting,
             "settings": self.verdict.settings,
             "count": self.copies,
-            "jobs": list(dict.fromkeys(job.id for job in named)),
-            "users": list(dict.fromkeys(job.user for job in named if job.user)),
+            "jobs": jobs[:_JOBS_NAMED],
+            "users": users[:_JOBS_NAMED],
+            "user_count": len(users),
             "since": min(map(attrgetter("job.submitted_at"), self.results)),
         }
+
+
+def queue_listing(groups: Sequence[JobGroup], selection: Selection) -> Report:
+    """Return the fields that list the queue. With a filter, a row counts and names only the matching jobs."""
+    if words := selection.words:
+        # A task's id finds its array, because the tasks wait as one job.
+        words = {array_of(word) for word in words}
+        groups = group_jobs([each for group in groups for each in group.results if _matches(each, words)])
+    shown = groups if selection.whole_queue else some_of_each(groups, _MAX_ROWS, attrgetter("verdict.kind"))
+    return {
+        "queue": [group.row() for group in shown],
+        "jobs_left_out": sum(group.copies for group in groups) - sum(group.copies for group in shown),
+    }
+
+
+def _matches(result: JobResult, words: set[str]) -> bool:
+    job, _, verdict = result
+    return has_words(words, verdict.kind, _shown_reason(verdict), job.id, job.user)
+
+
+def _shown_reason(verdict: JobVerdict) -> str:
+    return _SHARED_REASONS.get(verdict.kind, verdict.reason)
 
 
 def group_jobs(results: Sequence[JobResult]) -> list[JobGroup]:
     """Return the groups, those that most need an operator first."""
     members: dict[tuple[Verdict, str, str], list[JobResult]] = defaultdict(list)
     for verdict, alike in groupby(results, attrgetter("verdict")):
-        members[verdict.kind, _SHARED_REASONS.get(verdict.kind, verdict.reason), verdict.setting] += alike
+        members[verdict.kind, _shown_reason(verdict), verdict.setting] += alike
     groups = [
         JobGroup(alike[0].verdict, reason, sum(map(attrgetter("copies"), alike)), alike)
         for (_, reason, _), alike in members.items()

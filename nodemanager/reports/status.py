@@ -2,22 +2,31 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 
 from nodemanager import __version__
 from nodemanager.core.view import NodeView, View
+from nodemanager.model.demand import RunningJob
 from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.plan.min_nodes import min_nodes_at
 from nodemanager.reports import Report
-from nodemanager.reports.listing import Selection, node_row
+from nodemanager.reports.listing import Selection, node_row, some_of_each
+from nodemanager.reports.node_problems import problem_of
 from nodemanager.reports.problems import problems
-from nodemanager.reports.queue import group_jobs
+from nodemanager.reports.queue import group_jobs, queue_listing
 
-_MAX_QUEUE_ROWS = 30
 _MAX_PROBLEMS = 20
+_NO_FILTER = Selection()
 
 
 def status(view: View, selection: Selection) -> Report:
-    return summary(view) | selection.apply([row_of(each, view.at) for each in view.nodes])
+    jobs_on: dict[str, list[RunningJob]] = defaultdict(list)
+    for job in view.snapshot.running:
+        for name in job.nodes:
+            jobs_on[name].append(job)
+    rows = [row_of(each, view, jobs_on.get(each.node.name, ())) for each in view.nodes]
+    report = summary(view, selection)
+    return report | selection.nodes(report, rows)
 
 
 def common_fields(view: View) -> Report:
@@ -33,16 +42,18 @@ def common_fields(view: View) -> Report:
     }
 
 
-def summary(view: View) -> Report:
+def summary(view: View, selection: Selection = _NO_FILTER) -> Report:
     """Return the status without the list of nodes. Its size does not grow with the fleet or the queue."""
     settings, queue = view.settings, group_jobs(view.wishlist.results)
     waiting = dict.fromkeys(Verdict, 0)
     for group in queue:
         waiting[group.verdict.kind] += group.copies
+    found = problems(view, queue)
     return {
         **common_fields(view),
         "version": __version__,
-        "problems": problems(view, queue)[:_MAX_PROBLEMS],
+        "problems": some_of_each(found, _MAX_PROBLEMS, itemgetter("kind")),
+        "problems_left_out": max(len(found) - _MAX_PROBLEMS, 0),
         "stale": list(view.stale),
         "standby": view.standby and {"holder": view.standby.holder or None, "reason": view.standby.reason},
         "paused": bool(view.pauses),
@@ -59,14 +70,17 @@ def summary(view: View) -> Report:
         "pools": _pools(view),
         "running": len(view.snapshot.running),
         "waiting": waiting,
-        "queue": [group.row() for group in queue[:_MAX_QUEUE_ROWS]],
+        **queue_listing(queue, selection),
     }
 
 
-def row_of(each: NodeView, now: float) -> Report:
+def row_of(each: NodeView, view: View, jobs: Sequence[RunningJob]) -> Report:
     node = each.node
-    row = node_row(node.record, each.state, each.reason, node.held_until is not None, each.outdated)
-    return row | {"unused_since": each.unused_since, "unused_cost": round(each.unused_cost(now), 6)}
+    row = node_row(node.record, each.state, each.reason, node.held_until is not None, each.outdated, jobs)
+    row["problem"] = problem_of(each, view)
+    row["unused_since"] = each.unused_since
+    row["unused_cost"] = round(each.unused_cost(view.at), 6)
+    return row
 
 
 def budget(view: View) -> Report:
