@@ -23,7 +23,11 @@ SpeedOption = Annotated[
     ),
 ]
 WebOption = Annotated[
-    bool, typer.Option("--web", help=f"Serve the status page, at speed {WEB_SPEED:g}, until Ctrl-C.")
+    bool,
+    typer.Option(
+        "--web",
+        help=f"Serve the status page, with faults and recoveries, at speed {WEB_SPEED:g} until Ctrl-C.",
+    ),
 ]
 ListenOption = Annotated[str, typer.Option(metavar="HOST:PORT", help="The address on which --web listens.")]
 

@@ -6,6 +6,8 @@ from rich.console import Console
 
 from nodemanager.simulator.demo.screen import play
 from nodemanager.simulator.demo.story import Demo
+from nodemanager.simulator.demo.trouble import TroubledDemo
+from tests.support.worlds import problems
 
 
 def test_the_demo_tells_its_whole_story_in_plain_lines(cli):
@@ -34,3 +36,15 @@ def test_a_terminal_gets_a_live_table():
     assert all(words in screen.getvalue() for words in ("NODE", "STATE", " USD/h"))
     assert demo.world.settled()
     assert demo.world.now < 900, "at the terminal's pace it must end well within a minute"
+
+
+def test_each_round_of_the_web_demo_has_trouble_and_recovers():
+    demo = TroubledDemo()
+    for _ in range(2):
+        seen = set()
+        while not demo.over:
+            demo.advance()
+            seen.update(problems(demo.world))
+        assert seen >= {"boot_overdue", "boot_failed", "stale"}
+        assert demo.world.settled() and not problems(demo.world) and not demo.world.scheduler.killed
+        demo.begin_again()

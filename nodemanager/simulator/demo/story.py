@@ -1,8 +1,8 @@
 """The demo's cluster and its script. Only the jobs are scripted: the real daemon makes every decision."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nodemanager.core.view import View
 from nodemanager.files.units import format_duration
@@ -11,11 +11,11 @@ from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.wording import money
 from nodemanager.settings.schema import CloudSettings, Limits, Policy, Pool, Settings, Size
+from nodemanager.simulator.fakes.slurm.state import Task
 from nodemanager.simulator.world import World
 
 _LONGEST_ROUND_S = 1800.0
-_POLICY = Policy(idle_grace=60, drain_grace=30)
-_SIZES = {
+SIZES = {
     "cpu": {
         "small": Size(cpus=2, memory=4096, price=0.10),
         "medium": Size(cpus=8, memory=32768, price=0.36),
@@ -23,17 +23,23 @@ _SIZES = {
     },
     "gpu": {"gpu": Size(cpus=4, memory=16384, gpus=1, price=0.80)},
 }
-_PARTITIONS = {pool: f"pool_{pool}" for pool in _SIZES}
-SETTINGS = Settings(
-    cluster="demo",
-    clouds={"model": CloudSettings(provider="model", poll=10)},
-    pools={
-        pool: Pool(cloud="model", sizes=sizes, features=(_PARTITIONS[pool],), policy=_POLICY)
-        for pool, sizes in _SIZES.items()
-    },
-    limits=Limits(max_nodes=10),
-    policy=_POLICY,
-)
+
+
+def demo_settings(sizes: Mapping[str, dict[str, Size]], limits: Limits, policy: Policy) -> Settings:
+    """Return settings with a pool for each key of `sizes`. Its feature makes it a partition of that name."""
+    return Settings(
+        cluster="demo",
+        clouds={"model": CloudSettings(provider="model", poll=10)},
+        pools={
+            pool: Pool(cloud="model", sizes=sizes[pool], features=(f"pool_{pool}",), policy=policy)
+            for pool in sizes
+        },
+        limits=limits,
+        policy=policy,
+    )
+
+
+SETTINGS = demo_settings(SIZES, Limits(max_nodes=10), Policy(idle_grace=60, drain_grace=30))
 
 
 class Line(NamedTuple):
@@ -48,23 +54,23 @@ class Line(NamedTuple):
 class Demo:
     """A modelled cluster that runs the daemon and plays the script, one second at a time."""
 
-    def __init__(self, journal: MemoryJournal | None = None) -> None:
+    def __init__(self, journal: MemoryJournal | None = None, settings: Settings = SETTINGS) -> None:
         self.world = World(
-            SETTINGS,
+            settings,
             boot_time=lambda random: random.uniform(55, 80),
             termination_time=15,
-            partitions=_PARTITIONS,
+            partitions={name: pool.features[0] for name, pool in settings.pools.items()},
         )
         self.world.journal = journal or self.world.journal
         self.service = self.world.start()
         self._lines: list[Line] = []
         self._decisions_shown = 0
-        self._script = self._submit_jobs()
+        self._script = self.script()
         self._round, self._began_mono, self._vms_before = 1, 0.0, 0
 
     def begin_again(self) -> None:
         self._round, self._began_mono = self._round + 1, self.world.now
-        self._vms_before, self._script = len(self.world.instances), self._submit_jobs()
+        self._vms_before, self._script = len(self.world.instances), self.script()
 
     @property
     def over(self) -> bool:
@@ -97,35 +103,32 @@ class Demo:
             f"left on, the same VMs would cost {money(24 * sum(vm.price for vm in vms), currency)} a day",
         ]
 
-    def _submit_jobs(self) -> Iterator[None]:
+    def script(self) -> Iterator[None]:
         """Submit the scripted jobs. `advance` resumes this generator once in each modelled second."""
-        world, suffix = self.world, f"-{self._round}" if self._round > 1 else ""
-        yield from self._wait(10)
-        self._say("a burst: an array of 20 two-CPU tasks, a job on 2 nodes, and a GPU job")
-        world.submit(
-            150, name=f"align{suffix}", cpus=2, memory_mib=3000, copies=20, partition="cpu", user="genomics"
-        )
-        world.submit(
-            230, name=f"solve{suffix}", cpus=8, memory_mib=24000, nodes=2, partition="cpu", user="physics"
-        )
-        world.submit(
-            100, name=f"train{suffix}", cpus=4, memory_mib=12000, gpus=1, partition="gpu", user="vision"
-        )
+        yield from self.wait(10)
+        self.say("a burst: an array of 20 two-CPU tasks, a job on 2 nodes, and a GPU job")
+        self.submit("align", 150, "genomics", "cpu", cpus=2, memory_mib=3000, copies=20)
+        self.submit("solve", 230, "physics", "cpu", cpus=8, memory_mib=24000, nodes=2)
+        self.submit("train", 100, "vision", "gpu", cpus=4, memory_mib=12000, gpus=1)
         while not self._gpu_node_is_drained():
             yield
-        yield from self._wait(15)
-        self._say("another GPU job arrives, just as the only GPU node is about to shut down")
-        world.submit(
-            120, name=f"retrain{suffix}", cpus=4, memory_mib=12000, gpus=1, partition="gpu", user="vision"
+        yield from self.wait(15)
+        self.say("another GPU job arrives, just as the only GPU node is about to shut down")
+        self.submit("retrain", 120, "vision", "gpu", cpus=4, memory_mib=12000, gpus=1)
+
+    def submit(self, name: str, runtime_s: float, owner: str, partition: str, **needs: Any) -> list[Task]:
+        name = f"{name}-{self._round}" if self._round > 1 else name
+        return self.world.submit(
+            runtime_s, name=name, user=owner, account=owner, partition=partition, **needs
         )
 
     def _gpu_node_is_drained(self) -> bool:
         nodes = self.world.scheduler.nodes.values()
         return any(node.drain_state is DrainState.IDLE and node.machine.capacity.gpus for node in nodes)
 
-    def _wait(self, seconds: int) -> Iterator[None]:
+    def wait(self, seconds: int) -> Iterator[None]:
         for _ in range(seconds):
             yield
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         self._lines.append(Line(self.world.now, text))

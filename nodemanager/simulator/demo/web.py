@@ -10,12 +10,13 @@ from nodemanager.api.handlers import ApiHandlers
 from nodemanager.journal import JournalReader, MemoryJournal, SqliteJournal
 from nodemanager.model.records import Entry
 from nodemanager.settings.schema import Http
-from nodemanager.simulator.demo.story import Demo, Line
+from nodemanager.simulator.demo.story import Line
+from nodemanager.simulator.demo.trouble import TroubledDemo
 from nodemanager.simulator.world import EPOCH
 from nodemanager.web.server import WebServer
 
 _SAMPLE_EVERY_S = 4.0
-_HEAD_START_S = 150
+_HEAD_START_S = 170
 """The modelled time that passes at full speed first, so that the page has something to show at once."""
 _SLEEP_S = 0.02
 
@@ -39,7 +40,7 @@ def serve(http: Http, speed: float, announce: Callable[[str], None], show: Calla
         closing(SqliteJournal(Path(folder), 86400, lambda: EPOCH)) as journal,
         suppress(KeyboardInterrupt),
     ):
-        demo = Demo(_CopiedJournal(journal))
+        demo = TroubledDemo(_CopiedJournal(journal))
         world = demo.world
         handlers = ApiHandlers(
             world.loop, lambda: demo.service, JournalReader(Path(folder)), sample_every_s=_SAMPLE_EVERY_S
