@@ -108,6 +108,8 @@ def _limits(view: View) -> Iterator[Metric]:
     yield _metric(
         "max_price_per_hour", "The value of limits.max_price_per_hour, if set.", limits.max_price_per_hour
     )
+    currency = {view.settings.currency: 1}
+    yield _metric("currency_info", "Always 1. Its label is the unit of every amount.", currency, "currency")
     yield _metric("budget", "The value of limits.budget, if set.", limits.budget)
     yield _metric("budget_spent", "Money spent in this calendar month.", spending.spent)
     yield _metric(

@@ -43,6 +43,7 @@ METRICS = {
     "longest_wait_seconds": "verdict",
     "max_nodes": "",
     "max_price_per_hour": "",
+    "currency_info": "currency",
     "budget": "",
     "budget_spent": "",
     "budget_committed": "",
