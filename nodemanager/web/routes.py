@@ -20,7 +20,9 @@ from nodemanager.web.page import add_page
 
 _READ_METHODS = ("GET", "HEAD")
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'"
+    ),
     "X-Content-Type-Options": "nosniff",
 }
 
