@@ -12,10 +12,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from nodemanager.web.metrics import exposition
 from tests.operator.rig import HTML, installed
+from tests.support.prometheus import ALERTS, DASHBOARD
 from tests.support.worlds import SMALL
 
 ROOT = Path(__file__).parents[2]
-ALERTS, DASHBOARD = (ROOT / "config/monitoring" / name for name in ("alerts.yaml", "grafana-dashboard.json"))
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
 QUERIES = [
     target["expr"] for panel in json.loads(DASHBOARD.read_text())["panels"] for target in panel["targets"]
