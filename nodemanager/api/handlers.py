@@ -199,7 +199,12 @@ class ApiHandlers:
 
     def _spend(self, view: View, _: ApiRequest) -> Report:
         local = zone(view.settings.timezone)
-        return self._spends.get("spend", lambda: self._spend_history.report(budget(view), view.at, local))
+
+        def work_out() -> Report:
+            # A reused answer keeps its own time.
+            return {"at": view.at, **self._spend_history.report(budget(view), view.at, local)}
+
+        return self._spends.get("spend", work_out)
 
     def _trend(self, view: View, request: TrendRequest) -> Report:
         since = times.moment(request.since, view.at, zone(view.settings.timezone), ahead=False)

@@ -16,6 +16,7 @@ from nodemanager.model.wording import counted, some_of
 from nodemanager.reports import Report, explanation, formatting
 from nodemanager.reports.status import summary
 from nodemanager.web.health import NO_ANSWER, health_of
+from nodemanager.web.latest_spend import LatestSpend
 
 _NODES_PER_PAGE = 20
 _LONGEST_SEARCH = 200
@@ -39,13 +40,14 @@ def add_page(app: Flask, handlers: ApiHandlers) -> None:
     )
     app.jinja_env.filters.update(span=formatting.span, number="{:,}".format)
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
+    spend = LatestSpend(handlers)
 
     @app.get("/")
     def page() -> ResponseReturnValue:
         try:
             if subject := request.args.get("explain", "").strip():
                 return _subject(handlers, subject)
-            return _overview(handlers)
+            return _overview(handlers, spend)
         except NodeManagerError as error:
             html = render_template("no_answer.html", health=NO_ANSWER, error=error)
             return html, HTTPStatus.SERVICE_UNAVAILABLE
@@ -55,14 +57,14 @@ def _render(template: str, status: Report, **values: object) -> str:
     return render_template(template, status=status, health=health_of(status), **values)
 
 
-def _overview(handlers: ApiHandlers) -> str:
+def _overview(handlers: ApiHandlers, spend: LatestSpend) -> str:
     search, since = request.args.get("search", "")[:_LONGEST_SEARCH], request.args.get("since")
     status = handlers.answer("status", {"search": search}, by="")
     return _render(
         "overview.html",
         status,
         page=_page_of(status["nodes"]),
-        spend=_spend(handlers),
+        spend=spend.get(),
         history=_history(handlers, _DECISIONS_SHOWN),
         search=search,
         since=since if since in _SPANS else _SPANS[0],
@@ -101,13 +103,6 @@ def _subject(handlers: ApiHandlers, subject: str) -> ResponseReturnValue:
         return html, HTTPStatus.NOT_FOUND if is_absent else HTTPStatus.SERVICE_UNAVAILABLE
     history = _history(handlers, _DECISIONS_READ, subject)
     return _render("subject.html", status, report=report, subject=subject, history=history)
-
-
-def _spend(handlers: ApiHandlers) -> Report:
-    try:
-        return handlers.answer("spend", {}, by="")
-    except JournalError as error:
-        return {"error": str(error)}
 
 
 def _history(handlers: ApiHandlers, limit: int, subject: str | None = None) -> Report:

@@ -15,6 +15,10 @@ SET_HIDDEN = """(hidden) => {
     document.dispatchEvent(new Event("visibilitychange"));
     return document.getElementById("health").textContent;
 }"""
+NEXT_REFRESH = """() => new Promise((done) => {
+    document.addEventListener("refreshed", () => done());
+    document.dispatchEvent(new Event("visibilitychange"));
+})"""
 SELECT = """(element, words) => {
     const text = element.firstChild, start = text.data.indexOf(words);
     getSelection().setBaseAndExtent(text, start, text, start + words.length);
@@ -83,8 +87,8 @@ def test_a_hidden_tab_keeps_its_title_true_and_is_out_of_date_after_a_sleep(site
     def visit(page):
         page.clock.install()
         page.reload()
-        with page.expect_response(site.url):
-            page.evaluate(SET_HIDDEN, True)
+        page.evaluate(SET_HIDDEN, True)
+        page.evaluate(NEXT_REFRESH)
         after(site, page, 1, lambda: site.ask("pause"))
         page.clock.fast_forward(30_000)
         expect_health(page, "1 problem")

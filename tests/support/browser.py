@@ -1,5 +1,6 @@
 """Opens the status page in Chromium."""
 
+import re
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
@@ -45,8 +46,11 @@ def expect_health(page, label):
     """See the label wherever the page is scrolled to, and in the tab's title and icon unless it is "OK"."""
     expect(page.locator("#health")).to_have_text(label)
     expect(page.locator("#health")).to_be_in_viewport()
-    is_fine = label == "OK"
-    assert page.title().startswith(label) is not is_fine
-    assert (page.locator("link[rel=icon]").get_attribute("href") == "static/icon.svg") is is_fine
-    if not is_fine:
+    name, icon = page.locator("title").get_attribute("data-name"), page.locator("link[rel=icon]")
+    if label == "OK":
+        expect(page).to_have_title(name)
+        expect(icon).to_have_attribute("href", "static/icon.svg")
+    else:
+        expect(page).to_have_title(f"{label} · {name}")
+        expect(icon).to_have_attribute("href", re.compile("^data:image/svg"))
         expect(page.get_by_text("Nothing is wrong")).to_be_hidden()

@@ -1,8 +1,13 @@
-"""What the pages of a job and of a node say, as they are served."""
+"""What the overview and the pages of a job and of a node say, as they are served."""
 
 import html
 import re
+import threading
+from dataclasses import replace
 
+from nodemanager.model.lease import Standby
+from nodemanager.reports.spend import SpendHistory
+from tests.support.slurm_lab import wait_for
 from tests.support.worlds import SMALL
 
 
@@ -45,3 +50,24 @@ def test_with_a_broken_image_no_page_says_that_all_is_well(make_site):
         job = text_of(site, "1")
         assert "Nothing is wrong" not in text_of(site)
         assert re.match(r"\d problems? · 1 · ", job) and "Starts unknown" in job
+
+
+def test_the_page_does_not_wait_for_a_long_journal_to_be_added_up(site, monkeypatch):
+    added_up, report = threading.Event(), SpendHistory.report
+    monkeypatch.setattr(SpendHistory, "report", lambda *arguments: added_up.wait(30) and report(*arguments))
+    site.serve_http()
+
+    text = text_of(site)
+    added_up.set()
+
+    assert "Nothing is wrong" in text and "The journal is being added up" in text
+    wait_for(lambda: "Forecast: about 0.00 USD" in text_of(site), "the totals", 60)
+
+
+def test_the_page_of_a_daemon_that_stands_by_says_so(site, monkeypatch):
+    view = replace(site.handlers.view(), standby=Standby("head2"))
+    monkeypatch.setattr(site.handlers, "view", lambda: view)
+    site.serve_http()
+
+    assert text_of(site).startswith("Standby")
+    assert "this daemon stands by for head2; ask there" in text_of(site, "1")
