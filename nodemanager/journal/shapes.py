@@ -95,6 +95,7 @@ _SUMMARY = fields(
             cure=optional(or_none(TEXT)),
         )
     ),
+    problems_left_out=optional(COUNT),
     max_nodes=COUNT,
     max_price_per_hour=or_none(AMOUNT),
     budget=core_schema.union_schema(
@@ -117,7 +118,10 @@ _SUMMARY = fields(
     ),
     running=COUNT,
     waiting=by_name(COUNT),
-    queue=list_of(fields(verdict=TEXT, reason=TEXT, setting=TEXT, count=COUNT, jobs=list_of(TEXT))),
+    queue=list_of(
+        fields(verdict=TEXT, reason=TEXT, setting=TEXT, count=COUNT, jobs=list_of(TEXT), users=list_of(TEXT))
+    ),
+    jobs_left_out=optional(COUNT),
 )
 """The fields of the stored status that commands read while the daemon is down."""
 

@@ -157,6 +157,8 @@ def test_with_the_daemon_down_it_answers_from_the_journal_and_says_how_old_that_
     assert (status["live"], status["age"], status["paused"]) == (False, 7200, True)
     assert [(row["name"], row["state"]) for row in status["nodes"]] == [(node, "busy")]
     assert command(site, "explain", node).out.startswith(f"Node {node} is busy")
+    assert node in command(site, "status", site.world.cloud.find(node).vm.id).out
+    assert "No node matches." in command(site, "status", "held").out
 
 
 def test_with_no_daemon_and_no_journal_it_says_so(cli, tmp_path):
