@@ -54,7 +54,12 @@ def test_with_a_broken_image_no_page_says_that_all_is_well(make_site):
 
 def test_the_page_does_not_wait_for_a_long_journal_to_be_added_up(site, monkeypatch):
     added_up, report = threading.Event(), SpendHistory.report
-    monkeypatch.setattr(SpendHistory, "report", lambda *arguments: added_up.wait(30) and report(*arguments))
+
+    def slowly(*arguments):
+        added_up.wait(30)
+        return report(*arguments)
+
+    monkeypatch.setattr(SpendHistory, "report", slowly)
     site.serve_http()
 
     text = text_of(site)
