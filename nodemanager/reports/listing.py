@@ -46,6 +46,7 @@ def node_row(
         owners = {record.booted_for: record.user}
     return {
         "name": record.name,
+        "alias": "",
         "pool": record.pool,
         "size": record.size,
         "spot": record.spot,
@@ -87,6 +88,7 @@ def _node_matches(report: Report, row: Report, words: set[str]) -> bool:
     return has_words(
         words - states,
         row["name"],
+        row["alias"],
         row["state"],
         *node_flags(row),
         row["pool"],

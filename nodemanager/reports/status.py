@@ -77,6 +77,7 @@ def summary(view: View, selection: Selection = _NO_FILTER) -> Report:
 def row_of(each: NodeView, view: View, jobs: Sequence[RunningJob]) -> Report:
     node = each.node
     row = node_row(node.record, each.state, each.reason, node.held_until is not None, each.outdated, jobs)
+    row["alias"] = node.report.alias if node.report else ""
     row["problem"] = problem_of(each, view)
     row["unused_since"] = each.unused_since
     row["unused_cost"] = round(each.unused_cost(view.at), 6)

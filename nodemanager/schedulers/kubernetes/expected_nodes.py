@@ -13,7 +13,7 @@ from nodemanager.schedulers.kubernetes.amounts import CPU, DISK, MEMORY, PODS, A
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities, free_resources
 from nodemanager.schedulers.kubernetes.daemons import Daemon, daemons_on
 from nodemanager.schedulers.kubernetes.needs import PodProfile
-from nodemanager.schedulers.kubernetes.nodes import KubeNode
+from nodemanager.schedulers.kubernetes.nodes import VM_LABEL, KubeNode
 from nodemanager.schedulers.kubernetes.numa import NumaNodes, numa_nodes_of
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME, ZONE, Taint, Traits
 from nodemanager.schedulers.kubernetes.settings import label_of
@@ -22,7 +22,7 @@ from nodemanager.settings.schema import Pool, Settings
 POOL_LABEL = "nodemanager/pool"
 SET_BY_KUBELET = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 
-_UNNAMED = "a new node"
+UNNAMED = "a new node"
 _PLENTY = 1 << 60
 _TEMPORARY = (
     "node.kubernetes.io/",
@@ -89,7 +89,9 @@ class ExpectedNode:
         labels = {
             key: value
             for key, value in node.labels.items()
-            if key != HOSTNAME and value != node.name and not (self.zones and key.endswith("/zone"))
+            if key not in (HOSTNAME, VM_LABEL)
+            and value != node.name
+            and not (self.zones and key.endswith("/zone"))
         }
         self._sample = _Sample(node.name, self.labels | labels, node.taints, node.allocatable, static_pods)
 
@@ -104,8 +106,8 @@ class ExpectedNode:
     def machines(self, daemons: Sequence[Daemon], anti_affinities: AntiAffinities) -> dict[str, Machine]:
         """Return this offer's entry of `Snapshot.machines`: the node's capacity after its DaemonSets."""
         _, labels, taints, allocatable, static_pods = self._sample
-        pairs = frozenset({**labels, HOSTNAME: _UNNAMED}.items())
-        traits = Traits(_UNNAMED, pairs, taints, tuple(self.zones.values()))
+        pairs = frozenset({**labels, HOSTNAME: UNNAMED}.items())
+        traits = Traits(UNNAMED, pairs, taints, tuple(self.zones.values()))
         profiles = [*static_pods, *(daemon.profile for daemon in daemons_on(traits, daemons))]
         capacity = free_resources(allocatable, self.numa(allocatable), profiles, anti_affinities)
         anywhere = Machine(capacity, features=self.features, traits=traits)
