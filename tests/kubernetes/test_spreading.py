@@ -65,4 +65,6 @@ def test_pods_that_must_share_a_node_buy_a_size_that_holds_both(make_site, plane
     assert set(site.wait_running(2)) == {"app", "cache"}
     assert site.cloud.launched == ["large"]
     [event] = site.wait(lambda: plane.events("orphan"), "an Event")
-    assert event.startswith("not_ready: no new node would help, because it does not meet its pod affinity")
+    assert event.startswith(
+        f"not_ready: no new node would help, because it would share its {HOSTNAME} with no"
+    )

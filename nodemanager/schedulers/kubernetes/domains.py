@@ -8,6 +8,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from nodemanager.model.demand import Rule
+from nodemanager.model.machines import Machine
+from nodemanager.model.wording import some_of
 from nodemanager.schedulers.kubernetes.affinity import Spread, Term
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities
 from nodemanager.schedulers.kubernetes.followers import satisfies
@@ -16,10 +19,9 @@ from nodemanager.schedulers.kubernetes.placement import (
     ANY_TAINT,
     HOSTNAME,
     NodeConstraints,
-    NodeSelector,
     Requirement,
 )
-from nodemanager.schedulers.kubernetes.pod_counts import Host, PlacedPod, PodCounts, heading_of
+from nodemanager.schedulers.kubernetes.pod_counts import Host, PlacedPod, PodCounts, heading_of, traits_of
 
 
 class DomainLimit(NamedTuple):
@@ -41,15 +43,42 @@ class DomainLimit(NamedTuple):
             return not self.needs_label
         return self.least <= self.pods.get(domain, 0) <= self.most
 
-    def for_new_node(self) -> NodeSelector:
-        """Return the limit as a selector of labels. A new node is a hostname domain with no pod in it."""
-        pods = {} if self.key == HOSTNAME else self.pods
-        requirements = [Requirement(self.key, "Exists")] if self.needs_label else []
+    def for_new_node(self) -> Iterator["LabelTest"]:
+        """Yield the limit as tests of labels. A new node is a hostname domain with no pod in it."""
+        key, pods = self.key, {} if self.key == HOSTNAME else self.pods
+        if self.needs_label:
+            yield LabelTest(Requirement(key, "Exists"), f"lacks the label {key}, which {self.source} needs")
         if self.least:
-            requirements.append(Requirement(self.key, "In", tuple(sorted(pods))))
+            objection = f"would share its {key} with no pod that {self.source} selects"
+            yield LabelTest(Requirement(key, "In", tuple(sorted(pods))), objection)
         if full := sorted(domain for domain, count in pods.items() if count > self.most):
-            requirements.append(Requirement(self.key, "NotIn", tuple(full)))
-        return NodeSelector(self.source, (tuple(requirements),))
+            objection = f"would be in a {key} that {self.source} rules out ({some_of(full)})"
+            yield LabelTest(Requirement(key, "NotIn", tuple(full)), objection)
+
+
+class LabelTest(NamedTuple):
+    """What a new node's labels must meet, and a clause about a node that does not."""
+
+    requirement: Requirement
+    objection: str
+
+
+class NewNodeRule(NamedTuple):
+    """A job's own rule, with the tests that keep its new node to certain domains."""
+
+    own: Rule | None
+    tests: tuple[LabelTest, ...]
+
+    def __call__(self, machine: Machine) -> str | None:
+        if self.own and (objection := self.own(machine)):
+            return objection
+        traits = traits_of(machine)
+        in_each_zone = [traits._replace(zones=(zone,)) for zone in traits.zones] or [traits]
+        objections = [self._objection(Host.expected(traits.name, each)) for each in in_each_zone]
+        return objections[0] if all(objections) else None
+
+    def _objection(self, host: Host) -> str | None:
+        return next((test.objection for test in self.tests if not test.requirement.holds(host.labels)), None)
 
 
 class _Eligibility(NamedTuple):

@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from nodemanager.model.machines import Machine
 from nodemanager.schedulers.kubernetes.affinity import Term
+from nodemanager.schedulers.kubernetes.expected_nodes import UNNAMED
 from nodemanager.schedulers.kubernetes.needs import PodProfile
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME, ZONE, Traits
 
@@ -22,6 +24,11 @@ class Host(NamedTuple):
         """Return the host that an offer's machine will become. Those of one offer share their traits."""
         zone = {ZONE: traits.zones[0]} if len(traits.zones) == 1 else {}
         return cls({**dict(traits.labels), **zone, HOSTNAME: name}, traits)
+
+
+def traits_of(machine: Machine) -> Traits:
+    """Return the machine's traits. That of a VM whose size has left the file has none."""
+    return machine.traits if isinstance(machine.traits, Traits) else Traits(UNNAMED, frozenset(), ())
 
 
 class PlacedPod(NamedTuple):

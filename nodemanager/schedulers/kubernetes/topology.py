@@ -3,26 +3,22 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
-from nodemanager.model.demand import Job, Rule, Shape
+from nodemanager.model.demand import Job, Shape
 from nodemanager.model.machines import Machine, Resources
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.topology import Choices
-from nodemanager.schedulers.kubernetes.domains import DomainRules, depends_on_other_nodes
+from nodemanager.schedulers.kubernetes.domains import DomainRules, NewNodeRule, depends_on_other_nodes
 from nodemanager.schedulers.kubernetes.expected_nodes import UNNAMED
 from nodemanager.schedulers.kubernetes.followers import Followers, satisfies
 from nodemanager.schedulers.kubernetes.inventory import ClusterListing
 from nodemanager.schedulers.kubernetes.needs import PodProfile
 from nodemanager.schedulers.kubernetes.nodes import KubeNode
 from nodemanager.schedulers.kubernetes.placement import (
-    ANY_TAINT,
-    NodeConstraints,
-    NodeSelector,
     Taint,
     Traits,
 )
-from nodemanager.schedulers.kubernetes.pod_counts import Host, PlacedPod, PodCounts, PodIndex
+from nodemanager.schedulers.kubernetes.pod_counts import Host, PlacedPod, PodCounts, PodIndex, traits_of
 
 _CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
@@ -94,7 +90,7 @@ class PodDomains:
 
     def choices(self, job: Job, could_buy: Sequence[Machine] = ()) -> Choices:
         profile, rules = self._profiles[job.id], self._rules
-        new_hosts = [Host.expected(UNNAMED, _traits(machine)) for machine in could_buy]
+        new_hosts = [Host.expected(UNNAMED, traits_of(machine)) for machine in could_buy]
         limits = [*rules.spread_limits(profile, new_hosts), *rules.anti_affinity_limits(profile)]
         near = rules.affinity_limits(profile)
         limits_when_new = limits if self._is_near_a_daemon(profile) else limits + near
@@ -106,11 +102,11 @@ class PodDomains:
             return all(limit.allows(host) for limit in (limits_when_new if is_new else limits))
 
         [component] = job.shape
-        selectors = tuple(limit.for_new_node() for limit in limits_when_new)
+        tests = tuple(test for limit in limits_when_new for test in limit.for_new_node())
         per_node = component.per_node
         for follower in self._followers.on_same_node(job):
             per_node = _plus(per_node, follower.shape[0].per_node)
-        component = component._replace(per_node=per_node, rule=_WithSelectors(component.rule, selectors))
+        component = component._replace(per_node=per_node, rule=NewNodeRule(component.rule, tests))
         copies = rules.most_on_one_vm(profile, max(self._unplaced[self._shapes[job.id]], 1), new_hosts)
         return Choices(accepts, job._replace(shape=(component,), copies=copies))
 
@@ -125,28 +121,12 @@ class PodDomains:
         return bool(terms) and any(satisfies(each.profile, terms, namespaces) for each in listing.daemons)
 
     def _host_of(self, name: str, machine: Machine) -> Host:
-        traits = _traits(machine)
+        traits = traits_of(machine)
         if traits.name != UNNAMED:
             return self._topology.hosts[traits.name]
         if name not in self._new_hosts:
             self._new_hosts[name] = Host.expected(name, traits)
         return self._new_hosts[name]
-
-
-class _WithSelectors(NamedTuple):
-    """A job's own rule, and the selectors that keep it to certain domains."""
-
-    own: Rule | None
-    selectors: tuple[NodeSelector, ...]
-
-    def __call__(self, machine: Machine) -> str | None:
-        objection = self.own(machine) if self.own else None
-        return objection or NodeConstraints(self.selectors, ANY_TAINT)(machine)
-
-
-def _traits(machine: Machine) -> Traits:
-    """Return the machine's traits. That of a VM whose size has left the file has none."""
-    return machine.traits if isinstance(machine.traits, Traits) else Traits(UNNAMED, frozenset(), ())
 
 
 def _host(node: KubeNode) -> Host:
