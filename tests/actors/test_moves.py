@@ -180,10 +180,10 @@ def test_refused_evictions_undrain_the_nodes_and_are_tried_ever_more_seldom():
     world, kept = underused_site()
     world.scheduler.evictions_refused = True
 
-    drained = watch(world, 24 * HOUR, lambda: (world.now, drain_state(world, kept[0].nodes[0])))
+    world.run_for(6 * HOUR)
 
-    assert len(world.alive) == 4 and 2 < len(decisions(world, "cancel")) < 50
-    assert drained[-1][1] is DrainState.OPEN
+    assert len(world.alive) == 4 and 2 < len(decisions(world, "cancel")) < 30
+    assert {drain_state(world, task.nodes[0]) for task in kept} == {DrainState.OPEN}
 
 
 def test_a_job_that_needs_a_draining_nodes_room_ends_the_consolidation_and_buys_nothing():
@@ -346,3 +346,18 @@ def test_a_node_that_is_cut_off_is_a_problem_at_once():
     world.scheduler.cut_off(task.nodes[0])
     world.run_for(10)
     assert "not responding" in problems(world)["node_unusable"]["message"]
+
+
+def test_jobs_are_not_evicted_if_they_fit_only_when_packed_more_tightly_than_the_scheduler_does():
+    """The job of 3 CPUs would go to the node with 4 free, after which only one of those of 2 CPUs fits."""
+    world = site(sizes={"eight": {"cpus": 8, "memory": "16GiB", "price": 0.4}})
+    tasks = [task for cpus in (3, 2, 2, 1) for task in run_replicas(world, 1, cpus=cpus)]
+    world.scheduler.cancel(tasks.pop())
+    world.add_static_node("a-three", cpus=3, memory_mib=16384)
+    world.add_static_node("b-four", cpus=4, memory_mib=16384)
+    world.run_for(HOUR)
+    assert not world.scheduler.evictions
+
+    world.add_static_node("c-two", cpus=2, memory_mib=16384)
+    world.run_for(HOUR)
+    assert not world.alive and longest_outage_s(tasks) < 10

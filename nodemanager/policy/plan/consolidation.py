@@ -4,7 +4,6 @@ Each set of nodes is judged by the planner itself, so what is then bought is wha
 consolidation lowers the fleet's price by a margin, so none can undo an earlier one.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -33,7 +32,8 @@ def choose_nodes(inputs: PlanInput, plan: Planner, request: MoveRequest) -> Jobs
 
     def saving(nodes: Sequence[NodeCapacity]) -> float:
         trial = TrialPlan(inputs, plan, jobs_of(nodes), request.due_to_go | request.shrunk)
-        return _price(nodes) - (trial.added_price - base_price) if trial.has_room else -math.inf
+        saved = _price(nodes) - (trial.added_price - base_price)
+        return saved if saved > 0 and trial.has_room and trial.fits_when_spread() else 0.0
 
     chosen: list[NodeCapacity] = []
     saved = 0.0

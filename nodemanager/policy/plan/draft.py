@@ -151,7 +151,7 @@ class Draft:
         """Add one VM to the launches, and to the free capacity. The ledger must have admitted it."""
         key = option.offer.key, option.zone
         if key not in self._new_vms:
-            empty = _empty_node(option, Availability.PLANNED)
+            empty = empty_node(option)
             self._new_vms[key] = _NewVms(
                 option, empty, explain.has_capacity([FreeCapacity(empty, empty.free)])
             )
@@ -252,7 +252,7 @@ class Draft:
             machine, rest = option.offer.machine, spread.copy()
             for _ in range(option.vms):
                 if deferred:
-                    node = self.capacity.add(_empty_node(option, Availability.DEFERRED))
+                    node = self.capacity.add(empty_node(option, Availability.DEFERRED))
                 else:
                     node = self.add_vm(option)
                 node.take(rest.add(machine, machine.capacity) or machine.capacity, job)
@@ -275,6 +275,6 @@ def _domains(inputs: PlanInput) -> Domains | None:
     return inputs.topology.domains(inputs.waiting, booting)
 
 
-def _empty_node(option: LaunchOption, availability: Availability) -> NodeCapacity:
+def empty_node(option: LaunchOption, availability: Availability = Availability.PLANNED) -> NodeCapacity:
     machine = option.offer.machine_in(option.zone)
     return NodeCapacity("", availability, machine, machine.capacity, option.place)

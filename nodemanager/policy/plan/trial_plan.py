@@ -1,13 +1,17 @@
 """A plan that is made as if some nodes were gone, and their running jobs waited at the end of the queue."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from nodemanager.model.capacity import Availability, NodeCapacity
-from nodemanager.model.demand import Job
+from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.moves import JobsByNode
 from nodemanager.model.wishlist import Claim, JobVerdict, Launch, Verdict, Wishlist
+from nodemanager.policy.limits.ledger import LaunchOption
+from nodemanager.policy.plan import fit
+from nodemanager.policy.plan.draft import empty_node
+from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity
 from nodemanager.policy.plan.inputs import PlanInput
 
 Planner = Callable[[PlanInput], Wishlist]
@@ -24,8 +28,7 @@ class TrialPlan:
         """`avoiding` names nodes that the jobs may not be moved to."""
         self._inputs, self.moving = inputs, moving
         self._node_of = {job.id: name for name, jobs in moving.items() for job in jobs}
-        jobs = [_kept_off(job, avoiding) for each in moving.values() for job in each]
-        jobs.sort(key=lambda job: job.shape[0].per_node[:2], reverse=True)  # Largest first packs best.
+        jobs = _largest_first(_kept_off(job, avoiding) for each in moving.values() for job in each)
         ours = [_withdrawn(node) if node.name in moving else node for node in inputs.ours]
         self._wishlist = plan(replace(inputs, waiting=[*inputs.waiting, *jobs], ours=ours))
 
@@ -51,6 +54,26 @@ class TrialPlan:
         kept = (node for node in self._inputs.ours if node.name in claimed)
         price = sum(node.price for node in kept if node.unused or node.availability is Availability.BOOTING)
         return price + sum(launch.offer.price * launch.count for launch in self._wishlist.launches)
+
+    def fits_when_spread(self) -> bool:
+        """Return whether the jobs also fit if each goes to the emptiest node, in the order of their eviction.
+
+        The planner packs tightly, but the scheduler spreads, and so may leave no node with room for the last.
+        """
+        launches, claimed = self._wishlist.launches, self._wishlist.claimed
+        new = [empty_node(LaunchOption(each.offer, each.zone)) for each in launches for _ in each.loads]
+        staying = [
+            node for node in (*self._inputs.ours, *self._inputs.others) if node.name not in self.moving
+        ]
+        usable = [node for node in staying if node.availability is Availability.READY or node.name in claimed]
+        capacity = CapacityIndex([FreeCapacity(node, node.free) for node in (*usable, *new)])
+        for job in (job for jobs in self.moving.values() for job in _largest_first(jobs)):
+            [component] = job.shape
+            emptiest = max(capacity.every(component), key=partial(_share_left, component), default=None)
+            if emptiest is None:
+                return False
+            emptiest.take(fit.need(component, emptiest.node.machine), job)
+        return True
 
     def delays_jobs_of(self, other: "TrialPlan") -> bool:
         """Return whether a job that has nodes in the other plan has none, or later ones, in this."""
@@ -79,6 +102,18 @@ class TrialPlan:
         names = (self._node_of.get(job.id) for load in launch.loads for job, _ in load)
         name = next(filter(None, names), None)
         return replace(launch, why=f"node {name} is to be replaced, and {launch.why}") if name else launch
+
+
+def _largest_first(jobs: Iterable[Job]) -> list[Job]:
+    return sorted(jobs, key=lambda job: job.shape[0].per_node[:2], reverse=True)
+
+
+def _share_left(component: JobComponent, free: FreeCapacity) -> float:
+    """Return kube-scheduler's score LeastAllocated: the shares of CPU and memory left after the job."""
+    has, needed = free.node.machine.capacity, component.per_node
+    return (free.cpus - needed.cpus) / (has.cpus or 1) + (free.memory - needed.memory_mib) / (
+        has.memory_mib or 1
+    )
 
 
 def _kept_off(job: Job, names: frozenset[str]) -> Job:

@@ -178,13 +178,15 @@ class ModelKubernetes(ModelScheduler):
             self.fired["eviction refused"] += 1
             return
         now_mono = self._clock.monotonic()
-        for task in list(node.tasks):
+        for task in sorted(node.tasks, key=lambda task: node.tasks[task][:2], reverse=True):
             if task.timer is None or task.start is None or not node.responding:
                 continue
             if node.drain_state is DrainState.UNDERUSED and not _is_movable(task):
                 continue
             if task.array.requeue:
                 self.evictions += 1
+                # Its successor is a new pod, which goes to the back of the queue.
+                task.array = replace(task.array, rank=(task.array.rank[0], next(self._serial), 0))
                 task.runtime = max(task.runtime - (now_mono - task.start), 0.0)
                 self._requeue(task, 0.0)
             elif node in self._evicting_all:

@@ -32,7 +32,9 @@ def grant(
     for index, task_group in enumerate(component.task_groups):
         need = add(need, task_group.each, tasks[index] if tasks else 1)
     whole, threads = machine.capacity, machine.threads_per_core
-    cpus = -(-max(need.cpus, component.min_cpus, 1) // threads) * threads
+    cpus = max(need.cpus, component.min_cpus) or 1
+    if threads > 1:
+        cpus += -cpus % threads
     if component.all_cpus:
         cpus = max(cpus, whole.cpus)
     memory = need.memory_mib + cpus * component.memory_per_cpu_mib
