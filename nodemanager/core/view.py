@@ -229,8 +229,10 @@ def _reason(state: ClusterState, entry: NodeEntry) -> str:
         return "its VM is gone, and the scheduler keeps the node until its reservation ends"
     if report and report.termination_awaits and node.shutdown and not node.termination_accepted:
         return f"{node.shutdown.reason}; its termination waits for {report.termination_awaits}"
+    movable = state.movable(node.name)
+    why_kept = movable.staying or movable.obstacle
     if node.shutdown:
-        return node.shutdown.reason
+        return f"{node.shutdown.reason}; {why_kept}" if why_kept else node.shutdown.reason
     if retirement := state.to_replace.get(node.name):
         obstacle = _replacement_obstacle(state, entry)
         awaited = "its replacement" if entry.move.is_under_way else "other nodes to be replaced first"
@@ -247,10 +249,7 @@ def _reason(state: ClusterState, entry: NodeEntry) -> str:
         return claim.reason
     if assessment.cause and state.is_paused(node.record.pool):
         return f"{assessment.reason}, but its pool is paused"
-    movable = state.movable(node.name)
-    if why_kept := movable.staying or movable.obstacle:
-        return f"{assessment.reason}; {why_kept}"
-    return assessment.reason
+    return f"{assessment.reason}; {why_kept}" if why_kept else assessment.reason
 
 
 def _replacement_obstacle(state: ClusterState, entry: NodeEntry) -> str:

@@ -183,7 +183,7 @@ def test_refused_evictions_undrain_the_nodes_and_are_tried_ever_more_seldom():
     world.run_for(6 * HOUR)
 
     assert len(world.alive) == 4 and 2 < len(decisions(world, "cancel")) < 30
-    assert {drain_state(world, task.nodes[0]) for task in kept} == {DrainState.OPEN}
+    world.run_until(lambda: {drain_state(world, task.nodes[0]) for task in kept} == {DrainState.OPEN}, 400)
 
 
 def test_a_job_that_needs_a_draining_nodes_room_ends_the_consolidation_and_buys_nothing():

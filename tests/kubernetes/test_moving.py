@@ -69,13 +69,14 @@ def test_a_cheaper_vm_is_ready_before_the_drain_and_the_service_keeps_a_ready_po
     assert not site.taints(old)
 
     site.cloud.booting = False
-    site.wait_log("emptying.*is the last ready pod of its controller")
+    site.wait(lambda: "is the last ready pod of its controller" in str(reasons(site)), "one eviction")
     site.wait_polls(2)
     assert ready_pods(plane) == 1
     site.cloud.admit = running
     site.wait(lambda: old not in site.cloud.vms, "the large VM to go")
 
     assert set(site.wait_running(2).values()) == set(site.cloud.vms) and len(site.cloud.launched) == 2
+    assert not site.daemon.lines(" problem ")
 
 
 def test_old_nodes_are_replaced_one_at_a_time(make_site, plane):

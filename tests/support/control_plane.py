@@ -144,6 +144,9 @@ class ControlPlane:
         with (self.dir / f"{name}.log").open("a") as log:
             self._processes[name] = subprocess.Popen(argv, cwd=self.dir, stdout=log, stderr=log)
 
+    def signal(self, name, number):
+        self._processes[name].send_signal(number)
+
     def stop(self, name):
         process = self._processes.pop(name)
         process.kill()

@@ -19,6 +19,9 @@ from nodemanager.schedulers.kubernetes.pods import Pod, Stage
 from nodemanager.schedulers.kubernetes.settings import KubernetesSettings
 from nodemanager.schedulers.kubernetes.surroundings import Surroundings
 
+PATIENCE_S = 120.0
+"""The time without an eviction after which a pod that waits for its siblings or its budget is a problem."""
+
 
 class Evictor:
     """Evicts pods, and remembers why some stayed."""
@@ -35,7 +38,9 @@ class Evictor:
         self._evicted: set[str] = set()
         """The uids of the pods that we have evicted. The watch may still show them as ready."""
         self._blockers: dict[str, str] = {}
-        """For each node, why a pod stayed at the last attempt to evict it."""
+        """For each node, why a pod stayed at the last attempt to evict it, if that is a problem."""
+        self._progress_mono: dict[str, float] = {}
+        """For each node, the time of its last eviction, or else of the first attempt."""
 
     def stalled(self, listing: ClusterListing) -> dict[str, str]:
         """Return a failure for each draining node that has a pod which cannot be evicted."""
@@ -45,6 +50,7 @@ class Evictor:
             if report.busy and report.drain_state is not DrainState.OPEN
         }
         self._blockers = {name: why for name, why in self._blockers.items() if name in draining}
+        self._progress_mono = {name: at for name, at in self._progress_mono.items() if name in draining}
         return {f"emptying {name}": why for name, why in self._blockers.items()}
 
     def rules(self, listing: ClusterListing) -> EvictionRules:
@@ -78,16 +84,25 @@ class Evictor:
         )
         if may_begin and pods and EVICTED_UP_TO not in node.annotations:
             self._annotate(node, EVICTED_UP_TO, repr(max(pod.created_at for pod in pods)))
-        self._blockers.pop(node.name, None)
+        staying, waiting = [], []
+        self._progress_mono.setdefault(node.name, listing.read_mono)
         for pod in pods:
-            why = rules.why_stay(pod, node) or rules.why_wait(pod, node)
-            if not why and may_begin and pod.uid not in self._evicted:
-                why = self._evict(pod)
-                if not why:
+            if why := rules.why_stay(pod, node):
+                staying.append(f"pod {pod.id} {why}")
+            elif may_begin and pod.uid not in self._evicted:
+                if why := rules.why_wait(pod, node) or self._evict(pod):
+                    waiting.append(f"pod {pod.id} {why}")
+                else:
                     rules.note_eviction(pod)
                     self._evicted.add(pod.uid)
-            if why:
-                self._blockers.setdefault(node.name, f"pod {pod.id} {why}")
+                    self._progress_mono[node.name] = listing.read_mono
+        # Waiting is the ordinary course of a drain. Only an operator who asked for it is told at once.
+        is_late = (
+            listing.read_mono - self._progress_mono[node.name] >= PATIENCE_S or INSIST in node.annotations
+        )
+        self._blockers.pop(node.name, None)
+        if problems := staying + waiting if is_late else staying:
+            self._blockers[node.name] = problems[0]
 
     def _leave_load_balancers(self, node: KubeNode, pods: Sequence[Pod]) -> None:
         """Exclude a node that will not be undrained, unless a load balancer may need it for a pod there."""
