@@ -184,7 +184,10 @@ def _draw_options(random):
 
 
 def with_consolidation(settings, random):
-    changes = {"consolidate_after": random.choice([0, 30, 300]), "max_disrupted": random.choice([0.1, 0.5])}
+    changes = {
+        "consolidate_after": random.choice([0.0, 30.0, 300.0]),
+        "max_disrupted": random.choice([0.1, 0.5]),
+    }
     pools = {
         name: pool.model_copy(update={"policy": pool.policy.model_copy(update=changes)})
         for name, pool in settings.pools.items()

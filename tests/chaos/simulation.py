@@ -235,6 +235,10 @@ class Simulation(World):
         match change:
             case Evict() | Prepare():
                 self.reached[type(change).__name__] += 1
+            case SetDrainState(drain_state=DrainState.TERMINATING, seen_state=DrainState.UNDERUSED):
+                self.reached["consolidation"] += 1
+            case SetDrainState(drain_state=DrainState.TERMINATING) if node and not node.empty:
+                self.reached["termination before a force-deletion"] += 1
             case SetDrainState(drain_state=DrainState.TERMINATING) if node and node.awaits:
                 vm = self.instance(node.name)
                 policy = self.policy_for(vm)

@@ -57,10 +57,16 @@ def a_node_is_set_down_with_no_second_witness(patch):
         return real(node, *rest)
 
     def drain_and_empty(real, node, report, shutdown):
-        return real(node, report._replace(responding=False), shutdown)
+        silent = report._replace(responding=False)
+        return real(node._replace(report=silent), silent, shutdown)
 
     around(patch, timeouts, "check_lost", check_lost)
     around(patch, shutdown_steps, "drain_and_empty", drain_and_empty)
+
+
+@breaks(1, "node_stops_cleaning_up")
+def pods_are_force_deleted_before_their_vm_is_terminated(patch):
+    patch.setattr(shutdown_steps, "terminates_first", lambda node: False)
 
 
 @breaks(2, "jobs_race_drains", first=25)

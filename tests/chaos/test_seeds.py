@@ -38,6 +38,7 @@ RARE = {
     "power saving takes a cordoned node as its jobs end": 8202,
     "reloads come more often than a VM in an unknown state times out": 2724,
     "min_nodes has a VM in an unknown state, in the way of a wide job": 4350,
+    "a node is consolidated before its idle drain has been lifted": 665,
 }
 
 
@@ -61,6 +62,8 @@ def test_the_seeds_reach_what_only_kubernetes_has():
     missing = {
         "Evict",
         "Prepare",
+        "consolidation",
+        "termination before a force-deletion",
         "wait for late bindings",
         "job on a node just drained for idleness",
         "boot timeout while it awaits",

@@ -105,7 +105,9 @@ def drain_and_empty(node: Node, report: NodeReport, shutdown: Shutdown) -> Step 
     """Return the next step toward a node that is drained and has no job, or None if it is so already."""
     takes_jobs = report.drain_state in (DrainState.OPEN, DrainState.CORDONED)
     if shutdown.cancellable and not node.terminating:
-        if takes_jobs:
+        # The drain state says what may be evicted, so one left from a cancelled drain will not do.
+        is_left_over = report.drain_state in (DrainState.IDLE, DrainState.LIMIT)
+        if takes_jobs or (is_left_over and shutdown.cause is Cause.CONSOLIDATED):
             return _set_state(report, _CANCELLABLE_DRAINS[shutdown.cause])
         if shutdown.waits:
             return Step.WAIT
