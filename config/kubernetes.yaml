@@ -1,12 +1,12 @@
 # nodemanager for a Kubernetes cluster, here on OpenStack; any provider will do.
-# Apply kubernetes/rbac.yaml, change the lines marked CHANGE, then run `nodemanager check` and `doctor`.
+# Change the lines marked CHANGE, run `nodemanager check`, and go on as docs/kubernetes.md says.
 
 cluster: apps                      # tags every VM and starts every node name
 state_dir: /var/lib/nodemanager
 
 scheduler:
   type: kubernetes
-  kubeconfig: /etc/nodemanager/kubeconfig  # CHANGE, or leave it out inside the cluster
+  kubeconfig: /etc/nodemanager/kubeconfig  # CHANGE; the chart leaves it out
 
 clouds:
   site: {provider: openstack, profile: openstack}  # CHANGE

@@ -1,11 +1,14 @@
 # The permissions that nodemanager needs in a cluster. `nodemanager doctor` checks each permission.
+# Written by bin/render-role from the chart.
 apiVersion: v1
 kind: Namespace
 metadata: {name: nodemanager}
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: nodemanager, namespace: nodemanager}
+metadata:
+  name: nodemanager
+  namespace: nodemanager
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -35,7 +38,7 @@ kind: Role
 metadata: {name: nodemanager, namespace: kube-system}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodemanager], verbs: [get, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodemanager, nodemanager-apps], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -81,9 +81,18 @@ def _add_probes(app: Flask, handlers: ApiHandlers) -> None:
             return {"health": "stale", "stale": stale}, HTTPStatus.SERVICE_UNAVAILABLE
         return {"health": "OK", "stale": []}
 
+    @app.get("/livez")
     @app.get("/_health/ping")
-    def ping() -> ResponseReturnValue:
+    def livez() -> ResponseReturnValue:
         handlers.view()
+        return {"health": "OK"}
+
+    @app.get("/readyz")
+    def readyz() -> ResponseReturnValue:
+        """Count a standby as ready too, or a rolling update would never get past it."""
+        standby = handlers.view().standby
+        if standby and not standby.is_normal:
+            return {"health": standby.reason}, HTTPStatus.SERVICE_UNAVAILABLE
         return {"health": "OK"}
 
     @app.get("/status.json")

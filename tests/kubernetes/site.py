@@ -1,4 +1,4 @@
-"""The real `nodemanager run`, with only the role in config/, beside a real control plane."""
+"""The real `nodemanager run`, with only the chart's role, beside a real control plane."""
 
 import re
 import subprocess
@@ -52,12 +52,12 @@ class Daemon:
 
 
 class Site:
-    def __init__(self, plane, folder, **changes):
+    def __init__(self, plane, folder, cloud=None, **changes):
         self.plane, self._folder = plane, folder
         self._file = merged(file_for(plane.least, **_QUICK), changes)
         pools = configuration.from_mapping(self._file).pools.values()
         sizes = {name: _allocatable(size) for pool in pools for name, size in pool.sizes.items()}
-        self.cloud = KubeletCloud(plane, sizes)
+        self.cloud = cloud or KubeletCloud(plane, sizes)
         self._daemons = []
 
     def __enter__(self):

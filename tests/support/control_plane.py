@@ -1,27 +1,22 @@
-"""A real Kubernetes control plane on loopback, with no kubelet and no need of root.
+"""A real Kubernetes control plane on loopback, with no kubelet and no need of root."""
 
-Run as a module, it installs the programs. KUBE_BIN names a folder that has them already.
-"""
-
+import base64
 import contextlib
-import os
 import secrets
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-import pytest
 import requests
 import yaml
 
+from tests.support.chart import rendered_role
+from tests.support.kubernetes_programs import find
 from tests.support.slurm_lab import wait_for
 
 ROOT = Path(__file__).parents[2]
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-PROGRAMS = Path(os.environ.get("KUBE_BIN") or _CACHE / "nodemanager" / "kubernetes-1.34" / "bin")
 _CONTROLLERS = (
     "nodelifecycle,daemonset,disruption,replicaset,deployment,serviceaccount,persistentvolume-binder"
 )
@@ -39,7 +34,7 @@ _MADE_BY_TESTS = (
 
 
 class ControlPlane:
-    """`admin` and `least` are kubeconfigs. The second has only the role in config/."""
+    """`admin` and `least` are kubeconfigs. The second has only the role that the chart renders."""
 
     def __init__(self, node_grace=40, bindings_per_second=50):
         self._node_grace, self._rate = node_grace, bindings_per_second
@@ -47,8 +42,6 @@ class ControlPlane:
         self._token = secrets.token_hex(16)
 
     def __enter__(self):
-        if not (PROGRAMS / "kube-apiserver").exists():
-            pytest.skip("real Kubernetes needs its programs, which bin/test installs with micromamba")
         with contextlib.ExitStack() as stack:
             self.dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="control-plane-")))
             stack.callback(lambda: [self.stop(name) for name in list(self._processes)])
@@ -85,7 +78,7 @@ class ControlPlane:
             f"--controllers={_CONTROLLERS}",
             f"--node-monitor-period=1s --node-monitor-grace-period={self._node_grace}s",
         )
-        self.create(*yaml.safe_load_all((ROOT / "config/kubernetes/rbac.yaml").read_text()))
+        self.create(*rendered_role("lab"))
         account = "/api/v1/namespaces/nodemanager/serviceaccounts/nodemanager"
         self.least_token = self.call("POST", f"{account}/token", {"spec": {"expirationSeconds": 7200}})
         self.least_token = self.least_token["status"]["token"]
@@ -110,8 +103,15 @@ class ControlPlane:
         token = self.call("POST", f"/api/v1/namespaces/default/serviceaccounts/{name}/token", {})
         return self.kubeconfig(name, {"token": token["status"]["token"]})
 
+    def node_user(self, name):
+        """Return a kubeconfig's user with the rights of this Node's kubelet."""
+        signer = ["-CA", "client.crt", "-CAkey", "client.key"]
+        certificate = self.make_certificate("node", f"/O=system:nodes/CN=system:node:{name}", *signer)
+        files = {"client-certificate-data": certificate, "client-key-data": certificate.with_suffix(".key")}
+        return {key: base64.b64encode(path.read_bytes()).decode() for key, path in files.items()}
+
     def make_certificate(self, name, subject, *options):
-        """Each signs itself. The server's also signs service-account tokens, and it trusts `client`."""
+        """By default each signs itself. The server's also signs tokens, and it trusts `client`."""
         key = [
             "-newkey",
             "ec",
@@ -140,7 +140,7 @@ class ControlPlane:
 
     def _start(self, name, *flags, program=None):
         dies_with_us = ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
-        argv = [*dies_with_us, PROGRAMS / (program or name), *" ".join(flags).split()]
+        argv = [*dies_with_us, find("control-plane", program or name), *" ".join(flags).split()]
         with (self.dir / f"{name}.log").open("a") as log:
             self._processes[name] = subprocess.Popen(argv, cwd=self.dir, stdout=log, stderr=log)
 
@@ -153,11 +153,12 @@ class ControlPlane:
         self._start(
             "kube-apiserver",
             f"--etcd-servers={self._etcd} --bind-address=127.0.0.1 --secure-port={self._port}",
-            "--advertise-address=127.0.0.1 --endpoint-reconciler-type=none --authorization-mode=RBAC",
+            "--advertise-address=127.0.0.1 --endpoint-reconciler-type=none --authorization-mode=Node,RBAC",
             "--tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv",
             f"--client-ca-file=client.crt --service-account-issuer={self.server}",
             "--service-account-key-file=tls.crt --service-account-signing-key-file=tls.key",
             "--disable-admission-plugins=StorageObjectInUseProtection",
+            "--enable-admission-plugins=NodeRestriction",
         )
 
         def ready():
@@ -234,22 +235,8 @@ class ControlPlane:
             return not self.pods()
 
         wait_for(is_clear, "an empty cluster")
-        self.call("DELETE", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/nodemanager")
-
-
-def install():
-    """Once, from conda-forge, outside the checkout."""
-    done = PROGRAMS.parent / "complete"
-    if done.exists() or os.environ.get("KUBE_BIN"):
-        return
-    if not shutil.which("micromamba"):
-        print("micromamba is not on PATH, so the Kubernetes programs are not installed", file=sys.stderr)
-        return
-    print(f"installing the Kubernetes programs in {PROGRAMS.parent}; this is done once", file=sys.stderr)
-    shutil.rmtree(PROGRAMS.parent, ignore_errors=True)
-    options = ["--yes", "--quiet", "--prefix", PROGRAMS.parent, "--channel", "conda-forge"]
-    subprocess.run(["micromamba", "create", *options, "kubernetes-server=1.34", "etcd"], check=True)
-    done.touch()
+        for name in ("nodemanager", "nodemanager-lab"):
+            self.call("DELETE", f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{name}")
 
 
 def _by_name(listing):
@@ -261,7 +248,3 @@ def _collection(thing):
     scope = "" if kind in _CLUSTER_WIDE else f"/namespaces/{thing['metadata'].get('namespace', 'default')}"
     plural = kind.lower() + ("es" if kind.endswith("s") else "s")
     return f"/{'api' if version == 'v1' else 'apis'}/{version}{scope}/{plural}"
-
-
-if __name__ == "__main__":
-    install()
