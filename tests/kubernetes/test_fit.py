@@ -157,3 +157,20 @@ def test_a_pod_tied_to_a_zone_buys_in_its_subnet():
 def test_settings_that_cannot_work_are_refused(changes, complaint):
     with pytest.raises(InputError, match=complaint):
         settings_for("unused", **changes)
+
+
+@pytest.mark.parametrize(
+    ("spec_cpus", "status", "charged"),
+    [
+        (1, {}, 1250),
+        (1, {"resources": {"requests": {"cpu": "3250m"}}}, 3250),
+        (1, {"resources": {"requests": {"cpu": "1250m"}}, "allocatedResources": {"cpu": "2250m"}}, 2250),
+        (4, {"allocatedResources": {"cpu": "2250m"}, "reason": "Deferred"}, 4250),
+        (4, {"allocatedResources": {"cpu": "2250m"}, "reason": "Infeasible"}, 2250),
+    ],
+)
+def test_a_pod_level_resize_is_charged_as_the_scheduler_charges_it(spec_cpus, status, charged):
+    spec = {"containers": [container()], "resources": {"requests": {"cpu": str(spec_cpus)}}}
+    conditions = [{"type": "PodResizePending", "reason": status.get("reason")}]
+    requests = effective_requests(spec | {"overhead": {"cpu": "250m"}}, status | {"conditions": conditions})
+    assert dict(requests)["cpu"] == charged

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from functools import lru_cache
 
@@ -71,20 +71,36 @@ def effective_requests(spec: Json, status: Json) -> Amounts:
         for name, count in requested(spec).items():
             if name in stated or name not in total:
                 total[name] = count
+        if stated:
+            _charge_pod_resize(total, stated.keys(), spec, status)
     if "overhead" in spec:
         total.update(read_amounts(spec["overhead"]))
     total[PODS] = 1
     return frozen(total)
 
 
+def _charge_pod_resize(total: Counter[str], stated: Iterable[str], spec: Json, status: Json) -> None:
+    """Raise the pod-level requests to what the kubelet holds. Its figures include the overhead."""
+    held = read_amounts((status.get("resources") or {}).get("requests"))
+    held |= read_amounts(status.get("allocatedResources"))
+    held -= read_amounts(spec.get("overhead"))
+    for name in held.keys() & stated:
+        total[name] = held[name] if _is_infeasible(status) else max(total[name], held[name])
+
+
+def _is_infeasible(status: Json) -> bool:
+    """Return whether the kubelet has refused a resize for good."""
+    return any(
+        each["type"] == "PodResizePending" and each.get("reason") == "Infeasible"
+        for each in status.get("conditions") or ()
+    )
+
+
 def _charges(spec: Json, status: Json) -> Iterator[tuple[Counter[str], bool]]:
     """Yield, for each container in starting order, what it takes and whether it keeps running."""
     states = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
     resized = {state["name"]: state for state in states if state.get("resources")}
-    infeasible = bool(resized) and any(
-        each["type"] == "PodResizePending" and each.get("reason") == "Infeasible"
-        for each in status.get("conditions") or ()
-    )
+    infeasible = bool(resized) and _is_infeasible(status)
     containers = [(each, is_sidecar(each)) for each in spec.get("initContainers") or ()]
     for container, stays in containers + [(each, True) for each in spec["containers"]]:
         charge = requested(container)
