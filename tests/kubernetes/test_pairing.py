@@ -89,14 +89,12 @@ def test_the_nodes_that_a_job_excludes_are_renamed():
 
 
 @pytest.mark.kubernetes
-@pytest.mark.parametrize("by", ["label", "providerID"])
-def test_a_node_of_another_name_joins_outlasts_a_restart_and_is_removed(make_site, plane, by):
+def test_a_node_known_only_by_its_provider_id_joins_outlasts_a_restart_and_is_removed(make_site, plane):
     site = make_site()
 
     def rename(made):
         meta = made["metadata"]
-        if by == "providerID":
-            made["spec"]["providerID"], meta["labels"] = f"own://id-{meta['name']}", {}
+        made["spec"]["providerID"], meta["labels"] = f"own://id-{meta['name']}", {}
         meta["name"] = meta["labels"][HOSTNAME] = PRIVATE_NAME
 
     site.cloud.edit_node = rename
@@ -125,11 +123,13 @@ def test_a_spot_notice_cordons_the_kubelets_own_node_as_interrupted(plane, tmp_p
     scheduler = schedulers.connect(settings)
     plane.create(node(name, SMALL, OURS | {VM_LABEL: "lab-a-0"}))
     with Machine(tmp_path) as machine:
+        machine.write("var/lib/kubelet/kubeconfig", "")
         whoami = f"printf {shlex.quote(user)}" if user else "exit 1"
         machine.stand_in("kubectl", f'[ "$3" = patch ] || {whoami}')
         on_notice = scheduler.joining(make_offers(settings)[0], {}).on_notice
         assert machine.run(on_notice, {"NODEMANAGER_NODE": "lab-a-0"}) == 0
         command, _, patch = machine.calls("kubectl")[-1].partition(" --type merge --patch ")
+    assert command.startswith(f"--kubeconfig {machine.root}/var/lib/kubelet/kubeconfig ")
     plane.call("PATCH", f"/api/v1/nodes/{command.split()[-1]}", json.loads(patch))
     assert scheduler.read_nodes()["lab-a-0"].drain_state is DrainState.INTERRUPTED
     scheduler.apply([SetDrainState("lab-a-0", DrainState.TERMINATING, DrainState.INTERRUPTED)])

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from nodemanager.model.shell import ROOT_VARIABLE
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import NAME_VARIABLE, ZONE_VARIABLE, Joining
 from nodemanager.schedulers.boot_steps import operator_step, preparations, say
@@ -23,9 +24,21 @@ _NOTICE = {
     "metadata": {"annotations": {CORDON: DrainState.INTERRUPTED.value}},
     "spec": {"unschedulable": True},
 }
+_KUBECONFIGS = (
+    "/etc/kubernetes/kubelet.conf",
+    "/var/lib/kubelet/kubeconfig",
+    "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+    "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+)
+"""Where kubeadm, EKS, k3s and RKE2 keep the kubelet's credentials."""
 # A kubelet's user name holds its Node's name, which need not be the VM's.
 _ON_NOTICE = f"""\
-kubeconfig=${{NODEMANAGER_KUBECONFIG:-/etc/kubernetes/kubelet.conf}}
+PATH=$PATH:/var/lib/rancher/rke2/bin
+for kubeconfig in {" ".join(_KUBECONFIGS)}; do
+    kubeconfig=${{{ROOT_VARIABLE}:-}}$kubeconfig
+    [ ! -e "$kubeconfig" ] || break
+done
+kubeconfig=${{NODEMANAGER_KUBECONFIG:-$kubeconfig}}
 user=$(kubectl --kubeconfig "$kubeconfig" auth whoami --output 'jsonpath={{.status.userInfo.username}}') || :
 case "$user" in system:node:*) node=${{user#system:node:}} ;; *) node={_NAME} ;; esac
 kubectl --kubeconfig "$kubeconfig" patch node "$node" --type merge --patch {shlex.quote(json.dumps(_NOTICE))}
