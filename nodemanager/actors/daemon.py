@@ -41,6 +41,7 @@ class DaemonActor(Actor):
         super().__init__(runtime)
         me, joiner = self.actor_ref, ports.scheduler.joining
         self._state = machine.initial_state(settings, recovered, joiner, runtime.random, self.now(), dry_run)
+        ports.scheduler.recall(recovered.facts)
         self._note_vms = ports.scheduler.note_vms
         self._journal = JournalActor.start(runtime, me, ports.journal)
         self._recorder = Recorder(self._journal, dry_run)

@@ -7,7 +7,7 @@ from nodemanager.core.actions import ListSoon, Probe
 from nodemanager.core.events import SCHEDULER, CloudListed, Probed, SchedulerRead
 from nodemanager.core.state import ClusterState
 from nodemanager.model.fleet import Node
-from nodemanager.model.records import Kind
+from nodemanager.model.records import Fact, Kind
 from nodemanager.model.snapshot import NodeReport, Snapshot
 from nodemanager.model.vms import Vm, VmState, existing
 from nodemanager.policy.node import liveness
@@ -33,6 +33,9 @@ def on_scheduler_read(state: ClusterState, event: SchedulerRead) -> None:
             freshness.set_problem(state, topic, snapshot.failures[topic])
         else:
             freshness.clear_problem(state, topic)
+    for key, value in snapshot.facts.items():
+        if value != before.facts.get(key):
+            state.store(Fact(key, value))
     if snapshot.ended is not before.ended and snapshot.ended != before.ended:
         _update_health(state)
     running_jobs.follow(state, before)

@@ -17,7 +17,7 @@ from nodemanager.model.wishlist import JobNote
 class Scheduler(Protocol):
     """Slurm or Kubernetes. Raises SchedulerError.
 
-    Only `probe`, `joining` and `note_vms` may run beside other calls.
+    Only `probe`, `joining`, `recall` and `note_vms` may run beside other calls.
     """
 
     def read(self) -> Snapshot:
@@ -46,6 +46,9 @@ class Scheduler(Protocol):
 
     def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         """Return how a VM of this offer joins, given the keys that its pool sets under `boot`. No I/O."""
+
+    def recall(self, facts: Mapping[str, Any]) -> None:
+        """Take back, from the journal's facts, what earlier snapshots had as `facts`. No I/O."""
 
     def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
         """Take in a cloud's listing, so that a node with another name is reported under its VM's. No I/O."""

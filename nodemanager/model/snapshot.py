@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nodemanager.model.demand import EndedJob, Job, RunningJob
 from nodemanager.model.machines import Machine, OfferKey, Resources
@@ -97,6 +97,8 @@ class NodeReport(NamedTuple):
     """Whether the node is busy, and all its jobs are in `scheduler.no_launch_partitions`."""
     alias: str = ""
     """The scheduler's own name for the node, if that is not `name`, which is always the VM's."""
+    warning: str = ""
+    """What is wrong on the node without keeping jobs off it for good, as a clause."""
 
     @property
     def empty(self) -> bool:
@@ -142,6 +144,8 @@ class Snapshot:
     """What `Scheduler.steer` has added to waiting jobs, by id."""
     quotas_held: Mapping[str, tuple[tuple[str, float], ...]] = field(default_factory=dict)
     """What each running job will give back to entries of `headroom` when it ends, by id."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """What the adapter has learned, as JSON by key. The journal keeps it for `Scheduler.recall`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,6 +58,7 @@ def _job_fields(job: Report) -> Iterator[Field]:
         yield "Cost", f"{money(job, job['cost'])}, as its share of its nodes while it ran"
     yield from _task_fields(verdicts, job.get("running_count", 0))
     yield "Nodes", some_of(list(job.get("nodes", ())), 5)
+    yield "Warning", job.get("warning")
     for component in job.get("needs", ()):
         yield "Needs", component
     yield "Runs on", ", ".join(offer_name(OfferKey(**offer)) for offer in job.get("runs_on", ()))
@@ -108,6 +109,7 @@ def _node_fields(node: Report) -> Iterator[Field]:
     if "launched_at" not in node:
         return
     yield "Node name", node.get("alias")
+    yield "Warning", node.get("warning")
     if "goes" in node:
         yield from _estimate(node, "May go", node["goes_at"], node["goes"], node["goes_at_by_limits"])
     yield "Jobs", some_of([describe_job(job) for job in node.get("jobs", ())], 10)

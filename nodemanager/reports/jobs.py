@@ -65,7 +65,14 @@ def explain_job(view: View, job_id: str, cpu_limit: CpuLimit = no_cpu_limit) -> 
         "sizes": sizes_considered(view, outlook, used, has_nodes),
         "expected": expectation(view, outlook),
         "steered": _steering(view, job.id),
+        "warning": _warning(view, [name for each in results for name in each.verdict.nodes]),
     }
+
+
+def _warning(view: View, names: Sequence[str]) -> str:
+    """Return the first warning about any of these nodes."""
+    reports = filter(None, map(view.snapshot.nodes.get, names))
+    return next((f"on {report.name}, {report.warning}" for report in reports if report.warning), "")
 
 
 def is_in_queue(view: View, job_id: str) -> bool:

@@ -31,6 +31,7 @@ def explain_node(view: View, name: str, cpu_limit: CpuLimit = no_cpu_limit) -> R
         "cpus": round(report.machine.capacity.cpus, 3) if report else None,
         "free_cpus": round(report.free.cpus, 3) if report else None,
         "scheduler_reason": report.reason if report else "",
+        "warning": report.warning if report else "",
         "idle_since": each.idle_since,
         "held_until": None if held_until == math.inf else held_until,
         **_departure(view, each, cpu_limit),

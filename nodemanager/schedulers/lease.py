@@ -84,6 +84,9 @@ class _GuardedScheduler:
     def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         return self.scheduler.joining(offer, boot)
 
+    def recall(self, facts: Mapping[str, Any]) -> None:
+        self.scheduler.recall(facts)
+
     def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
         self.scheduler.note_vms(cloud, vms)
 

@@ -44,8 +44,9 @@ def for_queue(settings: Settings, queue: Sequence[Job]) -> Preview:
 
 def for_cluster(settings: Settings) -> Preview:
     """Return a dry run's first plan. The VMs are those that the scheduler and the journal, if any, know."""
-    scheduler = schedulers.connect(settings)
-    snapshot, journal = scheduler.read(), journal_copy(settings)
+    scheduler, journal = schedulers.connect(settings), journal_copy(settings)
+    scheduler.recall(journal.recall().facts)
+    snapshot = scheduler.read()
     live = {name: record for name, record in journal.nodes.items() if record.ended_at is None}
     vms = [(record.cloud, vm_of_record(record, VmState.RUNNING)) for record in live.values() if record.vm_id]
     vms += _unrecorded(settings, [n for n in snapshot.nodes.values() if n.ours and n.name not in live])

@@ -12,6 +12,7 @@ from nodemanager.model.errors import InputError, SchedulerError
 from nodemanager.model.findings import Level
 from nodemanager.policy.offers import make_offers
 from nodemanager.schedulers.kubernetes import api, credentials, doctor
+from nodemanager.schedulers.kubernetes import kubeconfig as kubeconfigs
 from tests.kubernetes.objects import daemon_set, node, settings_for
 from tests.support.control_plane import ROOT
 from tests.support.kubelets import running
@@ -67,7 +68,7 @@ def test_inside_a_cluster_the_service_account_is_used(plane, tmp_path, monkeypat
     plane.create(node("static", SMALL))
     (tmp_path / "token").write_text(plane.least_token)
     shutil.copy(plane.certificate, tmp_path / "ca.crt")
-    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(kubeconfigs, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", plane.server.rpartition(":")[2])
     assert list(connect("", scheduler={"kubeconfig": None}).read().nodes) == ["static"]
@@ -106,6 +107,39 @@ def test_a_bad_kubeconfig_refuses_the_start(tmp_path, text, complaint):
 
 
 @pytest.mark.kubernetes
+def test_the_files_in_kubeconfig_are_merged_and_the_first_entry_wins(plane, tmp_path, monkeypatch):
+    plane.create(node("static", SMALL))
+    (tmp_path / "token").write_text(plane.least_token)
+    first = {"current-context": "mine", "users": [{"name": "user", "user": {"tokenFile": "token"}}]}
+    last = {"contexts": [{"name": "mine", "context": {"cluster": "lab", "user": "user"}}]}
+    for name, text in {"first": yaml.safe_dump(first), "empty": "", "last": yaml.safe_dump(last)}.items():
+        (tmp_path / name).write_text(text)
+    with_cluster = plane.kubeconfig("user", {"token": "loses"})
+    paths = ["", tmp_path / "absent", tmp_path / "first", tmp_path / "empty", with_cluster, tmp_path / "last"]
+    monkeypatch.setenv("KUBECONFIG", ":".join(map(str, paths)))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    assert list(connect("", scheduler={"kubeconfig": None}).read().nodes) == ["static"]
+
+
+@pytest.mark.kubernetes
+def test_a_plugin_that_asks_for_it_is_told_all_about_the_cluster(plane, tmp_path):
+    script = f'echo "$KUBERNETES_EXEC_INFO" >{tmp_path}/asked; echo \'{{"status": {{}}}}\''
+    user = {"exec": {"command": "sh", "args": ["-c", script], "provideClusterInfo": True}}
+    passed = {"tls-server-name": "api", "proxy-url": "http://127.0.0.1:1", "disable-compression": True}
+    passed["insecure-skip-tls-verify"] = True
+    extensions = [{"name": "client.authentication.k8s.io/exec", "extension": {"audience": "lab"}}]
+    extensions += [{"name": "another", "extension": {"kept": "back"}}]
+    settings = settings_for(plane.kubeconfig("user", user, extensions=extensions, **passed)).scheduler
+    credentials.gain_access(kubeconfigs.find_context(settings), 60)
+    assert json.loads((tmp_path / "asked").read_text())["spec"]["cluster"] == {
+        "server": plane.server,
+        "certificate-authority-data": encoded(plane.certificate),
+        "config": {"audience": "lab"},
+        **passed,
+    }
+
+
+@pytest.mark.kubernetes
 def test_a_listing_is_read_to_its_last_page_and_begun_again_if_it_expires(plane, monkeypatch):
     plane.create(*(node(f"static-{n}", SMALL) for n in range(7)))
     monkeypatch.setattr(api, "PAGE", 3)
@@ -126,12 +160,6 @@ def test_the_role_grants_exactly_what_doctor_checks():
     rules = [rule for each in documents for rule in each.get("rules", ())]
     granted = {(*r["apiGroups"], kind, verb) for r in rules for kind in r["resources"] for verb in r["verbs"]}
     assert granted == {(*key, verb) for key, verbs in doctor.PERMISSIONS.items() for verb in verbs}
-
-
-@pytest.mark.kubernetes
-def test_the_api_server_accepts_the_deployment(plane):
-    manifest = yaml.safe_load((ROOT / "config/kubernetes/deployment.yaml").read_text())
-    plane.create(manifest, dryRun="All", fieldValidation="Strict")
 
 
 @pytest.mark.kubernetes

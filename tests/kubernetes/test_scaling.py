@@ -101,14 +101,18 @@ def test_a_constraint_that_is_not_modelled_is_named_and_buys_one_node_only(make_
 
 
 @pytest.mark.parametrize("gated", [True, False])
-def test_a_node_that_turns_out_otherwise_than_the_file_says_is_not_bought_again(make_site, plane, gated):
+def test_a_node_that_turns_out_otherwise_than_the_file_says_is_bought_only_twice(make_site, plane, gated):
     site, odd = make_site(), {"key": "odd", "effect": "NoSchedule"}
     site.cloud.edit_node = lambda node: node["spec"].update(taints=[odd, *node["spec"]["taints"] * gated])
     plane.create(pod("web"))
     site.daemon.start()
-    site.wait(lambda: "has the taint odd:NoSchedule" in str(plane.events("web")), "an Event")
+    site.wait(lambda: len(site.cloud.launched) == 2, "a second VM")
     site.wait_empty()
-    assert site.cloud.launched == ["small"]
+    site.daemon.kill()
+    plane.create(pod("later", "500m"))
+    site.daemon.start()
+    site.wait(lambda: "has the taint odd:NoSchedule" in str(plane.events("later")), "an Event")
+    assert site.cloud.launched == ["small", "small"]
 
 
 def test_nothing_is_lost_or_bought_twice_over_a_restart_of_the_api_server(make_site, plane):

@@ -15,9 +15,9 @@ from nodemanager.schedulers.base import JobNeeds
 from nodemanager.schedulers.kubernetes import doctor, identity, notices
 from nodemanager.schedulers.kubernetes.api import KubernetesApi
 from nodemanager.schedulers.kubernetes.changes import Changes
-from nodemanager.schedulers.kubernetes.credentials import find_context
 from nodemanager.schedulers.kubernetes.inventory import ClusterInventory, ClusterListing
 from nodemanager.schedulers.kubernetes.join_script import joining
+from nodemanager.schedulers.kubernetes.kubeconfig import find_context
 from nodemanager.schedulers.kubernetes.queue import PodQueue
 from nodemanager.schedulers.kubernetes.settings import own_settings
 from nodemanager.schedulers.kubernetes.trial import run_test_pod
@@ -64,12 +64,19 @@ class Kubernetes:
     def _snapshot(self, scheduler: str) -> Snapshot:
         listing, self._last_listing = self._inventory.read(), None
         waiting, caveats = self._queue.read(listing)
+        expected_nodes = self._inventory.expected_nodes
+        if doubted := [each for each in expected_nodes.values() if each.may_retry()]:
+            # Like pods share one shape, and its identity is far cheaper to hash than its value.
+            shapes = {id(job.shape): job.shape for job in waiting if not job.not_ready}
+            components = {component for shape in shapes.values() for component in shape}
+            for expected in doubted:
+                expected.retry_for(components, listing.daemons, listing.anti_affinities)
         machines = {
             key: expected.machines(listing.daemons, listing.anti_affinities)
-            for key, expected in self._inventory.expected_nodes.items()
+            for key, expected in expected_nodes.items()
         }
         failures = notices.rejections(listing.pods.values()) | self._stalled_evictions(listing)
-        failures |= forbidden_watches(self._api)
+        failures |= forbidden_watches(self._api) | self._inventory.daemon_waits.failures()
         return Snapshot(
             listing.reports,
             waiting,
@@ -79,12 +86,17 @@ class Kubernetes:
             caveats=caveats,
             failures=failures,
             scheduler=scheduler,
+            facts={key: fact for each in expected_nodes.values() for key, fact in each.facts().items()},
         )
 
     def read_nodes(self) -> Mapping[str, NodeReport]:
         with self._lock:
             self._last_listing = self._inventory.read()
             return self._pairing.renamed_reports(self._last_listing.reports)
+
+    def recall(self, facts: Mapping[str, Any]) -> None:
+        for expected in self._inventory.expected_nodes.values():
+            expected.recall(facts)
 
     def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
         self._pairing.note_vms(cloud, vms)

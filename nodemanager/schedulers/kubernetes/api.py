@@ -13,7 +13,8 @@ import urllib3
 
 from nodemanager import __version__
 from nodemanager.model.errors import InputError, SchedulerError
-from nodemanager.schedulers.kubernetes.credentials import find_context, gain_access
+from nodemanager.schedulers.kubernetes.credentials import gain_access
+from nodemanager.schedulers.kubernetes.kubeconfig import find_context
 from nodemanager.schedulers.kubernetes.settings import KubernetesSettings
 
 Json = dict[str, Any]
@@ -168,7 +169,8 @@ class KubernetesApi:
             proxy = cluster.get("proxy-url")
             pool = urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)
         except urllib3.exceptions.HTTPError:
-            raise SchedulerError(f"{context.source}: `proxy-url` must be an http or https address") from None
+            message = f"{context.cluster_source}: `proxy-url` must be an http or https address"
+            raise SchedulerError(message) from None
         headers = {"Accept": "application/json", "User-Agent": f"nodemanager/{__version__}"}
         if access.token:
             headers["Authorization"] = f"Bearer {access.token}"

@@ -22,6 +22,9 @@ class Daemon(NamedTuple):
     profile: PodProfile
     awaited: bool
     """Whether a new node must wait for this DaemonSet's pod to be Ready."""
+    is_ready_somewhere: bool = True
+    failing_on: int = 0
+    """The number of nodes that should run it, if it is Ready on none. Otherwise it is 0."""
 
 
 def list_daemons(api: KubernetesApi) -> list[Daemon]:
@@ -45,6 +48,11 @@ def daemons_on(traits: Traits, daemons: Sequence[Daemon]) -> list[Daemon]:
     return [daemon for daemon in daemons if not daemon.profile.needs.placement.objection(traits)]
 
 
+def how_to_inspect(daemon_id: str) -> str:
+    namespace, name = daemon_id.split("/")
+    return f"`kubectl describe daemonset -n {namespace} {name}`"
+
+
 def read_daemon(daemon_set: Json) -> Daemon | None:
     """Read a DaemonSet, or return None if it is being deleted."""
     meta = daemon_set["metadata"]
@@ -52,7 +60,10 @@ def read_daemon(daemon_set: Json) -> Daemon | None:
         return None
     profile = read_profile(daemon_set["spec"]["template"], meta["namespace"], placed=False)
     awaited = (meta.get("annotations") or {}).get(NOT_AWAITED) != "true"
-    return Daemon(f"{meta['namespace']}/{meta['name']}", meta["uid"], profile, awaited)
+    status = daemon_set.get("status") or {}
+    is_ready = bool(status.get("numberReady"))
+    failing_on = 0 if is_ready else status.get("desiredNumberScheduled", 0)
+    return Daemon(f"{meta['namespace']}/{meta['name']}", meta["uid"], profile, awaited, is_ready, failing_on)
 
 
 def _with_requests_of(daemon: Daemon, pod: Pod) -> Daemon:

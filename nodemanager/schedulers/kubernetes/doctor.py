@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.findings import Finding, Level
+from nodemanager.model.wording import counted
 from nodemanager.schedulers.kubernetes.amounts import PODS
 from nodemanager.schedulers.kubernetes.api import KubernetesApi
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities
-from nodemanager.schedulers.kubernetes.daemons import Daemon, list_daemons
+from nodemanager.schedulers.kubernetes.daemons import Daemon, how_to_inspect, list_daemons
 from nodemanager.schedulers.kubernetes.expected_nodes import ExpectedNode
 from nodemanager.schedulers.kubernetes.identity import identify
+from nodemanager.schedulers.kubernetes.lease import KubernetesLease
 from nodemanager.schedulers.kubernetes.nodes import STARTUP_TAINT
 from nodemanager.schedulers.kubernetes.settings import own_settings
 from nodemanager.settings.schema import Settings
@@ -38,6 +40,7 @@ def diagnose(api: KubernetesApi, settings: Settings, expected_nodes: Sequence[Ex
         findings.append(Finding(Level.OK, "API server", f"It answers, and is version {version}."))
         findings.append(_permissions(api, own_settings(settings).lease))
         if findings[-1].level is Level.OK:
+            findings += _lease(settings)
             findings += _daemons(list_daemons(api), expected_nodes)
             findings += _identity(api)
     except SchedulerError as error:
@@ -78,6 +81,13 @@ def _permissions(api: KubernetesApi, lease: str) -> Finding:
     return Finding(Level.OK, "permissions", "These credentials have every permission that is needed.")
 
 
+def _lease(settings: Settings) -> Iterator[Finding]:
+    try:
+        KubernetesLease(settings).read()
+    except SchedulerError as error:
+        yield Finding(Level.ERROR, "Lease", f"{error}.", "The daemon stands by until it can read its Lease.")
+
+
 def _identity(api: KubernetesApi) -> Iterator[Finding]:
     if not identify(api):
         message = (
@@ -101,6 +111,10 @@ def _daemons(daemons: Sequence[Daemon], expected_nodes: Sequence[ExpectedNode]) 
         yield Finding(
             Level.OK, "DaemonSets", f"There are {len(daemons)}, and they leave capacity on every size."
         )
+    for daemon in daemons:
+        if daemon.failing_on:
+            message = f"DaemonSet {daemon.id} is Ready on none of its {counted(daemon.failing_on, 'node')}."
+            yield Finding(Level.WARNING, "DaemonSets", message, f"{how_to_inspect(daemon.id)} says why.")
     if late := [
         daemon.id for daemon in daemons if not daemon.profile.needs.placement.tolerates(STARTUP_TAINT)
     ]:

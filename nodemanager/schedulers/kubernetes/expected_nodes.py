@@ -1,21 +1,28 @@
 """Predicts the node that each offer would become.
 
-The prediction comes from the configuration at first, and then from the last real node of that offer to finish
-starting up.
+The prediction comes from the configuration at first, and then from the last real nodes of that offer.
 """
 
+import hashlib
+import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
 
+from pydantic import TypeAdapter
+
+from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import SPOT_FEATURE, Machine, OfferKey, size_feature
 from nodemanager.schedulers.kubernetes.amounts import CPU, DISK, MEMORY, PODS, Amounts, frozen
-from nodemanager.schedulers.kubernetes.capacity import AntiAffinities, free_resources
+from nodemanager.schedulers.kubernetes.capacity import AntiAffinities, free_resources, holds
 from nodemanager.schedulers.kubernetes.daemons import Daemon, daemons_on
-from nodemanager.schedulers.kubernetes.needs import PodProfile
+from nodemanager.schedulers.kubernetes.needs import PodProfile, read_profile
 from nodemanager.schedulers.kubernetes.nodes import VM_LABEL, KubeNode
 from nodemanager.schedulers.kubernetes.numa import NumaNodes, numa_nodes_of
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME, ZONE, Taint, Traits
+from nodemanager.schedulers.kubernetes.samples import Sample, Samples
 from nodemanager.schedulers.kubernetes.settings import label_of
 from nodemanager.settings.schema import Pool, Settings
 
@@ -24,6 +31,8 @@ SET_BY_KUBELET = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 
 _UNNAMED = "a new node"
 _PLENTY = 1 << 60
+_STORED = TypeAdapter(Samples)
+_EMPTY_POD = read_profile({"spec": {"containers": []}}, "", placed=True)
 _TEMPORARY = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
@@ -33,23 +42,13 @@ _TEMPORARY = (
 """Key prefixes of the taints that another component sets on a new node and soon removes."""
 
 
-class _Sample(NamedTuple):
-    """The labels, taints and resources of a new node. `name` is the real node they came from, if any."""
-
-    name: str
-    labels: Mapping[str, str]
-    taints: tuple[Taint, ...]
-    allocatable: Amounts
-    static_pods: tuple[PodProfile, ...] = ()
-
-
 class ExpectedNode:
     """The node that one offer is expected to become."""
 
     def __init__(self, settings: Settings, key: OfferKey) -> None:
         self.key = key
         pool = settings.pools[key.pool]
-        self._size, self._kubelet = pool.sizes[key.size], pool.kubelet
+        self._pool, self._size, self._kubelet = pool, pool.sizes[key.size], pool.kubelet
         self.features = settings.features_of(key)
         self.labels = {
             "node.kubernetes.io/instance-type": key.size,
@@ -67,7 +66,9 @@ class ExpectedNode:
             DISK: self._size.scratch << 20 or _PLENTY,
             **dict(self.extended),
         }
-        self._sample = _Sample("", {**SET_BY_KUBELET, **self.labels}, self.taints, frozen(allocatable))
+        self._configured = Sample({**SET_BY_KUBELET, **self.labels}, self.taints, frozen(allocatable))
+        self._samples = Samples()
+        self._fact_key = f"kubernetes/size/{key.pool}/{key.size}/{'spot' if key.spot else 'on_demand'}"
 
     def is_temporary(self, taint: Taint) -> bool:
         """Return whether another component will remove this taint from a new node."""
@@ -81,31 +82,65 @@ class ExpectedNode:
     def numa(self, allocatable: Amounts) -> NumaNodes | None:
         return numa_nodes_of(self._size, self._kubelet, dict(allocatable).get(CPU, 0))
 
-    def learn(self, node: KubeNode, static_pods: tuple[PodProfile, ...]) -> None:
-        """Take a node that has just finished starting up, and that nobody has edited yet, as the sample.
-
-        If a pod does not fit the node that was bought for it, it then no longer fits that size.
-        """
+    def learn(self, node: KubeNode, static_pods: Sequence[PodProfile]) -> None:
+        """Take a sample of a node that has just finished starting up, and that nobody has edited yet."""
         labels = {
             key: value
             for key, value in node.labels.items()
-            if key not in (HOSTNAME, VM_LABEL)
-            and value != node.name
-            and not (self.zones and key.endswith("/zone"))
+            if key not in (HOSTNAME, VM_LABEL) and not (self.zones and key.endswith("/zone"))
         }
-        self._sample = _Sample(node.name, self.labels | labels, node.taints, node.allocatable, static_pods)
+        requests = frozen(sum((Counter(dict(pod.needs.requests)) for pod in static_pods), Counter[str]()))
+        ports = tuple(sorted({port for pod in static_pods for port in pod.needs.ports}))
+        self._samples.add(Sample(labels, node.taints, node.allocatable, requests, ports, node.name, node.uid))
 
     def follow(self, nodes: Mapping[str, KubeNode]) -> None:
-        """Update the sample from its node: drop taints that proved temporary, and add late resources."""
-        sample = self._sample
-        if node := nodes.get(sample.name):
-            kept = tuple(taint for taint in sample.taints if taint in node.taints or taint in self.taints)
-            most = Counter(dict(sample.allocatable)) | Counter(dict(node.allocatable))
-            self._sample = sample._replace(taints=kept, allocatable=frozen(most))
+        self._samples.follow(nodes, self.taints)
+
+    def may_retry(self) -> bool:
+        return self._samples.may_retry()
+
+    def retry_for(
+        self, waiting: Iterable[JobComponent], daemons: Sequence[Daemon], anti_affinities: AntiAffinities
+    ) -> None:
+        """Go back to the configuration if only what was learned keeps one of these pods off the size.
+
+        The sampled nodes may have been faulty, and no VM would ever be bought to show that.
+        """
+        configured = self._machines(self._configured, daemons, anti_affinities)[""]
+        learned = self.machines(daemons, anti_affinities)[""]
+        if any(not _fits(each, learned) and _fits(each, configured) for each in waiting):
+            self._samples.retry()
+
+    def facts(self) -> dict[str, Any]:
+        """Return what has been learned, for the journal."""
+        if not self._samples.nodes:
+            return {}
+        samples = _STORED.dump_python(self._samples, mode="json")
+        return {self._fact_key: {"of": self._definition, "samples": samples}}
+
+    def recall(self, facts: Mapping[str, Any]) -> None:
+        """Take back what `facts` returned, unless it is damaged or the size or its image has been edited."""
+        with suppress(LookupError, TypeError, ValueError):
+            if facts[self._fact_key]["of"] == self._definition:
+                self._samples = _STORED.validate_python(facts[self._fact_key]["samples"])
+
+    @cached_property
+    def _definition(self) -> str:
+        parts = [self._pool.makeup(), self._configured.labels, self._configured.allocatable]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
     def machines(self, daemons: Sequence[Daemon], anti_affinities: AntiAffinities) -> dict[str, Machine]:
         """Return this offer's entry of `Snapshot.machines`: the node's capacity after its DaemonSets."""
-        _, labels, taints, allocatable, static_pods = self._sample
+        return self._machines(self._samples.consensus(self._configured), daemons, anti_affinities)
+
+    def _machines(
+        self, sample: Sample, daemons: Sequence[Daemon], anti_affinities: AntiAffinities
+    ) -> dict[str, Machine]:
+        labels, taints, allocatable = sample.labels, sample.taints, sample.allocatable
+        static = _EMPTY_POD.needs._replace(
+            requests=sample.static_requests, ports=frozenset(sample.static_ports)
+        )
+        static_pods = [_EMPTY_POD._replace(needs=static)] if sample.static_requests else []
         pairs = frozenset({**labels, HOSTNAME: _UNNAMED}.items())
         traits = Traits(_UNNAMED, pairs, taints, tuple(self.zones.values()))
         profiles = [*static_pods, *(daemon.profile for daemon in daemons_on(traits, daemons))]
@@ -118,6 +153,10 @@ class ExpectedNode:
             unlabelled = anywhere._replace(traits=traits._replace(zones=()))
             zoned = dict.fromkeys(self._cloud_zones, unlabelled) | zoned
         return {**zoned, "": anywhere}
+
+
+def _fits(component: JobComponent, machine: Machine) -> bool:
+    return holds(machine.capacity, component.per_node) and not (component.rule and component.rule(machine))
 
 
 def zone_labels(pool: Pool) -> dict[str, str]:

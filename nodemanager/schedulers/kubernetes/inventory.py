@@ -12,6 +12,7 @@ from nodemanager.model.snapshot import DrainState, NodeReport
 from nodemanager.schedulers.kubernetes import startup
 from nodemanager.schedulers.kubernetes.api import KubernetesApi
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities
+from nodemanager.schedulers.kubernetes.daemon_waits import DaemonWaits
 from nodemanager.schedulers.kubernetes.daemons import DAEMON_SETS, Daemon, as_admitted, read_daemon
 from nodemanager.schedulers.kubernetes.expected_nodes import ExpectedNode, expected_nodes, offer_of
 from nodemanager.schedulers.kubernetes.node_watch import NodeWatch
@@ -54,6 +55,7 @@ class ClusterInventory:
         self.node_watch, self._pod_watch = NodeWatch(api), PodWatch(api)
         self._daemon_watch = Watch(api, DAEMON_SETS, read_daemon)
         self.pairing = Pairing(settings.cluster)
+        self.daemon_waits = DaemonWaits(settings)
         self.expected_nodes = expected_nodes(settings)
         self.weights: Mapping[OfferKey, int] = {}
         self._offers: dict[str, OfferKey | None] = {}
@@ -98,6 +100,7 @@ class ClusterInventory:
             pods_by_node[name] = [pod for pod in found if pod.stage is Stage.BOUND]
         daemons = as_admitted(daemons, (p for group in pods_by_node.values() for p in group if p.per_node))
         self._update_anti_affinities(pods, daemons)
+        self.daemon_waits.begin_read(nodes, daemons, now_mono)
         reports = {
             name: self._report(node, pods_by_node[name], daemons, now_mono)._replace(
                 last_busy=left_at.get(name, 0.0)
@@ -184,6 +187,9 @@ class ClusterInventory:
             recently_drained=self._settled_mono.get(name, now_mono) > now_mono,
             evictable=True,
         )
-        if expected and drain_state is DrainState.STARTUP:
-            return startup.inspect(report, node, expected, due, pods)
+        if expected and drain_state in (DrainState.STARTUP, DrainState.OPEN):
+            awaited, warning = self.daemon_waits.review(node, expected, due, pods)
+            report = report._replace(warning=warning)
+            if drain_state is DrainState.STARTUP:
+                return startup.inspect(report, node, expected, due, pods, awaited)
         return report

@@ -21,7 +21,7 @@ class KubernetesSettings(SchedulerSettings):
     """Whether each pod that gets no node is given an Event that says why."""
     kubeconfig: Path | None = None
     """The kubeconfig to use. The default is the pod's service account inside a cluster, and otherwise
-    $KUBECONFIG or ~/.kube/config."""
+    the files in $KUBECONFIG, merged as kubectl does, or ~/.kube/config."""
     context: str | None = None
     """The context to use from the kubeconfig, if not its current one."""
     timeout: Period = 30.0
@@ -29,10 +29,14 @@ class KubernetesSettings(SchedulerSettings):
     bind_wait: Duration = 5.0
     """How long to wait, after tainting a node, for pods that the scheduler had already assigned to it. 20 ms
     are added for each unbound pod."""
+    daemonset_wait: Duration = 180.0
+    """How long a new node that is Ready waits for its DaemonSets' pods before it takes other pods anyway.
+    The wait is at most half of `policy.boot_timeout`, and 30 s for a DaemonSet that fails on every node."""
     priority_cutoff: int = -10
     """The lowest pod priority for which a node is bought."""
     lease: Annotated[str, *_LEASE] = "kube-system/nodemanager"
-    """The Lease, as `namespace/name`, that a copy of the daemon must hold in order to act."""
+    """The Lease, as `namespace/name`, that a copy of the daemon must hold in order to act. If the
+    daemons of another `cluster` have taken it, `-CLUSTER` is added to the name."""
     lease_duration: Period = 15.0
     """How long a standby copy waits before it takes over from a holder that has stopped renewing."""
     test_image: str = "busybox"

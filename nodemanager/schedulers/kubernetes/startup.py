@@ -11,13 +11,19 @@ from nodemanager.schedulers.kubernetes.pods import Pod
 
 
 def inspect(
-    report: NodeReport, node: KubeNode, expected: ExpectedNode, due: Sequence[Daemon], pods: Sequence[Pod]
+    report: NodeReport,
+    node: KubeNode,
+    expected: ExpectedNode,
+    due: Sequence[Daemon],
+    pods: Sequence[Pod],
+    awaited: Sequence[Daemon],
 ) -> NodeReport:
     """Return the report of a starting node, with what the node still waits for.
 
-    A node that waits for nothing becomes the sample for its size.
+    Of the DaemonSets that are `due` on it, it waits for the `awaited`. A node that waits for nothing becomes
+    a sample of its size.
     """
-    awaits = ", ".join(_lacking(node, expected, due, pods))
+    awaits = ", ".join(_lacking(node, expected, awaited))
     if not awaits:
         daemons = {daemon.uid for daemon in due}
         expected.learn(node, tuple(pod.profile for pod in pods if pod.per_node and pod.owner not in daemons))
@@ -37,15 +43,12 @@ def preparation(node: KubeNode, expected: ExpectedNode) -> Json:
     return patch
 
 
-def _lacking(
-    node: KubeNode, expected: ExpectedNode, due: Sequence[Daemon], pods: Sequence[Pod]
-) -> Iterator[str]:
+def _lacking(node: KubeNode, expected: ExpectedNode, awaited: Sequence[Daemon]) -> Iterator[str]:
     """Yield a phrase for each thing that the node still waits for."""
     if node.ready != "True" or not node.allocatable:
         yield "a kubelet that is Ready"
     else:
         yield from (f"the end of taint {taint.key}" for taint in node.taints if expected.is_temporary(taint))
-    ready = {pod.owner for pod in pods if pod.ready}
-    yield from (f"DaemonSet {daemon.id}" for daemon in due if daemon.awaited and daemon.uid not in ready)
+    yield from (f"DaemonSet {daemon.id}" for daemon in awaited)
     advertised = dict(node.allocatable)
     yield from (f"{count} {name}" for name, count in expected.extended if advertised.get(name, 0) < count)

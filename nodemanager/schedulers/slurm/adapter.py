@@ -164,6 +164,9 @@ class Slurm:
     def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
         return joining(self._settings, offer, boot)
 
+    def recall(self, facts: Mapping[str, Any]) -> None:
+        """Do nothing: with Slurm it is the core that learns about sizes."""
+
     def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
         """Do nothing: slurmd always registers under its VM's name."""
 

@@ -48,6 +48,9 @@ class ModelScheduler(ModelCluster):
             self._templates = templates
             self._invalidate("templates")
 
+    def recall(self, facts: Mapping[str, Any]) -> None:
+        """Do nothing: the model learns nothing."""
+
     def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
         """Do nothing: a modelled node always has its VM's name."""
 
