@@ -49,6 +49,7 @@ class StatusRequest(ApiRequest):
     search: str = ""
     offset: Count = 0
     limit: Count | None = None
+    whole_queue: bool = False
 
 
 class TrendRequest(ApiRequest):
@@ -179,7 +180,7 @@ class ApiHandlers:
         return JournalQueries(self._journal, view.at, view.settings.timezone)
 
     def _status(self, view: View, request: StatusRequest) -> Report:
-        return status(view, Selection(request.search, request.offset, request.limit))
+        return status(view, Selection(request.search, request.offset, request.limit, request.whole_queue))
 
     def _explain(self, view: View, request: ExplainRequest) -> Report:
         if view.standby and view.standby.holder:
@@ -198,7 +199,12 @@ class ApiHandlers:
 
     def _spend(self, view: View, _: ApiRequest) -> Report:
         local = zone(view.settings.timezone)
-        return self._spends.get("spend", lambda: self._spend_history.report(budget(view), view.at, local))
+
+        def work_out() -> Report:
+            # A reused answer keeps its own time.
+            return {"at": view.at, **self._spend_history.report(budget(view), view.at, local)}
+
+        return self._spends.get("spend", work_out)
 
     def _trend(self, view: View, request: TrendRequest) -> Report:
         since = times.moment(request.since, view.at, zone(view.settings.timezone), ahead=False)

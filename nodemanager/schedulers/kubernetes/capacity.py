@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from nodemanager.model.machines import GPU, Devices, Resources
+from nodemanager.schedulers.kubernetes.affinity import NamespaceLabels, Term
 from nodemanager.schedulers.kubernetes.amounts import CPU, MEMORY, Amounts, is_gpu
-from nodemanager.schedulers.kubernetes.needs import Needs, PodProfile, Port, Term
+from nodemanager.schedulers.kubernetes.needs import Needs, PodProfile, Port
 from nodemanager.schedulers.kubernetes.numa import NumaNodes, PinnedResources
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME
 
@@ -74,8 +75,8 @@ class PodDetail(NamedTuple):
 class AntiAffinities:
     """Every required anti-affinity term in the cluster, with a cache of which pods each selects."""
 
-    def __init__(self, terms: frozenset[Term] = _NO_TERMS) -> None:
-        self.terms = terms
+    def __init__(self, terms: frozenset[Term] = _NO_TERMS, namespaces: NamespaceLabels | None = None) -> None:
+        self.terms, self.namespaces = terms, namespaces or {}
         self._matching: dict[object, frozenset[Term]] = {}
 
     def matching(self, profile: PodProfile) -> frozenset[Term]:
@@ -88,7 +89,7 @@ class AntiAffinities:
                 self._matching.clear()
             labels = dict(profile.labels)
             found = self._matching[key] = frozenset(
-                t for t in self.terms if t.matches(profile.namespace, labels)
+                t for t in self.terms if t.matches(profile.namespace, labels, self.namespaces)
             )
         return found
 

@@ -29,7 +29,7 @@ from nodemanager.settings.schema import Pool, Settings
 POOL_LABEL = "nodemanager/pool"
 SET_BY_KUBELET = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 
-_UNNAMED = "a new node"
+UNNAMED = "a new node"
 _PLENTY = 1 << 60
 _STORED = TypeAdapter(Samples)
 _EMPTY_POD = read_profile({"spec": {"containers": []}}, "", placed=True)
@@ -141,8 +141,8 @@ class ExpectedNode:
             requests=sample.static_requests, ports=frozenset(sample.static_ports)
         )
         static_pods = [_EMPTY_POD._replace(needs=static)] if sample.static_requests else []
-        pairs = frozenset({**labels, HOSTNAME: _UNNAMED}.items())
-        traits = Traits(_UNNAMED, pairs, taints, tuple(self.zones.values()))
+        pairs = frozenset({**labels, HOSTNAME: UNNAMED}.items())
+        traits = Traits(UNNAMED, pairs, taints, tuple(self.zones.values()))
         profiles = [*static_pods, *(daemon.profile for daemon in daemons_on(traits, daemons))]
         capacity = free_resources(allocatable, self.numa(allocatable), profiles, anti_affinities)
         anywhere = Machine(capacity, features=self.features, traits=traits)
