@@ -135,6 +135,17 @@ def free_resources(
     return Resources(cpus / 1000 + _CPU_MARGIN, memory // _MIB, _devices(amounts), detail)
 
 
+def holds(free: Resources, needed: Resources) -> bool:
+    """Return whether `needed` fits into `free`."""
+    devices = dict(free.devices)
+    return (
+        needed.cpus <= free.cpus
+        and needed.memory_mib <= free.memory_mib
+        and all(count <= devices.get(name, 0) for name, count in needed.devices)
+        and not (needed.detail and needed.detail.shortfall(free.detail))
+    )
+
+
 def _devices(amounts: Mapping[str, int]) -> Devices:
     counts = {name: max(count, 0) for name, count in amounts.items() if name not in (CPU, MEMORY)}
     if gpus := [count for name, count in counts.items() if is_gpu(name)]:
