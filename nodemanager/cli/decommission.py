@@ -12,6 +12,7 @@ from nodemanager.cli.common import DEFAULT_CONFIG, ConfigOption
 from nodemanager.core.events import ReleaseNode, ResumePools, RetireNode
 from nodemanager.core.view import NodeView
 from nodemanager.model.errors import InputError, NodeManagerError
+from nodemanager.model.fleet import Cause
 from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import Vm, describe_foreign
@@ -94,4 +95,6 @@ def _stays(each: NodeView) -> bool:
     shutdown, report = each.node.shutdown, each.node.report
     if shutdown is None or shutdown.cancellable:
         return True
+    if report and report.evictable and shutdown.cause is Cause.RETIRED and not shutdown.by_operator:
+        return True  # Only an operator's retirement evicts a service's last pod.
     return bool(report and report.drain_state is DrainState.EXTERNAL and report.reason != shutdown.overrides)
