@@ -1,0 +1,94 @@
+"""Moves that must not begin, with the daemon beside the real control plane."""
+
+import pytest
+
+from tests.kubernetes.objects import ANY_TAINT, SMALL, budget, deployment, near, node, pod
+from tests.kubernetes.test_moving import SOON, ready_pods, scale
+
+pytestmark = pytest.mark.kubernetes
+
+WEB = "/apis/apps/v1/namespaces/default/deployments/web"
+TWO_SIZES = {"cpu": {"sizes": {"small": SMALL, "large": {"cpus": 8, "memory": "16GiB", "price": 0.3}}}}
+UNREADY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}
+
+
+def start_on_one_large_vm(site, web):
+    site.plane.create(web)
+    site.wait(lambda: len(site.plane.pods()) == 8, "the pods")
+    site.daemon.start()
+    assert len(set(site.wait_running(8).values())) == 1
+
+
+def test_consolidation_does_not_terminate_a_vm_under_pods_that_tolerate_its_taint(make_site, plane):
+    site = make_site(policy=SOON)
+    plane.create(deployment("web", 8, "500m", tolerations=ANY_TAINT), budget("web", 1))
+    site.daemon.start()
+    placed = site.wait_running(8)
+    for host in set(placed.values()):
+        for name in [name for name in placed if placed[name] == host][:2]:
+            dear = {"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "1"}}}
+            plane.call("PATCH", f"/api/v1/namespaces/default/pods/{name}", dear)
+    scale(plane, "web", 4)
+
+    site.wait_polls(20)
+
+    assert not site.cloud.killed
+
+
+def test_the_last_ready_pod_of_a_deployment_stays_while_its_update_is_stuck(make_site, plane):
+    site = make_site(policy=SOON, pools=TWO_SIZES)
+    web = deployment("web", 8, "900m")
+    web["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": 1, "maxSurge": 0}}
+    annotations = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
+    web["spec"]["template"]["metadata"]["annotations"] = annotations
+    start_on_one_large_vm(site, web)
+    site.cloud.admit = lambda _: None
+    broken = {"metadata": {"labels": {"version": "broken"}}}
+    scale(plane, "web", 2)
+    site.wait_running(2)
+    plane.call("PATCH", WEB, {"spec": {"template": broken}})
+    site.wait_running(1)
+
+    site.wait_polls(15)
+
+    assert ready_pods(plane) == 1
+
+
+def test_an_only_replica_is_not_moved_while_it_is_still_starting(make_site, plane):
+    site = make_site(policy=SOON, pools=TWO_SIZES)
+    site.cloud.admit = lambda _: UNREADY
+    start_on_one_large_vm(site, deployment("web", 8, 1))
+    scale(plane, "web", 1)
+    placed = site.wait_running(1)
+
+    site.wait_polls(15)
+
+    assert plane.placements() == placed
+
+
+def test_no_vm_is_bought_for_unready_pods_whose_budget_refuses_their_eviction(make_site, plane):
+    site = make_site(policy=SOON, pools=TWO_SIZES)
+    site.cloud.admit = lambda _: UNREADY
+    plane.create(budget("web", 1))
+    start_on_one_large_vm(site, deployment("web", 8, 1))
+    scale(plane, "web", 2)
+    placed = site.wait_running(2)
+
+    site.wait_polls(12)
+
+    assert plane.placements() == placed and site.cloud.launched == ["large"]
+
+
+def test_consolidation_does_not_strand_a_pod_that_must_share_a_node_with_another(make_site, plane):
+    """The scheduler would put `cache` on the emptiest node, which has no room for `app` beside it."""
+    site = make_site(policy=SOON, scheduler={"evict_lone_replicas": True})
+    plane.create(deployment("cache", 1, "500m"), deployment("app", 1, "1400m", affinity=near("cache")))
+    site.daemon.start()
+    site.wait_running(2)
+    rest = {"memory": "16Gi", "pods": "110"}
+    plane.create(pod("resident", 5, nodeName="a-large"))
+    plane.create(node("b-small", {"cpu": "1500m", **rest}), node("a-large", {"cpu": "8", **rest}))
+
+    site.wait_polls(18)
+
+    assert all("nodeName" in each["spec"] for each in plane.pods().values())
