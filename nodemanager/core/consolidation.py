@@ -22,7 +22,7 @@ MOST_CANDIDATES = 16
 
 def most_nodes(state: ClusterState) -> int:
     """Return how many nodes may be emptied now, beside those that are being replaced."""
-    return state.most_disrupted - len(replacements.under_way(state))
+    return state.most_disrupted - len(replacements.being_emptied(state))
 
 
 def shrunk_lately(state: ClusterState) -> frozenset[str]:
@@ -83,9 +83,9 @@ def _drain(state: ClusterState, reason: str) -> None:
         node = state.nodes[name].node
         waits = not has_room or jobs_wait or turn >= most_nodes(state)
         if node.shutdown:
-            state.put_node(node._replace(shutdown=node.shutdown._replace(waits=waits)))
+            state.put_node(node._replace(shutdown=node.shutdown._replace(awaits_its_turn=waits)))
         elif has_room:
-            scale_down.begin(state, node, Shutdown(Cause.CONSOLIDATED, reason, waits=waits))
+            scale_down.begin(state, node, Shutdown(Cause.CONSOLIDATED, reason, awaits_its_turn=waits))
 
 
 def _why_stop(state: ClusterState, entry: NodeEntry) -> str:
@@ -93,8 +93,8 @@ def _why_stop(state: ClusterState, entry: NodeEntry) -> str:
     if not (entry.capacity and entry.capacity.drainable):
         return f"{name} may not be drained at present"
     if entry.move.is_overdue(state.now.mono):
-        return state.movable(name).obstacle or "its consolidation made no progress"
-    return state.movable(name).staying
+        return state.movable(name).why_not_now or "its consolidation made no progress"
+    return state.movable(name).why_not_emptied
 
 
 def _give_up(state: ClusterState, obstacle: str) -> None:
@@ -144,7 +144,7 @@ def _is_candidate(state: ClusterState, entry: NodeEntry) -> bool:
     node, capacity, movable = entry.node, entry.capacity, state.movable(entry.node.name)
     if not (capacity and capacity.drainable and capacity.availability is Availability.READY):
         return False
-    if not movable.jobs or movable.staying or movable.obstacle or node.name in state.to_replace:
+    if not movable.jobs or movable.why_not_emptied or movable.why_not_now or node.name in state.to_replace:
         return False
     policy, pool = state.policy_for(node), state.settings.pools.get(node.record.pool)
     if policy.consolidate_after == "never" or pool is None or pool.launch.is_prepaid():

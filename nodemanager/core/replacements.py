@@ -15,13 +15,21 @@ from nodemanager.model.wishlist import Verdict
 def requested(state: ClusterState) -> JobsByNode:
     """Return the nodes that are being replaced, and those whose turn it is, each with its jobs."""
     jobs = {name: state.movable(name).jobs for name in under_way(state)}
+    disrupted = {*being_emptied(state), *state.consolidating}
     for name, retirement in state.to_replace.items():
         entry = state.nodes[name]
-        has_turn = entry.node.leaving_for_good or len(jobs) + len(state.consolidating) < retirement.most_nodes
+        has_turn = entry.node.leaving_for_good or len(disrupted) < retirement.most_nodes
         is_paused = entry.move.paused_until_mono > state.now.mono
-        if has_turn and not is_paused and not state.movable(name).obstacle:
+        if has_turn and not is_paused and not state.movable(name).why_not_now:
             jobs[name] = state.movable(name).jobs
+            disrupted.add(name)
     return jobs
+
+
+def being_emptied(state: ClusterState) -> list[str]:
+    """Return the nodes that count against `max_disrupted`. One whose evictions are refused keeps its turn."""
+    entries = ((name, state.nodes[name]) for name in state.to_replace)
+    return [name for name, entry in entries if entry.move.is_under_way or entry.node.leaving_for_good]
 
 
 def under_way(state: ClusterState) -> list[str]:
@@ -55,7 +63,7 @@ def advance(state: ClusterState) -> None:
         node, timers = state.nodes[name].node, state.nodes[name].move
         verdict = state.wishlist.moves.get(name)
         has_room = verdict is not None and verdict.kind is Verdict.STARTING
-        if has_room and not node.leaving_for_good and not state.movable(name).obstacle:
+        if has_room and not node.leaving_for_good and not state.movable(name).why_not_now:
             reason = f"{to_replace[name].reason}, and its jobs have room on other nodes"
             scale_down.begin(state, node, Shutdown(Cause.RETIRED, reason))
         elif timers.is_overdue(state.now.mono):

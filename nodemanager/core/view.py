@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from nodemanager.core import accounts, failures, freshness, offers
 from nodemanager.core.events import READING_THE_SCHEDULER, SCHEDULER
 from nodemanager.core.state import ClusterState, NodeEntry, NodeFailure, Outlook, Problem
+from nodemanager.files.units import format_duration
 from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap, CapKind
 from nodemanager.model.fleet import Node
@@ -230,7 +231,7 @@ def _reason(state: ClusterState, entry: NodeEntry) -> str:
     if report and report.termination_awaits and node.shutdown and not node.termination_accepted:
         return f"{node.shutdown.reason}; its termination waits for {report.termination_awaits}"
     movable = state.movable(node.name)
-    why_kept = movable.staying or movable.obstacle
+    why_kept = movable.why_not_emptied or movable.why_not_now
     if node.shutdown:
         return f"{node.shutdown.reason}; {why_kept}" if why_kept else node.shutdown.reason
     if retirement := state.to_replace.get(node.name):
@@ -249,10 +250,13 @@ def _reason(state: ClusterState, entry: NodeEntry) -> str:
         return claim.reason
     if assessment.cause and state.is_paused(node.record.pool):
         return f"{assessment.reason}, but its pool is paused"
+    if not why_kept and entry.move.paused_until_mono > state.now.mono:
+        pause = format_duration(math.ceil(entry.move.paused_until_mono - state.now.mono))
+        why_kept = f"it is not consolidated for {pause}, since at the last try {entry.move.obstacle}"
     return f"{assessment.reason}; {why_kept}" if why_kept else assessment.reason
 
 
 def _replacement_obstacle(state: ClusterState, entry: NodeEntry) -> str:
     if entry.node.name not in state.to_replace or entry.node.leaving_for_good:
         return ""
-    return state.movable(entry.node.name).obstacle or entry.move.obstacle
+    return state.movable(entry.node.name).why_not_now or entry.move.obstacle

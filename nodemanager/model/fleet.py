@@ -47,7 +47,7 @@ class Shutdown(NamedTuple):
     overrides: str | None = None
     """The Reason of someone else's drain, in spite of which an operator has retired the node."""
     by_operator: bool = False
-    waits: bool = False
+    awaits_its_turn: bool = False
     """Whether the node is only drained for now, while the jobs of other nodes move."""
 
     @property

@@ -13,9 +13,9 @@ class MovableJobs(NamedTuple):
 
     jobs: tuple[Job, ...] = ()
     """The jobs that would start again elsewhere, as they would then wait in the queue."""
-    staying: str = ""
-    """Why another of the node's jobs would stay on it, as a clause. Empty if the node would become empty."""
-    obstacle: str = ""
+    why_not_emptied: str = ""
+    """Why one of the node's jobs would stay on it in a consolidation, as a clause. Empty if none would."""
+    why_not_now: str = ""
     """Why one of `jobs` may not be evicted at present, as a clause. Empty if all may."""
 
 

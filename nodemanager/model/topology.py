@@ -3,7 +3,7 @@
 Only the scheduler's adapter knows the rules. It gives the planner these two objects, which do no I/O.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from nodemanager.model.demand import Job
@@ -15,6 +15,8 @@ class Choices(NamedTuple):
 
     accepts: Callable[[str, Machine], bool]
     """Whether it may go to the node of this name and machine."""
+    is_full: Callable[[str, Machine], bool]
+    """Whether that node has as many of the job's like as any one node may have."""
     on_new_vm: Job
     """The job as a new VM must suit it: kept to the allowed domains, with room for the jobs that must share
     its node. Its `copies` is the number of like jobs that one VM can expect."""
@@ -28,6 +30,9 @@ class Domains(Protocol):
 
     def is_constrained(self, job: Job) -> bool:
         """Return whether `choices` has anything to say about the job."""
+
+    def likeness(self, job: Job) -> Hashable:
+        """Return what jobs have in common if they have the same choices."""
 
     def choices(self, job: Job, could_buy: Sequence[Machine] = ()) -> Choices:
         """Return what the scheduler would accept, if the machines in `could_buy` were empty nodes too."""

@@ -184,6 +184,7 @@ def test_refused_evictions_undrain_the_nodes_and_are_tried_ever_more_seldom():
 
     assert len(world.alive) == 4 and 2 < len(decisions(world, "cancel")) < 30
     world.run_until(lambda: {drain_state(world, task.nodes[0]) for task in kept} == {DrainState.OPEN}, 400)
+    assert any("is not consolidated for" in reason for reason in reasons(world))
 
 
 def test_a_job_that_needs_a_draining_nodes_room_ends_the_consolidation_and_buys_nothing():
@@ -361,3 +362,35 @@ def test_jobs_are_not_evicted_if_they_fit_only_when_packed_more_tightly_than_the
     world.add_static_node("c-two", cpus=2, memory_mib=16384)
     world.run_for(HOUR)
     assert not world.alive and longest_outage_s(tasks) < 10
+
+
+def test_a_lower_price_does_not_replace_full_nodes_by_others_of_the_same_offer():
+    world = site()
+    run_replicas(world, 16)
+
+    world.restart(make_settings(sizes={"four": FOUR["four"] | {"price": 0.16}}))
+    world.run_for(HOUR)
+
+    assert len(world.instances) == 4 and not world.scheduler.evictions
+
+
+def test_old_nodes_at_a_limit_move_their_jobs_to_each_other_which_makes_room_for_a_replacement():
+    world = site(policy={"max_age": HOUR}, max_nodes=4)
+    tasks = run_replicas(world, 16)
+    world.run_for(HOUR + 60)
+
+    shrink_to_one_on_each_node(world, tasks)
+    world.run_for(3 * HOUR)
+
+    assert len(world.alive) <= 2 and len(world.instances) > 4
+
+
+def test_an_old_node_whose_evictions_are_refused_keeps_the_others_waiting():
+    world = site(policy={"max_age": HOUR})
+    run_replicas(world, 16)
+    world.scheduler.evictions_refused = True
+
+    world.run_for(6 * HOUR)
+
+    assert len([each for each in decisions(world, "drain") if "its jobs have room" in each.reason]) == 1
+    assert len(world.instances) < 4 + 8

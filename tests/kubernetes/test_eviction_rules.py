@@ -6,7 +6,7 @@ from nodemanager.schedulers.kubernetes.eviction_rules import EvictionRules
 from nodemanager.schedulers.kubernetes.nodes import INSIST, read_node
 from nodemanager.schedulers.kubernetes.pods import read_pod
 from nodemanager.schedulers.kubernetes.surroundings import Budget, PodSelector
-from tests.kubernetes.objects import node, pod
+from tests.kubernetes.objects import ANY_TAINT, near, node, pod
 
 SAFE = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 UNDISTURBED = {"karpenter.sh/do-not-disrupt": "true"}
@@ -59,6 +59,8 @@ def budget_for_all(namespace="default", allowed=1, name="all"):
         ),
         ({"namespace": "kube-system"}, "notice retire"),
         ({"namespace": "kube-system", "annotations": {SAFE: "true"}}, "consolidation age notice retire"),
+        ({"tolerations": ANY_TAINT}, "age notice retire"),
+        ({"affinity": near("cache")}, "age notice retire"),
         ({"owner": None}, "retire"),
         ({"owner": None, "annotations": {SAFE: "true"}}, "age notice retire"),
         (JOB, "retire"),
@@ -71,12 +73,16 @@ def budget_for_all(namespace="default", allowed=1, name="all"):
 def test_for_which_causes_a_pod_is_evicted(options, evicted_for):
     each = bound(**options)
     judge = rules(each)
-    assert [cause for cause in DRAINS if not judge.why_stay(each, draining(cause))] == evicted_for.split()
+    assert [
+        cause for cause in DRAINS if not judge.why_never_evicted(each, draining(cause))
+    ] == evicted_for.split()
 
 
 def test_a_budget_lets_a_pod_in_kube_system_be_evicted():
     each = bound(namespace="kube-system")
-    assert not rules(each, budgets=[budget_for_all("kube-system")]).why_stay(each, draining("consolidation"))
+    assert not rules(each, budgets=[budget_for_all("kube-system")]).why_never_evicted(
+        each, draining("consolidation")
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,18 +105,21 @@ def test_the_last_ready_pod_waits_whatever_its_owner_allows_unless_the_vm_must_g
     judge = rules(
         first, second, bound("web-3", ready=False), budgets=[budget_for_all()], evicts_lone_replicas=True
     )
-    assert not judge.why_wait(first, draining("age"))
+    assert not judge.why_service_needs(first, draining("age"))
 
     judge.note_eviction(first)
 
-    assert [cause for cause in DRAINS if judge.why_wait(second, draining(cause))] == ["consolidation", "age"]
+    assert [cause for cause in DRAINS if judge.why_service_needs(second, draining(cause))] == [
+        "consolidation",
+        "age",
+    ]
 
 
 @pytest.mark.parametrize(
     ("options", "settings", "waits"),
     [
         ({}, {}, True),
-        ({"ready": False}, {}, False),
+        ({"ready": False}, {}, True),
         ({"annotations": {SAFE: "true"}}, {}, False),
         ({}, {"budgets": [budget_for_all()]}, False),
         ({}, {"evicts_lone_replicas": True}, False),
@@ -118,7 +127,7 @@ def test_the_last_ready_pod_waits_whatever_its_owner_allows_unless_the_vm_must_g
 )
 def test_an_only_replica_is_moved_only_with_consent(options, settings, waits):
     each = bound(**options)
-    assert bool(rules(each, **settings).why_wait(each, draining("age"))) is waits
+    assert bool(rules(each, **settings).why_service_needs(each, draining("age"))) is waits
 
 
 @pytest.mark.parametrize(
@@ -137,5 +146,5 @@ def test_an_only_replica_is_moved_only_with_consent(options, settings, waits):
     ],
 )
 def test_what_the_eviction_api_would_refuse(budgets, refused):
-    why = rules(budgets=budgets).why_refused(bound())
+    why = rules(budgets=budgets).why_budget_refuses(bound())
     assert refused in why and bool(why) == bool(refused)

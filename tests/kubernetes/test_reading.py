@@ -4,7 +4,7 @@ import pytest
 
 from nodemanager import schedulers
 from nodemanager.schedulers.kubernetes import watch
-from tests.kubernetes.objects import HOSTNAME, ZONE, apart_from, node, one_of, pod, settings_for
+from tests.kubernetes.objects import ZONE, apart_from, node, one_of, pod, settings_for
 from tests.support.slurm_lab import wait_for
 
 pytestmark = pytest.mark.kubernetes
@@ -39,11 +39,10 @@ def test_pods_that_no_node_would_help_are_told_apart_and_the_rest_come_by_priori
         pod("urgent", priorityClassName="urgent"),
         pod("filler", priorityClassName="filler"),
         pod("gated", schedulingGates=[{"name": "example.com/quota"}]),
-        pod("clingy", affinity=apart_from("db", HOSTNAME, "podAffinity")),
         pod("diskless", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "absent"}}]),
         pod("untried", schedulerName="absent"),
     )
-    _, jobs = waiting(scheduler, 6)
+    _, jobs = waiting(scheduler, 5)
     assert (next(iter(jobs)), [name for name, job in jobs.items() if not job.not_ready]) == (
         "urgent",
         ["urgent", "plain"],
@@ -51,7 +50,6 @@ def test_pods_that_no_node_would_help_are_told_apart_and_the_rest_come_by_priori
     for name, word in {
         "filler": "cutoff",
         "gated": "gates",
-        "clingy": "podAffinity",
         "diskless": "absent",
     }.items():
         assert word in jobs[name].not_ready

@@ -109,7 +109,7 @@ def drain_and_empty(node: Node, report: NodeReport, shutdown: Shutdown) -> Step 
         is_left_over = report.drain_state in (DrainState.IDLE, DrainState.LIMIT)
         if takes_jobs or (is_left_over and shutdown.cause is Cause.CONSOLIDATED):
             return _set_state(report, _CANCELLABLE_DRAINS[shutdown.cause])
-        if shutdown.waits:
+        if shutdown.awaits_its_turn:
             return Step.WAIT
     elif takes_jobs or (report.drain_state in _CANCELLABLE_DRAINS.values() and not report.empty):
         return _set_state(report, DrainState.TERMINATING if node.terminating else DrainState.RETIRING)

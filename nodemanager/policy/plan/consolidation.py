@@ -19,6 +19,8 @@ LEAST_SAVING = 0.15
 and new nodes are both billed."""
 MOST_MERGED = 4
 """The most nodes that are replaced together by a cheaper one."""
+ENOUGH_JOBS = 100
+"""The number of jobs to move at which a consolidation takes no further node. It bounds the search."""
 
 
 def choose_nodes(inputs: PlanInput, plan: Planner, request: MoveRequest) -> JobsByNode:
@@ -32,26 +34,29 @@ def choose_nodes(inputs: PlanInput, plan: Planner, request: MoveRequest) -> Jobs
 
     def saving(nodes: Sequence[NodeCapacity]) -> float:
         trial = TrialPlan(inputs, plan, jobs_of(nodes), request.due_to_go | request.shrunk)
-        saved = _price(nodes) - (trial.added_price - base_price)
+        saved = _price(nodes, inputs) - (trial.added_price - base_price)
         return saved if saved > 0 and trial.has_room and trial.fits_when_spread() else 0.0
 
     chosen: list[NodeCapacity] = []
     saved = 0.0
     for node in candidates:
-        if len(chosen) < max(request.most_nodes, MOST_MERGED):
+        jobs = sum(map(len, jobs_of(chosen).values()))
+        if len(chosen) < max(request.most_nodes, MOST_MERGED) and jobs < ENOUGH_JOBS:
             with_node = saving([*chosen, node])
-            if _is_enough(with_node - saved, node.price):
+            if _is_enough(with_node - saved, _price([node], inputs)):
                 chosen, saved = [*chosen, node], with_node
     if chosen:
         return jobs_of(chosen)
-    worthwhile = (nodes for nodes in _sets_to_merge(candidates) if _is_enough(saving(nodes), _price(nodes)))
+    worthwhile = (
+        nodes for nodes in _sets_to_merge(candidates) if _is_enough(saving(nodes), _price(nodes, inputs))
+    )
     return jobs_of(next(worthwhile, ()))
 
 
 def judge(inputs: PlanInput, before: TrialPlan, after: TrialPlan) -> Consolidation | None:
     """Return the consolidation of the nodes that only `after` moves, if it is worthwhile and harms no job."""
     nodes = tuple(name for name in after.moving if name not in before.moving)
-    price = _price([node for node in inputs.ours if node.name in nodes])
+    price = _price([node for node in inputs.ours if node.name in nodes], inputs)
     saving = price - (after.added_price - before.added_price)
     if not after.has_room or after.delays_jobs_of(before) or not _is_enough(saving, price):
         return None
@@ -74,8 +79,10 @@ def _is_enough(saving: float, price: float) -> bool:
     return price > 0 and saving >= LEAST_SAVING * price
 
 
-def _price(nodes: Sequence[NodeCapacity]) -> float:
-    return sum(node.price for node in nodes)
+def _price(nodes: Sequence[NodeCapacity], inputs: PlanInput) -> float:
+    """Return the nodes' price. A fall since their launch lowers their bill too, so it is no saving."""
+    offers = ((node, inputs.offers.by_key.get(node.place.offer)) for node in nodes)
+    return sum(min(node.price, offer.price) if offer else node.price for node, offer in offers)
 
 
 def _share_used(node: NodeCapacity) -> float:

@@ -70,6 +70,8 @@ class Draft:
         self.inputs = inputs
         self.domains = _domains(inputs)
         self.queue = self.domains.queue if self.domains else inputs.waiting
+        self.jobs_placed = 0
+        """The number of jobs that have been added to `domains`."""
         self.readiness = Readiness(inputs, backed_off)
         self.headroom = Headroom(inputs.headroom)
         self._costs = Costs(inputs.offers, inputs.forecast, inputs.boot_time_s)
@@ -168,8 +170,12 @@ class Draft:
         """Record that some copies of a one-node job have taken their share of this node."""
         node.verdict = node.verdict or explain.has_capacity([node])
         self.settle(todo, copies, node.verdict)
+        self._count_in_domains(todo.job, node)
+
+    def _count_in_domains(self, job: Job, node: FreeCapacity) -> None:
         if self.domains:
-            self.domains.add_job(todo.job, node.label, node.node.machine)
+            self.domains.add_job(job, node.label, node.node.machine)
+            self.jobs_placed += 1
 
     def launch_for(self, todo: Unplaced, layouts: list[Layout]) -> None:
         """Give one copy of the job these nodes, launching the new ones now."""
@@ -263,8 +269,7 @@ class Draft:
         for node in used:
             if deferred and node.node.availability is Availability.DEFERRED:
                 node.verdict = deferred
-            if self.domains:
-                self.domains.add_job(job, node.label, node.node.machine)
+            self._count_in_domains(job, node)
         return used
 
 

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
+from copy import copy
 from functools import cached_property
+from itertools import islice
 
 from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.demand import Job, JobComponent, Shape
@@ -107,6 +109,18 @@ class FirstFit:
             start = block_end
         self._position = count
         return None
+
+    def onward(self, accepts: Accepts) -> "FirstFit":
+        """Return a search with another test, from the first node that has room and passes this search's."""
+        cpus, memory, _ = self._least_amounts
+        for node in islice(self._nodes, self._position, None):
+            has_room = node.cpus >= cpus and node.memory >= memory and self._need_on(node)
+            if has_room and (not self._accepts or self._accepts(node)):
+                break
+            self._position += 1
+        search = copy(self)
+        search._accepts = accepts
+        return search
 
     def every(self) -> list[FreeCapacity]:
         """Return all nodes that could be one of the component's."""

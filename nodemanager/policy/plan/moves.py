@@ -22,7 +22,7 @@ def plan_with_moves(inputs: PlanInput, plan: Planner) -> Wishlist:
     if request.candidates and not wishlist.launches:
         nodes = consolidation.choose_nodes(inputs, plan, request)
     if nodes:
-        trial = TrialPlan(inputs, plan, {**accepted.moving, **nodes}, request.due_to_go)
+        trial = TrialPlan(inputs, plan, {**accepted.moving, **nodes}, accepted.avoiding)
         if worthwhile := consolidation.judge(inputs, accepted, trial):
             wishlist = replace(trial.wishlist(), consolidation=worthwhile)
     return replace(wishlist, moves={**wishlist.moves, **refused})
@@ -36,6 +36,9 @@ def _replace_nodes(
     refused: dict[str, JobVerdict] = {}
     while True:
         trial = TrialPlan(inputs, plan, moving, request.due_to_go)
+        if not trial.has_room:
+            # At a limit, moving jobs to another old node is the only way to free a place for a new one.
+            trial = TrialPlan(inputs, plan, moving)
         without_room = [name for name, verdict in trial.verdicts.items() if not verdict.kind.has_nodes]
         if not without_room:
             return trial, refused

@@ -6,13 +6,13 @@ What a job takes is deducted before the next job is looked at. docs/architecture
 from collections.abc import Callable, Mapping
 
 from nodemanager.model.demand import Job
-from nodemanager.model.topology import Domains
 from nodemanager.model.wishlist import JobResult, JobVerdict, Wishlist
-from nodemanager.policy.plan import account_budgets, explain, multinode, spreading
+from nodemanager.policy.plan import account_budgets, explain, multinode
 from nodemanager.policy.plan.draft import Draft, Unplaced
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.launch_window import apply_launch_window
 from nodemanager.policy.plan.min_nodes import keep_min_nodes
+from nodemanager.policy.plan.spreading import Spreader
 
 _UNNEEDED = "only jobs of scheduler.no_launch_partitions use it, so it takes no more jobs and then goes"
 
@@ -127,10 +127,11 @@ STEERED_STEPS = (use_free_capacity, uncordon_if_worth_it, launch_one_vm, place_w
 def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) -> Wishlist:
     """Return the wishlist for a queue and a fleet. The jobs in `backed_off` get that verdict and no node."""
     draft = Draft(inputs, backed_off or {})
+    spreader = Spreader(draft, draft.domains) if draft.domains else None
     for position, job in enumerate(draft.queue):
         draft.position = position
-        if draft.domains and draft.domains.is_constrained(job) and not draft.readiness.not_now(job):
-            _place_constrained(draft, draft.domains, job)
+        if spreader and spreader.applies_to(job):
+            _place_constrained(draft, spreader, job)
         elif verdict := draft.verdict_without_steps(job):
             draft.results.append(JobResult(job, job.copies, verdict))
         elif job.quotas:
@@ -164,9 +165,9 @@ def _run_steps(draft: Draft, todo: Unplaced) -> None:
                 break
 
 
-def _place_constrained(draft: Draft, domains: Domains, job: Job) -> None:
+def _place_constrained(draft: Draft, spreader: Spreader, job: Job) -> None:
     """Place a job whose place depends on other jobs. The steps only make room for it, or refuse it."""
-    if blocked := spreading.place(draft, domains, job):
+    if blocked := spreader.place(job):
         _run_steps(draft, Unplaced(blocked, 1, None))
         draft.results[-1] = draft.results[-1]._replace(job=job)
 

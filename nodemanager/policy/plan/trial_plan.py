@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from nodemanager.model.capacity import Availability, NodeCapacity
-from nodemanager.model.demand import Job, JobComponent
+from nodemanager.model.demand import Job
 from nodemanager.model.moves import JobsByNode
 from nodemanager.model.wishlist import Claim, JobVerdict, Launch, Verdict, Wishlist
 from nodemanager.policy.limits.ledger import LaunchOption
-from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.draft import empty_node
-from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity
 from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.least_allocated import fit_when_spread
 
 Planner = Callable[[PlanInput], Wishlist]
 
@@ -26,7 +25,7 @@ class TrialPlan:
         self, inputs: PlanInput, plan: Planner, moving: JobsByNode, avoiding: frozenset[str] = frozenset()
     ) -> None:
         """`avoiding` names nodes that the jobs may not be moved to."""
-        self._inputs, self.moving = inputs, moving
+        self._inputs, self.moving, self.avoiding = inputs, moving, avoiding
         self._node_of = {job.id: name for name, jobs in moving.items() for job in jobs}
         jobs = _largest_first(_kept_off(job, avoiding) for each in moving.values() for job in each)
         ours = [_withdrawn(node) if node.name in moving else node for node in inputs.ours]
@@ -66,14 +65,8 @@ class TrialPlan:
             node for node in (*self._inputs.ours, *self._inputs.others) if node.name not in self.moving
         ]
         usable = [node for node in staying if node.availability is Availability.READY or node.name in claimed]
-        capacity = CapacityIndex([FreeCapacity(node, node.free) for node in (*usable, *new)])
-        for job in (job for jobs in self.moving.values() for job in _largest_first(jobs)):
-            [component] = job.shape
-            emptiest = max(capacity.every(component), key=partial(_share_left, component), default=None)
-            if emptiest is None:
-                return False
-            emptiest.take(fit.need(component, emptiest.node.machine), job)
-        return True
+        jobs = [job for jobs in self.moving.values() for job in _largest_first(jobs)]
+        return fit_when_spread(jobs, [*usable, *new])
 
     def delays_jobs_of(self, other: "TrialPlan") -> bool:
         """Return whether a job that has nodes in the other plan has none, or later ones, in this."""
@@ -106,14 +99,6 @@ class TrialPlan:
 
 def _largest_first(jobs: Iterable[Job]) -> list[Job]:
     return sorted(jobs, key=lambda job: job.shape[0].per_node[:2], reverse=True)
-
-
-def _share_left(component: JobComponent, free: FreeCapacity) -> float:
-    """Return kube-scheduler's score LeastAllocated: the shares of CPU and memory left after the job."""
-    has, needed = free.node.machine.capacity, component.per_node
-    return (free.cpus - needed.cpus) / (has.cpus or 1) + (free.memory - needed.memory_mib) / (
-        has.memory_mib or 1
-    )
 
 
 def _kept_off(job: Job, names: frozenset[str]) -> Job:

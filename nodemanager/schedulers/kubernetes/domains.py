@@ -21,7 +21,7 @@ from nodemanager.schedulers.kubernetes.placement import (
     NodeConstraints,
     Requirement,
 )
-from nodemanager.schedulers.kubernetes.pod_counts import Host, PlacedPod, PodCounts, heading_of, traits_of
+from nodemanager.schedulers.kubernetes.pod_counts import Host, PlacedPod, PodCounts, index_key_of, traits_of
 
 
 class DomainLimit(NamedTuple):
@@ -42,6 +42,10 @@ class DomainLimit(NamedTuple):
         if domain is None:
             return not self.needs_label
         return self.least <= self.pods.get(domain, 0) <= self.most
+
+    def is_exceeded_on(self, host: Host) -> bool:
+        """Return whether the limit is on one node's pods, and this node may have no more."""
+        return self.key == HOSTNAME and self.pods.get(host.labels.get(HOSTNAME, ""), 0) > self.most
 
     def for_new_node(self) -> Iterator["LabelTest"]:
         """Yield the limit as tests of labels. A new node is a hostname domain with no pod in it."""
@@ -128,7 +132,7 @@ class DomainRules:
 
         limits = []
         for term in terms:
-            pods = self._counts.by_domain((terms, term.topology), term.topology, heading_of(term), counts)
+            pods = self._counts.by_domain((terms, term.topology), term.topology, index_key_of(term), counts)
             limits.append(DomainLimit("its pod affinity", term.topology, pods, least=1))
         # The first of the pods that select each other may go anywhere.
         if not any(limit.pods for limit in limits) and satisfies(profile, terms, self._namespaces):
@@ -165,13 +169,13 @@ class DomainRules:
         def counts(pod: PlacedPod) -> bool:
             return self._selects(term, pod.profile)
 
-        return self._counts.by_domain(("selected by", term), term.topology, heading_of(term), counts)
+        return self._counts.by_domain(("selected by", term), term.topology, index_key_of(term), counts)
 
     def _count_for_spread(self, term: Term, eligibility: _Eligibility) -> Counter[str]:
         def counts(pod: PlacedPod) -> bool:
             return self._selects(term, pod.profile) and eligibility.includes(pod.host)
 
-        return self._counts.by_domain((term, eligibility), term.topology, heading_of(term), counts)
+        return self._counts.by_domain((term, eligibility), term.topology, index_key_of(term), counts)
 
     def _selects(self, term: Term, profile: PodProfile) -> bool:
         return term.matches(profile.namespace, dict(profile.labels), self._namespaces)

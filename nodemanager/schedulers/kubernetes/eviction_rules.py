@@ -6,9 +6,12 @@ from functools import cached_property
 
 from nodemanager.model.snapshot import DrainState
 from nodemanager.schedulers.kubernetes.inventory import ClusterListing
-from nodemanager.schedulers.kubernetes.nodes import INSIST, KubeNode
+from nodemanager.schedulers.kubernetes.nodes import DRAIN_TAINT_KEY, INSIST, KubeNode
+from nodemanager.schedulers.kubernetes.placement import HOSTNAME, Labels, Taint
 from nodemanager.schedulers.kubernetes.pods import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod, Stage
 from nodemanager.schedulers.kubernetes.surroundings import Budget
+
+_UNDERUSED = Taint(DRAIN_TAINT_KEY, DrainState.UNDERUSED.value, "NoSchedule")
 
 
 class EvictionRules:
@@ -25,17 +28,19 @@ class EvictionRules:
         """`evicted` has the uids of pods whose eviction the listing may not show yet."""
         self._listing, self._evicts_lone_replicas, self._evicted = listing, evicts_lone_replicas, evicted
         self._budgets: dict[str, list[Budget]] = defaultdict(list)
+        self._selecting: dict[tuple[str, Labels], list[Budget]] = {}
+        """A cache of the budgets that select the pods of a namespace that have these labels."""
         for budget in budgets:
             self._budgets[budget.pods.namespace].append(budget)
 
-    def why_stay(self, pod: Pod, node: KubeNode) -> str:
+    def why_never_evicted(self, pod: Pod, node: KubeNode) -> str:
         """Return why the pod is not evicted from this node at all, as a clause, or "" if it may be."""
         # The VM goes anyway, so only a pod that nothing would start again is better off staying.
         if node.drain_state is DrainState.INTERRUPTED and pod.restarts and pod.pinned_by != DO_NOT_DISRUPT:
             return ""
         if pod.pinned_by:
             return f"is kept by its annotation {pod.pinned_by}"
-        if pod.came_back:
+        if pod.passed_the_taint:
             return "landed in spite of the node's taint, and so would its successor"
         if INSIST in node.annotations:
             return ""
@@ -44,39 +49,40 @@ class EvictionRules:
             risk = risk or "is in kube-system and has no disruption budget"
         if risk:
             return f"{risk}, so only `nodemanager retire` evicts it"
-        if node.drain_state is DrainState.UNDERUSED and not pod.restarts:
-            return "would not be started again"
-        return ""
+        return why_not_consolidated(pod) if node.drain_state is DrainState.UNDERUSED else ""
 
-    def why_wait(self, pod: Pod, node: KubeNode) -> str:
+    def why_service_needs(self, pod: Pod, node: KubeNode) -> str:
         """Return why evicting the pod now would leave its service with no ready pod, or else ""."""
         if node.drain_state is DrainState.INTERRUPTED or INSIST in node.annotations:
             return ""
-        if not (pod.restarts and pod.ready) or self._ready[pod.owner] > 1:
+        if not pod.restarts:
             return ""
-        if self._replicas[pod.owner] > 1:
-            return "is the last ready pod of its controller"
+        if self._replicas[pod.workload] > 1:
+            is_last = pod.ready and self._ready[pod.workload] <= 1
+            return "is the last ready pod of its controller" if is_last else ""
         if self._evicts_lone_replicas or pod.safe_to_evict or self._budgets_of(pod):
             return ""
         return f'is the only replica of its controller, and lacks the annotation {SAFE_TO_EVICT}: "true"'
 
-    def why_refused(self, pod: Pod) -> str:
+    def why_budget_refuses(self, pod: Pod) -> str:
         """Return why the Eviction API would refuse the pod at present, or "" if it would not."""
         budgets = self._budgets_of(pod)
         if len(budgets) > 1:
             return f"has two disruption budgets, {budgets[0].name} and {budgets[1].name}"
-        if budgets and pod.ready and not budgets[0].disruptions_allowed:
+        if budgets and not budgets[0].disruptions_allowed and (pod.ready or not budgets[0].allows_unready):
             return f"has the disruption budget {budgets[0].name}, which allows no eviction"
         return ""
 
     def note_eviction(self, pod: Pod) -> None:
         if self._serves(pod):
-            self._ready[pod.owner] -= 1
+            self._ready[pod.workload] -= 1
 
     def _budgets_of(self, pod: Pod) -> list[Budget]:
-        return [
-            each for each in self._budgets.get(pod.profile.namespace, ()) if each.pods.selects(pod.profile)
-        ]
+        _, namespace, labels = pod.profile
+        if (namespace, labels) not in self._selecting:
+            budgets = self._budgets.get(namespace, ())
+            self._selecting[namespace, labels] = [each for each in budgets if each.pods.selects(pod.profile)]
+        return self._selecting[namespace, labels]
 
     def _serves(self, pod: Pod) -> bool:
         return pod.ready and pod.is_work and not pod.is_terminating and pod.uid not in self._evicted
@@ -85,8 +91,20 @@ class EvictionRules:
     def _ready(self) -> Counter[str]:
         """The number of each controller's pods that are ready and are not about to end."""
         pods = (pod for each in self._listing.pods_by_node.values() for pod in each)
-        return Counter(pod.owner for pod in pods if self._serves(pod))
+        return Counter(pod.workload for pod in pods if self._serves(pod))
 
     @cached_property
     def _replicas(self) -> Counter[str]:
-        return Counter(pod.owner for pod in self._listing.pods.values() if pod.stage is not Stage.ENDED)
+        return Counter(pod.workload for pod in self._listing.pods.values() if pod.stage is not Stage.ENDED)
+
+
+def why_not_consolidated(pod: Pod) -> str:
+    """Return why a saving is not worth moving this pod, which may be evicted otherwise, or else ""."""
+    needs = pod.profile.needs
+    if not pod.restarts:
+        return "would not be started again"
+    if needs.placement.tolerates(_UNDERUSED):
+        return "tolerates the node's taint, so its successor could land there again"
+    if any(term.topology == HOSTNAME for term in needs.affinity):
+        return "must share its node with another pod, which could be placed where there is room for only one"
+    return ""

@@ -87,10 +87,10 @@ class Evictor:
         staying, waiting = [], []
         self._progress_mono.setdefault(node.name, listing.read_mono)
         for pod in pods:
-            if why := rules.why_stay(pod, node):
+            if why := rules.why_never_evicted(pod, node):
                 staying.append(f"pod {pod.id} {why}")
             elif may_begin and pod.uid not in self._evicted:
-                if why := rules.why_wait(pod, node) or self._evict(pod):
+                if why := rules.why_service_needs(pod, node) or self._evict(pod):
                     waiting.append(f"pod {pod.id} {why}")
                 else:
                     rules.note_eviction(pod)

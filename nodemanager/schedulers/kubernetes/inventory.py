@@ -100,10 +100,10 @@ class ClusterInventory:
         self._remember(nodes, unbound, now_mono)
         settled = [name for name, at_mono in self._settled_mono.items() if at_mono <= now_mono]
         for name in self._settled_mono:
-            pods_by_node[name] = _with_returners(pods_by_node[name], nodes[name])
+            pods_by_node[name] = _mark_those_past_the_taint(pods_by_node[name], nodes[name])
         seem_empty = [name for name in settled if not any(pod.is_work for pod in pods_by_node[name])]
         for name, found in self._pod_watch.afresh(seem_empty).items():
-            pods_by_node[name] = _with_returners(
+            pods_by_node[name] = _mark_those_past_the_taint(
                 [pod for pod in found if pod.stage is Stage.BOUND], nodes[name]
             )
         daemons = as_admitted(daemons, (p for group in pods_by_node.values() for p in group if p.per_node))
@@ -206,6 +206,8 @@ class ClusterInventory:
         return report
 
 
-def _with_returners(pods: list[Pod], node: KubeNode) -> list[Pod]:
+def _mark_those_past_the_taint(pods: list[Pod], node: KubeNode) -> list[Pod]:
     """Mark the pods that have landed on a draining node since its evictions began."""
-    return [pod._replace(came_back=True) if pod.created_at > node.evicted_up_to else pod for pod in pods]
+    return [
+        pod._replace(passed_the_taint=True) if pod.created_at > node.evicted_up_to else pod for pod in pods
+    ]

@@ -2,7 +2,7 @@
 
 from nodemanager.model.moves import MovableJobs
 from nodemanager.model.snapshot import DrainState
-from nodemanager.schedulers.kubernetes.eviction_rules import EvictionRules
+from nodemanager.schedulers.kubernetes.eviction_rules import EvictionRules, why_not_consolidated
 from nodemanager.schedulers.kubernetes.inventory import ClusterListing
 from nodemanager.schedulers.kubernetes.nodes import KubeNode
 from nodemanager.schedulers.kubernetes.queue import job_of
@@ -41,12 +41,13 @@ class MovablePods:
                 if pod.is_stateful and node.responding:
                     jobs.append(job_of(pod, self._listing.anti_affinities, self._volumes))
                 continue
-            why = rules.why_stay(pod, node) or ("" if pod.restarts else "would not be started again")
-            if why:
+            never = rules.why_never_evicted(pod, node)
+            if why := never or why_not_consolidated(pod):
                 staying = staying or f"pod {pod.id} {why}"
+            if never or not pod.restarts:
                 continue
             jobs.append(job_of(pod, self._listing.anti_affinities, self._volumes))
-            if why := rules.why_refused(pod) or rules.why_wait(pod, node):
+            if why := rules.why_budget_refuses(pod) or rules.why_service_needs(pod, node):
                 obstacle = obstacle or f"pod {pod.id} {why}"
         # A reclaimed VM's pods will need room whether or not they may be evicted before then.
         is_reclaimed = node.drain_state is DrainState.INTERRUPTED

@@ -46,15 +46,15 @@ class PodIndex:
         self._filed: dict[Hashable, list[PlacedPod]] = defaultdict(list)
 
     def add(self, pod: PlacedPod) -> None:
-        for heading in (_ALL, *pod.profile.labels, *pod.profile.needs.anti_affinity):
-            self._filed[heading].append(pod)
+        for index_key in (_ALL, *pod.profile.labels, *pod.profile.needs.anti_affinity):
+            self._filed[index_key].append(pod)
 
-    def under(self, heading: Hashable) -> Sequence[PlacedPod]:
-        return self._filed.get(heading, ())
+    def under(self, index_key: Hashable) -> Sequence[PlacedPod]:
+        return self._filed.get(index_key, ())
 
 
-def heading_of(term: Term) -> Hashable:
-    """Return a heading of PodIndex under which all the pods are that the term selects."""
+def index_key_of(term: Term) -> Hashable:
+    """Return a key of PodIndex under which all the pods are that the term selects."""
     equalities = (each for each in term.selector if each.operator == "In" and len(each.values) == 1)
     return next(((each.key, each.values[0]) for each in equalities), _ALL)
 
@@ -66,22 +66,22 @@ class PodCounts:
         """`bound` is shared between plans, and is not changed."""
         self._bound, self._evicted, self.planned = bound, evicted, PodIndex()
         self._counts: dict[Hashable, tuple[Counter[str], int]] = {}
-        """Each count, and the number of planned pods under its heading that it has seen."""
+        """Each count, and the number of planned pods under its index key that it has seen."""
 
     def by_domain(
-        self, name: Hashable, key: str, heading: Hashable, counts: Callable[[PlacedPod], bool]
+        self, name: Hashable, key: str, index_key: Hashable, counts: Callable[[PlacedPod], bool]
     ) -> Counter[str]:
-        """Count the pods under `heading` that pass the test, by their node's label `key`.
+        """Count the pods under `index_key` that pass the test, by their node's label `key`.
 
-        One `name` must always come with the same key, heading and test.
+        One `name` must always come with the same key, index_key and test.
         """
-        planned = self.planned.under(heading)
+        planned = self.planned.under(index_key)
         if name in self._counts:
             found, seen = self._counts[name]
             pods = planned[seen:]
         else:
             found = Counter()
-            pods = [*(pod for pod in self._bound.under(heading) if pod.id not in self._evicted), *planned]
+            pods = [*(pod for pod in self._bound.under(index_key) if pod.id not in self._evicted), *planned]
         found.update(pod.host.labels[key] for pod in pods if key in pod.host.labels and counts(pod))
         self._counts[name] = found, len(planned)
         return found

@@ -39,6 +39,8 @@ class Pod(NamedTuple):
     started_at: float
     owner: str
     """The uid of the pod's controller."""
+    workload: str
+    """What the pod's replicas have in common: their controller, or the Deployment of their ReplicaSets."""
     per_node: bool
     """Whether it is a DaemonSet's pod or a static pod. Those do not keep a node busy."""
     ready: bool
@@ -59,7 +61,7 @@ class Pod(NamedTuple):
     """The kubelet's reason, if it refused to admit the pod."""
     expendable: bool = False
     """Whether its priority is below `scheduler.priority_cutoff`, so that it neither buys nor keeps a node."""
-    came_back: bool = False
+    passed_the_taint: bool = False
     """Whether it landed on a drained node after the evictions there began, in spite of the taint."""
 
     @property
@@ -69,7 +71,7 @@ class Pod(NamedTuple):
     @property
     def is_work(self) -> bool:
         """Return whether the pod keeps its node busy."""
-        ends_with_its_node = self.per_node or self.expendable or (self.came_back and self.restarts)
+        ends_with_its_node = self.per_node or self.expendable or (self.passed_the_taint and self.restarts)
         return self.stage is Stage.BOUND and (not ends_with_its_node or bool(self.pinned_by))
 
     @property
@@ -97,6 +99,7 @@ def read_pod(pod: Json, priority_cutoff: float = -math.inf) -> Pod:
         created_at=created_at,
         started_at=unix_time(status.get("startTime"), created_at),
         owner=owner.get("uid", ""),
+        workload=_workload(meta, owner),
         per_node=per_node,
         ready=conditions.get("Ready", {}).get("status") == "True",
         grace_ends_at=unix_time(meta.get("deletionTimestamp")),
@@ -109,6 +112,14 @@ def read_pod(pod: Json, priority_cutoff: float = -math.inf) -> Pod:
         rejection=reason if stage is Stage.ENDED and reason.startswith(_REJECTIONS) else "",
         expendable=spec.get("priority", 0) < priority_cutoff,
     )
+
+
+def _workload(meta: Json, owner: Json) -> str:
+    # A Deployment names each of its ReplicaSets after itself and the hash of the pod template.
+    template_hash = (meta.get("labels") or {}).get("pod-template-hash")
+    if owner.get("kind") == "ReplicaSet" and template_hash:
+        return f"{meta['namespace']}/{owner['name'].removesuffix(f'-{template_hash}')}"
+    return str(owner.get("uid", ""))
 
 
 def _stage(pod: Json, status: Json, scheduled: Json) -> Stage:

@@ -33,6 +33,8 @@ class Budget(NamedTuple):
     name: str
     pods: PodSelector
     disruptions_allowed: int
+    allows_unready: bool = False
+    """Whether a pod that is not ready may be evicted without using up a disruption."""
 
 
 class Surroundings:
@@ -76,7 +78,10 @@ class Surroundings:
 def _read_budget(budget: Json) -> Budget:
     meta, selector = budget["metadata"], budget["spec"].get("selector")
     pods = PodSelector(meta["namespace"], None if selector is None else read_selector(selector))
-    return Budget(meta["name"], pods, (budget.get("status") or {}).get("disruptionsAllowed", 0))
+    status = budget.get("status") or {}
+    is_healthy = 0 < status.get("desiredHealthy", 0) <= status.get("currentHealthy", 0)
+    allows_unready = is_healthy or budget["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
+    return Budget(meta["name"], pods, status.get("disruptionsAllowed", 0), allows_unready)
 
 
 def _read_service(service: Json) -> PodSelector | None:

@@ -1,13 +1,14 @@
 """Implements the planner's `Topology` and `Domains` for pods. The rules are in domains.py."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from nodemanager.model.demand import Job, Shape
+from nodemanager.model.demand import Job
 from nodemanager.model.machines import Machine, Resources
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.topology import Choices
+from nodemanager.schedulers.kubernetes.capacity import AntiAffinities
 from nodemanager.schedulers.kubernetes.domains import DomainRules, NewNodeRule, depends_on_other_nodes
 from nodemanager.schedulers.kubernetes.expected_nodes import UNNAMED
 from nodemanager.schedulers.kubernetes.followers import Followers, satisfies
@@ -71,7 +72,8 @@ class PodDomains:
         self._followers = Followers(waiting, self._profiles, anti_affinities.namespaces)
         self.queue: Sequence[Job] = self._followers.in_order()
         ready = [job for job in waiting if not job.not_ready]
-        self._unplaced = Counter(job.shape for job in ready)
+        self._likenesses = _number_alike(waiting, self._profiles, anti_affinities)
+        self._unplaced = Counter(self._likenesses[job.id] for job in ready)
         self._counts = PodCounts(topology.bound, evicted={job.id for job in ready})
         self._rules = DomainRules(topology.hosts.values(), self._counts, anti_affinities)
         self._new_hosts: dict[str, Host] = {}
@@ -81,11 +83,14 @@ class PodDomains:
     def is_constrained(self, job: Job) -> bool:
         return job.id in self._constrained or bool(self._followers.on_same_node(job))
 
+    def likeness(self, job: Job) -> int:
+        return self._likenesses[job.id]
+
     def add_node(self, name: str, machine: Machine) -> None:
         self._rules.hosts.append(self._host_of(name, machine))
 
     def add_job(self, job: Job, name: str, machine: Machine) -> None:
-        self._unplaced[self._shapes[job.id]] -= 1
+        self._unplaced[self.likeness(job)] -= 1
         self._counts.planned.add(PlacedPod(job.id, self._profiles[job.id], self._host_of(name, machine)))
 
     def choices(self, job: Job, could_buy: Sequence[Machine] = ()) -> Choices:
@@ -101,18 +106,17 @@ class PodDomains:
             is_new = host.traits.name == UNNAMED
             return all(limit.allows(host) for limit in (limits_when_new if is_new else limits))
 
+        def is_full(name: str, machine: Machine) -> bool:
+            return any(limit.is_exceeded_on(self._host_of(name, machine)) for limit in limits)
+
         [component] = job.shape
         tests = tuple(test for limit in limits_when_new for test in limit.for_new_node())
         per_node = component.per_node
         for follower in self._followers.on_same_node(job):
             per_node = _plus(per_node, follower.shape[0].per_node)
         component = component._replace(per_node=per_node, rule=NewNodeRule(component.rule, tests))
-        copies = rules.most_on_one_vm(profile, max(self._unplaced[self._shapes[job.id]], 1), new_hosts)
-        return Choices(accepts, job._replace(shape=(component,), copies=copies))
-
-    @cached_property
-    def _shapes(self) -> dict[str, Shape]:
-        return {job.id: job.shape for job in self.queue}
+        copies = rules.most_on_one_vm(profile, max(self._unplaced[self.likeness(job)], 1), new_hosts)
+        return Choices(accepts, is_full, job._replace(shape=(component,), copies=copies))
 
     def _is_near_a_daemon(self, profile: PodProfile) -> bool:
         """Return whether the pod's affinity selects a DaemonSet's pods, one of which a new node will have."""
@@ -127,6 +131,22 @@ class PodDomains:
         if name not in self._new_hosts:
             self._new_hosts[name] = Host.expected(name, traits)
         return self._new_hosts[name]
+
+
+def _number_alike(
+    jobs: Sequence[Job], profiles: Mapping[str, PodProfile], anti_affinities: AntiAffinities
+) -> dict[str, int]:
+    """Give one number to the jobs that have the same choices. A StatefulSet's pods differ in a label."""
+    numbers: dict[Hashable, int] = {}
+    found = {}
+    for job in jobs:
+        profile = profiles[job.id]
+        needs, namespace, labels = profile
+        terms = (*needs.affinity, *(spread.term for spread in needs.spreads))
+        selected = tuple(term.matches(namespace, dict(labels), anti_affinities.namespaces) for term in terms)
+        likeness = job.shape, needs, selected, anti_affinities.matching(profile)
+        found[job.id] = numbers.setdefault(likeness, len(numbers))
+    return found
 
 
 def _host(node: KubeNode) -> Host:

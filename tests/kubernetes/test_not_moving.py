@@ -3,7 +3,7 @@
 import pytest
 
 from tests.kubernetes.objects import ANY_TAINT, SMALL, budget, deployment, near, node, pod
-from tests.kubernetes.test_moving import SOON, ready_pods, scale
+from tests.kubernetes.test_moving import SOON, leave_one_pod_on_each_node, ready_pods, reasons, scale
 
 pytestmark = pytest.mark.kubernetes
 
@@ -19,20 +19,19 @@ def start_on_one_large_vm(site, web):
     assert len(set(site.wait_running(8).values())) == 1
 
 
-def test_consolidation_does_not_terminate_a_vm_under_pods_that_tolerate_its_taint(make_site, plane):
+def wait_until_kept_because(site, words):
+    site.wait(lambda: words in str(reasons(site)), f"`{words}` in a node's reason")
+    site.wait_polls(5)
+    assert not site.daemon.lines(" drain ")
+
+
+def test_a_node_with_pods_that_tolerate_its_taint_is_not_consolidated(make_site, plane):
     site = make_site(policy=SOON)
-    plane.create(deployment("web", 8, "500m", tolerations=ANY_TAINT), budget("web", 1))
+    plane.create(deployment("web", 4, 1, tolerations=ANY_TAINT))
     site.daemon.start()
-    placed = site.wait_running(8)
-    for host in set(placed.values()):
-        for name in [name for name in placed if placed[name] == host][:2]:
-            dear = {"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "1"}}}
-            plane.call("PATCH", f"/api/v1/namespaces/default/pods/{name}", dear)
-    scale(plane, "web", 4)
+    leave_one_pod_on_each_node(site, site.wait_running(4))
 
-    site.wait_polls(20)
-
-    assert not site.cloud.killed
+    wait_until_kept_because(site, "tolerates the node's taint")
 
 
 def test_the_last_ready_pod_of_a_deployment_stays_while_its_update_is_stuck(make_site, plane):
@@ -49,7 +48,7 @@ def test_the_last_ready_pod_of_a_deployment_stays_while_its_update_is_stuck(make
     plane.call("PATCH", WEB, {"spec": {"template": broken}})
     site.wait_running(1)
 
-    site.wait_polls(15)
+    wait_until_kept_because(site, "is the last ready pod")
 
     assert ready_pods(plane) == 1
 
@@ -61,7 +60,7 @@ def test_an_only_replica_is_not_moved_while_it_is_still_starting(make_site, plan
     scale(plane, "web", 1)
     placed = site.wait_running(1)
 
-    site.wait_polls(15)
+    wait_until_kept_because(site, "is the only replica")
 
     assert plane.placements() == placed
 
@@ -74,7 +73,7 @@ def test_no_vm_is_bought_for_unready_pods_whose_budget_refuses_their_eviction(ma
     scale(plane, "web", 2)
     placed = site.wait_running(2)
 
-    site.wait_polls(12)
+    wait_until_kept_because(site, "allows no eviction")
 
     assert plane.placements() == placed and site.cloud.launched == ["large"]
 
@@ -89,6 +88,6 @@ def test_consolidation_does_not_strand_a_pod_that_must_share_a_node_with_another
     plane.create(pod("resident", 5, nodeName="a-large"))
     plane.create(node("b-small", {"cpu": "1500m", **rest}), node("a-large", {"cpu": "8", **rest}))
 
-    site.wait_polls(18)
+    wait_until_kept_because(site, "must share its node")
 
     assert all("nodeName" in each["spec"] for each in plane.pods().values())
