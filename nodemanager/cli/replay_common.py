@@ -1,6 +1,7 @@
 """The options, input checks and progress bar that `simulate` and `tune` share."""
 
 import logging
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -160,17 +161,20 @@ def say(line: str) -> None:
 
 @contextmanager
 def progress(what: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Show progress as a bar on a terminal, or else as an occasional line, and hide the modelled daemon's
-    log.
+    """Show progress and the time left: as a bar on a terminal, or else as an occasional line.
+
+    The modelled daemon's log is hidden meanwhile.
     """
-    said_mono = time.monotonic()
+    began_mono = said_mono = time.monotonic()
 
     def advance(done: int) -> None:
         nonlocal said_mono
         bar.update(task, completed=done)
         if bar.disable and time.monotonic() > said_mono + _LINE_EVERY_S:
             said_mono = time.monotonic()
-            say(f"{what}: {done:,} of {total:,}")
+            left_s = (said_mono - began_mono) * (total - done) / max(done, 1)
+            left = f", about {format_duration(math.ceil(left_s))} left" if done else ""
+            say(f"{what}: {done:,} of {total:,}{left}")
 
     logging.disable(logging.ERROR)
     try:

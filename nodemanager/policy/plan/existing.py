@@ -100,12 +100,7 @@ class FirstFit:
                             copies = min(copies, fit.times(needed, node.free))
                         node.take(needed, job, copies)
                         return node, copies
-                if block_end <= count:
-                    block = nodes[block_end - _BLOCK : block_end]
-                    able = [
-                        node.memory for node in block if node.cpus >= cpus and node.device_count >= devices
-                    ]
-                    self._most_memory[block_end] = max(able, default=-1)
+                self._note_block(block_end)
             start = block_end
         self._position = count
         return None
@@ -125,10 +120,24 @@ class FirstFit:
     def every(self) -> list[FreeCapacity]:
         """Return all nodes that could be one of the component's."""
         cpus, memory, _ = self._least_amounts
-        candidates = self._found + self._nodes[self._position :]
-        self._position = len(self._nodes)
-        self._found = [n for n in candidates if n.memory >= memory and n.cpus >= cpus and self._need_on(n)]
+        nodes, start = self._nodes, self._position
+        found = [node for node in self._found if node.memory >= memory and node.cpus >= cpus]
+        for block_end in range(start - start % _BLOCK + _BLOCK, len(nodes) + _BLOCK, _BLOCK):
+            if self._most_memory.get(block_end, memory) >= memory:
+                block = nodes[max(start, block_end - _BLOCK) : block_end]
+                found += [node for node in block if node.memory >= memory and node.cpus >= cpus]
+                self._note_block(block_end)
+        self._position = len(nodes)
+        self._found = list(filter(self._need_on, found))
         return self._found
+
+    def _note_block(self, block_end: int) -> None:
+        """Note the most memory that a search like this can find in the block, once the block is complete."""
+        if block_end <= len(self._nodes):
+            cpus, _, devices = self._least_amounts
+            block = self._nodes[block_end - _BLOCK : block_end]
+            able = [node.memory for node in block if node.cpus >= cpus and node.device_count >= devices]
+            self._most_memory[block_end] = max(able, default=-1)
 
     def _need_on(self, free: FreeCapacity) -> Resources | None:
         """Return what the component would take of a node that has its least amounts, or None if unfit."""

@@ -41,6 +41,14 @@ def over_quota(quota: str) -> JobVerdict:
     return JobVerdict(Verdict.NOT_READY, f"it would exceed {quota}")
 
 
+def too_many_alternatives(count: int) -> JobVerdict:
+    return JobVerdict(
+        Verdict.NOT_READY,
+        f"its nodes could have {count:,} combinations of partition and features, and no VM is bought for a "
+        f"job of several nodes that has over {multinode.MOST_ALTERNATIVES}; name fewer",
+    )
+
+
 def why_refused(
     job: Job, inputs: PlanInput, capacity: CapacityIndex, purchaser: Purchaser, too_soon: frozenset[str]
 ) -> JobVerdict:

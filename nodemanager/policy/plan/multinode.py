@@ -1,7 +1,10 @@
 """Finds all the nodes of a job at once: each component in one pool and zone, on free capacity and new VMs."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import count, islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from nodemanager.model.caps import Cap
@@ -17,6 +20,10 @@ from nodemanager.policy.plan.purchase import Purchaser
 _PoolAndZone = tuple[str, str]
 _SITE: _PoolAndZone = "", ""
 """Where the nodes are that we did not boot."""
+MOST_ALTERNATIVES = 64
+"""The most combinations of partition and features that are laid out for one job."""
+MOST_LAYOUTS = 1024
+"""The most launches that are tried for one component, the best first."""
 
 
 class Layout(NamedTuple):
@@ -32,6 +39,13 @@ class Layout(NamedTuple):
         if self.launch is None:
             return None
         return purchaser.pool_blocker(self.launch.offer, len(self.shares) + self.launch.vms, too_soon)
+
+
+def alternatives_of(job: Job) -> int:
+    """Return the number of combinations of partition and features for which the job would be laid out."""
+    if one_node_component(job.shape):
+        return 1
+    return 1 + sum(max(len(each.partitions), 1) * max(len(each.features), 1) - 1 for each in job.shape)
 
 
 def launches_of(layouts: Sequence[Layout]) -> list[LaunchOption]:
@@ -95,7 +109,7 @@ def ranked_layouts(
         return (Layout([], fit.Spread(component), launch) for launch in launches)
     taken = nodes_of(chosen)
     complete: list[Layout] = []
-    buying: list[tuple[Layout, LaunchOption]] = []
+    buying: list[Iterator[tuple[Rank, Layout]]] = []
     for alternative in _alternatives(component):
         nodes = capacity.every(alternative)
         groups = _by_pool_and_zone(filter(accepts, nodes), taken)
@@ -103,12 +117,10 @@ def ranked_layouts(
             del groups[_SITE]
         started = {where: _gather(alternative, group) for where, group in groups.items()}
         complete += [layout for layout in started.values() if layout.spread.complete]
-        if not complete:
-            buying += _completions(alternative, started, offers, max_prices)
+        buying.append(_completions(alternative, started, job_costs, offers, max_prices))
     if complete:
         return sorted(complete, key=lambda layout: max(each.node.availability for each, _ in layout.shares))
-    buying.sort(key=lambda completion: _rank(job_costs, *completion))
-    return (start._replace(launch=launch) for start, launch in buying)
+    return (layout for _, layout in islice(heapq.merge(*buying, key=itemgetter(0)), MOST_LAYOUTS))
 
 
 def _would_straddle(job: Job, capacity: CapacityIndex, offers: OfferIndex) -> bool:
@@ -120,10 +132,6 @@ def _would_straddle(job: Job, capacity: CapacityIndex, offers: OfferIndex) -> bo
         nodes = _by_pool_and_zone(capacity.every(component), nodes_of(chosen)).get(_SITE, [])
         chosen.append(_gather(component, nodes))
     return not all(layout.spread.complete for layout in chosen)
-
-
-def _rank(costs: JobCosts, start: Layout, launch: LaunchOption) -> Rank:
-    return costs.rank(launch, nodes=len(start.shares) + launch.vms)
 
 
 def _alternatives(component: JobComponent) -> Iterator[JobComponent]:
@@ -171,13 +179,28 @@ def _fill(component: JobComponent, nodes: list[FreeCapacity]) -> Layout:
 def _completions(
     component: JobComponent,
     started: Mapping[_PoolAndZone, Layout],
+    costs: JobCosts,
     offers: OfferIndex,
     max_prices: Mapping[str, float],
-) -> Iterator[tuple[Layout, LaunchOption]]:
-    """Yield each launch that would complete a started layout in its pool and zone, or an empty one."""
+) -> Iterator[tuple[Rank, Layout]]:
+    """Yield, best first, each launch that completes a started layout in its pool and zone, or an empty one.
+
+    The offers come by priority and then by price, so few of them need be tried in order to find the best.
+    """
     nothing = Layout([], fit.Spread(component))
+    most_started = max((layout.spread.nodes for layout in started.values()), default=0)
+    fewest_vms = max(component.min_nodes - most_started, 1)
+    ranked: list[tuple[Rank, int, Layout]] = []
+    numbers = count()
     for offer in offers.within(component, max_prices):
+        at_best = Rank(-offer.priority, False, round(offer.price * fewest_vms, 9), fewest_vms)
+        while ranked and ranked[0][0] <= at_best:
+            rank, _, layout = heapq.heappop(ranked)
+            yield rank, layout
         for option in offers.options(offer, component):
             for start in (started.get((offer.key.pool, option.zone)), nothing):
                 if start and (vms := start.spread.more_needed(offer.machine)):
-                    yield start, option._replace(vms=vms)
+                    launch = option._replace(vms=vms)
+                    rank = costs.rank(launch, nodes=len(start.shares) + vms)
+                    heapq.heappush(ranked, (rank, next(numbers), start._replace(launch=launch)))
+    yield from ((rank, layout) for rank, _, layout in sorted(ranked))

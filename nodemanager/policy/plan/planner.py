@@ -152,6 +152,9 @@ def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) 
 
 def _place(draft: Draft, job: Job, copies: int) -> int:
     """Run the steps for so many copies of the job, and return how many of them got nodes."""
+    if (alternatives := multinode.alternatives_of(job)) > multinode.MOST_ALTERNATIVES:
+        draft.results.append(JobResult(job, copies, explain.too_many_alternatives(alternatives)))
+        return 0
     unplaced = _place_steered(draft, job, copies) if draft.steering.applies_to(job) else copies
     todo = Unplaced(job, unplaced, draft.capacity.first_fit(job.shape))
     _run_steps(draft, todo)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nodemanager.model.demand import JobComponent, Rule, Shape, TaskGroup
 from nodemanager.model.machines import GPU, SPOT_FEATURE, Devices, Machine, Resources, gpus
 from nodemanager.schedulers.slurm import values
-from nodemanager.schedulers.slurm.constraints import Alternatives, Constraint, both, parse_constraint
+from nodemanager.schedulers.slurm.constraints import Alternatives, Constraint, parse_constraint
 from nodemanager.schedulers.slurm.partitions import Partition
 from nodemanager.schedulers.slurm.rows import JobDetail, JobRequest
 from nodemanager.schedulers.slurm.site import SiteInfo
@@ -283,7 +283,7 @@ def _by_counts(whole: JobComponent, constraint: Constraint) -> Shape:
     rest = whole.min_nodes - sum(count for _, count in constraint.counted)
     even = _evenly(whole._replace(min_nodes=whole.min_nodes - min(rest, 0)))
     components = [
-        _sized(even, count)._replace(features=_features(both(constraint.every, alternatives)))
+        _sized(even, count)._replace(features=_features(alternatives))
         for alternatives, count in constraint.counted
     ]
     return (*components, _sized(even, rest)) if rest > 0 else tuple(components)

@@ -1,0 +1,72 @@
+"""The work for one job is bounded, whatever it asks for and however many sizes there are."""
+
+from random import Random
+
+import pytest
+
+from nodemanager.model.demand import Job, JobComponent, TaskGroup
+from nodemanager.model.machines import Resources, size_feature
+from nodemanager.model.wishlist import Verdict
+from nodemanager.policy.limits.ledger import limit_caps
+from nodemanager.policy.offers import make_offers
+from nodemanager.policy.plan import fit
+from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.planner import plan
+from tests.support.worlds import make_settings
+
+
+def many_sizes(count, random):
+    sizes = {}
+    for number in range(count):
+        cpus = random.choice([2, 4, 8, 16, 32, 64])
+        sizes[f"s{number}"] = {
+            "cpus": cpus,
+            "memory": f"{cpus * 4}GiB",
+            "price": cpus * random.uniform(0.04, 0.08),
+        }
+    return sizes
+
+
+def planned(component, sizes):
+    settings = make_settings(sizes=sizes, max_nodes=1000)
+    return plan(
+        PlanInput(OfferIndex(settings, make_offers(settings)), [Job("1", (component,))], limit_caps(settings))
+    )
+
+
+@pytest.mark.parametrize(("alternatives", "kind"), [(64, Verdict.BOOTING), (65, Verdict.NOT_READY)])
+def test_a_wide_job_with_too_many_alternatives_is_told_so(alternatives, kind):
+    sizes = many_sizes(alternatives, Random(1))
+    features = tuple(frozenset([size_feature(name)]) for name in sizes)
+
+    [wide] = planned(JobComponent(Resources(1), 2, 2, features=features), sizes).results
+    [narrow] = planned(JobComponent(Resources(1), features=features), sizes).results
+
+    assert (wide.verdict.kind, narrow.verdict.kind) == (kind, Verdict.BOOTING)
+    assert ("65 combinations" in wide.verdict.reason) == (kind is Verdict.NOT_READY)
+
+
+def test_few_sizes_are_laid_out_for_a_wide_job(monkeypatch):
+    tried, more_needed = [], fit.Spread.more_needed
+    monkeypatch.setattr(fit.Spread, "more_needed", lambda *given: tried.append(1) or more_needed(*given))
+
+    assert planned(JobComponent(Resources(2), 4, 4), many_sizes(300, Random(1))).launches
+    assert len(tried) < 5
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_size_that_is_found_is_the_cheapest_of_all(seed):
+    random = Random(seed)
+    sizes, tasks = many_sizes(40, random), random.randint(4, 200)
+    component = JobComponent(Resources(), 2, random.randint(4, 20), (TaskGroup(tasks, Resources(1)),))
+    vms = {name: max(-(-tasks // size["cpus"]), 2) for name, size in sizes.items()}
+    prices = [
+        count * sizes[name]["price"]
+        for name, count in vms.items()
+        if count <= min(component.max_nodes, tasks)
+    ]
+
+    [launch] = planned(component, sizes).launches
+
+    assert launch.count * launch.offer.price == pytest.approx(min(prices))
