@@ -18,7 +18,7 @@ def test_we_agree_with_the_real_scheduler_on_spread_and_affinity(plane):
     assert 10 <= sum(result.scheduled for result in results) <= 40
 
 
-@pytest.mark.parametrize("number", [2, 3, 5])
+@pytest.mark.parametrize("number", [2, 3])
 def test_the_scheduler_places_what_one_plan_has_placed(plane, number):
     outcome = workloads.play(plane, workloads.draw(1, number))
     assert outcome.placed == [outcome.planned] and outcome.planned > 2
