@@ -14,7 +14,7 @@ from nodemanager.clouds.catalog_refresher import CatalogRefresher
 from nodemanager.files.text import quoted
 from nodemanager.model.catalog import Catalog
 from nodemanager.model.errors import InputError
-from nodemanager.settings.catalog import MAX_SIZES, CatalogFile, read_catalog, read_catalog_file
+from nodemanager.settings.catalog import MAX_SIZES, CatalogFile, read_catalog_file
 from nodemanager.settings.consistency import contradictions
 from nodemanager.settings.document import Document, Key, read_document
 from nodemanager.settings.doubts import doubts
@@ -58,17 +58,10 @@ def load_with_warnings(path: Path) -> tuple[Settings, list[str]]:
 
 
 def from_document(document: Document) -> tuple[Settings, list[str]]:
-    """Do as `load_with_warnings` does, for a file that has been read. Its price lists get warnings too."""
-    files: dict[Path, CatalogFile] = {}
-
-    def read(path: Path) -> dict[str, Size]:
-        files[path] = read_catalog_file(path)
-        return files[path].sizes
-
-    reader = _Reader(document, document.path.absolute().parent if document.path else Path.cwd(), read)
+    """Do as `load_with_warnings` does, for a file that has been read."""
+    reader = _Reader(document, document.path.absolute().parent if document.path else Path.cwd())
     settings = reader.settings()
-    listed = [f"{path}: {line}" for path, file in files.items() for line in file.warnings(settings.currency)]
-    return settings, [*reader.lines([*reader.catalog_warnings, *doubts(settings)]), *listed]
+    return settings, reader.warnings(settings)
 
 
 def load_live(path: Path, wait_s: float = _FIRST_CATALOG_WAIT_S, *, ask_always: bool = False) -> Loaded:
@@ -85,7 +78,7 @@ def load_live(path: Path, wait_s: float = _FIRST_CATALOG_WAIT_S, *, ask_always: 
 
     reader = _Reader(read_document(path), path.absolute().parent, ask=ask)
     settings = reader.settings()
-    return Loaded(settings, reader.lines([*reader.catalog_warnings, *doubts(settings)]), reader.catalogs)
+    return Loaded(settings, reader.warnings(settings), reader.catalogs)
 
 
 def load_without_catalogs(path: Path) -> Settings:
@@ -94,7 +87,7 @@ def load_without_catalogs(path: Path) -> Settings:
     A pool that names a CSV file gets one made-up size instead, and a pool with `catalog` gets none.
     """
     stand_in = {"none": Size(cpus=1, memory=1024, price=1e-9, spot_price=1e-9)}
-    reader = _Reader(read_document(path), path.absolute().parent, lambda _: stand_in)
+    reader = _Reader(read_document(path), path.absolute().parent, lambda _: CatalogFile(stand_in, [], set()))
     return reader.settings(fill_pools=False)
 
 
@@ -113,7 +106,7 @@ class _Reader:
         self,
         document: Document,
         folder: Path,
-        catalog: Callable[[Path], dict[str, Size]] = read_catalog,
+        catalog: Callable[[Path], CatalogFile] = read_catalog_file,
         ask: Callable[[CatalogRefresher], None] | None = None,
     ) -> None:
         """`ask` may bring a cloud's catalog up to date before it is used."""
@@ -121,10 +114,17 @@ class _Reader:
         self.catalogs: dict[str, CatalogRefresher] = {}
         self.catalog_warnings: list[ConfigProblem] = []
         self._document, self._folder, self._read_catalog = document, folder, cache(catalog)
+        self._files: dict[Path, CatalogFile] = {}
         self._problems: list[ConfigProblem] = []
         self._sizes_read = 0
         self._reported: list[Key] = []
         """The keys whose problem has been reported, so that it is not reported again."""
+
+    def warnings(self, settings: Settings) -> list[str]:
+        """Return the warnings about the settings that were read, and about their price lists."""
+        files = self._files.items()
+        listed = [f"{path}: {line}" for path, file in files for line in file.warnings(settings.currency)]
+        return [*self.lines([*self.catalog_warnings, *doubts(settings)]), *listed]
 
     def settings(self, *, fill_pools: bool = True) -> Settings:
         data = self._document.data
@@ -196,7 +196,9 @@ class _Reader:
         if isinstance(catalog := data.get("sizes"), str | Path):
             key = ("pools", name, "sizes")
             try:
-                pool["sizes"] = self._read_catalog(self._folder / catalog)
+                path = self._folder / catalog
+                self._files[path] = self._read_catalog(path)
+                pool["sizes"] = self._files[path].sizes
                 self._sizes_read += len(pool["sizes"])
             except InputError as error:
                 self._problems.append(ConfigProblem(key, str(error)))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from nodemanager import configuration
 from nodemanager.model.errors import InputError
 from nodemanager.settings.catalog import read_catalog
 from tests.settings.samples import write
@@ -76,7 +77,8 @@ def test_a_list_that_would_need_a_guess_is_refused(tmp_path, text, complaint):
         ("Size,vCPU,RAM (GB),Price\na,2,8192,0.1\n", "unlike any VM's"),
     ],
 )
-def test_check_warns_of_what_is_left_out_or_doubtful(cli, tmp_path, text, warning):
+def test_check_and_the_daemon_warn_of_what_is_left_out_or_doubtful(cli, tmp_path, text, warning):
     config = write_config(tmp_path, pool={"sizes": str(write(tmp_path, text, "prices.csv"))})
     [said] = cli("check", "-c", config, "--json").json["warnings"]
     assert warning in said
+    assert configuration.load_live(config).warnings == [said]
