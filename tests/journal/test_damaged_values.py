@@ -17,6 +17,7 @@ from nodemanager.journal import JournalReader, SqliteJournal, shapes
 from nodemanager.model.errors import JournalError
 from nodemanager.model.records import Decision, Fact, Kind, NodeRecord
 from nodemanager.policy.limits.inherited import INHERITED_SPEND
+from nodemanager.reports.explanation import fields
 from nodemanager.reports.listing import Selection
 from nodemanager.reports.offline_status import stored_status
 from nodemanager.reports.trend import trend
@@ -33,9 +34,9 @@ def original(tmp_path_factory):
     """The state directory of a daemon that has run jobs and been given commands, and the time."""
     site = Site(tmp_path_factory.mktemp("site"))
     with site.cleanup:
-        site.run(runtime=100)
+        site.run(runtime=100, name="1")
         site.world.run_for(1000)
-        node = site.run(runtime=5000)
+        node = site.run(runtime=5000, name="2")
         site.ask("pause", until="2h", reason="audit")
         site.world.submit(100, cpus=2)
         site.world.run_for(60)
@@ -92,6 +93,13 @@ def read_everything(folder, now):
         offline.answer(folder, "cost", {"since": "2020-01", "until": "2030-01"})
 
 
+def read_jobs(folder):
+    report = offline.answer(folder, "cost", {"by": "job", "since": "2020-01", "until": "2030-01"})
+    json.dumps(report, allow_nan=False)
+    for job in ("1", "2"):
+        fields(offline.answer(folder, "explain", {"subject": job}))
+
+
 def run_a_daemon(folder, now):
     world = World(make_settings())
     world.run_for(now - world.loop.unix_time())
@@ -110,6 +118,7 @@ def run_a_daemon(folder, now):
         ("facts", "WHERE key LIKE 'last %'", False),
         ("nodes", "", True),
         ("decisions", "WHERE kind = 'launch' LIMIT 1", False),
+        ("jobs", "GROUP BY state", False),
         ("samples", "GROUP BY series", False),
     ],
 )
@@ -118,6 +127,8 @@ def test_no_damaged_value_ends_in_a_traceback(original, tmp_path, table, rows, i
     for damage in damaged_copies(source, tmp_path / "state", table, rows):
         try:
             read_everything(tmp_path / "state", now)
+            if table == "jobs":
+                read_jobs(tmp_path / "state")
             if is_read_at_start:
                 run_a_daemon(tmp_path / "state", now)
         except Exception as error:

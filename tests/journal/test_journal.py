@@ -9,7 +9,7 @@ import pytest
 
 from nodemanager.journal import JournalReader, MemoryJournal, NewerJournal, SqliteJournal, layout, sqlite
 from nodemanager.model.errors import JournalError
-from nodemanager.model.records import Decision, Fact, Kind, NodeRecord
+from nodemanager.model.records import Decision, Fact, JobRecord, JobState, Kind, NodeRecord
 
 DAY = 86400
 NOW = 1000.0 * DAY
@@ -95,6 +95,20 @@ def test_the_number_of_decisions_is_bounded_too(journal, reader, monkeypatch):
     journal.write([LAUNCH] * 10 + [DRAIN])
     journal.write([])
     assert reader.decisions() == [LAUNCH, LAUNCH, DRAIN]
+
+
+@pytest.mark.parametrize(
+    ("keep_days", "most", "kept_ages"), [(100, 9, [99, 31, 1]), (1, 9, [31, 1]), (100, 1, [1])]
+)
+def test_jobs_go_by_age_and_by_number_but_not_by_age_within_a_month(
+    journal, reader, monkeypatch, keep_days, most, kept_ages
+):
+    monkeypatch.setattr(sqlite, "MAX_JOB_RECORDS", most)
+    ages = (101, 99, 31, 1)
+    journal.write([JobRecord(str(age), NOW - age * DAY, NOW, JobState.LEFT, "ada") for age in ages])
+    with closing(SqliteJournal(journal.path.parent, keep_days * DAY, wall=lambda: NOW)) as restarted:
+        restarted.write([])
+    assert [age for age in ages if reader.jobs(str(age))] == kept_ages
 
 
 def test_an_older_journal_is_migrated_with_its_contents(journal, monkeypatch):
