@@ -1,5 +1,6 @@
 """The two questions that a projection answers: when a job's tasks start, and when a node goes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -40,6 +41,8 @@ class Starts(Ending):
     caps: dict[str, Cap] = field(default_factory=dict)
     """The caps that block the job at any time, by their reasons."""
     last_refusal: JobVerdict | None = None
+    kept_node: str = ""
+    """A node of ours that counts against the limits until a person or the cloud acts, if there is one."""
 
 
 @dataclass(slots=True)
@@ -67,6 +70,8 @@ def starts(view: View, job_id: str, tasks: int, must_stop: MustStop, *, by_time_
                 found.last_refusal = verdict
                 found.caps.update((cap.reason, cap) for cap in verdict.caps)
     found.note(timeline)
+    ours = (node for node in timeline.nodes.values() if node.base.place.pool)
+    found.kept_node = next((node.base.name for node in ours if node.kept_until == math.inf), "")
     return found
 
 

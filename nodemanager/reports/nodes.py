@@ -10,7 +10,7 @@ from nodemanager.policy.node.states import NodeState
 from nodemanager.projection.estimates import Departure, departure
 from nodemanager.projection.nodes import kept_until
 from nodemanager.reports import Report
-from nodemanager.reports.start_times import CpuLimit, by_run_times, cut_short, no_cpu_limit
+from nodemanager.reports.start_times import UNTIL_READ, CpuLimit, by_run_times, cut_short, no_cpu_limit
 from nodemanager.reports.status import row_of
 
 
@@ -53,6 +53,8 @@ def _departure(view: View, each: NodeView, cpu_limit: CpuLimit) -> Report:
     }
     if reasons := _why_no_time(view, each):
         return found | {"goes": "; ".join(reasons)}
+    if view.scheduler_unread:
+        return found | {"goes": UNTIL_READ}
     name = each.node.name
     likely = by_limits = departure(view, name, cpu_limit(), by_time_limits=False)
     if likely.at is None:

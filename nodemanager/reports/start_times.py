@@ -1,5 +1,6 @@
 """The part of `explain` that says when a waiting job will start, or why nobody can tell."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -15,6 +16,8 @@ from nodemanager.reports.formatting import span
 
 CpuLimit = Callable[[], Callable[[], bool]]
 """Starts a clock for one projection, and returns its test of whether that must stop."""
+
+UNTIL_READ = "unknown, until the scheduler can be read again"
 
 _SHORTAGES = (CapKind.SOLD_OUT, CapKind.QUOTA, CapKind.RECLAIMED)
 
@@ -46,7 +49,9 @@ class StartTimes:
         if self._job.not_ready:
             return None, "unknown: when the scheduler lets it; more nodes would not help"
         if self._view.scheduler_unread:
-            return None, "unknown, until the scheduler can be read again"
+            return None, UNTIL_READ
+        if self._job.begin_at > self._view.at + HORIZON_S:
+            return None, f"unknown: its begin time is more than {span(HORIZON_S)} away"
         likely = self._likely
         if rank >= len(likely.times):
             return None, f"unknown: {likely.doubt or _why_unknown(self._view, likely, verdict)}"
@@ -65,7 +70,8 @@ class StartTimes:
             return ["if the boot takes as long as usual"]
         if verdict.setting == CLAIM_TIMEOUT:
             return ["by the end of its back-off, if it then starts on the nodes that it gets"]
-        if CapKind.PAUSE in kinds:
+        pauses = (cap for cap in likely.caps.values() if cap.kind is CapKind.PAUSE)
+        if any((self._view.end_of(cap) or math.inf) <= at for cap in pauses):
             grounds.append("by the end of the pause")
         if at >= self._view.spending.month.end:
             grounds.append("in the next month")
@@ -99,12 +105,16 @@ def _why_unknown(view: View, likely: Starts, verdict: JobVerdict) -> str:
     if likely.was_cut_short:
         return cut_short(view, likely)
     if verdict.cap and verdict.cap.kind is CapKind.PAUSE:
-        return "one boot after `nodemanager resume`"
+        return "not before `nodemanager resume`"
     if verdict.cap and verdict.cap.kind.is_backoff:
-        return "one boot after that is mended"
+        return "not before what blocks it is mended"
     settings = " and ".join(verdict.settings)
     if likely.has_endless_jobs:
         raised = f", or for a change to {settings}" if settings else ""
         return f"it waits for jobs that have no time limit and are unlike any that has ended{raised}"
     horizon = f"nothing is expected to make room for it within {span(HORIZON_S)}"
-    return f"{horizon}; it needs a change to {settings}" if settings else horizon
+    if not settings:
+        return horizon
+    node = likely.kept_node
+    unless = f", unless it is enough that {node} goes; `nodemanager explain {node}` says what keeps it up"
+    return f"{horizon}; it needs a change to {settings}{unless if node else ''}"

@@ -288,3 +288,53 @@ def test_a_users_other_jobs_count_once_there_are_enough_of_them(earlier_jobs, ex
     [task] = world.submit(cpus=2)
 
     assert told(world, task)["starts_at"] == pytest.approx(world.loop.unix_time() + expected_s, abs=15)
+
+
+def test_a_pause_that_has_no_end_is_not_what_a_time_rests_on():
+    world = started(sizes={"small": SMALL}, max_nodes=1)
+    run(world, 600)
+    steer(world, PausePools(by="ops"))
+    [task], [too_wide] = world.submit(cpus=2, time_limit=60), world.submit(cpus=2, nodes=2)
+
+    said = told(world, task)
+
+    assert told(world, too_wide)["start"] == "unknown: not before `nodemanager resume`"
+    assert said["start"] == "an estimate, by the jobs' time limits, if no new job goes ahead of it"
+    assert said["starts_at"] == pytest.approx(start_of(world, task), abs=10)
+
+
+@pytest.mark.parametrize("cause", ["drained", "held", "stuck"])
+def test_a_node_that_keeps_its_place_within_a_limit_is_named(cause):
+    world = started(max_nodes=1)
+    node = run(world, 60)
+    if cause == "drained":
+        world.scheduler.drain(node, "bad disk")
+    elif cause == "held":
+        steer(world, HoldNode(node, None, by="ops"))
+    else:
+        world.cloud.set_faults(ignored_termination=1.0)
+    [task] = world.submit(cpus=16)
+    world.run_for(900)
+
+    assert told(world, task)["start"].endswith(
+        f"a change to limits.max_nodes, unless it is enough that {node} goes; "
+        f"`nodemanager explain {node}` says what keeps it up"
+    )
+
+
+def test_a_begin_time_beyond_the_projection_is_not_called_a_lack_of_room():
+    world = started()
+    [task] = world.submit(cpus=2, begin_at=world.loop.unix_time() + 50 * 86400)
+
+    assert told(world, task)["start"] == "unknown: its begin time is more than 40d away"
+
+
+def test_a_node_gets_no_time_from_the_first_failed_read_of_the_scheduler():
+    world = started()
+    node = run(world, 600)
+    world.scheduler.stop_controller()
+    world.run_for(4)
+
+    said = node_told(world, node)
+
+    assert (said["goes_at"], said["goes"]) == (None, "unknown, until the scheduler can be read again")
