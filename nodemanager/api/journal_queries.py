@@ -9,13 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from nodemanager.files.text import quoted
 from nodemanager.journal import JournalReader
-from nodemanager.model.demand import array_of
 from nodemanager.model.errors import InputError
 from nodemanager.model.records import JobRecord, Kind, Series
 from nodemanager.reports import Report, times
 from nodemanager.reports.cost import DailyWork, GroupBy, cost, rows_by, rows_by_job, rows_by_period
 from nodemanager.reports.history import history, is_node
-from nodemanager.reports.jobs import parent_of
+from nodemanager.reports.jobs import job_of, parent_of
 from nodemanager.reports.nodes import record_report
 from nodemanager.reports.past_jobs import past_job
 from nodemanager.reports.spend import forecast
@@ -79,11 +78,7 @@ class JournalQueries:
             state = "unknown" if record.ended_at is None else "gone"
             reason = "only the journal's record of it is left" if record.vm_id else "no VM was started for it"
             return record_report(record, self._now) | {"state": state, "reason": reason}
-        report = past_job(self._journal, request.subject)
-        # A step, or a part of a heterogeneous job, shares its job's fate. One task of an array does not.
-        if report is None and array_of(request.subject) == request.subject:
-            report = past_job(self._journal, parent_of(request.subject))
-        return report and report | {"id": request.subject}
+        return past_job(self._journal, request.subject) or past_job(self._journal, job_of(request.subject))
 
     def history(self, request: HistoryRequest) -> Report:
         since, until = -math.inf, math.inf

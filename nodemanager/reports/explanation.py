@@ -46,7 +46,8 @@ def _job_fields(job: Report) -> Iterator[Field]:
     yield "Setting", ", ".join(setting for setting in settings if setting != "pause")
     verdicts = job.get("rulings", [])
     if verdicts:
-        yield from _estimate(job, "Starts", job["starts_at"], job["start"], job["starts_at_by_limits"])
+        clause = job["start"] + (f"; this is for the first of the {_tasks(job)}" if verdicts[1:] else "")
+        yield from _estimate(job, "Starts", job["starts_at"], clause, job["starts_at_by_limits"])
     if job.get("started_at"):
         yield "Started", when(job, job["started_at"])
     if "seen_at" in job:
@@ -56,7 +57,7 @@ def _job_fields(job: Report) -> Iterator[Field]:
         )
     if job.get("cost") is not None:
         yield "Cost", f"{money(job, job['cost'])}, as its share of its nodes while it ran"
-    yield from _task_fields(verdicts, job.get("running_count", 0))
+    yield from _task_fields(job)
     yield "Nodes", some_of(list(job.get("nodes", ())), 5)
     yield "Warning", job.get("warning")
     for component in job.get("needs", ()):
@@ -82,10 +83,11 @@ def _expectation_fields(job: Report) -> Iterator[Field]:
     if expected["like_jobs"]:
         source = f"going by {counted(expected['like_jobs'], 'job')} of the same user, shape and time limit"
     else:
-        source = (
-            "going by the site's other jobs" if expected["is_learned"] else "a guess, as no job has run yet"
-        )
-    yield "Run time", f"about {format_duration(round(expected['run_time']))}, {source}"
+        # The expectation is kept from when the job came or got nodes, and jobs may have run since.
+        guess = "a guess from before any job had run"
+        source = "going by the site's other jobs" if expected["is_learned"] else guess
+    tense = " was expected" if job["verdict"] == "running" else ""
+    yield "Run time", f"about {format_duration(round(expected['run_time']))}{tense}, {source}"
     if expected["reclaims"]:
         outcome = ", so it now runs on demand if it can" if expected["must_leave_spot"] else ""
         yield "Reclaimed", f"{counted(expected['reclaims'], 'time')}{outcome}"
@@ -98,10 +100,16 @@ def _expectation_fields(job: Report) -> Iterator[Field]:
         yield "On demand", f"about {money(job, on_demand['cost'])} on {', '.join(on_demand['sizes'])}"
 
 
-def _task_fields(verdicts: list[Report], running: int) -> Iterator[Field]:
+def _tasks(group: Report) -> str:
+    return f"{group['count']:,} {group['verdict'].replace('_', ' ')}"
+
+
+def _task_fields(job: Report) -> Iterator[Field]:
+    verdicts, running = job.get("rulings", []), job.get("running_count", 0)
     if running + sum(group["count"] for group in verdicts) > 1:
         for group in verdicts:
-            yield "Tasks", f"{group['count']:,} {group['verdict']}: {group['reason']}"
+            start = f"; the next should start {when(job, group['starts_at'])}" if group["starts_at"] else ""
+            yield "Tasks", f"{_tasks(group)}: {group['reason']}{start}"
         yield "Tasks", f"{running:,} running" if running else None
 
 

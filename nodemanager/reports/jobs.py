@@ -22,8 +22,9 @@ _MAX_LISTED = 100
 def explain_job(view: View, job_id: str, cpu_limit: CpuLimit = no_cpu_limit) -> Report | None:
     """Return the report on a job, or None if it was not in the queue at the last read.
 
-    The id of an array gives the report on all its tasks.
+    The id of an array gives the report on all its tasks, and that of a step the report on its job.
     """
+    job_id = job_id if any(_find(view, job_id)[:2]) else job_of(job_id)
     waiting, running, rank = _find(view, job_id)
     if not waiting and not running:
         return None
@@ -76,7 +77,7 @@ def _warning(view: View, names: Sequence[str]) -> str:
 
 
 def is_in_queue(view: View, job_id: str) -> bool:
-    return any(_find(view, job_id)[:2])
+    return any(any(_find(view, name)[:2]) for name in {job_id, job_of(job_id)})
 
 
 def stale_sources(view: View) -> list[str]:
@@ -114,24 +115,25 @@ def parent_of(job: str) -> str:
     return match[1] if match else job
 
 
+def job_of(name: str) -> str:
+    """Return the id of the job that a step, a component or a range of tasks is of. A task is its own job."""
+    task = re.fullmatch(r"(\d+_\d+)(?:\.\w+)?", name)
+    return task[1] if task else parent_of(name)
+
+
 def _find(view: View, job_id: str) -> tuple[list[Job], list[RunningJob], int | None]:
-    """Return the waiting and the running jobs with that id or, if there are none, with its parent's id.
+    """Return the waiting and the running jobs with that id, or the tasks of the array with that id.
 
     For one waiting task of an array, that is the array, and the number of its tasks that are ahead.
     """
 
-    def named(name: str) -> tuple[list[Job], list[RunningJob]]:
-        def matches(job: str) -> bool:
-            return job == name or (job.startswith(f"{name}_") and parent_of(job) == name)
+    def matches(job: str) -> bool:
+        return job == job_id or (job.startswith(f"{job_id}_") and parent_of(job) == job_id)
 
-        waiting = [job for job in view.snapshot.waiting if matches(job.id)]
-        return waiting, [job for job in view.snapshot.running if matches(job.id)]
-
-    waiting, running = named(job_id)
+    waiting = [job for job in view.snapshot.waiting if matches(job.id)]
+    running = [job for job in view.snapshot.running if matches(job.id)]
     if waiting or running:
         return waiting, running, None
-    if task := re.fullmatch(r"(\d+_\d+)\.\w+", job_id):  # A step of a task
-        return _find(view, task[1])
     if task := re.fullmatch(r"(.+)_(\d{1,10})", job_id):
         rank = 0
         for job in (job for job in view.snapshot.waiting if job.id == task[1]):
@@ -139,8 +141,7 @@ def _find(view: View, job_id: str) -> tuple[list[Job], list[RunningJob], int | N
                 if int(task[2]) in indices:
                     return [job], [], rank + indices.index(int(task[2]))
                 rank += len(indices)
-        return [], [], None
-    return *named(parent_of(job_id)), None
+    return [], [], None
 
 
 def _verdict_rows(

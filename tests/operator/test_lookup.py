@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from nodemanager.model.errors import InputError
+from nodemanager.reports.explanation import fields
 from tests.support.worlds import SMALL, run_jobs
 
 
@@ -123,3 +124,42 @@ def test_a_job_that_was_running_when_the_daemon_stopped_is_not_called_ended(site
     report = command(site, "explain", "1", "--json").json
 
     assert (report["verdict"], report["outcome"], report["live"]) == ("unknown", "running", False)
+
+
+def test_a_step_or_a_component_gets_the_answer_for_its_own_job_under_that_name(make_site):
+    site = make_site(max_nodes=1, sizes={"small": SMALL})
+    site.world.submit(10, cpus=2, copies=2, name="12")
+    site.run(name="13")
+    site.world.run_for(5)
+
+    reports = [site.ask("explain", subject=name) for name in ("12_1.batch", "12.0", "13.55", "13+7")]
+
+    assert [report["id"] for report in reports] == ["12_1", "12", "13", "13"]
+    assert reports[0]["reason"] == "it has completed"
+    with pytest.raises(InputError):
+        site.ask("explain", subject="12_7.batch")
+
+
+def test_a_run_time_that_was_guessed_is_not_stated_as_of_now(site):
+    site.run(5000, name="1", time_limit=6000)
+    run_jobs(site.world, 2)
+
+    said = dict(fields(site.ask("explain", subject="1")))
+
+    assert said["Run time"] == "about 32m30s was expected, a guess from before any job had run"
+
+
+def test_each_group_of_an_arrays_tasks_has_its_own_time(make_site):
+    site = make_site(max_nodes=1, sizes={"small": SMALL})
+    site.world.submit(600, cpus=2, copies=5, throttle=1, time_limit=600, name="4")
+    site.world.run_for(10)
+
+    said = fields(site.ask("explain", subject="4"))
+
+    [throttled, booting] = [text for label, text in said if label == "Tasks"]
+    assert throttled.startswith("4 not ready: ") and "; the next should start 00:11:" in throttled
+    assert booting.startswith("1 booting: ") and "; the next should start 00:01:" in booting
+    assert (
+        dict(said)["Starts"].startswith("00:11:")
+        and "for the first of the 4 not ready" in dict(said)["Starts"]
+    )
