@@ -159,3 +159,14 @@ def test_plan_and_check_name_the_currency_and_a_column_that_is_not_read(cli, tmp
     assert plan.out.count("0.10 CHF") == 2 and "column 'nodes' is not read" in plan.err
     assert cli("plan", "-c", config, "--queue", queue, "--json").json["currency"] == "CHF"
     assert "0.10 CHF to 1.50 CHF" in cli("check", "-c", config).out
+
+
+def test_a_clouds_name_does_not_hide_that_a_saving_may_be_chance(cli):
+    report = cli("tune", INPUTS / "gres-column.txt", "--cloud", "ec2", "--json").json
+    assert 0 < report["saving"]["share"] < 0.02 and "may be chance" in report["answer"]
+
+
+def test_settings_that_run_no_job_are_not_advised(cli):
+    printed = cli("simulate", INPUTS / "gres-column.txt", "--cloud", "gce").out
+    assert "there is no answer" in printed and "Mend what the warnings name" in printed
+    assert "nodemanager init" not in printed

@@ -122,11 +122,12 @@ def for_tuning(
     if chosen is present or not chosen.choice:
         advice = "Change nothing: no settings that were tried do better than the present ones."
         return _answer(scenario, "with the present settings", chosen, [], baselines, warnings, advice, [])
-    advice = "The lines to change:"
+    caveat = ""
     if 0 <= saving.share <= _CHANCE_SHARE and present.mean_wait <= max_wait_s:
-        advice = f"So small a saving may be chance; confirm it on another month. {advice}"
+        caveat = "So small a saving may be chance; confirm it on another month. "
     changes = list(changes_for(scenario.site, chosen.choice))
-    return _answer(scenario, "with the changes below", chosen, [saving], baselines, warnings, advice, changes)
+    how, advice = "with the changes below", "The lines to change:"
+    return _answer(scenario, how, chosen, [saving], baselines, warnings, advice, changes, caveat)
 
 
 def _answer(
@@ -138,6 +139,7 @@ def _answer(
     warnings: Sequence[str],
     advice: str,
     changes: Sequence[Change],
+    caveat: str = "",
 ) -> Answer:
     site, workload, currency = scenario.site, scenario.workload, scenario.site.settings.currency
     savings = [*savings, *(Saving.of(outcome, each.run, _title(each)) for each in baselines)]
@@ -148,8 +150,9 @@ def _answer(
         )
     else:
         opening, savings = "No job of this history can run on these settings, so there is no answer.", []
+        advice, changes, caveat = "Mend what the warnings name, and replay the history again.", [], ""
     lines = list(map(str, changes))
-    if not site.document.path:
+    if ran and not site.document.path:
         advice = (
             f"To use these settings, start from `nodemanager init --provider {site.provider}`, "
             "choose your `limits`, and replace these keys:"
@@ -161,7 +164,7 @@ def _answer(
         sentences=[opening, *(saving.sentence(currency) for saving in savings)],
         savings=savings,
         warnings=[*warnings, *_unfinished(outcome, baselines), *scenario.warnings()],
-        advice=advice,
+        advice=caveat + advice,
         changes=changes,
         lines_to_change=lines,
         prices=site.prices,
