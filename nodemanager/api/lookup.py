@@ -37,7 +37,8 @@ class Lookup:
 
     def explain(self, view: View, subject: str) -> Report:
         report = self._find(view, subject)
-        if report is None and not view.scheduler_unread and _may_be_new(view, subject):
+        is_unknown = report is None or report.get("verdict") == "unknown"
+        if is_unknown and not view.scheduler_unread and _may_be_new(view, subject):
             view, was_read = self._next_read(view, subject)
             report = self._find(view, subject)
             if report is None and not was_read:
@@ -64,7 +65,9 @@ class Lookup:
         report = queries.explain(ExplainRequest(subject=subject))
         if report and report["kind"] == "job":
             # A fresh queue lacks the job, so it has left. Otherwise even one that had left may be back.
-            verdict = report["verdict"] if view.scheduler_unread else "gone"
+            # On a large cluster a view is reused, and so may be older than the journal's word on a new job.
+            is_fresh = not view.scheduler_unread and report["seen_at"] < view.at
+            verdict = "gone" if is_fresh else report["verdict"]
             return report | {"verdict": verdict, "stale": stale_sources(view)}
         return report
 

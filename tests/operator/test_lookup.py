@@ -1,9 +1,15 @@
 """Looks up jobs that are new, running, ended, never ours, or unknown because the scheduler cannot be read."""
 
 import threading
+from dataclasses import replace
 
 import pytest
 
+from nodemanager.api import reuse
+from nodemanager.api.job_log import JobLog
+from nodemanager.api.lookup import Lookup
+from nodemanager.journal import JournalReader
+from nodemanager.model.demand import EndedJob
 from nodemanager.model.errors import InputError
 from nodemanager.reports.explanation import fields
 from tests.support.worlds import SMALL, run_jobs
@@ -142,7 +148,7 @@ def test_a_step_or_a_component_gets_the_answer_for_its_own_job_under_that_name(m
 
 def test_a_run_time_that_was_guessed_is_not_stated_as_of_now(site):
     site.run(5000, name="1", time_limit=6000)
-    run_jobs(site.world, 2)
+    run_jobs(site.world, name="2")
 
     said = dict(fields(site.ask("explain", subject="1")))
 
@@ -163,3 +169,68 @@ def test_each_group_of_an_arrays_tasks_has_its_own_time(make_site):
         dict(said)["Starts"].startswith("00:11:")
         and "for the first of the 4 not ready" in dict(said)["Starts"]
     )
+
+
+@pytest.mark.parametrize(("is_outage", "verdict"), [(False, "gone"), (True, "unknown")])
+def test_only_a_fresh_queue_shows_that_a_job_left_while_no_daemon_ran(site, is_outage, verdict):
+    site.run(100, name="1")
+    site.world.run_for(60)
+    site.world.kill()
+    site.world.run_for(3600)
+    run_jobs(site.world, name="2")  # The modelled Slurm forgets an ended job when another ends.
+    if is_outage:
+        site.world.scheduler.stop_controller()
+    site.world.start()
+    site.start_api()
+    site.world.run_for(5)
+
+    report = site.ask("explain", subject="1")
+
+    assert (report["verdict"], report["outcome"]) == (verdict, "running")
+
+
+@pytest.fixture
+def slow_answers(monkeypatch):
+    """Have views and reports reused, as on a large cluster, for as long as a test lasts."""
+    monkeypatch.setattr(reuse, "_CHEAP_S", -1)
+    monkeypatch.setattr(reuse, "_REUSE_FACTOR", 1e12)
+
+
+@pytest.mark.usefixtures("slow_answers")
+def test_a_job_that_is_newer_than_a_reused_view_is_not_called_gone(site):
+    site.world.submit(cpus=2, name="1")
+    assert site.ask("explain", subject="1")["verdict"] == "unknown"
+
+    site.world.run_for(10)
+
+    assert site.ask("explain", subject="1")["verdict"] == "unknown"
+
+
+@pytest.mark.usefixtures("slow_answers")
+def test_a_jobs_start_shows_although_its_report_is_reused(site):
+    lookup = Lookup(site.world.loop, site.world.service.view, JournalReader(site.state_dir))
+    site.world.submit(1000, cpus=2, name="1")
+    verdicts = []
+    for seconds in (10, 120):
+        site.world.run_for(seconds)
+        verdicts.append(lookup.explain(site.world.service.view(), "1")["verdict"])
+
+    assert verdicts == ["booting", "running"]
+
+
+def test_a_requeue_and_a_whole_run_between_two_samples_are_recorded(site):
+    site.run(name="1")
+    view, log = site.world.service.view(), JobLog()
+    [first] = view.snapshot.running
+    again = first._replace(started_at=view.at + 1)
+    brief = EndedJob("2", first.nodes, "ada", True, view.at, view.at + 1)
+    log.follow(view, view.at)
+
+    later = replace(view, snapshot=replace(view.snapshot, running=[again], ended=[brief]))
+    records = log.follow(later, view.at + 2)
+
+    assert [(each.id, each.state, each.started_at) for each in (*records, *log.running())] == [
+        ("1", "left", first.started_at),
+        ("2", "failed", brief.started_at),
+        ("1", "running", again.started_at),
+    ]
