@@ -97,3 +97,11 @@ def test_such_jobs_do_not_make_another_accounts_vm_larger(make_site):
     site.world.run_for(10)
 
     assert [each.vm.size for each in site.world.alive] == ["small"]
+
+
+def test_a_boot_counts_while_its_vm_is_still_up(make_site):
+    site = make_site(**SETTINGS)
+    site.world.submit(cpus=2, account="physics")
+    site.world.run_for(80)
+
+    assert site.ask("status")["account_budgets"][0]["spent"] == pytest.approx(80, abs=5)

@@ -4,7 +4,9 @@ from random import Random
 
 import pytest
 
-from nodemanager.core.events import HoldNode, PausePools
+from nodemanager.core.events import HoldNode, PausePools, RetireNode
+from nodemanager.model.demand import EndedJob, RunningJob
+from nodemanager.projection.durations import Durations
 from nodemanager.reports.jobs import explain_job
 from nodemanager.reports.nodes import explain_node
 from tests.support.worlds import GPU, GRACE, LARGE, SMALL, report, run_jobs, started
@@ -338,3 +340,39 @@ def test_a_node_gets_no_time_from_the_first_failed_read_of_the_scheduler():
     said = node_told(world, node)
 
     assert (said["goes_at"], said["goes"]) == (None, "unknown, until the scheduler can be read again")
+
+
+def test_an_overdue_boot_casts_doubt_on_the_next_launch_too():
+    world = started(sizes={"small": SMALL})
+    world.cloud.set_faults(broken_image=1.0)
+    world.submit(cpus=2)
+    world.run_for(230)
+    [task] = world.submit(cpus=2)
+
+    assert told(world, task)["start"] == "unknown: a VM of pool cpu is taking far too long to boot"
+
+
+def test_a_job_that_ends_frees_only_its_own_part_of_a_node():
+    world = started(sizes={"small": SMALL}, max_nodes=1, policy={"make_room_after": "9h"})
+    for seconds in (600, HOUR):
+        run(world, seconds, cpus=1)
+    [task] = world.submit(cpus=2)
+
+    assert told(world, task)["starts_at"] == pytest.approx(start_of(world, task), abs=10)
+    assert task.start > HOUR
+
+
+def test_a_retired_node_goes_with_its_last_job():
+    world = started(sizes={"small": SMALL}, policy={"max_unused": "2h"})
+    node = run(world, 600)
+    steer(world, RetireNode(node, by="ops"))
+
+    assert node_told(world, node)["goes_at"] == pytest.approx(departure_of(world, node), abs=10)
+
+
+@pytest.mark.parametrize(("age_s", "expected_s"), [(0, 200), (250, 900), (1000, 2000), (3000, HOUR)])
+def test_a_running_job_is_compared_only_with_like_jobs_that_ran_longer(age_s, expected_s):
+    ended = [EndedJob("", (), "ada", False, 0, seconds, HOUR, "shape") for seconds in (100, 200, 900)]
+    job = RunningJob("1", (), "ada", "", 1, 0, HOUR, "shape")
+
+    assert Durations(ended).of(job, age_s) == pytest.approx(expected_s)
