@@ -4,7 +4,9 @@ from random import Random
 
 import pytest
 
-from nodemanager.core.events import HoldNode, PausePools
+from nodemanager.core.events import HoldNode, PausePools, RetireNode
+from nodemanager.model.demand import EndedJob, RunningJob
+from nodemanager.projection.durations import Durations
 from nodemanager.reports.jobs import explain_job
 from nodemanager.reports.nodes import explain_node
 from tests.support.worlds import GPU, GRACE, LARGE, SMALL, report, run_jobs, started
@@ -288,3 +290,89 @@ def test_a_users_other_jobs_count_once_there_are_enough_of_them(earlier_jobs, ex
     [task] = world.submit(cpus=2)
 
     assert told(world, task)["starts_at"] == pytest.approx(world.loop.unix_time() + expected_s, abs=15)
+
+
+def test_a_pause_that_has_no_end_is_not_what_a_time_rests_on():
+    world = started(sizes={"small": SMALL}, max_nodes=1)
+    run(world, 600)
+    steer(world, PausePools(by="ops"))
+    [task], [too_wide] = world.submit(cpus=2, time_limit=60), world.submit(cpus=2, nodes=2)
+
+    said = told(world, task)
+
+    assert told(world, too_wide)["start"] == "unknown: not before `nodemanager resume`"
+    assert said["start"] == "an estimate, by the jobs' time limits, if no new job goes ahead of it"
+    assert said["starts_at"] == pytest.approx(start_of(world, task), abs=10)
+
+
+@pytest.mark.parametrize("cause", ["drained", "held", "stuck"])
+def test_a_node_that_keeps_its_place_within_a_limit_is_named(cause):
+    world = started(max_nodes=1)
+    node = run(world, 60)
+    if cause == "drained":
+        world.scheduler.drain(node, "bad disk")
+    elif cause == "held":
+        steer(world, HoldNode(node, None, by="ops"))
+    else:
+        world.cloud.set_faults(ignored_termination=1.0)
+    [task] = world.submit(cpus=16)
+    world.run_for(900)
+
+    assert told(world, task)["start"].endswith(
+        f"a change to limits.max_nodes, unless it is enough that {node} goes; "
+        f"`nodemanager explain {node}` says what keeps it up"
+    )
+
+
+def test_a_begin_time_beyond_the_projection_is_not_called_a_lack_of_room():
+    world = started()
+    [task] = world.submit(cpus=2, begin_at=world.loop.unix_time() + 50 * 86400)
+
+    assert told(world, task)["start"] == "unknown: its begin time is more than 40d away"
+
+
+def test_a_node_gets_no_time_from_the_first_failed_read_of_the_scheduler():
+    world = started()
+    node = run(world, 600)
+    world.scheduler.stop_controller()
+    world.run_for(4)
+
+    said = node_told(world, node)
+
+    assert (said["goes_at"], said["goes"]) == (None, "unknown, until the scheduler can be read again")
+
+
+def test_an_overdue_boot_casts_doubt_on_the_next_launch_too():
+    world = started(sizes={"small": SMALL})
+    world.cloud.set_faults(broken_image=1.0)
+    world.submit(cpus=2)
+    world.run_for(230)
+    [task] = world.submit(cpus=2)
+
+    assert told(world, task)["start"] == "unknown: a VM of pool cpu is taking far too long to boot"
+
+
+def test_a_job_that_ends_frees_only_its_own_part_of_a_node():
+    world = started(sizes={"small": SMALL}, max_nodes=1, policy={"make_room_after": "9h"})
+    for seconds in (600, HOUR):
+        run(world, seconds, cpus=1)
+    [task] = world.submit(cpus=2)
+
+    assert told(world, task)["starts_at"] == pytest.approx(start_of(world, task), abs=10)
+    assert task.start > HOUR
+
+
+def test_a_retired_node_goes_with_its_last_job():
+    world = started(sizes={"small": SMALL}, policy={"max_unused": "2h"})
+    node = run(world, 600)
+    steer(world, RetireNode(node, by="ops"))
+
+    assert node_told(world, node)["goes_at"] == pytest.approx(departure_of(world, node), abs=10)
+
+
+@pytest.mark.parametrize(("age_s", "expected_s"), [(0, 200), (250, 900), (1000, 2000), (3000, HOUR)])
+def test_a_running_job_is_compared_only_with_like_jobs_that_ran_longer(age_s, expected_s):
+    ended = [EndedJob("", (), "ada", False, 0, seconds, HOUR, "shape") for seconds in (100, 200, 900)]
+    job = RunningJob("1", (), "ada", "", 1, 0, HOUR, "shape")
+
+    assert Durations(ended).of(job, age_s) == pytest.approx(expected_s)
