@@ -386,7 +386,7 @@ def test_old_nodes_at_a_limit_move_their_jobs_to_each_other_which_makes_room_for
 
 
 def test_an_old_node_whose_evictions_are_refused_keeps_the_others_waiting():
-    world = site(policy={"max_age": HOUR})
+    world = site(policy={"max_age": HOUR}, scheduler={"poll": 30})
     run_replicas(world, 16)
     world.scheduler.evictions_refused = True
 

@@ -13,6 +13,12 @@ from tests.support.worlds import SMALL, make_settings
 
 
 class QuietScheduler:
+    def recall(self, facts):
+        pass
+
+    def note_vms(self, cloud, vms):
+        pass
+
     verify = advertise = joining = staticmethod(lambda *_: None)
     read = staticmethod(Snapshot)
 
