@@ -1,15 +1,36 @@
 """The waiting jobs of a projection. The planner is shown only the first of each kind, to keep it quick."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import islice
 
+from nodemanager.core.view import View
 from nodemanager.model.demand import Job
 from nodemanager.model.wishlist import JobResult
 
 _FIRST_SHOWN = 16
 _MOST_KINDS_BEHIND = 50
 """The most kinds of job that are played behind the one asked about. They only fill gaps that it leaves."""
+
+
+def waiting_jobs(view: View) -> Sequence[Job]:
+    """Return the queue to play.
+
+    A projection does not count jobs by domain. So a job whose place depends on other jobs is tied to the node
+    that it has claimed, or else left out.
+    """
+    waiting, topology = view.snapshot.waiting, view.snapshot.topology
+    domains = topology.domains(waiting, {}) if topology else None
+    if domains is None:
+        return waiting
+    claimed = {job.id: frozenset(verdict.nodes) for job, _, verdict in view.wishlist.results}
+    jobs = []
+    for job in waiting:
+        if not domains.is_constrained(job):
+            jobs.append(job)
+        elif claimed.get(job.id):
+            jobs.append(job._replace(shape=(job.shape[0]._replace(only=claimed[job.id]),)))
+    return jobs
 
 
 class ProjectedQueue:

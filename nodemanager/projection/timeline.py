@@ -26,7 +26,7 @@ from nodemanager.policy.run_times import RunTimes
 from nodemanager.projection.doubts import doubtful_launches
 from nodemanager.projection.durations import Durations
 from nodemanager.projection.nodes import ProjectedNode, new_node, our_node, site_node
-from nodemanager.projection.queue import ProjectedQueue
+from nodemanager.projection.queue import ProjectedQueue, waiting_jobs
 
 HORIZON_S = 40 * 86400.0
 """How far ahead a projection looks: into the next month, whose budget may let a job start."""
@@ -54,7 +54,7 @@ class Timeline:
         self._offers = OfferIndex(view.settings, view.offers)
         self._run_times = RunTimes(view.run_times)
         self.durations = Durations(() if by_time_limits else self._run_times.ended())
-        self._queue = ProjectedQueue(view.snapshot.waiting, asked)
+        self._queue = ProjectedQueue(waiting_jobs(view), asked)
         self._timers, self._wishlist, self._spending = view.claims, view.wishlist, view.spending
         self._caps = [(cap, view.end_of(cap) or math.inf) for cap in view.caps if not cap.kind.is_budget]
         self._doubts = list(doubtful_launches(view))

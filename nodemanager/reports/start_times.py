@@ -50,6 +50,8 @@ class StartTimes:
             return None, "unknown: when the scheduler lets it; more nodes would not help"
         if self._view.scheduler_unread:
             return None, UNTIL_READ
+        if not verdict.nodes and self._depends_on_other_jobs():
+            return None, "unknown: its spread or affinity makes it depend on where other pods run"
         if self._job.begin_at > self._view.at + HORIZON_S:
             return None, f"unknown: its begin time is more than {span(HORIZON_S)} away"
         likely = self._likely
@@ -57,6 +59,10 @@ class StartTimes:
             return None, f"unknown: {likely.doubt or _why_unknown(self._view, likely, verdict)}"
         at = likely.times[rank]
         return at, "an estimate, " + ", ".join(self._grounds(verdict, at))
+
+    def _depends_on_other_jobs(self) -> bool:
+        topology = self._view.snapshot.topology
+        return topology is not None and topology.domains([self._job], {}) is not None
 
     def _grounds(self, verdict: JobVerdict, at: float) -> list[str]:
         """Return the phrases that say what the estimate rests on."""

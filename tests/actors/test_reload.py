@@ -13,13 +13,7 @@ from tests.support.worlds import SMALL, make_settings
 
 
 class QuietScheduler:
-    def recall(self, facts):
-        pass
-
-    def note_vms(self, cloud, vms):
-        pass
-
-    verify = advertise = joining = staticmethod(lambda *_: None)
+    verify = advertise = joining = recall = note_vms = staticmethod(lambda *_: None)
     read = staticmethod(Snapshot)
 
 

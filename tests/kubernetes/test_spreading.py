@@ -49,6 +49,7 @@ def test_a_spread_by_hostname_buys_its_vms_in_one_launch(make_site, plane):
     start_once_unschedulable(site, 4)
     site.wait(lambda: site.cloud.launched, "a launch")
     site.wait_polls(2)
+    assert site.daemon.cli("explain", f"default/{min(plane.pods())}", "--json").json["starts_at"]
     site.cloud.booting = False
 
     site.wait_running(4)
@@ -64,6 +65,8 @@ def test_pods_that_must_share_a_node_buy_a_size_that_holds_both(make_site, plane
 
     assert set(site.wait_running(2)) == {"app", "cache"}
     assert site.cloud.launched == ["large"]
+    orphan = site.daemon.cli("explain", "default/orphan", "--json").json
+    assert orphan["starts_at"] is None and "where other pods run" in orphan["start"]
     [event] = site.wait(lambda: plane.events("orphan"), "an Event")
     assert event.startswith(
         f"not_ready: no new node would help, because it would share its {HOSTNAME} with no"

@@ -40,7 +40,7 @@ def test_a_dominated_size_is_bought_when_the_others_sell_out(live):
     live.wait(lambda: live.cli("status", "--json").json["price_per_hour"] == 0.12, "the new price")
     live.wait(lambda: "Weight=4000120" in live.lab.run("scontrol", "show", "node", node), "the new Weight")
     assert sorted(live.templates()) == sorted(templates)
-    assert "0.07 to 0.35" in live.cli("check").out
+    assert "0.07 USD to 0.35 USD" in live.cli("check").out
     findings = {each["subject"]: each["level"] for each in live.cli("doctor", "--json").json["findings"]}
     assert (findings["site: prices"], findings["pool cpu"]) == ("ok", "ok")
     live.complete(job)

@@ -9,6 +9,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import yaml
@@ -34,6 +35,11 @@ def merged(base, changes):
     return merge(copy.deepcopy(base), changes)
 
 
+def _where_it_is_noon():
+    """Return a time zone in which no day or month ends during a test. A budget would count on the next."""
+    return f"Etc/GMT{time.gmtime().tm_hour - 12:+d}"
+
+
 class Live:
     """Use as a context manager. It has a cloud "site" and a pool "cpu"; `changes` are as for `configure`."""
 
@@ -51,6 +57,7 @@ class Live:
         self.settings = {
             "cluster": CLUSTER,
             "state_dir": str(self.state_dir),
+            "timezone": _where_it_is_noon(),
             "scheduler": {"poll": 1},
             "limits": {"max_nodes": 10},
             "policy": {"idle_grace": 3, "drain_grace": 1, "boot_timeout": 120},
