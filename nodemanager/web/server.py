@@ -51,7 +51,11 @@ class WebServer:
         self._thread.start()
 
     def close(self) -> None:
-        self._server.trigger.pull_trigger(partial(wasyncore.close_all, self._channels))
+        trigger = self._server.trigger
+        # Without the lock, a request that ends now could have the trigger closed before we write to it.
+        with trigger.lock:
+            trigger.thunks.append(partial(wasyncore.close_all, self._channels))
+            trigger.pull_trigger()
         self._thread.join(5)
         self._server.task_dispatcher.set_thread_count(0)
 

@@ -90,7 +90,9 @@ class Moto:
 
     @cached_property
     def subnets(self):
-        return sorted(subnet["SubnetId"] for subnet in self.client.describe_subnets()["Subnets"])
+        # By zone, because the ids are random and us-east-1e sells few sizes.
+        subnets = self.client.describe_subnets()["Subnets"]
+        return [each["SubnetId"] for each in sorted(subnets, key=lambda each: each["AvailabilityZone"])]
 
     def instances(self, cluster=None, *, ended=False):
         filters = [] if ended else [{"Name": "instance-state-name", "Values": ALIVE}]
