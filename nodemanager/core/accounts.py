@@ -17,8 +17,7 @@ def recover(state: ClusterState) -> None:
 def on_metered(state: ClusterState, event: WorkMetered) -> None:
     state.metered = event
     if refusals(state) != state.spent_accounts:
-        state.nothing_to_plan = False
-        state.invalidate_plan()
+        state.request_plan()
 
 
 def spent(state: ClusterState) -> dict[str, float]:

@@ -40,9 +40,10 @@ def follow_plan(state: ClusterState, requested: JobsByNode) -> None:
         return
     state.consolidating = dict.fromkeys(consolidation.nodes)
     progress = len(consolidation.nodes), sum(len(requested[name]) for name in consolidation.nodes)
+    has_room = _has_room(state)
     for name in consolidation.nodes:
         entry = state.nodes[name]
-        entry.move.note_progress(progress, _has_room(state), state.policy_for(entry.node), state.now.mono)
+        entry.move.note_progress(progress, has_room, state.policy_for(entry.node), state.now.mono)
 
 
 def next_count_mono(state: ClusterState) -> float:

@@ -40,7 +40,7 @@ DRAINING = (
 """The drain states in which a node is on its way out."""
 OPT_OUTS = (f"{AUTOSCALER}scale-down-disabled", DO_NOT_DISRUPT)
 
-_CORDON_TAINT = "node.kubernetes.io/unschedulable"
+CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
 """The key of the taint on which kube-proxy fails the health checks of load balancers."""
 _DRAIN_STATES = {
@@ -92,7 +92,7 @@ class KubeNode(NamedTuple):
         others = (
             each
             for each in self.stored_taints
-            if each["key"] not in (STARTUP_TAINT.key, DRAIN_TAINT_KEY, _CORDON_TAINT)
+            if each["key"] not in (STARTUP_TAINT.key, DRAIN_TAINT_KEY, CORDON_TAINT.key)
         )
         return tuple(Taint(each["key"], each.get("value", ""), each["effect"]) for each in others)
 

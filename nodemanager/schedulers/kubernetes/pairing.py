@@ -121,7 +121,7 @@ class Pairing:
 
 
 def _silent_last(node: KubeNode) -> tuple[bool, str]:
-    return node.ready == "Unknown", node.name
+    return not node.responding, node.name
 
 
 def _names_nodes(job: Job) -> bool:

@@ -14,14 +14,9 @@ from nodemanager.schedulers.kubernetes.expected_nodes import UNNAMED
 from nodemanager.schedulers.kubernetes.followers import Followers, satisfies
 from nodemanager.schedulers.kubernetes.inventory import ClusterListing
 from nodemanager.schedulers.kubernetes.needs import PodProfile
-from nodemanager.schedulers.kubernetes.nodes import KubeNode
-from nodemanager.schedulers.kubernetes.placement import (
-    Taint,
-    Traits,
-)
+from nodemanager.schedulers.kubernetes.nodes import CORDON_TAINT, KubeNode
+from nodemanager.schedulers.kubernetes.placement import Traits
 from nodemanager.schedulers.kubernetes.pod_counts import Host, PlacedPod, PodCounts, PodIndex, traits_of
-
-_CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
 class PodTopology:
@@ -150,7 +145,7 @@ def _number_alike(
 
 
 def _host(node: KubeNode) -> Host:
-    taints = (*node.taints, _CORDON_TAINT) if node.drain_state is DrainState.EXTERNAL else node.taints
+    taints = (*node.taints, CORDON_TAINT) if node.drain_state is DrainState.EXTERNAL else node.taints
     return Host(node.labels, Traits(node.name, frozenset(node.labels.items()), taints))
 
 
