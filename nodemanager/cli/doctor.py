@@ -154,7 +154,7 @@ def _obstacle(
         NodeCapacity("", Availability.UNAVAILABLE, Machine(empty), empty, at, prices.get(at.offer, 0.0))
         for at in places
     ]
-    if cap := Ledger(limit_caps(settings), billed).blocker([LaunchOption(offer, "") for offer in wanted]):
+    if cap := Ledger.of(limit_caps(settings), billed).blocker([LaunchOption(offer, "") for offer in wanted]):
         more = "one more VM" if len(wanted) == 1 else f"{len(wanted)} more VMs"
         message = f"{more} would pass a limit: {cap.reason}"
         return Finding(Level.ERROR, "launch", message, "wait until the fleet shrinks, or raise that")

@@ -2,17 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from operator import attrgetter
 
 from nodemanager.core.failures import has_other_reason
 from nodemanager.core.state import ClusterState, Outlook
-from nodemanager.model.capacity import Availability, NodeCapacity
-from nodemanager.model.demand import EndedJob, RunningJob, cost_shares
+from nodemanager.model.capacity import Availability
+from nodemanager.model.demand import EndedJob, RunningJob, cost_shares, id_of
+from nodemanager.model.differences import differences
 from nodemanager.model.fleet import Node
 from nodemanager.model.records import Fact
 from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.wishlist import Wishlist
 from nodemanager.policy.plan.forecast import Forecast
+from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.run_times import Reclaimed
 
 RECLAIMED_JOBS = "reclaimed jobs"
@@ -20,6 +23,22 @@ RECLAIMED_JOBS = "reclaimed jobs"
 MOST_RECLAIMED_JOBS = 2000
 _MOST_CLEANING_UP = 10_000
 _RATES_LIFE_S = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Staying:
+    """The nodes that are paid for whatever runs on them. A plan asks about few, so none is listed."""
+
+    state: ClusterState
+
+    def __contains__(self, name: object) -> bool:
+        entry = self.state.nodes.get(str(name))
+        if entry is None or entry.capacity is None:
+            return False
+        # An earlier daemon bought such a booting VM for some of the waiting jobs, and we do not know which.
+        is_inherited = entry.capacity.availability is Availability.BOOTING and not entry.node.rank
+        claim = self.state.wishlist.claimed.get(entry.node.name)
+        return is_inherited or (claim is not None and claim.job_id is None)
 
 
 def recover(state: ClusterState) -> None:
@@ -58,33 +77,31 @@ def follow(state: ClusterState, before: Snapshot) -> None:
         _note_lost_time(state, lost)
 
 
-def forecast(state: ClusterState, nodes: Iterable[NodeCapacity]) -> Forecast:
+def forecast(state: ClusterState) -> Forecast:
     """Return what the next plan is to expect."""
     if state.settings.buys_spot and state.now.mono >= state.rates_due_at_mono:
         live = (node.record for node in state.all_nodes())
         state.rates = state.reclaim_history.rates(live, state.offers.by_key, state.now.unix)
         state.rates_due_at_mono = state.now.mono + _RATES_LIFE_S
-    staying = set()
-    for node in nodes:
-        claim = state.wishlist.claimed.get(node.name)
-        # An earlier daemon bought such a booting VM for some of the waiting jobs, and we do not know which.
-        is_inherited = node.availability is Availability.BOOTING and not state.nodes[node.name].node.rank
-        if is_inherited or (claim and claim.job_id is None):
-            staying.add(node.name)
     return Forecast(
-        state.now.unix, state.run_times, state.rates, state.reclaimed_jobs, state.jobs_on, staying
+        state.now.unix, state.run_times, state.rates, state.reclaimed_jobs, state.jobs_on, _Staying(state)
     )
 
 
-def note_outlooks(state: ClusterState, wishlist: Wishlist, expected: Forecast) -> None:
+def note_outlooks(state: ClusterState, wishlist: Wishlist, inputs: PlanInput) -> None:
     """Keep, for `explain`, what was expected of each job when it came, and again when it first got nodes."""
-    outlooks = state.outlooks
-    for job, _, verdict in wishlist.results:
-        known, has_nodes = outlooks.get(job.id), verdict.kind.has_nodes
-        if known is None or (has_nodes and not known.had_nodes):
-            outlooks[job.id] = Outlook(job, expected.run_time(job), expected.rates, has_nodes)
-    if len(outlooks) > 2 * (len(wishlist.results) + len(state.running)):
-        present = {result.job.id for result in wishlist.results}
+    outlooks, expected, waiting = state.outlooks, inputs.forecast, inputs.waiting
+    for job, _, verdict in wishlist.examined:
+        known = outlooks.get(job.id)
+        if (known is None or not known.had_nodes) and verdict.kind.has_nodes:
+            outlooks[job.id] = Outlook(job, expected.run_time(job), expected.rates, True)
+    for _, come in differences(state.planned_queue, waiting, id_of):
+        for job in waiting[come]:
+            if job.id not in outlooks:
+                outlooks[job.id] = Outlook(job, expected.run_time(job), expected.rates, False)
+    state.planned_queue = waiting
+    if len(outlooks) > 2 * (len(waiting) + len(state.running)):
+        present = set(map(id_of, waiting))
         present.update(state.running, (job_id.partition("_")[0] for job_id in state.running))
         state.outlooks = {job_id: each for job_id, each in outlooks.items() if job_id in present}
 

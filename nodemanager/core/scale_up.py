@@ -35,7 +35,7 @@ def on_planned(state: ClusterState, event: Planned) -> None:
     wishlist = event.wishlist
     _check_limits(wishlist, inputs)
     steering.request(state, wishlist)
-    running_jobs.note_outlooks(state, wishlist, inputs.forecast)
+    running_jobs.note_outlooks(state, wishlist, inputs)
     state.wishlist, state.wishlist_revision = wishlist, event.revision
     review_in_s = min(wishlist.review_in_s, state.calendar_review_in_s)
     state.review_at_mono = state.now.mono + max(review_in_s, _SOONEST_REVIEW_S)
@@ -63,7 +63,7 @@ def _plan_input(state: ClusterState) -> PlanInput:
         waiting=snapshot.waiting,
         caps=offers.caps(state, funding),
         ours=ours,
-        others=tuple(state.others.values()),
+        others=list(state.others.values()),
         headroom=snapshot.headroom,
         min_nodes=min_nodes,
         unix_time=unix_time,
@@ -72,17 +72,19 @@ def _plan_input(state: ClusterState) -> PlanInput:
         running=snapshot.running,
         funding=funding,
         spent_accounts=state.spent_accounts,
-        forecast=running_jobs.forecast(state, ours),
+        forecast=running_jobs.forecast(state),
         steered=state.wishlist.steered,
         topology=snapshot.topology,
         moves=moves.request(state),
+        queue_index=state.queue_index,
+        fleet_index=state.fleet_index,
     )
 
 
 def _check_limits(wishlist: Wishlist, inputs: PlanInput) -> None:
     """Promise 3, checked once more: a planner bug must end the daemon before it spends money."""
     options = [LaunchOption(launch.offer, launch.zone, launch.count) for launch in wishlist.launches]
-    if options and (cap := Ledger(inputs.caps, inputs.ours).blocker(options)):
+    if options and (cap := Ledger.of(inputs.caps, inputs.ours).blocker(options)):
         raise AssertionError(f"the plan would break a limit: {cap.reason}")
 
 

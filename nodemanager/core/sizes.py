@@ -81,7 +81,7 @@ def recheck_sizes(state: ClusterState) -> None:
         return
     state.size_recheck_at_mono = state.now.mono + SIZE_RECHECK_S
     refused = (Verdict.BLOCKED, Verdict.IMPOSSIBLE, Verdict.NOT_READY)
-    results = state.wishlist.results
+    results = state.wishlist.examined
     shapes = {job.shape for job, _, verdict in results if verdict.kind in refused and not job.not_ready}
     components = {component for shape in shapes for component in shape}
     if not components:

@@ -32,8 +32,10 @@ from nodemanager.policy.node.idle_grace import IdleHistory
 from nodemanager.policy.node.liveness import every_listing_counts
 from nodemanager.policy.node.move_timers import MoveTimers
 from nodemanager.policy.plan.charges import ClaimTimers, StoredClaims
+from nodemanager.policy.plan.fleet_index import FleetIndex
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.queue_index import QueueIndex
 from nodemanager.policy.reclaim_rates import ReclaimHistory, ReclaimRates
 from nodemanager.policy.run_times import Reclaimed, RunTime, RunTimes
 from nodemanager.settings.schema import Policy, Settings
@@ -287,6 +289,11 @@ class ClusterState:
     """The revision for which `wishlist` holds. It is acted on only while that is the present one."""
     requested: PlanInput | None = None
     """The input of the plan that is being made, if one is."""
+    queue_index: QueueIndex = field(default_factory=QueueIndex)
+    fleet_index: FleetIndex = field(default_factory=FleetIndex)
+    """What the planner keeps from one plan to the next. Only it reads them."""
+    planned_queue: Sequence[Job] = ()
+    """The waiting jobs for which `wishlist` was made."""
     caps_read_at_mono: float = 0.0
     """The time at which the caps were read for the wishlist. A cap that ends later calls for a new plan."""
     review_at_mono: float = math.inf

@@ -12,7 +12,7 @@ _WORTH_LOGGING = (Verdict.BLOCKED, Verdict.IMPOSSIBLE)
 
 def new_waits(wishlist: Wishlist, logged: Set[str], unix_time: float) -> tuple[list[Decision], set[str]]:
     """Return a decision for each reason that is not in `logged`, and the value of `logged` for next time."""
-    reasons = {verdict.reason for _, _, verdict in wishlist.results if verdict.kind in _WORTH_LOGGING}
+    reasons = {verdict.reason for _, _, verdict in wishlist.examined if verdict.kind in _WORTH_LOGGING}
     new = reasons - logged
     jobs: dict[str, dict[str, None]] = defaultdict(dict)
     if new:

@@ -6,6 +6,7 @@ These are named tuples because a large queue hashes and compares them by the hun
 import math
 import re
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from nodemanager.model.machines import Machine, Resources
@@ -132,6 +133,9 @@ class EndedJob(NamedTuple):
     ended_at: float
     time_limit: float | None = None
     shape_key: str = ""
+
+
+id_of = attrgetter("id")
 
 
 def array_of(job_id: str) -> str:

@@ -1,9 +1,10 @@
 """The planner's result: what to launch, which nodes to keep, and a verdict for every waiting job."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from nodemanager.model.caps import Cap
@@ -70,6 +71,39 @@ class JobResult(NamedTuple):
     verdict: JobVerdict
 
 
+class Gap(NamedTuple):
+    """Some jobs in a row that the planner passed over, because it had refused a like job before each."""
+
+    after: int
+    """The number of results in `Wishlist.examined` that come before them."""
+    positions: range
+    refusals: Mapping[Hashable, JobVerdict]
+    """The verdict on each group of like jobs that was refused since the last gap."""
+
+
+class PassedOver(NamedTuple):
+    """The jobs that the planner passed over."""
+
+    queue: Sequence[Job]
+    groups: Sequence[Hashable]
+    """The group of each job in the queue."""
+    gaps: Sequence[Gap]
+
+    def merged_with(self, examined: Sequence[JobResult]) -> list[JobResult]:
+        results: list[JobResult] = []
+        verdicts: dict[Hashable, JobVerdict] = {}
+        done = 0
+        for gap in self.gaps:
+            results += examined[done : gap.after]
+            done = gap.after
+            verdicts.update(gap.refusals)
+            for position in gap.positions:
+                job = self.queue[position]
+                results.append(JobResult(job, job.copies, verdicts[self.groups[position]]))
+        results += examined[done:]
+        return results
+
+
 class JobNote(NamedTuple):
     """What a job's owner is told about its verdict, with `explain_to_users`."""
 
@@ -107,7 +141,7 @@ class Launch:
         return len(self.loads)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Wishlist:
     """One plan for the whole queue."""
 
@@ -116,7 +150,9 @@ class Wishlist:
     """The nodes to keep, by name."""
     to_reclaim: Mapping[str, str] = field(default_factory=dict)
     """The idle nodes that must go, each with the id of the job that needs its place under a limit."""
-    results: Sequence[JobResult] = ()
+    examined: Sequence[JobResult] = ()
+    """The results that the planner worked out: those of every job that has nodes, and every other verdict at
+    least once. A long queue has far fewer of these than of `results`."""
     review_in_s: float = math.inf
     """The time after which the same queue and fleet would give another plan."""
     to_drain: Mapping[str, str] = field(default_factory=dict)
@@ -131,3 +167,9 @@ class Wishlist:
     """For each node whose jobs are to move, the verdict on the job that is furthest from having room."""
     consolidation: Consolidation | None = None
     """The nodes that are worth emptying, if any are."""
+    passed_over: PassedOver | None = None
+
+    @cached_property
+    def results(self) -> Sequence[JobResult]:
+        """The results of all waiting jobs, in the order of the queue."""
+        return self.passed_over.merged_with(self.examined) if self.passed_over else self.examined

@@ -19,7 +19,7 @@ def sizes_considered(
 ) -> list[Report]:
     """Return a row for each offer and each of the job's components. `used` are the offers of its nodes."""
     costs, components = costs_of(view, outlook)
-    purchaser = Purchaser(costs, Ledger(view.caps, view.capacities))
+    purchaser = Purchaser(costs, Ledger.of(view.caps, view.capacities))
     reason = "the job has capacity without it" if has_nodes else "nothing is bought for the job now"
     not_needed = Objection(Suitability.FITS, reason)
     rows: list[Report] = []

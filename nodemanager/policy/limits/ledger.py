@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -18,7 +18,9 @@ ROUNDING = 1e-7
 Charges = dict[int, float]
 """Amounts of caps' ceilings, by each cap's index in the ledger."""
 
-_billing = attrgetter("place", "availability", "price")
+Billing = tuple[Placement, Availability, float]
+"""All by which a node counts against the caps: where it is, its availability and its price."""
+billing_of = attrgetter("place", "availability", "price")
 
 
 class LaunchOption(NamedTuple):
@@ -59,7 +61,7 @@ def limit_caps(settings: Settings) -> list[Cap]:
 class Ledger:
     """What is left under each cap: now, and later, once the nodes that are leaving have gone."""
 
-    def __init__(self, caps: Sequence[Cap], nodes: Iterable[NodeCapacity]) -> None:
+    def __init__(self, caps: Sequence[Cap], nodes: Mapping[Billing, int]) -> None:
         self._caps = caps
         self._left_now = [cap.ceiling for cap in caps]
         self._left_later = list(self._left_now)
@@ -67,11 +69,15 @@ class Ledger:
         """A cache of the indexes of the caps that cover each placement."""
         self._charges_of_one: dict[tuple[OfferKey, str], Charges] = {}
         """A cache of the charges for one VM, by offer and zone."""
-        for (place, availability, price), count in Counter(map(_billing, nodes)).items():
+        for (place, availability, price), count in nodes.items():
             for index, charge in self._charges_of_node(place, availability, price).items():
                 self._left_now[index] -= count * charge
                 if availability != Availability.LEAVING:
                     self._left_later[index] -= count * charge
+
+    @classmethod
+    def of(cls, caps: Sequence[Cap], nodes: Iterable[NodeCapacity]) -> "Ledger":
+        return cls(caps, Counter(map(billing_of, nodes)))
 
     def blocker(self, options: Sequence[LaunchOption]) -> Cap | None:
         """Return the first cap that forbids launching all these now, or that is reserved for another job."""

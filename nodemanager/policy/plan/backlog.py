@@ -1,49 +1,94 @@
 """A look at the rest of the queue, made once in a plan, on a copy of the free capacity."""
 
-from collections.abc import Iterable
+from bisect import bisect_left
+from functools import cached_property
 from typing import NamedTuple
 
 from nodemanager.model.demand import Job
-from nodemanager.policy.plan.existing import CapacityIndex, FirstFit
+from nodemanager.model.topology import Domains
+from nodemanager.policy.plan.existing import CapacityIndex
+from nodemanager.policy.plan.queue_index import Group, Walk
 from nodemanager.policy.plan.readiness import Headroom, Readiness
 from nodemanager.policy.plan.steering import Steering
 
 
-class Backlog(NamedTuple):
+class Unserved(NamedTuple):
+    """Like jobs that would find no capacity, from `first` on. A job has only its copies that would not."""
+
+    jobs: list[Job]
+    ranks: list[float]
+    first: int = 0
+
+
+class Backlog:
     """What the one-node jobs from some position on would find if nothing were bought."""
 
-    without_capacity: list[tuple[int, Job, int]]
-    """For each job that would find none: its position in the queue, the job and its copies left."""
-    wanted_nodes: set[str]
-    """The nodes that the other jobs would claim."""
+    def __init__(
+        self,
+        capacity: CapacityIndex,
+        headroom: Headroom,
+        readiness: Readiness,
+        steering: Steering,
+        domains: Domains | None,
+    ) -> None:
+        self._capacity, self._headroom = capacity.copy(), Headroom(headroom.left)
+        self._readiness, self._steering, self._domains = readiness, steering, domains
+        self.without_capacity: list[Unserved] = []
+        self._one_by_one: dict[Group, Unserved] = {}
 
-
-def find_backlog(
-    waiting: Iterable[tuple[int, Job]],
-    capacity: CapacityIndex,
-    headroom: Headroom,
-    readiness: Readiness,
-    steering: Steering,
-) -> Backlog:
-    """`waiting` has each job after its position in the queue."""
-    capacity, headroom = capacity.copy(), Headroom(headroom.left)
-    without_capacity = []
-    exhausted: set[FirstFit] = set()
-    for position, job in waiting:
-        if (job.not_ready or job.begin_at or readiness.bars_some) and readiness.not_now(job):
-            continue
-        search = capacity.first_fit(job.shape, steering.filter_if_steered(job))
-        if not search or (readiness.burst_after_s and readiness.too_soon(job)):
-            continue
-        left = job.copies
-        if job.quotas:
-            left, _ = headroom.allows(job)
-            headroom.take(job, left)
-        while left and search not in exhausted:
-            if found := search.claim(job, left):
-                left -= found[1]
+    def look_from(self, start: int, walk: Walk) -> None:
+        queue = walk.queue
+        for position in walk.positions(start):
+            job, group, rank = queue.jobs[position], queue.groups[position], queue.ranks[position]
+            copies = self._copies_that_could_run(job)
+            if not copies:
+                walk.close(walk.groups[position])
+                continue
+            left = self._claim(job, copies)
+            if not left:
+                continue
+            is_like_the_rest = left == job.copies and not job.quotas and group not in walk.with_singles
+            if is_like_the_rest and not self._has_room_for(job):
+                self.without_capacity.append(
+                    Unserved(group.jobs, group.ranks, bisect_left(group.ranks, rank))
+                )
+                walk.close(group)
             else:
-                exhausted.add(search)
-        if left:
-            without_capacity.append((position, job, left))
-    return Backlog(without_capacity, {free.node.name for free in capacity.all if free.jobs})
+                self._add(group, job._replace(copies=left), rank)
+
+    @cached_property
+    def wanted_nodes(self) -> set[str]:
+        """The nodes that the other jobs would claim."""
+        return {free.node.name for free in self._capacity.all if free.jobs}
+
+    def _copies_that_could_run(self, job: Job) -> int:
+        # A constrained job cannot simply fill another job's VM.
+        if self._domains and self._domains.is_constrained(job):
+            return 0
+        if self._readiness.not_now(job) or not self._capacity.first_fit(job.shape):
+            return 0
+        if self._readiness.too_soon(job):
+            return 0
+        if not job.quotas:
+            return job.copies
+        copies, _ = self._headroom.allows(job)
+        self._headroom.take(job, copies)
+        return copies
+
+    def _claim(self, job: Job, copies: int) -> int:
+        """Put so many copies of the job on free capacity, and return how many are left."""
+        search = self._capacity.first_fit(job.shape, self._steering.filter_if_steered(job))
+        while copies and search and (found := search.claim(job, copies)):
+            copies -= found[1]
+        return copies
+
+    def _has_room_for(self, job: Job) -> bool:
+        """Return whether some node has room, although a steered job may not find it worth taking."""
+        return self._steering.applies_to(job) and bool(self._capacity.every(job.shape[0]))
+
+    def _add(self, group: Group, job: Job, rank: float) -> None:
+        if group not in self._one_by_one:
+            self._one_by_one[group] = Unserved([], [])
+            self.without_capacity.append(self._one_by_one[group])
+        self._one_by_one[group].jobs.append(job)
+        self._one_by_one[group].ranks.append(rank)

@@ -1,7 +1,7 @@
 """What is carried from one plan to the next: each claim's clock, and what has been spent on each job."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -77,7 +77,7 @@ class StoredClaims:
 class ClaimTimers(StoredClaims):
     """The clocks of promise 10. Every mapping but `kept` is by job id."""
 
-    queue: Mapping[str, Job] = field(default_factory=dict)
+    queue: Sequence[Job] = ()
     """The whole queue, if any job has a node. The next plan then sees which jobs have left it."""
     partly_booted: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The nodes of each job that needs several and waits for some of them to boot."""

@@ -11,10 +11,11 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from nodemanager.files.units import format_duration
-from nodemanager.model.capacity import Availability, NodeCapacity
+from nodemanager.model.capacity import Availability
 from nodemanager.model.caps import CapKind
-from nodemanager.model.demand import Job, Shape
-from nodemanager.model.wishlist import JobVerdict, Verdict, Wishlist
+from nodemanager.model.demand import Job, Shape, id_of
+from nodemanager.model.differences import differences
+from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict, Wishlist
 from nodemanager.policy.limits.backoff import backoff_s
 from nodemanager.policy.plan.charges import Charge, ClaimTimers, FirstBlocked, KeptNode
 from nodemanager.policy.plan.inputs import PlanInput
@@ -51,8 +52,11 @@ class ClaimReview:
 
     def __init__(self, before: ClaimTimers, wishlist: Wishlist, inputs: PlanInput, now_mono: float) -> None:
         self._before, self._wishlist, self._inputs, self._now_mono = before, wishlist, inputs, now_mono
-        self._placed = [result for result in wishlist.results if result.verdict.nodes]
-        self._starting = [result for result in self._placed if result.verdict.kind is Verdict.STARTING]
+        fleet = inputs.fleet()
+        self._nodes, self._unused, self._queue = fleet.ours, fleet.unused, inputs.queue().by_id
+        self._placed = [result for result in wishlist.examined if result.verdict.nodes]
+        starting = Verdict.STARTING
+        self._starting = [result for result in self._placed if result.verdict.kind is starting]
         self._charges = {job_id: each for job_id, each in before.charges.items() if job_id in self._queue}
         self._deadlines: dict[str, float] = {}
         self._kept: dict[str, KeptNode] = {}
@@ -72,7 +76,7 @@ class ClaimReview:
         if first is None or first.job_id != self._wishlist.first_blocked:
             job_id = self._wishlist.first_blocked
             first = FirstBlocked(job_id, self._now_mono) if job_id else None
-        queue = self._queue if self._placed or self._kept else {}
+        queue = self._inputs.waiting if self._placed or self._kept else ()
         return ClaimTimers(self._deadlines, self._charges, self._kept, first, queue, partly_booted)
 
     def _time_starting_jobs(self) -> None:
@@ -90,21 +94,24 @@ class ClaimReview:
 
     def _follow_kept_nodes(self) -> None:
         """Charge each claimed node that has no job to its claimant, until it gets one or is gone."""
-        for name, claim in self._wishlist.claimed.items():
-            node, earlier = self._nodes.get(name), self._before.kept.get(name)
-            if claim.job_id and node and (node.unused or node.availability is Availability.BOOTING):
-                kept = KeptNode(claim.job_id, node.price, self._now_mono)
-                if earlier and earlier.job_id == claim.job_id:
-                    kept = kept._replace(charged_from_mono=earlier.charged_from_mono)
-                self._kept[name] = kept._replace(ready_since_mono=earlier and earlier.ready_since_mono)
-        for name, earlier in self._before.kept.items():
-            if earlier.job_id in self._queue and name not in self._wishlist.claimed and self._is_wasted(name):
+        claimed, before = self._wishlist.claimed, self._before.kept
+        for name, claim in claimed.items():
+            node, earlier = self._nodes.get(name), before.get(name)
+            if not (claim.job_id and node and (node.unused or node.availability is Availability.BOOTING)):
+                continue
+            is_same_job = earlier is not None and earlier.job_id == claim.job_id
+            charged_from_mono = earlier.charged_from_mono if earlier and is_same_job else self._now_mono
+            ready_since_mono = earlier.ready_since_mono if earlier else None
+            self._kept[name] = KeptNode(claim.job_id, node.price, charged_from_mono, ready_since_mono)
+        for name, earlier in before.items():
+            if name not in claimed and earlier.job_id in self._queue and self._is_wasted(name):
                 self._kept[name] = earlier._replace(ready_since_mono=None)
 
     def _charge_for_unused_nodes(self) -> None:
         """Charge the jobs that have left a ready node unused, and add up the nodes that they have lost."""
         left: dict[str, list[str]] = defaultdict(list)
-        for name, earlier in self._before.kept.items():
+        for name in filter(self._unused.__contains__, self._before.kept):
+            earlier = self._before.kept[name]
             if (
                 not earlier.given_up
                 and earlier.job_id in self._queue
@@ -119,9 +126,9 @@ class ClaimReview:
                 self._charges[job_id] = charge._replace(forgiven=True)
         for name, kept in self._kept.items():
             # The job's other booting nodes are part of the same try.
-            if name not in self._wishlist.claimed and (kept.job_id in left or self._is_unused(name)):
+            if name not in self._wishlist.claimed and (kept.job_id in left or name in self._unused):
                 self._kept[name] = kept._replace(given_up=True)
-        for name, earlier in self._before.kept.items():
+        for name, earlier in self._before.kept.items() if self._charges else ():
             kept_now, charged = self._kept.get(name), self._charges.get(earlier.job_id)
             if charged and (kept_now is None or kept_now.job_id != earlier.job_id):
                 cost = charged.cost + earlier.cost(self._now_mono)
@@ -130,7 +137,7 @@ class ClaimReview:
     def _has_left(self, job_id: str, name: str) -> bool:
         """Return whether the job leaves a ready node that it had claimed, and nothing else explains that."""
         claim, wishlist = self._wishlist.claimed.get(name), self._wishlist
-        if not self._is_unused(name) or (claim and claim.job_id in (job_id, None)):
+        if claim and claim.job_id in (job_id, None):
             return False
         job, kinds = self._queue[job_id], self._verdict_kinds[job_id]
         if Verdict.STARTING in kinds or self._is_backed_off(job_id) or _likeness(job) in self._progressing:
@@ -148,9 +155,10 @@ class ClaimReview:
 
     def _time_ready_nodes(self) -> None:
         """End the claims on a node that has run no job for `max_unused`, however the queue has moved."""
-        for name, kept in self._kept.items():
-            node, job_id = self._nodes[name], kept.job_id
-            if name not in self._wishlist.claimed or not node.unused or self._is_backed_off(job_id):
+        for name in filter(self._unused.__contains__, self._kept):
+            kept = self._kept[name]
+            job_id = kept.job_id
+            if name not in self._wishlist.claimed or self._is_backed_off(job_id):
                 continue
             kinds = self._verdict_kinds[job_id]
             if Verdict.BOOTING in kinds and Verdict.STARTING not in kinds:
@@ -224,8 +232,8 @@ class ClaimReview:
             if len(verdict.nodes) > 1 and verdict.kind is Verdict.BOOTING
         }
         if left_incomplete := self._before.partly_booted.keys() - partly_booted.keys():
-            for job, _, verdict in self._wishlist.results:
-                if job.id in left_incomplete and verdict.cap and verdict.cap.kind in _SHORTAGES:
+            for job, _, verdict in self._results_of(left_incomplete):
+                if verdict.cap and verdict.cap.kind in _SHORTAGES:
                     self._back_off_after_shortage(job.id, verdict)
         return partly_booted
 
@@ -248,9 +256,6 @@ class ClaimReview:
     def _is_backed_off(self, job_id: str) -> bool:
         return job_id in self._charges and self._charges[job_id].is_backed_off(self._now_mono)
 
-    def _is_unused(self, name: str) -> bool:
-        return name in self._nodes and self._nodes[name].unused
-
     def _is_wasted(self, name: str) -> bool:
         """Return whether the node is billed and has no job: it boots, is unused, or is leaving."""
         node = self._nodes.get(name)
@@ -262,21 +267,20 @@ class ClaimReview:
         return settings.policy_of(node.place.pool) if node else settings.policy
 
     @cached_property
-    def _nodes(self) -> dict[str, NodeCapacity]:
-        return {node.name: node for node in self._inputs.ours}
-
-    @cached_property
-    def _queue(self) -> dict[str, Job]:
-        return {job.id: job for job in self._inputs.waiting}
-
-    @cached_property
     def _verdict_kinds(self) -> dict[str, set[Verdict]]:
-        """The kinds of verdict on each job that a node is or was kept for."""
-        kinds = {kept.job_id: set[Verdict]() for kept in (*self._before.kept.values(), *self._kept.values())}
-        for job, _, verdict in self._wishlist.results:
-            if job.id in kinds:
-                kinds[job.id].add(verdict.kind)
+        """The kinds of verdict on each job that an unused node is or was kept for."""
+        kept = (each[name] for each in (self._before.kept, self._kept) for name in self._unused & each.keys())
+        kinds: dict[str, set[Verdict]] = {each.job_id: set() for each in kept}
+        for job, _, verdict in self._results_of(kinds):
+            kinds[job.id].add(verdict.kind)
         return kinds
+
+    def _results_of(self, job_ids: Collection[str]) -> list[JobResult]:
+        """Return the results of these jobs. Those of the whole queue are worked out only if need be."""
+        results = [result for result in self._wishlist.examined if result.job.id in job_ids]
+        if len({result.job.id for result in results}) == sum(job_id in self._queue for job_id in job_ids):
+            return results
+        return [result for result in self._wishlist.results if result.job.id in job_ids]
 
     @cached_property
     def _just_used(self) -> Collection[str]:
@@ -287,12 +291,11 @@ class ClaimReview:
     def _progressing(self) -> set[_Likeness]:
         """The kinds of job of which a copy has left the queue, or has changed, since the last plan."""
         progressing = set()
-        for job_id, job in self._before.queue.items():
-            later = self._queue.get(job_id)
-            if later is not job and (
-                later is None or later.copies < job.copies or _likeness(later) != _likeness(job)
-            ):
-                progressing.add(_likeness(job))
+        for gone, _ in differences(self._before.queue, self._inputs.waiting, id_of):
+            for job in self._before.queue[gone]:
+                later = self._queue.get(job.id)
+                if later is None or later.copies < job.copies or _likeness(later) != _likeness(job):
+                    progressing.add(_likeness(job))
         return progressing
 
 

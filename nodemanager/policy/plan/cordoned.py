@@ -5,7 +5,7 @@ coming to it. It is uncordoned for a job that is expected to cost less there tha
 can get no other node, and when empty.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from operator import itemgetter
 
@@ -13,8 +13,6 @@ from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.fleet import Node
 from nodemanager.policy.plan import fit
-from nodemanager.policy.plan.existing import CapacityIndex
-from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.steering import NodeFilter, Steering
 from nodemanager.settings.schema import Policy
@@ -44,17 +42,19 @@ def cordon_after_s(node: Node, policy: Policy, offers: OfferIndex) -> float | No
 class CordonedNodes:
     """The cordoned nodes during one plan. A node that is uncordoned for one job is then free for any."""
 
-    def __init__(self, inputs: PlanInput, steering: Steering) -> None:
-        cordoned = (node for node in inputs.ours if node.cordoned)
-        self._nodes = sorted(cordoned, key=lambda node: (node.weight, node.name))
-        self._steering = steering
+    def __init__(self, nodes: Iterable[NodeCapacity], steering: Steering) -> None:
+        self._nodes, self._steering = list(nodes), steering
         self._found_nothing: set[tuple[NodeFilter, bool]] = set()
+        self._most_memory: dict[float, int] = {}
+        """For each number of free CPUs, the most free memory that a node had beside them."""
+        for node in self._nodes:
+            cpus, memory, _, _ = node.free
+            if memory > self._most_memory.get(cpus, -1):
+                self._most_memory[cpus] = memory
 
-    def uncordon_one(self, job: Job, capacity: CapacityIndex, *, at_any_price: bool = False) -> bool:
-        """Add to `capacity` the cordoned node on which the job costs least. Return False if none will do."""
-        if not self._nodes:
-            return False
-        for component in job.shape:
+    def take_best(self, job: Job, at_any_price: bool) -> NodeCapacity | None:
+        """Remove and return the node on which the job costs least, if any will do."""
+        for component in filter(self._may_fit, job.shape):
             node_filter = self._steering.filter_for(job, component)
             if (node_filter, at_any_price) in self._found_nothing:
                 continue
@@ -63,10 +63,13 @@ class CordonedNodes:
             best = max(islice(worthwhile, _MOST_COMPARED), key=itemgetter(0), default=None)
             if best:
                 self._nodes.remove(best[1])
-                capacity.add(best[1])
-                return True
+                return best[1]
             self._found_nothing.add((node_filter, at_any_price))
-        return False
+        return None
+
+    def _may_fit(self, component: JobComponent) -> bool:
+        cpus, memory, _, _ = fit.least(component)
+        return any(free >= cpus and most >= memory for free, most in self._most_memory.items())
 
     def _with_room(self, component: JobComponent) -> Iterator[NodeCapacity]:
         cpus, memory, _, _ = fit.least(component)

@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress, count
 
 from nodemanager.model.capacity import Availability, NodeCapacity
-from nodemanager.model.demand import Job
+from nodemanager.model.demand import Job, Shape
 from nodemanager.model.machines import OfferKey
 from nodemanager.model.topology import Domains
-from nodemanager.model.wishlist import Claim, JobResult, JobVerdict, Launch, Wishlist
+from nodemanager.model.wishlist import Claim, JobResult, JobVerdict, Launch, PassedOver, Wishlist
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger
 from nodemanager.policy.plan import explain
-from nodemanager.policy.plan.backlog import Backlog, find_backlog
+from nodemanager.policy.plan.backlog import Backlog
 from nodemanager.policy.plan.cordoned import CordonedNodes
 from nodemanager.policy.plan.existing import CapacityIndex, FirstFit, FreeCapacity
 from nodemanager.policy.plan.expected_cost import Costs
@@ -20,6 +21,7 @@ from nodemanager.policy.plan.make_room import RoomMaker
 from nodemanager.policy.plan.multinode import Layout, launches_of
 from nodemanager.policy.plan.packing import Packer
 from nodemanager.policy.plan.purchase import Purchaser
+from nodemanager.policy.plan.queue_index import Group, Walk
 from nodemanager.policy.plan.readiness import Headroom, Readiness
 from nodemanager.policy.plan.starvation import BusyNodes, Room
 from nodemanager.policy.plan.steering import NodeFilter, Steering
@@ -37,6 +39,8 @@ class Unplaced:
     accepts: NodeFilter | None = None
     """Which nodes are worth taking, while the job is being steered."""
     refused: int = 0
+    refusal: JobVerdict | None = None
+    """The verdict on the refused copies."""
 
 
 @dataclass(slots=True)
@@ -68,8 +72,9 @@ class Draft:
 
     def __init__(self, inputs: PlanInput, backed_off: Mapping[str, JobVerdict]) -> None:
         self.inputs = inputs
+        self.fleet = inputs.fleet()
         self.domains = _domains(inputs)
-        self.queue = self.domains.queue if self.domains else inputs.waiting
+        self.queue = inputs.queue_index.update(self.domains.queue) if self.domains else inputs.queue()
         self.jobs_placed = 0
         """The number of jobs that have been added to `domains`."""
         self.readiness = Readiness(inputs, backed_off)
@@ -79,23 +84,36 @@ class Draft:
         self.results: list[JobResult] = []
         self.to_reclaim: dict[str, str] = {}
         self.to_drain: dict[str, str] = {}
+        self.refusals: dict[tuple[Shape, frozenset[str]], JobVerdict] = {}
+        """By shape and by the pools that were too soon. Caps only tighten, so like jobs are refused too."""
         self.first_blocked: str | None = None
         self._straddling = Straddling(inputs.others)
         self.position = 0
-        """The index in the queue of the job that is being placed."""
+        self.rank = 0.0
+        """The position in the queue of the job that is being placed, and its rank there."""
+        self._short_of_nodes: list[Group] = []
+        self._short_of_headroom: list[Group] = []
+        """The closed groups whose verdict could change with another node, and with less headroom."""
         self._new_vms: dict[tuple[OfferKey, str], _NewVms] = {}
 
     @cached_property
     def capacity(self) -> CapacityIndex:
-        return CapacityIndex.of([*self.inputs.ours, *self.inputs.others])
+        return CapacityIndex([FreeCapacity(node, node.free) for node in self.fleet.with_room])
+
+    @cached_property
+    def walk(self) -> Walk:
+        singles = set(self.readiness.singles(self.queue))
+        if self.domains:
+            singles.update(compress(count(), map(self.domains.is_constrained, self.queue.jobs)))
+        return Walk(self.queue, singles)
 
     @cached_property
     def cordoned(self) -> CordonedNodes:
-        return CordonedNodes(self.inputs, self.steering)
+        return CordonedNodes(self.fleet.cordoned, self.steering)
 
     @cached_property
     def purchaser(self) -> Purchaser:
-        return Purchaser(self._costs, Ledger(self.inputs.caps, self.inputs.ours))
+        return Purchaser(self._costs, Ledger(self.inputs.caps, self.fleet.billing))
 
     @cached_property
     def room_maker(self) -> RoomMaker:
@@ -106,16 +124,10 @@ class Draft:
         return BusyNodes(self.inputs, self.capacity, self.purchaser, self.to_reclaim)
 
     @cached_property
-    def refusals(self) -> explain.Refusals:
-        return explain.Refusals(self.capacity, by_shape_alone=not self.readiness.burst_after_s)
-
-    @cached_property
     def _backlog(self) -> Backlog:
-        # A constrained job cannot simply fill another job's VM.
-        jobs = list(enumerate(self.queue[self.position :], self.position))
-        if self.domains:
-            jobs = [(position, job) for position, job in jobs if not self.domains.is_constrained(job)]
-        return find_backlog(jobs, self.capacity, self.headroom, self.readiness, self.steering)
+        backlog = Backlog(self.capacity, self.headroom, self.readiness, self.steering, self.domains)
+        backlog.look_from(self.position, self.walk.again())
+        return backlog
 
     @cached_property
     def _packer(self) -> Packer:
@@ -123,7 +135,7 @@ class Draft:
 
     def packer(self) -> Packer:
         """Return the packer, which knows the jobs from the present one on that have no capacity."""
-        self._packer.skip_to(self.position)
+        self._packer.skip_to(self.rank)
         return self._packer
 
     def look_ahead_if_reclaiming(self) -> None:
@@ -131,13 +143,18 @@ class Draft:
         if self.room_maker.has_candidates:
             self.room_maker.wanted_later = self._backlog.wanted_nodes
 
-    def verdict_without_steps(self, job: Job) -> JobVerdict | None:
-        """Return the verdict on a job that may not claim anything now, or that is sure to be refused."""
-        if job.not_ready or job.begin_at or self.readiness.bars_some:
-            verdict = self.readiness.not_now(job)
-            if verdict:
-                return verdict
-        return None if job.quotas else self.refusals.still_certain(job)
+    def close(self, group: Group, refused: Job) -> None:
+        """Pass over the jobs that are like this one, for as long as they are sure to get its verdict."""
+        self.walk.close(group)
+        if not refused.not_ready:
+            self._short_of_nodes.append(group)
+            if refused.quotas:
+                self._short_of_headroom.append(group)
+
+    def take_headroom(self, job: Job, copies: int) -> None:
+        self.headroom.take(job, copies)
+        self.walk.reopen(self._short_of_headroom)
+        self._short_of_headroom.clear()
 
     def settle(self, todo: Unplaced, copies: int, verdict: JobVerdict) -> None:
         """Record the verdict on some copies of the job."""
@@ -146,8 +163,22 @@ class Draft:
 
     def refuse(self, todo: Unplaced, verdict: JobVerdict) -> None:
         """Record that the rest of the job's copies get no node."""
-        todo.refused = todo.copies
+        todo.refused, todo.refusal = todo.copies, verdict
         self.settle(todo, todo.copies, verdict)
+
+    def add_node(self, node: NodeCapacity) -> FreeCapacity:
+        """Add a node to the free capacity. Jobs like those that have been refused may fit on it."""
+        if self._short_of_nodes:
+            self.walk.reopen(self._short_of_nodes)
+            self._short_of_nodes.clear()
+        return self.capacity.add(node)
+
+    def uncordon_for(self, job: Job, *, at_any_price: bool = False) -> bool:
+        """Add the cordoned node on which the job costs least. Return False if none will do."""
+        node = self.fleet.cordoned and self.cordoned.take_best(job, at_any_price)
+        if node:
+            self.add_node(node)
+        return bool(node)
 
     def add_vm(self, option: LaunchOption) -> FreeCapacity:
         """Add one VM to the launches, and to the free capacity. The ledger must have admitted it."""
@@ -159,7 +190,7 @@ class Draft:
             )
         vms = self._new_vms[key]
         vms.ranks.append(len(self.capacity.all))
-        node = self.capacity.add(vms.empty)
+        node = self.add_node(vms.empty)
         node.verdict = vms.verdict
         vms.nodes.append(node)
         if self.domains:
@@ -168,9 +199,15 @@ class Draft:
 
     def settle_on(self, todo: Unplaced, node: FreeCapacity, copies: int) -> None:
         """Record that some copies of a one-node job have taken their share of this node."""
-        node.verdict = node.verdict or explain.has_capacity([node])
-        self.settle(todo, copies, node.verdict)
-        self._count_in_domains(todo.job, node)
+        self.record_on(todo.job, node, copies)
+        todo.copies -= copies
+
+    def record_on(self, job: Job, node: FreeCapacity, copies: int) -> None:
+        if node.verdict is None:
+            node.verdict = explain.has_capacity([node])
+        self.results.append(JobResult(job, copies, node.verdict))
+        if self.domains:
+            self._count_in_domains(job, node)
 
     def _count_in_domains(self, job: Job, node: FreeCapacity) -> None:
         if self.domains:
@@ -225,7 +262,7 @@ class Draft:
                 claimed[free.node.name] = Claim(f"job {job.id} is waiting for it", job.id)
         return claimed
 
-    def wishlist(self, claimed: Mapping[str, Claim]) -> Wishlist:
+    def wishlist(self, claimed: Mapping[str, Claim], passed_over: PassedOver | None) -> Wishlist:
         launches: list[Launch] = []
         for key, vms in self._new_vms.items():
             launches += vms.launches(self.purchaser.reasons.get(key, ""))
@@ -240,6 +277,7 @@ class Draft:
             self.first_blocked,
             self._straddling.keep_on_vms(),
             self.steering.offers_by_job(self.capacity.all, self.results) if self.steering.is_on else {},
+            passed_over=passed_over,
         )
 
     def _occupy(self, job: Job, layouts: list[Layout], deferred: JobVerdict | None) -> list[FreeCapacity]:
@@ -258,7 +296,7 @@ class Draft:
             machine, rest = option.offer.machine, spread.copy()
             for _ in range(option.vms):
                 if deferred:
-                    node = self.capacity.add(empty_node(option, Availability.DEFERRED))
+                    node = self.add_node(empty_node(option, Availability.DEFERRED))
                 else:
                     node = self.add_vm(option)
                 node.take(rest.add(machine, machine.capacity) or machine.capacity, job)

@@ -1,12 +1,13 @@
 """The free capacity of nodes, used up job by job in the order in which the scheduler would fill them."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable
 from copy import copy
 from functools import cached_property
 from itertools import islice
 
-from nodemanager.model.capacity import Availability, NodeCapacity
+from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.demand import Job, JobComponent, Shape
 from nodemanager.model.machines import Resources
 from nodemanager.model.wishlist import JobVerdict
@@ -32,7 +33,7 @@ class FreeCapacity:
     def __init__(self, node: NodeCapacity, free: Resources) -> None:
         self.node = node
         self.cpus, self.memory, self.devices, self.detail = free
-        self.device_count = fit.device_count(self.devices)
+        self.device_count = fit.device_count(self.devices) if self.devices else 0
         self.jobs: list[tuple[Job, int]] = []
         self.verdict: JobVerdict | None = None
         """The verdict that all one-node jobs on this node share."""
@@ -78,7 +79,7 @@ class FirstFit:
         self._least = least = fit.least(component)
         devices = fit.device_count(least.devices)
         self._least_amounts = least.cpus, least.memory_mib, devices
-        self._most_memory = index.most_memory[least.cpus, devices]
+        self._most_memory = index.most_memory(least.cpus, devices)
         self._mismatches = index.mismatches[fit.conditions(component)]
         names_nodes = bool(component.excluded) or component.only is not None
         self._needs_only_amounts = fit.is_uniform(component) and not (devices or least.detail or names_nodes)
@@ -86,22 +87,26 @@ class FirstFit:
     def claim(self, job: Job, copies: int) -> tuple[FreeCapacity, int] | None:
         """Put up to `copies` of a one-node job on the first node that holds any. Return it, and how many."""
         cpus, memory, devices = self._least_amounts
-        nodes, start, count = self._nodes, self._position, len(self._nodes)
-        while start < count:
-            block_end = start - start % _BLOCK + _BLOCK
-            if self._most_memory.get(block_end, memory) >= memory:
-                for position in range(start, block_end if block_end < count else count):
-                    node = nodes[position]
-                    if node.cpus < cpus or node.memory < memory or node.device_count < devices:
-                        continue
-                    if (needed := self._need_on(node)) and (not self._accepts or self._accepts(node)):
-                        self._position = position
-                        if copies > 1:
-                            copies = min(copies, fit.times(needed, node.free))
-                        node.take(needed, job, copies)
-                        return node, copies
-                self._note_block(block_end)
-            start = block_end
+        nodes, position, most_memory = self._nodes, self._position, self._most_memory
+        count = len(nodes)
+        while position < count:
+            node = nodes[position]
+            if node.memory >= memory and node.cpus >= cpus and node.device_count >= devices:
+                needed = self._need_on(node)
+                if needed and (not self._accepts or self._accepts(node)):
+                    self._position = position
+                    if copies > 1:
+                        copies = min(copies, fit.times(needed, node.free))
+                    node.take(needed, job, copies)
+                    return node, copies
+            position += 1
+            if position % _BLOCK == 0:
+                block = position // _BLOCK
+                if position - self._position >= _BLOCK:
+                    self._note_block(block - 1)
+                while most_memory[block] < memory:
+                    block += 1
+                position = block * _BLOCK
         self._position = count
         return None
 
@@ -122,22 +127,22 @@ class FirstFit:
         cpus, memory, _ = self._least_amounts
         nodes, start = self._nodes, self._position
         found = [node for node in self._found if node.memory >= memory and node.cpus >= cpus]
-        for block_end in range(start - start % _BLOCK + _BLOCK, len(nodes) + _BLOCK, _BLOCK):
-            if self._most_memory.get(block_end, memory) >= memory:
-                block = nodes[max(start, block_end - _BLOCK) : block_end]
-                found += [node for node in block if node.memory >= memory and node.cpus >= cpus]
-                self._note_block(block_end)
+        for block in range(start // _BLOCK, len(nodes) // _BLOCK + 1):
+            if self._most_memory[block] >= memory:
+                unseen = nodes[max(start, block * _BLOCK) : (block + 1) * _BLOCK]
+                found += [node for node in unseen if node.memory >= memory and node.cpus >= cpus]
+                self._note_block(block)
         self._position = len(nodes)
         self._found = list(filter(self._need_on, found))
         return self._found
 
-    def _note_block(self, block_end: int) -> None:
+    def _note_block(self, block: int) -> None:
         """Note the most memory that a search like this can find in the block, once the block is complete."""
-        if block_end <= len(self._nodes):
+        nodes = self._nodes[block * _BLOCK : (block + 1) * _BLOCK]
+        if len(nodes) == _BLOCK:
             cpus, _, devices = self._least_amounts
-            block = self._nodes[block_end - _BLOCK : block_end]
-            able = [node.memory for node in block if node.cpus >= cpus and node.device_count >= devices]
-            self._most_memory[block_end] = max(able, default=-1)
+            able = [node.memory for node in nodes if node.cpus >= cpus and node.device_count >= devices]
+            self._most_memory[block] = max(able) if able else -1
 
     def _need_on(self, free: FreeCapacity) -> Resources | None:
         """Return what the component would take of a node that has its least amounts, or None if unfit."""
@@ -160,9 +165,7 @@ class CapacityIndex:
 
     def __init__(self, nodes: list[FreeCapacity]) -> None:
         self.all = nodes
-        self.most_memory: dict[tuple[float, int], dict[int, int]] = defaultdict(dict)
-        """For a number of CPUs and of devices, and for the end of a block of nodes: the most free memory on a
-        node there that had so many. One component's search thus lets others pass over the block."""
+        self._most_memory: dict[tuple[float, int], list[float]] = {}
         self.mismatches: dict[Hashable, dict[int, bool]] = defaultdict(dict)
         """Results of `fit.mismatch`, by conditions and by the machine's identity, which is quick to hash."""
         self._first_fits: dict[JobComponent, FirstFit] = {}
@@ -171,25 +174,27 @@ class CapacityIndex:
         self._by_shape_identity: dict[int, FirstFit | None] = {}
         """Like jobs mostly share one shape object, and every job outlives the plan."""
 
-    @classmethod
-    def of(cls, nodes: Iterable[NodeCapacity]) -> "CapacityIndex":
-        """Index the nodes that are ready, draining or booting: in that order, and then by Weight."""
-        usable = [
-            node
-            for node in nodes
-            if node.free.cpus > 0 and node.availability <= Availability.BOOTING and not node.cordoned
-        ]
-        usable.sort(key=lambda node: (node.availability, node.weight, node.name))
-        return cls([FreeCapacity(node, node.free) for node in usable])
+    def most_memory(self, cpus: float, devices: int) -> list[float]:
+        """Return, for each block of nodes, the most free memory on one that had so many CPUs and devices.
+
+        One component's search thus lets others pass over the block. It is infinite until one has looked.
+        """
+        if (cpus, devices) not in self._most_memory:
+            self._most_memory[cpus, devices] = [math.inf] * (len(self.all) // _BLOCK + 1)
+        return self._most_memory[cpus, devices]
 
     def copy(self) -> "CapacityIndex":
         return CapacityIndex([each.copy() for each in self.all if each.cpus > 0])
 
     def add(self, node: NodeCapacity) -> FreeCapacity:
-        self.all.append(FreeCapacity(node, node.free))
+        free = FreeCapacity(node, node.free)
+        self.all.append(free)
         if node.name:
-            self._by_name[node.name] = self.all[-1]
-        return self.all[-1]
+            self._by_name[node.name] = free
+        if len(self.all) % _BLOCK == 0:
+            for by_block in self._most_memory.values():
+                by_block.append(math.inf)
+        return free
 
     def withdraw(self, names: Collection[str]) -> None:
         """Leave nothing free on these nodes, because they are to be shut down."""

@@ -67,6 +67,10 @@ class JobCosts:
             price = self._prices_with_risk[key]
         return Rank(*self.tier(offer), round(price * vms, 9), vms)
 
+    def price_of_one(self, option: LaunchOption) -> float:
+        """Return the price by which a launch of one VM is ranked."""
+        return self.rank(option).price if option.offer.key.spot else option.offer.price
+
     def best_first(self, offers: Iterable[Offer]) -> Iterator[LaunchOption]:
         """Yield one VM of each offer in each zone, by rank. The offers come by priority and then by price.
 

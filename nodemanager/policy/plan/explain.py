@@ -6,7 +6,7 @@ from itertools import chain
 
 from nodemanager.model.capacity import Availability
 from nodemanager.model.caps import Cap
-from nodemanager.model.demand import Job, JobComponent, Shape
+from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Offer
 from nodemanager.model.wishlist import JobVerdict, Verdict
 from nodemanager.policy.plan import fit, multinode
@@ -23,7 +23,7 @@ def has_capacity(nodes: Sequence[FreeCapacity]) -> JobVerdict:
     slowest = nodes[0] if len(nodes) == 1 else max(nodes, key=lambda each: each.node.availability)
     if slowest.node.availability is Availability.DEFERRED and slowest.verdict:
         return slowest.verdict
-    names = tuple(each.node.name for each in nodes if each.node.name)
+    names = tuple([each.node.name for each in nodes if each.node.name])
     where = slowest.node.name or f"a new {slowest.node.place.size}"
     if len(nodes) > 1:
         where += f" and {len(nodes) - 1} more"
@@ -68,32 +68,6 @@ def why_refused(
         best.append(next(allowed, first))
     caps = [cap for layout in best if (cap := layout.pool_blocker(purchaser, too_soon))]
     return JobVerdict.blocked_by(caps + purchaser.ledger.blockers(multinode.launches_of(best)))
-
-
-class Refusals:
-    """The refusals of one plan. Caps only tighten during it, so like jobs further down are refused too."""
-
-    def __init__(self, capacity: CapacityIndex, by_shape_alone: bool) -> None:
-        """`by_shape_alone` says that no pool has `burst_after`, under which a job's age matters too."""
-        self._nodes, self._by_shape_alone = capacity.all, by_shape_alone
-        self._verdicts: dict[tuple[Shape, frozenset[str]], JobVerdict] = {}
-        self._by_shape_identity: dict[int, tuple[JobVerdict, int]] = {}
-        """A cache of each refusal, with the number of nodes that had been searched in vain before it."""
-
-    def add(self, job: Job, too_soon: frozenset[str], verdict: JobVerdict) -> None:
-        self._verdicts[job.shape, too_soon] = verdict
-
-    def find(self, job: Job, too_soon: frozenset[str]) -> JobVerdict | None:
-        """Return the refusal of a like job. Call this once the job has found no free capacity."""
-        verdict = self._verdicts.get((job.shape, too_soon)) if self._verdicts else None
-        if verdict and self._by_shape_alone:
-            self._by_shape_identity[id(job.shape)] = verdict, len(self._nodes)
-        return verdict
-
-    def still_certain(self, job: Job) -> JobVerdict | None:
-        """Return the refusal of a like job if no node has been added since, so that no step need run."""
-        known = self._by_shape_identity.get(id(job.shape))
-        return known[0] if known and known[1] == len(self._nodes) else None
 
 
 def _why_no_layout(component: JobComponent, inputs: PlanInput) -> JobVerdict:

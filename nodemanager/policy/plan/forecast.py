@@ -1,7 +1,7 @@
 """What one plan expects: how long jobs will run, how long nodes will stay up, and how often VMs are lost."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from nodemanager.model.demand import Job, RunningJob
@@ -24,7 +24,7 @@ class Forecast:
     """The jobs that have lost work to reclaims, by id."""
     jobs_on: Mapping[str, Mapping[str, RunningJob]] = field(default_factory=dict)
     """The running jobs on each node, by id."""
-    staying: Collection[str] = ()
+    staying: Container[str] = ()
     """The nodes that are paid for whatever runs on them, such as those of `min_nodes`."""
     _busy_s: dict[str, float] = field(default_factory=dict)
 

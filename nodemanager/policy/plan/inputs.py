@@ -1,6 +1,6 @@
 """Everything that the planner is told."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodemanager.model.capacity import NodeCapacity
@@ -10,21 +10,23 @@ from nodemanager.model.machines import OfferKey
 from nodemanager.model.moves import MoveRequest
 from nodemanager.model.topology import Topology
 from nodemanager.model.wishlist import JobVerdict
+from nodemanager.policy.plan.fleet_index import FleetIndex
 from nodemanager.policy.plan.forecast import Forecast
 from nodemanager.policy.plan.funding import Funding
 from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.queue_index import QueueIndex
 
 
 @dataclass(frozen=True, slots=True)
 class PlanInput:
-    """The queue, the fleet, what can be bought, and what stands in the way."""
+    """The queue, the fleet, what can be bought, and what stands in the way. No list may be changed later."""
 
     offers: OfferIndex
     waiting: Sequence[Job]
     caps: Sequence[Cap] = ()
-    ours: Collection[NodeCapacity] = ()
+    ours: Sequence[NodeCapacity] = ()
     """Our nodes: one for every VM that is or may be billed."""
-    others: Collection[NodeCapacity] = ()
+    others: Sequence[NodeCapacity] = ()
     """The scheduler's nodes that we did not boot."""
     headroom: Mapping[str, float] = field(default_factory=dict)
     """What running jobs leave of the scheduler's own limits, as in the Snapshot."""
@@ -46,3 +48,12 @@ class PlanInput:
     """The last plan's `Wishlist.steered`."""
     topology: Topology | None = None
     moves: MoveRequest | None = None
+    queue_index: QueueIndex = field(default_factory=QueueIndex)
+    fleet_index: FleetIndex = field(default_factory=FleetIndex)
+    """The indexes that an earlier plan has left, if any. They save time, and change no result."""
+
+    def queue(self) -> QueueIndex:
+        return self.queue_index.update(self.waiting)
+
+    def fleet(self) -> FleetIndex:
+        return self.fleet_index.update(self.ours, self.others)

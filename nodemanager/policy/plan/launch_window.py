@@ -28,6 +28,8 @@ _DELAYED = JobVerdict(
 
 def apply_launch_window(wishlist: Wishlist, inputs: PlanInput) -> Wishlist:
     """Return the wishlist without the launches that are to wait. They keep their place under every limit."""
+    if not wishlist.launches:
+        return wishlist
     window = _Window(wishlist, inputs)
     launches, delayed_jobs, review_in_s = [], set[str](), wishlist.review_in_s
     for launch in wishlist.launches:
@@ -38,8 +40,8 @@ def apply_launch_window(wishlist: Wishlist, inputs: PlanInput) -> Wishlist:
             launches.append(launch)
     if not delayed_jobs:
         return wishlist
-    results = [_delayed(result) if result.job.id in delayed_jobs else result for result in wishlist.results]
-    return replace(wishlist, launches=launches, results=results, review_in_s=review_in_s)
+    results = [_delayed(result) if result.job.id in delayed_jobs else result for result in wishlist.examined]
+    return replace(wishlist, launches=launches, examined=results, review_in_s=review_in_s)
 
 
 class _Window:
@@ -73,7 +75,7 @@ class _Window:
 
     @cached_property
     def _shapes_awaiting_boots(self) -> set[Shape]:
-        results = self._wishlist.results
+        results = self._wishlist.examined
         return {job.shape for job, _, verdict in results if verdict.kind is Verdict.BOOTING and verdict.nodes}
 
     @cached_property
@@ -81,8 +83,8 @@ class _Window:
         """The machines of our ready nodes on which a job has ended within the last boot time."""
         since = self._inputs.unix_time - self._inputs.boot_time_s
         names = {name for job in self._inputs.ended if job.ended_at > since for name in job.nodes}
-        ready = (node for node in self._inputs.ours if node.availability is Availability.READY)
-        return {node.machine for node in ready if node.name in names}
+        nodes = filter(None, map(self._inputs.fleet().ours.get, names))
+        return {node.machine for node in nodes if node.availability is Availability.READY}
 
 
 def _delayed(result: JobResult) -> JobResult:

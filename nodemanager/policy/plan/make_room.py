@@ -21,12 +21,17 @@ class RoomMaker:
         """`to_reclaim` has the victims that the plan has chosen so far."""
         self._capacity, self._purchaser, self._to_reclaim = capacity, purchaser, to_reclaim
         self._reclaimable = [each for each in capacity.all if each.node.reclaimable]
-        self.has_candidates = bool(self._reclaimable)
         self.wanted_later: Collection[str] = ()
         """The nodes that jobs further down the queue will claim. They are the last to be chosen."""
         self._max_prices = dict.fromkeys(purchaser.offers.settings.pools, math.inf)
         """Per pool, the highest VM price that the limits would allow after removing all candidates. It is
         used only to skip offers, so a stale, higher value is safe."""
+
+    @property
+    def has_candidates(self) -> bool:
+        while self._reclaimable and self._is_used(self._reclaimable[-1]):
+            self._reclaimable.pop()
+        return bool(self._reclaimable)
 
     def choose(self, job: Job, too_soon: frozenset[str]) -> list[Layout] | None:
         """Return the best layouts for the job that the limits would admit once some candidates have gone."""

@@ -5,19 +5,19 @@ would suit it best. So each size is judged by the jobs that it would really get,
 them is likely to keep it up.
 """
 
-import heapq
+import math
 from bisect import bisect_left, insort
-from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
-from nodemanager.model.demand import Job, JobComponent
+from nodemanager.model.demand import Job
 from nodemanager.model.machines import Machine, Offer, Resources
 from nodemanager.policy.limits.ledger import LaunchOption
 from nodemanager.policy.plan import fit
+from nodemanager.policy.plan.backlog import Unserved
 from nodemanager.policy.plan.expected_cost import Costs, JobCosts
+from nodemanager.policy.plan.offer_index import OfferIndex
 
 BULK_MARGIN = 1.03
 """How much better value a more expensive size must be, since one long job can keep all of it billed."""
@@ -37,39 +37,43 @@ class PackedVm(NamedTuple):
     jobs: list[Job]
 
 
-@dataclass(slots=True)
-class _Waiting:
-    """A job that has no capacity yet."""
-
-    position: int
-    """Its index in the queue."""
-    job: Job
-    copies: int
-    mean_s: float
-    """Its likely run time."""
-
-
 class _LikeJobs:
-    """The waiting jobs of one shape."""
+    """Waiting jobs of one shape that have no capacity yet: those from `first` on."""
 
-    def __init__(self, component: JobComponent, least_cost: float) -> None:
-        self.component, self.least_cost = component, least_cost
-        self.jobs: deque[_Waiting] = deque()
-        self.cpus, self.memory, devices, _ = fit.least(component)
+    __slots__ = (
+        "component",
+        "copies_taken",
+        "cpus",
+        "devices",
+        "first",
+        "jobs",
+        "least_cost",
+        "memory",
+        "needs",
+        "ranks",
+    )
+
+    def __init__(self, unserved: Unserved, offers: OfferIndex) -> None:
+        self.jobs, self.ranks, self.first = unserved
+        self.copies_taken = 0
+        """The copies of the first job that have been given to VMs."""
+        (self.component,) = self.jobs[self.first].shape
+        self.least_cost = offers.least_cost(self.component)
+        self.cpus, self.memory, devices, _ = fit.least(self.component)
         self.devices = fit.device_count(devices)
         self.needs: dict[int, Resources | None] = {}
         """A cache of what one job takes of a machine, by the machine's identity. None if it is unsuitable."""
 
-    def remove(self, copies: int) -> None:
-        while self.jobs and self.jobs[0].copies <= copies:
-            copies -= self.jobs.popleft().copies
-        if self.jobs:
-            self.jobs[0].copies -= copies
+    def need_on(self, machine: Machine) -> Resources | None:
+        if id(machine) not in self.needs:
+            suits = not fit.mismatch(self.component, machine)
+            self.needs[id(machine)] = fit.need(self.component, machine) if suits else None
+        return self.needs[id(machine)]
 
 
-_NextJob = tuple[int, int, _LikeJobs]
-"""A job's position in the queue, its index among the jobs of its shape, and those jobs."""
-_Filling = list[tuple[_LikeJobs, _Waiting, int]]
+_NextJob = tuple[float, int, _LikeJobs]
+"""A job's rank in the queue, its index among the like jobs, and those jobs."""
+_Filling = list[tuple[_LikeJobs, Job, int]]
 """The jobs that one VM would get, each with its number of copies."""
 
 
@@ -84,29 +88,23 @@ def worth_trying(offer: Offer, cheaper: Iterable[Offer]) -> bool:
 class Packer:
     """Fills imagined VMs from the backlog of one plan, to compare sizes."""
 
-    def __init__(self, costs: Costs, backlog: Iterable[tuple[int, Job, int]]) -> None:
-        """`backlog` is `Backlog.without_capacity`."""
-        self._overhead_s = costs.overhead_s
-        shapes: dict[JobComponent, _LikeJobs] = {}
-        self._copies_left = 0
-        for position, job, copies in backlog:
-            (component,) = job.shape
-            like = shapes.get(component)
-            if like is None:
-                like = shapes[component] = _LikeJobs(component, costs.offers.least_cost(component))
-            if like.least_cost:
-                like.jobs.append(_Waiting(position, job, copies, costs.forecast.run_time(job).mean_s))
-                self._copies_left += copies
-        self._firsts: list[_NextJob] = [
-            (like.jobs[0].position, 0, like) for like in shapes.values() if like.jobs
-        ]
+    def __init__(self, costs: Costs, backlog: Iterable[Unserved]) -> None:
+        self._overhead_s, self._run_time = costs.overhead_s, costs.forecast.run_time
+        self._likes = [like for each in backlog if (like := _LikeJobs(each, costs.offers)).least_cost]
+        self._firsts: list[_NextJob] = sorted(
+            (like.ranks[like.first], like.first, like) for like in self._likes
+        )
         """The first job of each shape that can be bought for, in the order of the queue."""
+        self._jobs_left = sum(len(like.jobs) - like.first for like in self._likes)
+        self._least_memory: dict[tuple[float, int], float] = {}
+        """For free CPUs and devices, the least memory that any job which fits into them needs."""
+        self._means_s: dict[str, float] = {}
+        """A cache of the jobs' likely run times, by id."""
 
-    def skip_to(self, position: int) -> None:
-        """Forget the jobs before this position in the queue, which the planner has dealt with."""
-        while self._firsts and self._firsts[0][0] < position:
-            like = self._firsts[0][2]
-            self._remove(like, like.jobs[0].copies)
+    def skip_to(self, rank: float) -> None:
+        """Forget the jobs before this rank in the queue, which the planner has dealt with."""
+        while self._firsts and self._firsts[0][0] < rank:
+            self._drop_first(self._firsts[0][2])
 
     def choose(self, costs: JobCosts, best: LaunchOption, rest: Iterator[LaunchOption]) -> PackedVm:
         """Return the option of best value, and take the jobs that its VM would get out of the backlog.
@@ -119,64 +117,77 @@ class Packer:
         best_filling: _Filling = []
         to_beat = 0.0
         for option in islice(chain([best], rest), MOST_SIZES):
-            filling = self._fill(option.offer.machine)
-            count = sum([copies for _, _, copies in filling])
-            value = self._value(filling, count, costs, option)
+            filling, whole_jobs = self._fill(option.offer.machine)
+            value = self._value(filling, costs, option)
             if value > to_beat:
                 best, best_filling, to_beat = option, filling, value * BULK_MARGIN
-            if value >= GOOD_VALUE or count == self._copies_left:
+            if value >= GOOD_VALUE or whole_jobs == self._jobs_left:
                 break
-        for like, _, copies in best_filling:
-            self._remove(like, copies)
-        return PackedVm(best, [waiting.job for _, waiting, _ in best_filling])
+        jobs = []
+        for like, job, copies in best_filling:
+            jobs.append(job)
+            like.copies_taken += copies
+            if like.copies_taken == job.copies:
+                self._drop_first(like)
+        return PackedVm(best, jobs)
 
-    def _value(self, filling: _Filling, count: int, costs: JobCosts, option: LaunchOption) -> float:
+    def _value(self, filling: _Filling, costs: JobCosts, option: LaunchOption) -> float:
         """Return the least that these jobs could cost, over what the VM is expected to cost."""
         overhead_s, run_time = self._overhead_s, costs.run_time
-        least = sum([like.least_cost * copies * (each.mean_s + overhead_s) for like, each, copies in filling])
-        last_end_s = max([each.mean_s for _, each, _ in filling], default=0.0)
+        least = last_end_s = 0.0
+        count = 0
+        for like, job, copies in filling:
+            mean_s = self._means_s.get(job.id)
+            if mean_s is None:
+                mean_s = self._means_s[job.id] = self._run_time(job).mean_s
+            least += like.least_cost * copies * (mean_s + overhead_s)
+            count += copies
+            if mean_s > last_end_s:
+                last_end_s = mean_s
         if run_time.is_learned and count > 1:
             last_end_s *= run_time.longest_of(1 + INDEPENDENCE * (count - 1)) / run_time.mean_s
-        return least / (costs.rank(option).price * (last_end_s + overhead_s))
+        return least / (costs.price_of_one(option) * (last_end_s + overhead_s))
 
-    def _fill(self, machine: Machine) -> _Filling:
-        """Return the jobs that the scheduler would put on the machine."""
+    def _fill(self, machine: Machine) -> tuple[_Filling, int]:
+        """Return the jobs that the scheduler would put on the machine, and how many of them fit whole."""
         free = machine.capacity
-        heap = self._firsts.copy()  # A sorted list is a heap.
+        cpus, memory, devices = free.cpus, free.memory_mib, fit.device_count(free.devices)
         filling: _Filling = []
-        while heap:
-            _, index, like = heapq.heappop(heap)
-            if id(machine) not in like.needs:
-                suits = not fit.mismatch(like.component, machine)
-                like.needs[id(machine)] = fit.need(like.component, machine) if suits else None
-            needed, waiting = like.needs[id(machine)], like.jobs[index]
-            copies = min(fit.times(needed, free), waiting.copies) if needed else 0
-            if not needed or not copies:
-                heap = _still_fitting(heap, free)
+        whole_jobs = 0
+        in_order = self._firsts.copy()
+        for _, index, like in in_order:
+            if like.memory > memory or like.cpus > cpus or like.devices > devices:
                 continue
-            filling.append((like, waiting, copies))
-            if copies * needed.cpus >= free.cpus:
+            needed = like.needs.get(id(machine)) or like.need_on(machine)
+            if not needed or not (copies := fit.times(needed, free)):
+                continue
+            job = like.jobs[index]
+            waiting = job.copies - like.copies_taken if index == like.first else job.copies
+            if copies >= waiting:
+                copies = waiting
+                whole_jobs += 1
+            filling.append((like, job, copies))
+            cpus, memory = cpus - copies * needed.cpus, memory - copies * needed.memory_mib
+            devices -= copies * like.devices
+            if memory < (self._least_memory.get((cpus, devices)) or self._find_least_memory(cpus, devices)):
                 break
             free = fit.minus(free, needed, copies)
             if index + 1 < len(like.jobs):
-                heapq.heappush(heap, (like.jobs[index + 1].position, index + 1, like))
-        return filling
+                # The next like job lands behind this one, where the loop has yet to come.
+                insort(in_order, (like.ranks[index + 1], index + 1, like))
+        return filling, whole_jobs
 
-    def _remove(self, like: _LikeJobs, copies: int) -> None:
-        del self._firsts[bisect_left(self._firsts, (like.jobs[0].position,))]
-        like.remove(copies)
-        self._copies_left -= copies
-        if like.jobs:
-            insort(self._firsts, (like.jobs[0].position, 0, like))
+    def _find_least_memory(self, cpus: float, devices: int) -> float:
+        if (cpus, devices) not in self._least_memory:
+            fitting = [like.memory for like in self._likes if like.cpus <= cpus and like.devices <= devices]
+            self._least_memory[cpus, devices] = min(fitting, default=math.inf)
+        return self._least_memory[cpus, devices]
 
-
-def _still_fitting(heap: list[_NextJob], free: Resources) -> list[_NextJob]:
-    """Drop the shapes that are too large. Once one job has not fitted most will not, so this is quicker."""
-    cpus, memory, devices = free.cpus, free.memory_mib, fit.device_count(free.devices)
-    kept = []
-    for entry in heap:
-        like = entry[2]
-        if like.cpus <= cpus and like.devices <= devices and like.memory <= memory:
-            kept.append(entry)
-    heapq.heapify(kept)
-    return kept
+    def _drop_first(self, like: _LikeJobs) -> None:
+        firsts = self._firsts
+        del firsts[0 if firsts[0][2] is like else bisect_left(firsts, (like.ranks[like.first],))]
+        like.first += 1
+        like.copies_taken = 0
+        self._jobs_left -= 1
+        if like.first < len(like.jobs):
+            insort(firsts, (like.ranks[like.first], like.first, like))

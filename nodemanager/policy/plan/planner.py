@@ -1,17 +1,20 @@
 """The planner: walks the queue in the scheduler's order, and finds capacity for each job by a list of steps.
 
-What a job takes is deducted before the next job is looked at. docs/architecture.md describes the same steps.
+What a job takes is deducted before the next job is looked at. Jobs like a refused one are passed over.
+docs/architecture.md describes the same steps.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 from nodemanager.model.demand import Job
-from nodemanager.model.wishlist import JobResult, JobVerdict, Wishlist
+from nodemanager.model.wishlist import Gap, JobResult, JobVerdict, PassedOver, Wishlist
 from nodemanager.policy.plan import account_budgets, explain, multinode
 from nodemanager.policy.plan.draft import Draft, Unplaced
+from nodemanager.policy.plan.existing import FirstFit
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.launch_window import apply_launch_window
 from nodemanager.policy.plan.min_nodes import keep_min_nodes
+from nodemanager.policy.plan.queue_index import SINGLE, Group
 from nodemanager.policy.plan.spreading import Spreader
 
 _UNNEEDED = "only jobs of scheduler.no_launch_partitions use it, so it takes no more jobs and then goes"
@@ -28,12 +31,14 @@ def use_free_capacity(draft: Draft, todo: Unplaced) -> bool:
 
 def uncordon_if_worth_it(draft: Draft, todo: Unplaced) -> bool:
     """Uncordon an expensive node, if the job is expected to cost less there than on a new VM."""
-    return draft.cordoned.uncordon_one(todo.job, draft.capacity)
+    return draft.uncordon_for(todo.job)
 
 
 def repeat_refusal(draft: Draft, todo: Unplaced) -> bool:
     """Refuse a job if one of the same shape, further up the queue, has been refused."""
-    verdict = draft.refusals.find(todo.job, draft.readiness.too_soon(todo.job))
+    if not draft.refusals:
+        return False
+    verdict = draft.refusals.get((todo.job.shape, draft.readiness.too_soon(todo.job)))
     if verdict:
         draft.refuse(todo, verdict)
     return verdict is not None
@@ -77,19 +82,20 @@ def make_room(draft: Draft, todo: Unplaced) -> bool:
 
 def uncordon_at_any_price(draft: Draft, todo: Unplaced) -> bool:
     """Uncordon a node of any price, as a last resort."""
-    return draft.cordoned.uncordon_one(todo.job, draft.capacity, at_any_price=True)
+    return draft.uncordon_for(todo.job, at_any_price=True)
 
 
 def drain_busy_nodes(draft: Draft, todo: Unplaced) -> bool:
     """For the first job that a limit blocks, after `make_room_after`: drain the fewest busy nodes."""
     if draft.first_blocked:
         return False
-    room = draft.busy_nodes.choose(todo.job, draft.readiness.too_soon(todo.job))
-    if room is None:
+    layouts = draft.busy_nodes.choose(todo.job, draft.readiness.too_soon(todo.job))
+    if layouts is None:
         return False
     draft.first_blocked = todo.job.id
     if not draft.readiness.has_waited_for_room(todo.job):
         return False
+    room = draft.busy_nodes.room_for(layouts)
     if draft.busy_nodes.nodes_will_do(todo.job, room):
         draft.keep_while_others_finish(todo, room)
     else:
@@ -101,7 +107,7 @@ def refuse(draft: Draft, todo: Unplaced) -> bool:
     """Say why the job gets nothing: it is blocked, it waits for nodes that are there, or it is impossible."""
     too_soon = draft.readiness.too_soon(todo.job)
     verdict = explain.why_refused(todo.job, draft.inputs, draft.capacity, draft.purchaser, too_soon)
-    draft.refusals.add(todo.job, too_soon, verdict)
+    draft.refusals[todo.job.shape, too_soon] = verdict
     draft.refuse(todo, verdict)
     return True
 
@@ -127,45 +133,73 @@ STEERED_STEPS = (use_free_capacity, uncordon_if_worth_it, launch_one_vm, place_w
 def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) -> Wishlist:
     """Return the wishlist for a queue and a fleet. The jobs in `backed_off` get that verdict and no node."""
     draft = Draft(inputs, backed_off or {})
-    spreader = Spreader(draft, draft.domains) if draft.domains else None
-    for position, job in enumerate(draft.queue):
-        draft.position = position
-        if spreader and spreader.applies_to(job):
-            _place_constrained(draft, spreader, job)
-        elif verdict := draft.verdict_without_steps(job):
-            draft.results.append(JobResult(job, job.copies, verdict))
-        elif job.quotas:
-            _place_within_quotas(draft, job)
-        else:
-            _place(draft, job, job.copies)
+    passed_over = _walk_queue(draft) if inputs.waiting else None
     claimed = draft.claimed_by_jobs()
     for pool, count in inputs.min_nodes.items():
         keep_min_nodes(draft, pool, count, claimed)
-    for node in inputs.ours:
-        if node.unneeded and node.drainable and node.name not in claimed:
-            draft.to_drain.setdefault(node.name, _UNNEEDED)
+    for name in sorted(draft.fleet.unneeded - claimed.keys()) if draft.fleet.unneeded else ():
+        draft.to_drain.setdefault(name, _UNNEEDED)
     if inputs.spent_accounts:
         draft.to_drain = dict(account_budgets.nodes_to_drain(inputs, claimed)) | draft.to_drain
-    wishlist = apply_launch_window(draft.wishlist(claimed), inputs)
+    wishlist = apply_launch_window(draft.wishlist(claimed, passed_over), inputs)
     return inputs.funding.apply(wishlist) if inputs.funding else wishlist
 
 
-def _place(draft: Draft, job: Job, copies: int) -> int:
-    """Run the steps for so many copies of the job, and return how many of them got nodes."""
+def _walk_queue(draft: Draft) -> PassedOver:
+    """Give each job a verdict, or pass over it if a like job has been refused and nothing has changed."""
+    jobs, groups, ranks = draft.queue.jobs, draft.walk.groups, draft.queue.ranks
+    spreader = Spreader(draft, draft.domains) if draft.domains else None
+    searches: dict[Group, FirstFit] = {}
+    refusals: dict[Hashable, JobVerdict] = {}
+    gaps, expected = [], 0
+    for position in draft.walk.positions():
+        if position > expected:
+            gaps.append(Gap(len(draft.results), range(expected, position), refusals))
+            refusals = {}
+        job, group, expected = jobs[position], groups[position], position + 1
+        # Most jobs are like an earlier one and need only the first step, so that is tried directly.
+        if (search := searches.get(group)) and job.copies == 1 and (found := search.claim(job, 1)):
+            draft.record_on(job, *found)
+            continue
+        draft.position, draft.rank = position, ranks[position]
+        if search:
+            verdict = _run_steps(draft, Unplaced(job, job.copies, search)).refusal
+        elif spreader and spreader.applies_to(job):
+            _place_constrained(draft, spreader, job)
+            continue
+        elif verdict := draft.readiness.not_now(job):
+            draft.results.append(JobResult(job, job.copies, verdict))
+        elif job.quotas:
+            verdict = _place_within_quotas(draft, job)
+        else:
+            todo = _place(draft, job, job.copies)
+            verdict = todo.refusal
+            if todo.first_fit and group is not SINGLE and not draft.steering.applies_to(job):
+                searches[group] = todo.first_fit
+        if verdict and draft.results[-1].copies == job.copies:
+            refusals[group] = verdict
+            draft.close(group, job)
+    if expected < len(jobs):
+        gaps.append(Gap(len(draft.results), range(expected, len(jobs)), refusals))
+    return PassedOver(jobs, groups, gaps)
+
+
+def _place(draft: Draft, job: Job, copies: int) -> Unplaced:
+    """Run the steps for so many copies of the job."""
     if (alternatives := multinode.alternatives_of(job)) > multinode.MOST_ALTERNATIVES:
-        draft.results.append(JobResult(job, copies, explain.too_many_alternatives(alternatives)))
-        return 0
+        todo = Unplaced(job, copies, None)
+        draft.refuse(todo, explain.too_many_alternatives(alternatives))
+        return todo
     unplaced = _place_steered(draft, job, copies) if draft.steering.applies_to(job) else copies
-    todo = Unplaced(job, unplaced, draft.capacity.first_fit(job.shape))
-    _run_steps(draft, todo)
-    return copies - todo.refused
+    return _run_steps(draft, Unplaced(job, unplaced, draft.capacity.first_fit(job.shape)))
 
 
-def _run_steps(draft: Draft, todo: Unplaced) -> None:
+def _run_steps(draft: Draft, todo: Unplaced) -> Unplaced:
     while todo.copies:
         for step in STEPS:
             if step(draft, todo):
                 break
+    return todo
 
 
 def _place_constrained(draft: Draft, spreader: Spreader, job: Job) -> None:
@@ -187,9 +221,16 @@ def _place_steered(draft: Draft, job: Job, copies: int) -> int:
     return copies
 
 
-def _place_within_quotas(draft: Draft, job: Job) -> None:
-    """Place only the copies that the scheduler's own limits, such as a QOS or a licence, would let run."""
+def _place_within_quotas(draft: Draft, job: Job) -> JobVerdict | None:
+    """Place only the copies that the scheduler's own limits, such as a QOS or a licence, would let run.
+
+    Return the verdict on the last copies, if they get no node.
+    """
     copies, tightest = draft.headroom.allows(job)
-    draft.headroom.take(job, _place(draft, job, copies))
-    if copies < job.copies:
-        draft.results.append(JobResult(job, job.copies - copies, explain.over_quota(tightest)))
+    todo = _place(draft, job, copies)
+    if copies > todo.refused:
+        draft.take_headroom(job, copies - todo.refused)
+    if copies == job.copies:
+        return todo.refusal
+    draft.results.append(JobResult(job, job.copies - copies, explain.over_quota(tightest)))
+    return draft.results[-1].verdict

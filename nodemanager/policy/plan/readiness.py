@@ -1,7 +1,7 @@
 """Which waiting jobs may claim nodes now: going by holds, begin times, quotas, budgets and `burst_after`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from nodemanager.model.capacity import Availability
 from nodemanager.model.demand import Job, Shape
@@ -9,6 +9,7 @@ from nodemanager.model.times import TIMER_SLACK_S
 from nodemanager.model.wishlist import JobVerdict, Verdict
 from nodemanager.policy.plan.existing import could_run
 from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.queue_index import QueueIndex
 
 _NO_POOLS: frozenset[str] = frozenset()
 _BEGINS_LATER = JobVerdict(Verdict.NOT_READY, "its begin time is further off than a VM takes to boot")
@@ -20,12 +21,17 @@ class Readiness:
     def __init__(self, inputs: PlanInput, backed_off: Mapping[str, JobVerdict]) -> None:
         self._inputs = inputs
         self._backed_off = backed_off
-        self.bars_some = bool(backed_off or inputs.spent_accounts)
-        """Whether `not_now` may stop a job that is ready and has no begin time."""
         pools = inputs.offers.settings.pools
         self.burst_after_s = {name: p.policy.burst_after for name, p in pools.items() if p.policy.burst_after}
         self.review_in_s = math.inf
         self._fits_static_nodes: dict[Shape, bool] = {}
+
+    def singles(self, queue: QueueIndex) -> Iterator[int]:
+        """Yield the positions of the jobs that may have to wait when the rest of their group need not."""
+        yield from queue.positions_of(self._backed_off)
+        if self.burst_after_s:
+            since = self._inputs.unix_time - max(self.burst_after_s.values()) - TIMER_SLACK_S
+            yield from [position for position, job in enumerate(queue.jobs) if job.submitted_at >= since]
 
     def not_now(self, job: Job) -> JobVerdict | None:
         """Return the verdict on a job that may neither keep nor buy a node at this time."""

@@ -31,7 +31,8 @@ def plan_elsewhere(
     """Plan with each charged job kept away from where it failed. One that then gets no node goes back."""
     if not charges:
         return plan(inputs)
-    originals = {job.id: job for job in inputs.waiting if job.id in charges}
+    positions = list(inputs.queue().positions_of(charges))
+    originals = {inputs.waiting[position].id: inputs.waiting[position] for position in positions}
     to_move = {job_id for job_id, charge in charges.items() if charge.offers and job_id not in backed_off}
     while True:
         changed = {
@@ -39,17 +40,22 @@ def plan_elsewhere(
             for job_id, job in originals.items()
             if job_id not in backed_off
         }
-        waiting = [changed.get(job.id, job) for job in inputs.waiting]
+        waiting = list(inputs.waiting)
+        for position in positions:
+            waiting[position] = changed.get(waiting[position].id, waiting[position])
         wishlist = plan(replace(inputs, waiting=waiting), backed_off)
-        have_nodes = {job.id for job, _, verdict in wishlist.results if verdict.kind.has_nodes}
+        have_nodes = {job.id for job, _, verdict in wishlist.examined if verdict.kind.has_nodes}
         unserved = {job_id for job_id in to_move & originals.keys() if not originals[job_id].not_ready}
         unserved -= have_nodes
         if not unserved:
             break
         to_move -= unserved
-    results = [each._replace(job=originals.get(each.job.id, each.job)) for each in wishlist.results]
+    examined = [
+        each._replace(job=originals[each.job.id]) if each.job.id in changed else each
+        for each in wishlist.examined
+    ]
     launches = [_with_true_reason(launch, charges, to_move) for launch in wishlist.launches]
-    return replace(wishlist, results=results, launches=launches)
+    return replace(wishlist, examined=examined, launches=launches)
 
 
 def _with_true_reason(launch: Launch, charges: Mapping[str, Charge], moved: Collection[str]) -> Launch:

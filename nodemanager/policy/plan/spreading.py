@@ -12,6 +12,7 @@ from nodemanager.model.machines import Machine
 from nodemanager.model.topology import Choices, Domains
 from nodemanager.model.wishlist import JobVerdict, Verdict
 from nodemanager.policy.plan import fit
+from nodemanager.policy.plan.backlog import Unserved
 from nodemanager.policy.plan.draft import Draft, Unplaced
 from nodemanager.policy.plan.existing import FirstFit, FreeCapacity
 from nodemanager.policy.plan.packing import Packer
@@ -95,7 +96,7 @@ class _LikeJobs:
     def _launch(self, todo: Unplaced, on_new_vm: Job) -> bool:
         """Add a VM of the size that is best value for the like jobs which it can expect, and use it."""
         draft, job = self._draft, todo.job
-        packer = Packer(draft.purchaser.costs, [(draft.position, on_new_vm, on_new_vm.copies)])
+        packer = Packer(draft.purchaser.costs, [Unserved([on_new_vm], [draft.rank])])
         packed = draft.purchaser.buy_one(on_new_vm, draft.readiness.too_soon(job), lambda: packer)
         if packed:
             node = draft.add_vm(packed.option)

@@ -5,7 +5,7 @@ Without it, the jobs behind would keep every node busy, and the VM that the firs
 
 import math
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,6 +18,9 @@ from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.make_room import fewest_that_remove
 from nodemanager.policy.plan.multinode import Layout, launches_of, nodes_of
 from nodemanager.policy.plan.purchase import Purchaser
+
+_Candidates = Callable[[Collection[str]], Iterator[NodeCapacity]]
+"""Yields the nodes that may be drained, apart from those that it is told to spare."""
 
 
 class Room(NamedTuple):
@@ -41,20 +44,23 @@ class BusyNodes:
         """Per pool, the highest VM price that draining could admit. It is found once a choice has failed, and
         used only to skip offers, so a stale, higher value is safe."""
 
-    def choose(self, job: Job, too_soon: frozenset[str]) -> Room | None:
+    def choose(self, job: Job, too_soon: frozenset[str]) -> list[Layout] | None:
         """Return the best layouts that the limits would admit once some nodes have gone, if any would."""
 
         def has_victims(layouts: list[Layout]) -> bool:
-            return self._victims(layouts) is not None
+            return self._victims(layouts, self._unordered) is not None
 
-        if next(self._candidates(()), None) is None:
+        if next(self._unordered(()), None) is None:
             return None
         max_prices = self._max_prices or dict.fromkeys(self._inputs.offers.settings.pools, math.inf)
         layouts = multinode.choose(job, self._capacity, self._purchaser, too_soon, max_prices, has_victims)
         if layouts is None and self._max_prices is None:
-            self._max_prices = self._purchaser.max_prices(list(self._candidates(())))
-        caps = layouts and self._purchaser.ledger.blockers(launches_of(layouts))
-        return Room(layouts, caps, self._victims(layouts) or []) if layouts and caps else None
+            self._max_prices = self._purchaser.max_prices(list(self._unordered(())))
+        return layouts if layouts and self._purchaser.ledger.blocker(launches_of(layouts)) else None
+
+    def room_for(self, layouts: list[Layout]) -> Room:
+        caps = self._purchaser.ledger.blockers(launches_of(layouts))
+        return Room(layouts, caps, self._victims(layouts, self._best_first) or [])
 
     def nodes_will_do(self, job: Job, room: Room) -> bool:
         """Return whether nodes that are up will be free for the job by the time that the victims are.
@@ -69,15 +75,20 @@ class BusyNodes:
         ]
         return len(job.shape) == 1 and could_run(job.shape[0], free_by_then)
 
-    def _victims(self, layouts: list[Layout]) -> list[NodeCapacity] | None:
+    def _victims(self, layouts: list[Layout], candidates: _Candidates) -> list[NodeCapacity] | None:
         ledger = self._purchaser.ledger
         excess = ledger.excess(launches_of(layouts))
         if excess is None:
             return None
         spared = {each.node.name for each in nodes_of(layouts)}
-        return fewest_that_remove(excess, ledger, lambda: self._candidates(spared))
+        return fewest_that_remove(excess, ledger, lambda: candidates(spared))
 
-    def _candidates(self, spared: Collection[str]) -> Iterator[NodeCapacity]:
+    def _unordered(self, spared: Collection[str]) -> Iterator[NodeCapacity]:
+        """Yield the candidates without sorting them. Whether any choice will do does not depend on order."""
+        nodes = self._inputs.fleet().drainable.values()
+        return (node for node in nodes if node.name not in spared and not self._is_used(node))
+
+    def _best_first(self, spared: Collection[str]) -> Iterator[NodeCapacity]:
         nodes = self._in_order
         while nodes and self._is_used(nodes[0]):
             nodes.popleft()

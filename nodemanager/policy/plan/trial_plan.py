@@ -85,7 +85,8 @@ class TrialPlan:
                 claimed[name] = Claim(f"the jobs of node {node_of[claim.job_id]} are to move to it")
         return replace(
             wishlist,
-            results=[result for result in wishlist.results if result.job.id not in node_of],
+            examined=[result for result in wishlist.results if result.job.id not in node_of],
+            passed_over=None,
             claimed=claimed,
             launches=[self._with_reason(launch) for launch in wishlist.launches],
             moves=self.verdicts,
