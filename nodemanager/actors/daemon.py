@@ -16,9 +16,11 @@ from nodemanager.core import actions as do
 from nodemanager.core import events, machine
 from nodemanager.core.view import build_view
 from nodemanager.model.errors import NodeManagerError
-from nodemanager.model.ports import Ports
+from nodemanager.model.ports import NoJournal, Ports
 from nodemanager.model.records import RecoveredState
 from nodemanager.settings.schema import Settings
+
+_RECONCILE = events.Reconcile()
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,11 +42,14 @@ class DaemonActor(Actor):
     ) -> None:
         super().__init__(runtime)
         me, joiner = self.actor_ref, ports.scheduler.joining
-        self._state = machine.initial_state(settings, recovered, joiner, runtime.random, self.now(), dry_run)
+        has_journal = not isinstance(ports.journal, NoJournal)
+        self._state = machine.initial_state(
+            settings, recovered, joiner, runtime.random, self.now(), dry_run, has_journal
+        )
         ports.scheduler.recall(recovered.facts)
         self._note_vms = ports.scheduler.note_vms
-        self._journal = JournalActor.start(runtime, me, ports.journal)
-        self._recorder = Recorder(self._journal, dry_run)
+        journal = JournalActor.start(runtime, me, ports.journal) if has_journal else None
+        self._recorder = Recorder(journal, dry_run)
         self._scheduler = SchedulerActor.start(
             runtime, me, ports.scheduler, settings, self._state.offers.offers
         )
@@ -62,31 +67,38 @@ class DaemonActor(Actor):
             CatalogActor.start(runtime, me, name, source)
 
     def on_receive(self, message: Any) -> Any:
-        if isinstance(message, Inspect):
+        kind = type(message)
+        if kind is Inspect:
             return build_view(self._state, self.now())
-        if isinstance(message, Write):
-            return self._journal.tell(message)
-        if isinstance(message, events.CloudListed):
+        if kind is Write:
+            self._recorder.entries += message.entries
+            return self._recorder.flush(message.on_written)
+        if kind is events.CloudListed:
             self._note_vms(message.cloud, message.vms)
         answer = None
         for action in machine.handle(self._state, message, self.now()):
             answer = self._carry_out(action) or answer
+        if self._recorder.entries:
+            self._recorder.flush()
         if isinstance(answer, NodeManagerError):
             raise answer
         return answer
 
     def _carry_out(self, action: do.Action) -> str | NodeManagerError | None:  # noqa: C901 - a plain table
         match action:
-            case do.Observe(node):
-                self._monitors[node.name].tell(action)
-                if shutdown := self._shutdowns.get(node.name):
-                    shutdown.tell(action)
             case do.ReconcileSoon():
-                self.actor_ref.tell(events.Reconcile())
+                self.runtime.send_last(self, self.on_receive, _RECONCILE)
+            case do.Observe():
+                name = action.node.record.name
+                self._monitors[name].tell(action)
+                if shutdown := self._shutdowns.get(name):
+                    shutdown.tell(action)
             case do.LogDecision(decision):
                 self._recorder.record(decision)
             case do.Store(entries, then):
-                self._journal.tell(Write(entries, partial(self.actor_ref.tell, then) if then else None))
+                self._recorder.entries += entries
+                if then:
+                    self._recorder.flush(partial(self.actor_ref.tell, then))
             case (
                 do.ReadSoon()
                 | do.SetDesiredChange()

@@ -101,14 +101,23 @@ def _key(entry: NodeRecord | JobRecord | Fact | Sample) -> object:
 
 
 class Recorder:
-    """Writes a decision to the log at once, and hands it to the journal actor."""
+    """Writes decisions to the log at once, and hands them and other entries to the journal actor together."""
 
-    def __init__(self, journal: Ref, dry_run: bool) -> None:
+    def __init__(self, journal: Ref | None, dry_run: bool) -> None:
         self._journal, self._dry_run = journal, dry_run
+        self.entries: list[Entry] = []
+        """What the next `flush` hands over."""
 
     def record(self, decision: Decision) -> None:
         level = logging.WARNING if decision.kind in (Kind.PROBLEM, Kind.LOST) else logging.INFO
         if log.isEnabledFor(level):
             prefix = "dry run: would " if self._dry_run and decision.kind in _CHANGES_SOMETHING else ""
             log.log(level, "%s%s", prefix, decision.line, extra={"decision": decision})
-        self._journal.tell(Write((decision,)))
+        self.entries.append(decision)
+
+    def flush(self, on_written: Callable[[], object] | None = None) -> None:
+        entries, self.entries = self.entries, []
+        if self._journal:
+            self._journal.tell(Write(entries, on_written))
+        elif on_written:
+            on_written()

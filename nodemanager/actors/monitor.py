@@ -21,9 +21,10 @@ class MonitorActor(Actor):
 
     def on_receive(self, message: Any) -> None:
         match message:
-            case Observe(node=node, poll=poll, fresh=fresh):
-                self._seen = message
-                self._timers = update_timers(self._timers, node, poll, fresh, self.clock.monotonic())
+            case Observe():
+                self._seen = seen = message
+                now_mono = self.clock.monotonic()
+                self._timers = update_timers(self._timers, seen.node, seen.poll, seen.fresh, now_mono)
                 self._assess()
             case _:
                 super().on_receive(message)

@@ -159,12 +159,13 @@ class Poller(Actor, Generic[T]):
         if value is not self.latest:
             self._unchanged_polls = 0
         self.latest = value
-        self._go_stale_after(began_at_mono)
         self.publish(value, began_at_mono)
         if again:
             self.read_soon()
         elif self._watchable and self._unchanged_polls >= self._polls_before_sleep:
             self._sleep(self._watchable)
+        if not self._asleep:
+            self._go_stale_after(began_at_mono)
 
     def _on_failure(self, error: NodeManagerError) -> None:
         self._failures += 1

@@ -25,6 +25,8 @@ class WishlistActor(Actor):
                 waits, self._logged_waits = new_waits(wishlist, self._logged_waits, self.clock.unix_time())
                 for decision in waits:
                     self._recorder.record(decision)
+                if waits:
+                    self._recorder.flush()
                 self._daemon.tell(Planned(revision, wishlist, claims))
             case _:
                 super().on_receive(message)

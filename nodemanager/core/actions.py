@@ -177,7 +177,7 @@ class StopShutdown:
 
 @dataclass(frozen=True, slots=True)
 class ReconcileSoon:
-    """Send Reconcile, behind the messages that are waiting already."""
+    """Send Reconcile, once the actors have no other message left for each other."""
 
 
 @dataclass(frozen=True, slots=True)

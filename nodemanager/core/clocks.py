@@ -111,8 +111,8 @@ def forget_ended_nodes(state: ClusterState) -> None:
 
 def keep_claims(state: ClusterState, claims: ClaimTimers) -> None:
     """Take the timers that a plan has left, and store them if they have changed."""
-    state.claims, to_store = claims, claims.to_store()
-    if to_store != state.stored_claims:
+    state.claims = claims
+    if state.has_journal and (to_store := claims.to_store()) != state.stored_claims:
         state.stored_claims = to_store
         state.store(stamped(state, CLAIMS, to_store))
 

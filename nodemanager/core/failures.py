@@ -160,8 +160,11 @@ def caps(state: ClusterState) -> list[Cap]:
 
 
 def next_end_mono(state: ClusterState, after_mono: float) -> float:
-    ends = [breaker.next_end_mono(after_mono) for breaker in _breakers(state).values()]
-    return min(state.backoffs.next_end_mono(after_mono), *ends)
+    end_mono = state.backoffs.next_end_mono(after_mono)
+    for breaker in (state.boot_breaker, state.health_breaker, state.listing_breaker):
+        if breaker.circuits:
+            end_mono = min(end_mono, breaker.next_end_mono(after_mono))
+    return end_mono
 
 
 def allow_probes(state: ClusterState) -> None:

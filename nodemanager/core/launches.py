@@ -83,11 +83,11 @@ def on_answered(state: ClusterState, event: LaunchAnswered) -> None:
     attempt, outcome = state.launches[event.token], event.outcome
     topic = f"launching in cloud {attempt.place.cloud}"
     state.emit(ListSoon(attempt.place.cloud))
-    state.invalidate_plan()
     if not isinstance(outcome, NodeManagerError):
         freshness.clear_problem(state, topic)
         _on_started(state, attempt, outcome)
         return
+    state.invalidate_plan()
     state.counts["launch_errors"] += 1
     if isinstance(outcome, Throttled):
         freshness.set_problem(state, topic, str(outcome))
@@ -152,6 +152,7 @@ def _on_started(state: ClusterState, attempt: LaunchAttempt, vms: Sequence[Vm]) 
         state.backoffs.launched(attempt.place)
     else:
         _back_off(state, attempt, SoldOut("it started no VM"))
+        state.invalidate_plan()
     attempt.may_have_started = False
     _stop_trying(state, attempt)
 

@@ -1,8 +1,10 @@
 """The core's entry points: build the state, and turn each event into actions.
 
-An event only updates the state and queues a Reconcile. `reconcile` then decides for all of them at once.
+An event only updates the state and, unless it was no news, queues a Reconcile. `reconcile` then decides
+for all of them at once.
 """
 
+import math
 from collections.abc import Callable
 from random import Random
 from typing import Any
@@ -52,6 +54,7 @@ def initial_state(
     random: Random,
     now: Now,
     dry_run: bool = False,
+    has_journal: bool = True,
 ) -> ClusterState:
     """Return the state of a daemon that has read its journal and nothing else. Send it Started first."""
     sources = [SCHEDULER, *settings.clouds]
@@ -60,6 +63,7 @@ def initial_state(
     state = ClusterState(
         settings=settings,
         dry_run=dry_run,
+        has_journal=has_journal,
         joiner=joiner,
         random=random,
         journal_was_intact=bool(recovered.facts) and not recovered.lacks_vms,
@@ -95,33 +99,43 @@ def initial_state(
 
 def handle(state: ClusterState, event: Event, now: Now) -> list[Action]:
     """Apply one event to the state, and return what must then be done, in order."""
-    state.now = now
-    if isinstance(event, events.Reconcile):
+    state.now, kind = now, type(event)
+    if kind is events.Reconcile:
         state.reconcile_queued = False
         reconcile(state)
-        failures.store(state)
     else:
-        _reconcile_soon(state)
-        if isinstance(event, events.Command):
-            commands.handle_command(state, event)
+        if handler := _HANDLERS.get(kind):
+            handler(state, event)
         else:
-            _HANDLERS[type(event)](state, event)
+            assert isinstance(event, events.Command)
+            commands.handle_command(state, event)
+        if kind not in _ROUTINE or _has_something_to_decide(state):
+            _reconcile_soon(state)
     actions, state.outbox = state.outbox, []
     return actions
 
 
 def reconcile(state: ClusterState) -> None:
     """Act on all that has changed. This is the one place that fixes the order of the daemon's decisions."""
-    if state.unheard:
+    if state.dirty and not state.unheard:
+        catalog.note_bought(state)
+        nodes.review_dirty(state)
+        _reconcile_soon(state)  # That comes after the monitors' answers, which may change the plan.
         return
-    catalog.note_bought(state)
-    nodes.review_dirty(state)
-    commands.store_pending(state)
+    if not state.unheard:
+        commands.store_pending(state)
+        _decide(state)
+    if state.has_journal:
+        failures.store(state)
+
+
+def _decide(state: ClusterState) -> None:
     if SCHEDULER in state.stale:
         return
-    scale_up.refresh_plan(state)
     if not state.plan_is_current:
-        return  # Planned will come, and queue another Reconcile.
+        scale_up.refresh_plan(state)
+        if not state.plan_is_current:
+            return  # Planned will come, or another read, and queue another Reconcile.
     nodes.apply_claims(state)
     # Cancelling comes before committing, so that a drained node which is wanted again is never terminated.
     scale_down.cancel_wanted(state)
@@ -131,10 +145,23 @@ def reconcile(state: ClusterState) -> None:
     commands.roll_out(state)
     moves.advance(state)
     sizes.recheck_sizes(state)
-    deadlines = (module.next_deadline_mono(state) for module in (scale_down, moves, offers, sizes))
-    state.emit(SetReviewTimer(min(state.review_at_mono, *deadlines)))
     if state.dirty or not state.plan_is_current:
         _reconcile_soon(state)
+        return
+    review_at_mono = min(
+        state.review_at_mono,
+        scale_down.next_deadline_mono(state),
+        moves.next_deadline_mono(state),
+        offers.next_deadline_mono(state),
+    )
+    if review_at_mono != state.review_timer_mono:
+        state.review_timer_mono = review_at_mono
+        state.emit(SetReviewTimer(review_at_mono))
+
+
+def _has_something_to_decide(state: ClusterState) -> bool:
+    """Return whether a Reconcile could do anything after one of the routine events."""
+    return bool(state.dirty or state.may_go or state.snapshot.movable) or not state.plan_is_current
 
 
 def _reconcile_soon(state: ClusterState) -> None:
@@ -151,6 +178,7 @@ def _on_started(state: ClusterState, event: events.Started) -> None:
 
 
 def _on_scheduler_read(state: ClusterState, event: events.SchedulerRead) -> None:
+    state.may_await_undrain, state.awaits_undrain = not state.awaits_undrain, False
     observe.on_scheduler_read(state, event)
     commands.confirm_holds(state)
     # Promise 1: VMs are terminated here and nowhere else, on a read that has just arrived.
@@ -158,10 +186,15 @@ def _on_scheduler_read(state: ClusterState, event: events.SchedulerRead) -> None
 
 
 def _on_review_due(state: ClusterState, _: events.ReviewDue) -> None:
+    state.review_timer_mono = math.inf
     commands.expire_pauses(state)
     state.invalidate_plan()
 
 
+_ROUTINE = frozenset(
+    {events.SchedulerRead, events.CloudListed, events.CallEnded, events.LaunchDue, events.TerminationDue}
+)
+"""The events that often change nothing, such as a poll of a quiet cluster."""
 _HANDLERS: dict[type[Event], Callable[[ClusterState, Any], None]] = {
     events.Started: _on_started,
     events.ReviewDue: _on_review_due,

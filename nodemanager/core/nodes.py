@@ -1,6 +1,6 @@
 """Reviews each changed node: notifies its monitor, requests scheduler changes, and updates its capacity."""
 
-from nodemanager.core import clocks, failures, scale_down, sizes
+from nodemanager.core import clocks, failures, scale_down, scale_up, sizes
 from nodemanager.core.actions import (
     Observe,
     Probe,
@@ -52,11 +52,13 @@ def review_dirty(state: ClusterState) -> None:
 def on_assessed(state: ClusterState, event: NodeAssessed) -> None:
     if state.is_current(event.node):
         entry = state.nodes[event.node.name]
-        entry.assessed = event
-        clocks.store_timers(state, entry, event.timers)
+        before, entry.assessed = entry.assessed, event
+        if state.has_journal:
+            clocks.store_timers(state, entry, event.timers)
         scale_down.note_assessment(state, event)
         _request_change(state, entry)
-        _update_capacity(state, entry)
+        if _for_planner(before) != _for_planner(event):
+            _update_capacity(state, entry)
 
 
 def apply_claims(state: ClusterState) -> None:
@@ -78,15 +80,21 @@ def apply_claims(state: ClusterState) -> None:
 
 def current_capacity(state: ClusterState, entry: NodeEntry) -> NodeCapacity:
     node = entry.node
+    stalled, unneeded = _for_planner(entry.assessed)
     return capacity_of(
         node,
         state.offer_for(node),
-        stalled=entry.assessed is not None and entry.assessed.assessment.stalled,
+        stalled=stalled,
         fresh=state.is_fresh(node.record.cloud),
         paused=state.is_paused(node.record.pool),
         protected=protected_reason(node, state.policy_for(node)) is not None,
-        unneeded=entry.assessed is not None and entry.assessed.assessment.unneeded,
+        unneeded=unneeded,
     )
+
+
+def _for_planner(assessed: NodeAssessed | None) -> tuple[bool, bool]:
+    """Return all that a node's capacity takes from its monitor: whether it is stalled, and unneeded."""
+    return (assessed.assessment.stalled, assessed.assessment.unneeded) if assessed else (False, False)
 
 
 def _learn_sizes(state: ClusterState) -> None:
@@ -208,6 +216,8 @@ def _request_change(state: ClusterState, entry: NodeEntry) -> None:
         state.emit(SetDesiredChange(node.name, change))
         if desired and desired.kind:
             state.log(desired.kind, desired.reason, [node.name])
+            if desired.kind is Kind.OPEN:
+                scale_up.await_undrain(state)
 
 
 def _update_capacity(state: ClusterState, entry: NodeEntry) -> None:

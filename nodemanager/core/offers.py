@@ -1,6 +1,5 @@
 """Keeps the offers current, and lists the caps on launching."""
 
-import math
 from collections.abc import Sequence
 
 from nodemanager.core import failures
@@ -76,11 +75,11 @@ def inherited_spend(state: ClusterState, month_start: float) -> float:
 
 def next_deadline_mono(state: ClusterState) -> float:
     """Return when sizes are next rechecked, or a cap that the wishlist had ends. That may be past."""
-    ends = [state.now.mono + pause.until - state.now.unix for pause in state.pauses if pause.until]
-    ends.append(failures.next_end_mono(state, state.caps_read_at_mono))
-    if state.snapshot.waiting:
-        ends.append(state.size_recheck_at_mono)
-    return min(ends, default=math.inf)
+    end_mono = failures.next_end_mono(state, state.caps_read_at_mono)
+    for pause in state.pauses:
+        if pause.until:
+            end_mono = min(end_mono, state.now.mono + pause.until - state.now.unix)
+    return min(end_mono, state.size_recheck_at_mono) if state.snapshot.waiting else end_mono
 
 
 def _template_caps(state: ClusterState) -> list[Cap]:

@@ -92,6 +92,8 @@ def make_room(state: ClusterState) -> None:
 
 def begin_assessed(state: ClusterState) -> None:
     """Begin the shutdowns that monitors have found a cause for, unless something holds them back."""
+    if not state.may_go and not state.repairs_paused_until_mono:
+        return
     current = [assessed for assessed in _assessments(state) if state.is_current(assessed.node)]
     state.may_go = dict.fromkeys(assessed.node.name for assessed in current)
     repairs.pause_if_too_many(state, current)
@@ -178,8 +180,11 @@ def on_gone(state: ClusterState, event: NodeGone) -> None:
 
 def next_deadline_mono(state: ClusterState) -> float:
     """Return when a shutdown that is being held back is next due."""
+    wishlist = state.wishlist
+    if not (state.may_go or state.repairs_paused_until_mono or wishlist.to_reclaim or wishlist.to_drain):
+        return math.inf
     deadlines = list(state.repairs_paused_until_mono.values())
-    for name in (*state.wishlist.to_reclaim, *state.wishlist.to_drain):
+    for name in (*wishlist.to_reclaim, *wishlist.to_drain):
         deadlines.append(state.nodes[name].may_drain_at_mono)
     for assessed in _assessments(state):
         if assessed.assessment.cause is Cause.BOOT_FAILED:

@@ -12,17 +12,26 @@ from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.min_nodes import min_nodes_at
 
 _SOONEST_REVIEW_S = 0.01
+LONG_PLAN = 5000
+"""The number of jobs examined above which a plan takes about as long as a write and a read."""
 
 
 def refresh_plan(state: ClusterState) -> None:
-    """Request a plan, unless the wishlist is current or one has been requested already."""
+    """Request a plan in place of one that is out of date, unless one has been requested already."""
     if state.requested is not None:
         return
     if state.nothing_to_plan and not state.snapshot.waiting:
         state.wishlist_revision, state.caps_read_at_mono = state.revision, state.now.mono
-    elif not state.plan_is_current:
+    elif not state.awaits_undrain:
         state.requested, state.caps_read_at_mono = _plan_input(state), state.now.mono
         state.emit(RequestPlan(state.revision, state.requested, state.claims))
+
+
+def await_undrain(state: ClusterState) -> None:
+    """Put a long plan off until the next read. A node that has joined is about to be undrained, which would
+    make the plan out of date at once."""
+    if state.may_await_undrain and not state.dry_run and len(state.wishlist.examined) > LONG_PLAN:
+        state.awaits_undrain = True
 
 
 def on_planned(state: ClusterState, event: Planned) -> None:

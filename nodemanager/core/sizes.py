@@ -67,11 +67,6 @@ def publish_learned(state: ClusterState) -> None:
         )
 
 
-def next_deadline_mono(state: ClusterState) -> float:
-    may_hinder_jobs = state.snapshot.waiting and state.learned.capacities
-    return state.size_recheck_at_mono if may_hinder_jobs else math.inf
-
-
 def recheck_sizes(state: ClusterState) -> None:
     """Forget a learned capacity if a job that gets no node would fit the size as the file describes it.
 

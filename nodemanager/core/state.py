@@ -48,6 +48,14 @@ Names = dict[str, None]
 """A set of node names that keeps its order, so that a seed replays a run exactly."""
 
 
+class _Counted(NamedTuple):
+    """How a node counts in `still_up` and `under_quota`."""
+
+    place: Placement
+    is_still_up: bool
+    is_under_quota: bool
+
+
 @dataclass(slots=True)
 class NodeEntry:
     """One of our nodes, and what the daemon has worked out about it."""
@@ -83,6 +91,7 @@ class NodeEntry:
     """What the planner is told about it. None until the first review."""
     stored_clocks: object = None
     """Its timers as the journal has them, if it has any."""
+    counted: _Counted | None = None
     move: MoveTimers = field(default_factory=MoveTimers)
 
 
@@ -161,6 +170,8 @@ class ClusterState:
     """The configuration file. Only the sizes of its `catalog` pools change, with the cloud's answers."""
     dry_run: bool
     """Whether launches are only logged."""
+    has_journal: bool
+    """Whether anything is stored. A replay saves the work."""
     joiner: Joiner
     """Says how a VM joins the scheduler, for launch requests."""
     random: Random
@@ -176,6 +187,8 @@ class ClusterState:
     """The time of the event."""
     outbox: list[Action] = field(default_factory=list)
     """The actions that the event has led to so far. It is empty between events."""
+    review_timer_mono: float = math.inf
+    """The time for which ReviewDue has been asked for."""
     reconcile_queued: bool = False
     """Whether a Reconcile is on its way."""
 
@@ -294,6 +307,10 @@ class ClusterState:
     """What the planner keeps from one plan to the next. Only it reads them."""
     planned_queue: Sequence[Job] = ()
     """The waiting jobs for which `wishlist` was made."""
+    awaits_undrain: bool = False
+    """Whether the next plan waits for the read that follows the undrain of nodes that have just joined."""
+    may_await_undrain: bool = False
+    """Whether it may. It never waits for two reads in a row."""
     caps_read_at_mono: float = 0.0
     """The time at which the caps were read for the wishlist. A cap that ends later calls for a new plan."""
     review_at_mono: float = math.inf
@@ -359,7 +376,8 @@ class ClusterState:
         self.outbox.append(LogDecision(Decision(self.now.unix, kind, reason, tuple(nodes), tuple(jobs), by)))
 
     def store(self, *entries: Entry) -> None:
-        self.outbox.append(Store(entries))
+        if self.has_journal:
+            self.outbox.append(Store(entries))
 
     def invalidate_plan(self) -> None:
         self.revision += 1
@@ -385,7 +403,8 @@ class ClusterState:
 
     def is_current(self, node: Node) -> bool:
         """Return whether the node has not changed since this value of it was handed out."""
-        return self.node(node.name) is node
+        entry = self.nodes.get(node.record.name)
+        return entry is not None and entry.node is node
 
     def put_node(self, node: Node) -> None:
         """Add or replace a node, and store its record if that has changed."""
@@ -396,32 +415,35 @@ class ClusterState:
             node = node._replace(report=self.snapshot.nodes.get(node.name))
             if self.others.pop(node.name, None):
                 self.invalidate_plan()
-        if node.record.cloud and (before is None or node.record != before.record):
+        if self.has_journal and node.record.cloud and (before is None or node.record != before.record):
             self.store(node.record)
         self.index_node(node)
 
     def index_node(self, node: Node) -> None:
         """Add or replace a node whose record the journal has already."""
-        name = node.name
-        if entry := self.nodes.get(name):
-            self._count(entry.node, -1)
-            entry.node = node
-        else:
-            self.nodes[name] = NodeEntry(node)
-        self._count(node, 1)
+        name = node.record.name
+        entry = self.nodes.get(name)
+        if entry is None:
+            entry = self.nodes[name] = NodeEntry(node)
+        entry.node = node
+        counted = _Counted(node.place, is_still_up(node), is_under_quota(node))
+        if counted != entry.counted:
+            self._count(entry.counted, -1)
+            self._count(counted, 1)
+            entry.counted = counted
         self.dirty[name] = None
         set_member(self.unsettled, name, every_listing_counts(node))
         set_member(self.cancellable, name, node.shutdown is not None and not node.leaving_for_good)
 
-    def _count(self, node: Node, change: int) -> None:
-        place = node.place
-        self.still_up[place] += change * is_still_up(node)
-        self.under_quota[place.offer] += change * is_under_quota(node)
+    def _count(self, counted: _Counted | None, change: int) -> None:
+        if counted:
+            self.still_up[counted.place] += change * counted.is_still_up
+            self.under_quota[counted.place.offer] += change * counted.is_under_quota
 
     def drop_node(self, name: str) -> NodeRecord:
         """Forget a node, end its record, and stop its actors. Return the ended record."""
         entry = self.nodes.pop(name)
-        self._count(entry.node, -1)
+        self._count(entry.counted, -1)
         record = entry.node.record
         record = record._replace(ended_at=record.ended_at or self.now.unix)
         if record.cloud:
@@ -505,7 +527,7 @@ def is_still_up(node: Node) -> bool:
 def is_under_quota(node: Node) -> bool:
     # Counting a VM that a quota's cap will not count would leave room for the same launch again, at once.
     is_granted = bool(node.vms) and node.reason_code is not ReasonCode.QUOTA
-    return is_granted and availability_of(node, fresh=True) in BILLED
+    return is_granted and not (node.vm_is_gone and availability_of(node, fresh=True) not in BILLED)
 
 
 def set_member(names: Names, name: str, is_member: bool) -> None:

@@ -102,6 +102,15 @@ class Journal(Protocol):
         """Store all or none, durably. A NodeRecord or Fact replaces the one of the same name."""
 
 
+class NoJournal:
+    """Stands for the journal of a daemon that never restarts, as in a replay. Nothing is stored."""
+
+    def recall(self) -> RecoveredState:
+        return RecoveredState()
+
+    def write(self, entries: Sequence[Entry]) -> None: ...
+
+
 class Ports(NamedTuple):
     """Everything outside the daemon that it talks to."""
 

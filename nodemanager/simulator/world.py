@@ -11,6 +11,7 @@ from nodemanager.journal import MemoryJournal
 from nodemanager.model.demand import Job, JobComponent, Shape
 from nodemanager.model.machines import Machine, OfferKey, Resources, cluster_feature
 from nodemanager.model.machines import gpus as gpu_devices
+from nodemanager.model.ports import NoJournal
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.settings.schema import Settings
@@ -46,6 +47,7 @@ class World:
         epoch: float = EPOCH,
         kubernetes: bool = False,
         market: SpotMarket | None = None,
+        has_journal: bool = True,
     ) -> None:
         """Build the site, with no daemon running yet.
 
@@ -64,7 +66,7 @@ class World:
             cloud.boot_time, cloud.termination_time = boot_time, termination_time
             cloud.market = market
         self.cloud = next(iter(self.clouds.values()))
-        self.journal = MemoryJournal()
+        self.journal, self._has_journal = MemoryJournal(), has_journal
         self.service: app.Service | None = None
         self.latencies: dict[str, tuple[float, float]] = {}
         """The seconds before and after a call takes effect, by worker pool ("launch:aws") or kind ("launch").
@@ -100,7 +102,7 @@ class World:
 
         Override this to watch its calls, or to make them fail.
         """
-        return app.Ports(self.scheduler, self.clouds, self.journal)
+        return app.Ports(self.scheduler, self.clouds, self.journal if self._has_journal else NoJournal())
 
     def start(self, settings: Settings | None = None, *, dry_run: bool = False) -> app.Service:
         if settings:

@@ -74,9 +74,11 @@ class Observer:
         poll = (self.settings.clouds[cloud] if cloud else self.settings.scheduler).poll
         took = self.call[1]
         reading = Reading(self.world.loop, source, value, poll, took)
-        self.world.loop.call_later(
-            took, partial(self._deliver, cloud, reading, took <= STALE_AFTER_POLLS * poll)
-        )
+        deliver = partial(self._deliver, cloud, reading, took <= STALE_AFTER_POLLS * poll)
+        if took:
+            self.world.loop.call_later(took, deliver)
+        else:
+            deliver()
         return value
 
     def _deliver(self, cloud, reading, in_time):

@@ -203,7 +203,7 @@ def test_a_command_is_stored_and_a_new_daemon_takes_it_up(command, fact):
     "command", [events.HoldNode("nobody", by="ops"), events.PausePools("gpu", by="ops")], ids=["node", "pool"]
 )
 def test_a_command_about_something_unknown_is_answered_with_an_error_alone(command):
-    _, reply = with_an_idle_node().handle(command)
+    reply, _ = with_an_idle_node().handle(command)
     assert isinstance(reply.answer, InputError)
 
 

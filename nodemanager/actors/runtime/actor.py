@@ -1,13 +1,12 @@
 """Runs Pykka actors on one loop. This is the only module that uses Pykka's private names."""
 
 import math
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from random import Random
+from threading import get_ident
 from typing import Any, NamedTuple
 
 import pykka
@@ -20,6 +19,8 @@ from nodemanager.model.times import Now
 Ref = pykka.ActorRef[Any]
 Latency = Callable[[str], tuple[float, float]]
 """For a worker pool's name: the virtual seconds before a call takes effect and from then to its reply."""
+_Letter = tuple["Actor", Callable[..., object], tuple[object, ...]]
+"""An actor, one of its handlers, and the arguments for that."""
 
 
 class CallInFlight(NamedTuple):
@@ -54,24 +55,31 @@ class Runtime:
         self.on_halt: list[Callable[[], object]] = []
         self.calls_in_flight: dict[object, CallInFlight] = {}
         """The blocking calls, by worker, for the watchdog and for reloads."""
-        self._thread = threading.get_ident()
-        self._mail: deque[tuple[Actor, Envelope[Any]]] = deque()
+        self._thread = get_ident()
+        self._mail: deque[_Letter] = deque()
+        self._last_mail: deque[_Letter] = deque()
         self._delivering = False
 
     def halt(self) -> None:
         """Deliver nothing more. Calls in flight run on, and their outcomes are dropped."""
         self.halted = True
         self._mail.clear()
+        self._last_mail.clear()
         for action in self.on_halt:
             action()
 
-    def send(self, actor: "Actor", envelope: Envelope[Any]) -> None:
-        if threading.get_ident() != self._thread:
-            self.loop.post(partial(self.send, actor, envelope))
+    def send(self, actor: "Actor", handler: Callable[..., object], *arguments: object) -> None:
+        """Have the actor call its handler, after the mail that is already waiting. Safe from any thread."""
+        if get_ident() != self._thread:
+            self.loop.post(partial(self.send, actor, handler, *arguments))
         elif not self.halted:
-            self._mail.append((actor, envelope))
+            self._mail.append((actor, handler, arguments))
             if not self._delivering:
                 self._deliver()
+
+    def send_last(self, actor: "Actor", handler: Callable[..., object], *arguments: object) -> None:
+        """Have the actor call its handler once no other mail is left. Only a handler may call this."""
+        self._last_mail.append((actor, handler, arguments))
 
     @contextmanager
     def holding_mail(self) -> Iterator[None]:
@@ -85,33 +93,17 @@ class Runtime:
 
     def _deliver(self) -> None:
         self._delivering = True
+        mail, last_mail = self._mail, self._last_mail
         try:
-            while self._mail:
-                actor, envelope = self._mail.popleft()
-                if not actor.actor_stopped.is_set():
-                    self._handle(actor, envelope)
+            while (mail or last_mail) and not self.halted:
+                actor, handler, arguments = mail.popleft() if mail else last_mail.popleft()
+                if not actor.has_stopped:
+                    handler(*arguments)
+        except Exception as error:
+            self.halt()
+            raise ActorDied(f"the {type(actor).__name__} actor failed: {error!r}") from error
         finally:
             self._delivering = False
-
-    def _handle(self, actor: "Actor", envelope: Envelope[Any]) -> None:
-        message = envelope.message
-        try:
-            answer = message.action() if type(message) is _Resume else actor._handle_receive(message)
-        except Exception as error:
-            if envelope.reply_to is None or not isinstance(error, NodeManagerError):
-                self.halt()
-                raise ActorDied(f"the {type(actor).__name__} actor failed: {error!r}") from error
-            envelope.reply_to.set_exception()
-        else:
-            if envelope.reply_to is not None:
-                envelope.reply_to.set(answer)
-
-
-@dataclass(slots=True)
-class _Resume:
-    """Carries one of an actor's own timers, or the outcome of one of its calls, back to it."""
-
-    action: Callable[[], object]
 
 
 class _Inbox:
@@ -120,13 +112,36 @@ class _Inbox:
     actor: "Actor"
 
     def put(self, envelope: Envelope[Any], /) -> None:
-        self.actor.runtime.send(self.actor, envelope)
+        self.actor.runtime.send(self.actor, self._open, envelope)
 
     def get(self) -> Envelope[Any]:
         raise NotImplementedError("the runtime delivers the mail")
 
     def empty(self) -> bool:
         return True
+
+    def _open(self, envelope: Envelope[Any]) -> None:
+        try:
+            answer = self.actor._handle_receive(envelope.message)
+        except NodeManagerError:
+            if envelope.reply_to is None:
+                raise
+            envelope.reply_to.set_exception()
+        else:
+            if envelope.reply_to is not None:
+                envelope.reply_to.set(answer)
+
+
+class _DirectRef(pykka.ActorRef[Any]):
+    """An ActorRef whose `tell` needs no envelope. A replay sends millions of messages."""
+
+    actor_inbox: _Inbox
+
+    def tell(self, message: Any) -> None:
+        actor = self.actor_inbox.actor
+        if actor.has_stopped:
+            raise pykka.ActorDeadError(f"{self} not found")
+        actor.runtime.send(actor, actor.on_receive, message)
 
 
 class Actor(pykka.Actor):
@@ -138,7 +153,9 @@ class Actor(pykka.Actor):
         super().__init__()
         self.runtime = runtime
         self.clock = runtime.loop
+        self.has_stopped = False
         self.actor_inbox.actor = self
+        self._actor_ref = _DirectRef(self)
 
     @staticmethod
     def _create_actor_inbox() -> _Inbox:
@@ -153,6 +170,13 @@ class Actor(pykka.Actor):
         pykka.ActorRegistry.unregister(self.actor_ref)
         self.soon(self.on_start)
 
+    def stop(self) -> None:
+        self.soon(self._stop)
+
+    def _stop(self) -> None:
+        self.has_stopped = True
+        super()._stop()
+
     def on_receive(self, message: Any) -> Any:
         raise TypeError(f"unexpected message {type(message).__name__}")
 
@@ -161,7 +185,7 @@ class Actor(pykka.Actor):
 
     def soon(self, action: Callable[[], object]) -> None:
         """Run `action` as this actor, after the mail that is already waiting. Safe from any thread."""
-        self.runtime.send(self, Envelope(_Resume(action)))
+        self.runtime.send(self, action)
 
 
 class Alarm:
@@ -184,11 +208,14 @@ class Alarm:
 
     def set_by(self, at_mono: float) -> None:
         """Run the action at this time, or earlier if the timer is set for earlier."""
-        self.set(min(at_mono, self.at_mono))
+        if at_mono < self.at_mono:
+            self.set(at_mono)
 
     def clear(self) -> None:
-        self.set(math.inf)
+        if self._timer:
+            self._timer.cancel()
+            self.at_mono, self._timer = math.inf, None
 
     def _ring(self) -> None:
         self.at_mono, self._timer = math.inf, None
-        self._actor.soon(self._action)
+        self._actor.runtime.send(self._actor, self._action)

@@ -65,10 +65,6 @@ class Loop(ABC):
             heapq.heappop(self._timers)
         return self._timers[0][0] if self._timers else math.inf
 
-    def _fire_next(self) -> None:
-        if callback := heapq.heappop(self._timers)[2].callback:
-            callback()
-
 
 class RealLoop(Loop):
     """The loop on the real clocks."""
@@ -90,6 +86,10 @@ class RealLoop(Loop):
             if callback:
                 callback()
 
+    def _fire_next(self) -> None:
+        if callback := heapq.heappop(self._timers)[2].callback:
+            callback()
+
 
 class VirtualLoop(Loop):
     """The loop on a clock that jumps from one timer to the next, for tests and simulations."""
@@ -109,12 +109,16 @@ class VirtualLoop(Loop):
     def run_until(self, at_mono: float) -> None:
         """Run until this time, or until `stop`. With an infinite time, run until no timer is left."""
         self._stopping = False
+        timers, posted = self._timers, self._posted
         while not self._stopping:
-            if not self._posted.empty():
-                self._posted.get()()
-            elif (due := self.next_due()) <= at_mono and due < math.inf:
-                self._now = max(self._now, due)
-                self._fire_next()
+            if not posted.empty():
+                posted.get()()
+            elif timers and timers[0][0] <= at_mono and timers[0][0] < math.inf:
+                due_mono, _, timer = heapq.heappop(timers)
+                if timer.callback:
+                    if due_mono > self._now:
+                        self._now = due_mono
+                    timer.callback()
             else:
                 if at_mono < math.inf:
                     self._now = max(self._now, at_mono)

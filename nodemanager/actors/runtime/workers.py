@@ -48,14 +48,13 @@ class WorkerPool:
 
     def call(self, work: Callable[[], T], then: Callable[[T | NodeManagerError], None]) -> None:
         """Run `work` on a worker, and then call `then` as the owner, with its result or its error."""
-        self._waiting.append((work, then))
-        self._start_next()
+        if self._waiting or self._running >= self._size:
+            self._waiting.append((work, then))
+        else:
+            self._start(work, then)
 
-    def _start_next(self) -> None:
-        if self.full or not self._waiting:
-            return
+    def _start(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
         self._running += 1
-        work, then = self._waiting.popleft()
         loop = self._runtime.loop
         if isinstance(loop, VirtualLoop):
             before_s, after_s = self._runtime.latency(self._name)
@@ -76,9 +75,11 @@ class WorkerPool:
             outcome = work()
         except NodeManagerError as error:
             outcome = error
-        self._runtime.loop.call_later(
-            after_s, partial(self._owner.soon, partial(self._finish, then, outcome))
-        )
+        if after_s:
+            finish = partial(self._runtime.send, self._owner, self._finish, then, outcome)
+            self._runtime.loop.call_later(after_s, finish)
+        else:
+            self._runtime.send(self._owner, self._finish, then, outcome)
 
     def _run_threaded(
         self, work: Callable[[], Any], then: Callable[[Any], None], worker: pykka.ActorRef[_Worker]
@@ -91,7 +92,7 @@ class WorkerPool:
             # A driver's bug is one more call of unknown outcome; the other clouds still need serving.
             log.exception("a call of kind %s failed unexpectedly", self._name)
             outcome = NodeManagerError(f"unexpected {type(error).__name__}")
-        self._owner.soon(partial(self._finish, then, outcome, worker))
+        self._runtime.send(self._owner, self._finish, then, outcome, worker)
 
     def _finish(
         self, then: Callable[[Any], None], outcome: Any, worker: pykka.ActorRef[_Worker] | None = None
@@ -101,4 +102,5 @@ class WorkerPool:
             self._runtime.calls_in_flight.pop(worker, None)
             self._idle.append(worker)
         then(outcome)
-        self._start_next()
+        while self._waiting and not self.full:
+            self._start(*self._waiting.popleft())

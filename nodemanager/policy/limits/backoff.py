@@ -133,8 +133,11 @@ class Backoffs:
 
     def next_end_mono(self, after_mono: float) -> float:
         """Return the first time after the given one at which a back-off ends."""
-        ends = (backoff.ends_at_mono for backoff in self._backoffs.values())
-        return min((end for end in ends if end > after_mono), default=math.inf)
+        end_mono = math.inf
+        for backoff in self._backoffs.values():
+            if after_mono < backoff.ends_at_mono < end_mono:
+                end_mono = backoff.ends_at_mono
+        return end_mono
 
     def _set(self, cap: Cap, now_mono: float, duration_s: float) -> str:
         end = now_mono + duration_s

@@ -5,7 +5,9 @@ learned for the user whose job ran last on the node: from that size, and then fr
 """
 
 from collections import deque
+from collections.abc import Iterable, Reversible
 from dataclasses import dataclass
+from itertools import chain
 
 from nodemanager.model.machines import OfferKey
 from nodemanager.settings.schema import Policy
@@ -37,11 +39,6 @@ class _IdlePeriod:
         if self.lasted_s is None:
             return now_mono - self.began_at_mono > boot_time_s
         return self.lasted_s > SHORTEST_S
-
-    def wasted_s(self, grace_s: float, boot_time_s: float) -> float:
-        if self.lasted_s is not None and self.lasted_s <= grace_s:
-            return self.lasted_s
-        return grace_s + self.worth * boot_time_s
 
 
 class IdleHistory:
@@ -84,19 +81,35 @@ class IdleHistory:
         """
         if policy.idle_grace != "auto":
             return policy.idle_grace
-        telling: list[_IdlePeriod] = []
-        for periods in (self._of_user.get(user, ()), () if is_between_steps else self._of_site):
-            usable = (each for each in reversed(periods) if each.is_telling(boot_time_s, now_mono))
-            telling += sorted(usable, key=lambda period: period.offer != offer)
-            if len(telling) >= _PERIODS_USED:
-                break
-        telling = list(dict.fromkeys(telling))[:_PERIODS_USED]
+        periods = (self._of_user.get(user, ()), () if is_between_steps else self._of_site)
+        telling = _most_telling(periods, offer, boot_time_s, now_mono)
 
         def wasted_s(grace_s: float) -> float:
             """Return the time that VMs would have spent idling and booting under this grace."""
-            doubt_s = _GUESS_WEIGHT * abs(grace_s - boot_time_s)
-            return doubt_s + sum(period.wasted_s(grace_s, boot_time_s) for period in telling)
+            total_s = 0.0
+            for period in telling:
+                if period.lasted_s is not None and period.lasted_s <= grace_s:
+                    total_s += period.lasted_s
+                else:
+                    total_s += grace_s + period.worth * boot_time_s
+            return _GUESS_WEIGHT * abs(grace_s - boot_time_s) + total_s
 
         # The longest comes first, so that a tie keeps the node.
-        choices_s = (max(round(share * boot_time_s), SHORTEST_S) for share in reversed(_CHOICES))
+        choices_s = [max(round(share * boot_time_s), SHORTEST_S) for share in reversed(_CHOICES)]
         return min(choices_s, key=wasted_s)
+
+
+def _most_telling(
+    histories: Iterable[Reversible[_IdlePeriod]], offer: OfferKey, boot_time_s: float, now_mono: float
+) -> list[_IdlePeriod]:
+    """Return the latest periods that teach something: from one history after another, this offer's first."""
+    chosen: dict[_IdlePeriod, None] = {}
+    for history in histories:
+        of_offer = (period for period in reversed(history) if period.offer == offer)
+        of_others = (period for period in reversed(history) if period.offer != offer)
+        for period in chain(of_offer, of_others):
+            if period.is_telling(boot_time_s, now_mono):
+                chosen[period] = None
+                if len(chosen) == _PERIODS_USED:
+                    return list(chosen)
+    return list(chosen)

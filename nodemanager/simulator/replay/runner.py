@@ -3,10 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from nodemanager.journal import MemoryJournal
 from nodemanager.model.demand import Job, Shape
 from nodemanager.model.machines import OfferKey
-from nodemanager.model.records import Entry
 from nodemanager.policy.offers import make_offers
 from nodemanager.settings.schema import Settings
 from nodemanager.simulator.fakes.cloud.spot import SpotMarket
@@ -24,15 +22,6 @@ _DAY_S = 86400.0
 
 Progress = Callable[[int], None]
 """A callback that is told, now and then, how many jobs have been submitted."""
-
-
-class _NoJournal(MemoryJournal):
-    """A journal that stores nothing.
-
-    A replay never restarts, and the history would fill most of its memory.
-    """
-
-    def write(self, entries: Sequence[Entry]) -> None: ...
 
 
 def replay(
@@ -57,9 +46,9 @@ def replay(
         delays=delays,
         epoch=origin if origin > UNIX_SINCE else EPOCH,
         market=market,
+        has_journal=False,
     )
     world.scheduler.most_attempts = MOST_ATTEMPTS
-    world.journal = _NoJournal()
     world.start()
     shapes: dict[Shape, Shape] = {}
     tasks: list[Task] = []
