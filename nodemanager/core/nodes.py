@@ -18,6 +18,7 @@ from nodemanager.model.records import Kind
 from nodemanager.model.snapshot import Condition, DrainState, NodeReport
 from nodemanager.policy.node import repair
 from nodemanager.policy.node.capacity import capacity_of
+from nodemanager.policy.node.idle_grace import first_guess_s
 from nodemanager.policy.node.protection import is_drained_by_others, protected_reason
 from nodemanager.policy.node.timeouts import NodePolicy
 from nodemanager.policy.plan.cordoned import cordon_after_s
@@ -175,6 +176,8 @@ def _idle_grace_s(state: ClusterState, entry: NodeEntry) -> float:
     elif entry.idle_grace_s is not None and not report.empty:
         entry.idle_grace_s = None
         state.idle_history.wanted(node.place.offer, now_mono, _share_needed(state, node, report))
+    if entry.idle_grace_s is None and report.drain_state is DrainState.STARTUP:
+        return first_guess_s(state.policy_for(node), state.learned.boot_time_s(node.record.pool))
     if entry.idle_grace_s is None and (report.empty or report.runs_only_no_launch_jobs):
         return _choose_grace_s(state, node, user="")
     return entry.idle_grace_s or 0.0

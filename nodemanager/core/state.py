@@ -486,7 +486,8 @@ class ClusterState:
         return self.settings.policy_of(node.record.pool)
 
     def offer_for(self, node: Node) -> Offer | None:
-        return self.offers.by_key.get(node.place.offer)
+        record = node.record
+        return self.offers.by_key.get(OfferKey(record.pool, record.size, record.spot))
 
     def movable(self, name: str) -> MovableJobs:
         return self.snapshot.movable(name) if self.snapshot.movable else MovableJobs()

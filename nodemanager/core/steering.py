@@ -11,6 +11,8 @@ from nodemanager.model.wishlist import Wishlist
 
 def request(state: ClusterState, wishlist: Wishlist) -> None:
     """Ask for the steering that this plan wants. A job that has no nodes in it is left free."""
+    if state.steering == {} and not wishlist.keep_on_vms and not wishlist.steered:
+        return
 
     @cache
     def steering_to(offers: frozenset[OfferKey]) -> Steering | None:

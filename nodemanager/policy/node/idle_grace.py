@@ -99,6 +99,11 @@ class IdleHistory:
         return min(choices_s, key=wasted_s)
 
 
+def first_guess_s(policy: Policy, boot_time_s: float) -> float:
+    """Return `policy.idle_grace` or, for `auto`, the grace that no history has changed."""
+    return max(round(boot_time_s), SHORTEST_S) if policy.idle_grace == "auto" else policy.idle_grace
+
+
 def _most_telling(
     histories: Iterable[Reversible[_IdlePeriod]], offer: OfferKey, boot_time_s: float, now_mono: float
 ) -> list[_IdlePeriod]:

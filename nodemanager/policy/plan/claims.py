@@ -44,7 +44,9 @@ def plan_with_claims(timers: ClaimTimers, inputs: PlanInput, now_mono: float) ->
         timers = review.run()
         if not review.claims_ended:
             next_mono = min(timers.next_end_mono(now_mono), review.next_node_deadline_mono)
-            return timers, replace(wishlist, review_in_s=min(wishlist.review_in_s, next_mono - now_mono))
+            if next_mono - now_mono < wishlist.review_in_s:
+                wishlist = replace(wishlist, review_in_s=next_mono - now_mono)
+            return timers, wishlist
 
 
 class ClaimReview:
