@@ -1,6 +1,9 @@
 """Answers calls as EC2's API does, with about a hundred XML elements for each VM."""
 
+import itertools
 import time
+
+from nodemanager.model.vms import TOKEN_TAG
 
 _GROUPS = "<groupSet><item><groupId>sg-e4076980</groupId><groupName>nodes</groupName></item></groupSet>"
 _ADDRESS = (
@@ -30,6 +33,8 @@ _INSTANCE = (
     "</iamInstanceProfile><ebsOptimized>false</ebsOptimized><cpuOptions><coreCount>1</coreCount>"
     "<threadsPerCore>1</threadsPerCore></cpuOptions></item>"
 )
+_RESERVATION = "<item><reservationId>r-{}</reservationId><ownerId>123456789012</ownerId><groupSet/>{}</item>"
+"""EC2 lists the VMs of each launch as one reservation."""
 
 
 def answer(site, form):
@@ -49,7 +54,9 @@ def _page(vms, form):
     start = int(form.get("NextToken", 0))
     end = start + int(form["MaxResults"])
     more = f"<nextToken>{end}</nextToken>" if end < len(vms) else ""
-    return f"<reservationSet><item>{_instances(vms[start:end])}</item></reservationSet>{more}"
+    launches = itertools.groupby(vms[start:end], key=lambda vm: vm["tags"][TOKEN_TAG])
+    reservations = "".join(_RESERVATION.format(token, _instances(each)) for token, each in launches)
+    return f"<reservationSet>{reservations}</reservationSet>{more}"
 
 
 def _instances(vms):

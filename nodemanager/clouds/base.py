@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from nodemanager.clouds import checks, quotas
 from nodemanager.clouds.catalog import Catalog, CatalogRow
+from nodemanager.clouds.last_listing import LastListing
 from nodemanager.clouds.quotas import Quota
 from nodemanager.model.errors import Denied
 from nodemanager.model.findings import Finding, Level
@@ -70,6 +71,7 @@ class Driver(ABC, Generic[C, L]):
         self.pools = account.pools
         self.limits = account.limits
         self.launches = {name: cast(L, pool.launch) for name, pool in account.pools.items()}
+        self._last_listing = LastListing()
 
     @abstractmethod
     def list_vms(self) -> Sequence[Vm]: ...

@@ -96,6 +96,8 @@ class Transport:
                 raise CloudError(f"{parts.netloc} did not answer within {self._timeout_s:g} s") from None
             except (OSError, ValueError) as error:
                 raise CloudError(f"no answer from {parts.netloc}: {root_cause(error)}") from None
+        # A connection that signs is in a cycle of references, so a large reply would await the collector.
+        connection.connection.response = None
         self._note_date(response.headers.get("date", ""))
         return Reply(response.status, response.headers, response.body)
 

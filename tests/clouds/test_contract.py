@@ -21,6 +21,14 @@ def test_contract(rig, clause):
     clause(rig)
 
 
+@pytest.mark.parametrize("rig", ["gce", "azure"], indirect=True)
+def test_an_unchanged_listing_is_the_same_object(rig):
+    cloud = rig.connect()
+    cloud.launch(rig.request())
+    rig.settle()
+    assert cloud.list_vms() is cloud.list_vms()
+
+
 def test_the_model_denies_expired_credentials(model):
     model.model.set_faults(expired_credentials=True)
     with pytest.raises(Denied):

@@ -56,6 +56,9 @@ class Azure(Driver[AzureSettings, AzureLaunch]):
         self._interfaces = f"{group}/providers/Microsoft.Network/networkInterfaces"
 
     def list_vms(self) -> Sequence[Vm]:
+        return self._last_listing.replace(self._list())
+
+    def _list(self) -> list[Vm]:
         with parsing("Azure's listing"):
             if not (machines := self._ours(self._machines, COMPUTE)):
                 return []

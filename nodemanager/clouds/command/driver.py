@@ -7,10 +7,10 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from nodemanager.clouds import boot
-from nodemanager.clouds.base import Driver
+from nodemanager.clouds.base import Account, Driver
 from nodemanager.clouds.command import CommandLaunch, CommandSettings
 from nodemanager.clouds.replies import scrub
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
@@ -21,14 +21,32 @@ _REFUSALS = {"sold_out": SoldOut, "quota": QuotaReached, "throttled": Throttled,
 _STATES = {state.value: state for state in VmState}
 
 
+class _Outcome(NamedTuple):
+    """The exit status of one run of the program, with its standard output and standard error."""
+
+    status: int
+    output: bytes
+    complaint: bytes
+
+
 class CommandDriver(Driver[CommandSettings, CommandLaunch]):
     """The driver that hands each call to the operator's program."""
 
     access_cure = "make the program answer `list` as docs/providers.md describes, when run as this user"
 
+    def __init__(self, account: Account) -> None:
+        super().__init__(account)
+        self._listed: tuple[_Outcome | None, list[Vm]] = None, []
+        """What the program printed for the last listing, and the VMs in that."""
+
     def list_vms(self) -> Sequence[Vm]:
-        entries = self._entries("list", self._call("list", {"cluster": self.cluster}))
-        return self._vms("list", [entry for entry in entries if self._is_ours(entry)])
+        outcome = self._run("list", {"cluster": self.cluster})
+        before, vms = self._listed
+        if outcome != before:
+            entries = self._entries("list", self._answer("list", outcome))
+            vms = self._last_listing.replace(self._vms("list", list(filter(self._is_ours, entries))))
+            self._listed = outcome, vms
+        return vms
 
     def launch(self, request: LaunchRequest) -> Sequence[Vm]:
         scripts = {name: boot.compose(request, boot.known_name(name)) for name in request.names}
@@ -67,8 +85,11 @@ class CommandDriver(Driver[CommandSettings, CommandLaunch]):
         return f"`{self.settings.command[0]} {verb}`"
 
     def _call(self, verb: str, question: Mapping[str, object], secrets: Sequence[str] = ()) -> dict[str, Any]:
-        """Run the program and return its answer. Raises the CloudError that its failure stands for."""
-        status, output, complaint = self._run(verb, json.dumps(question).encode())
+        return self._answer(verb, self._run(verb, question), secrets)
+
+    def _answer(self, verb: str, outcome: _Outcome, secrets: Sequence[str] = ()) -> dict[str, Any]:
+        """Return the program's answer. Raises the CloudError that its failure stands for."""
+        status, output, complaint = outcome
         try:
             answer = json.loads(output.strip() or b"{}")
         except (ValueError, RecursionError):
@@ -86,11 +107,11 @@ class CommandDriver(Driver[CommandSettings, CommandLaunch]):
         ending = f"was ended by signal {-status}" if status < 0 else f"failed with status {status}"
         raise CloudError(f"{self._named(verb)} {ending}" + (f": {message}" if message else ""))
 
-    def _run(self, verb: str, question: bytes) -> tuple[int, bytes, bytes]:
+    def _run(self, verb: str, question: Mapping[str, object]) -> _Outcome:
         # Files, not pipes: a VM that the program leaves running may keep them open for ever.
         try:
             with _scratch_file() as stdin, _scratch_file() as stdout, _scratch_file() as stderr:
-                stdin.write(question)
+                stdin.write(json.dumps(question).encode())
                 stdin.seek(0)
                 process = subprocess.Popen(
                     [*self.settings.command, verb],
@@ -100,7 +121,7 @@ class CommandDriver(Driver[CommandSettings, CommandLaunch]):
                     start_new_session=True,
                 )
                 status = self._wait(process, verb)
-                return status, _contents(stdout.fileno()), _contents(stderr.fileno())
+                return _Outcome(status, _contents(stdout.fileno()), _contents(stderr.fileno()))
         except (FileNotFoundError, PermissionError) as error:
             raise Denied(f"cannot run {self._named(verb)}: {error.strerror}") from None
         except (OSError, ValueError) as error:
@@ -145,7 +166,7 @@ class CommandDriver(Driver[CommandSettings, CommandLaunch]):
             state,
             float(entry["launched_at"]),
             tags,
-            reason=scrub(str(entry.get("reason") or "")),
+            reason=scrub(str(entry["reason"])) if entry.get("reason") else "",
             reason_code=_REASON_CODES.get(str(entry.get("reason_code")), ReasonCode.OTHER),
         )
         spot = vm.pool in self.pools and "spot" in self.pools[vm.pool].markets

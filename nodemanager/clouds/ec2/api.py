@@ -2,18 +2,18 @@
 
 import json
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, TypeVar
 from urllib.parse import urlencode
-from xml.etree.ElementTree import Element, ParseError, fromstring
+from xml.etree.ElementTree import Element
 
 from libcloud.common.aws import SignedAWSConnection
 
 from nodemanager.clouds.ec2 import Ec2Settings
 from nodemanager.clouds.ec2.credentials import Credentials, Keys
+from nodemanager.clouds.ec2.documents import parse
 from nodemanager.clouds.ec2.services import Service, Services
 from nodemanager.clouds.replies import expect, scrub
 from nodemanager.clouds.tls import Tls
@@ -21,6 +21,7 @@ from nodemanager.clouds.transport import FORM, Reply, Transport, pages
 from nodemanager.model.errors import CloudError, Denied, QuotaReached, SoldOut, Throttled
 
 T = TypeVar("T")
+Parser = Callable[[str], Element]
 
 _SOLD_OUT = ("Insufficient", "SpotMaxPriceTooLow", "UnfulfillableCapacity", "ReservationCapacityExceeded")
 _THROTTLED = (
@@ -31,7 +32,6 @@ _THROTTLED = (
     "RequestResourceCount",
 )
 _STALE_KEYS = ("AuthFailure", "ExpiredToken", "RequestExpired", "InvalidClientTokenId", "UnrecognizedClient")
-_ROOT_NAMESPACE = re.compile(r'(<\w+) xmlns="[^"]*"')
 _NO_SPOT_ROLE = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
 TOKEN_REUSED = "IdempotentParameterMismatch"
 
@@ -63,18 +63,22 @@ class Ec2Api:
         self.transport = Transport(settings.timeout)
         self.transport.tls = Tls(os.environ.get("AWS_CA_BUNDLE"))
 
-    def call(self, action: str, params: Mapping[str, Any], service: Service | None = None) -> Element:
+    def call(
+        self, action: str, params: Mapping[str, Any], service: Service | None = None, parse: Parser = parse
+    ) -> Element:
         """Call a query API, by default EC2's, and return the root of its reply. Raises CloudError."""
         try:
             return self._with_keys(
-                lambda keys: self._post(keys, service or self.services.ec2, action, params, ())
+                lambda keys: self._post(keys, service or self.services.ec2, action, params, (), parse)
             )
         except Failure as failure:
             raise failure.error from None
 
     def attempt(self, action: str, params: Mapping[str, Any], secrets: Sequence[str] = ()) -> Element:
         """Call EC2, and raise its errors as Failure, with `secrets` hidden."""
-        return self._with_keys(lambda keys: self._post(keys, self.services.ec2, action, params, secrets))
+        return self._with_keys(
+            lambda keys: self._post(keys, self.services.ec2, action, params, secrets, parse)
+        )
 
     def call_json(self, service: Service, action: str, params: Mapping[str, Any]) -> dict[str, Any]:
         """Call a JSON API, and return its reply. Raises CloudError, or what `parsing` handles."""
@@ -96,23 +100,31 @@ class Ec2Api:
                 raise
         return post(fresh)
 
-    def items(self, action: str, params: Mapping[str, Any], collection: str) -> Iterator[Element]:
+    def items(
+        self, action: str, params: Mapping[str, Any], collection: str, parse: Parser = parse
+    ) -> Iterator[Element]:
         """Yield every item of a paged list."""
 
         def fetch(marker: str) -> tuple[Element, str | None]:
-            page = self.call(action, {**params, "NextToken": marker or None})
+            page = self.call(action, {**params, "NextToken": marker or None}, parse=parse)
             return child(page, collection), page.findtext("nextToken")
 
         for page in pages(fetch):
             yield from page
 
     def _post(
-        self, keys: Keys, service: Service, action: str, params: Mapping[str, Any], secrets: Sequence[str]
+        self,
+        keys: Keys,
+        service: Service,
+        action: str,
+        params: Mapping[str, Any],
+        secrets: Sequence[str],
+        parse: Parser,
     ) -> Element:
         body = urlencode(list(_flatten({"Action": action, "Version": service.version, **params})))
         connect = partial(_Signed, keys, service)
         reply = self.transport.send("POST", service.url, headers=FORM, body=body, connect=connect)
-        root = _parse(reply.text)
+        root = parse(reply.text)
         if reply.ok and root.tag == f"{action}Response":
             return root
         code = root.findtext(".//Error/Code", "").removeprefix("Client.").removeprefix("Server.")
@@ -154,19 +166,6 @@ def _typed(reply: Reply, code: str, message: str) -> CloudError:
         return QuotaReached(message)
     refused = code and 400 <= reply.status < 500 and code not in (TOKEN_REUSED, "RequestTimeout")
     return Denied(message) if refused or code.startswith(_STALE_KEYS) else CloudError(message)
-
-
-def _parse(text: str) -> Element:
-    """Parse XML and drop its namespaces, on which EC2 and its imitations differ."""
-    text = _ROOT_NAMESPACE.sub(r"\1", text[:500], 1) + text[500:]  # Spares a large listing the loop below.
-    try:
-        root = fromstring(text)
-    except (ParseError, ValueError):
-        return Element("unreadable")
-    if "xmlns" in text:
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2]
-    return root
 
 
 def _flatten(value: object, path: str = "") -> Iterator[tuple[str, str]]:

@@ -2,7 +2,8 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -14,6 +15,7 @@ from nodemanager.clouds.ec2 import (
     account_checks,
     bundled,
     catalog,
+    documents,
     instances,
     launch_request,
 )
@@ -45,25 +47,37 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         self._unanswered: set[str] = set()
         """The tokens of launches whose outcome is unknown."""
         self._types: Mapping[str, Element] = {}
+        self._reservations: Mapping[bytes, list[Vm]] = {}
+        """The VMs of each reservation in the last listing, by a digest of the XML that describes them."""
 
     def list_vms(self) -> Sequence[Vm]:
-        return self._describe({})
+        vms, self._reservations = self._describe({}, self._reservations)
+        return self._last_listing.replace(vms)
 
-    def _describe(self, tags: Mapping[str, str]) -> list[Vm]:
+    def _describe(
+        self, tags: Mapping[str, str], known: Mapping[bytes, list[Vm]]
+    ) -> tuple[list[Vm], dict[bytes, list[Vm]]]:
+        """Return our VMs that have these tags, and the same by reservation. Those `known` are not parsed."""
         tags = {CLUSTER_TAG: self.cluster, **tags}
         filters: list[object] = [{"Name": f"tag:{key}", "Value": [value]} for key, value in tags.items()]
         params = {"Filter": filters, "MaxResults": _MOST_AT_ONCE}
-        vms = {}
+        parse = partial(documents.parse_around, tag="instancesSet")
+        vms, reservations = [], {}
         with parsing("EC2's listing"):
-            for reservation in self._api.items("DescribeInstances", params, "reservationSet"):
-                for instance in _listed(reservation):
-                    own = {
-                        text(tag, "key"): tag.findtext("value", "") for tag in instance.iterfind("tagSet/*")
-                    }
-                    if tags.items() <= own.items():
-                        vm = self._vm(instance, own)
-                        vms[vm.id] = vm
-        return list(vms.values())
+            for reservation in self._api.items("DescribeInstances", params, "reservationSet", parse):
+                listed = child(reservation, "instancesSet")
+                digest = documents.digest(listed)
+                reservations[digest] = known.get(digest) or self._tagged(documents.parsed(listed), tags)
+                vms += reservations[digest]
+        return list({vm.id: vm for vm in vms}.values()), reservations
+
+    def _tagged(self, listed: Element, tags: Mapping[str, str]) -> list[Vm]:
+        vms = []
+        for instance in filter(instances.is_listed, listed):
+            own = {text(tag, "key"): tag.findtext("value", "") for tag in instance.iterfind("tagSet/*")}
+            if tags.items() <= own.items():
+                vms.append(self._vm(instance, own))
+        return vms
 
     def _vm(self, instance: Element, tags: Mapping[str, str]) -> Vm:
         id, token = text(instance, "instanceId"), tags.get(TOKEN_TAG)
@@ -96,7 +110,8 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         return vms
 
     def _of_token(self, request: LaunchRequest) -> list[Vm]:
-        return self._describe({TOKEN_TAG: request.token})
+        vms, _ = self._describe({TOKEN_TAG: request.token}, {})
+        return vms
 
     def _run(self, request: LaunchRequest, params: Mapping[str, Any]) -> list[Vm]:
         """Make the one call. EC2 remembers a token even if it refuses, so no smaller call can follow."""
@@ -107,9 +122,11 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
                 raise failure.error from None
         else:
             with parsing("EC2's answer to a launch"):
-                if not len(child(reply, "instancesSet")):
+                if not len(launched := child(reply, "instancesSet")):
                     raise KeyError("instances")
-                return [self._vm(instance, request.tags) for instance in _listed(reply)]
+                return [
+                    self._vm(instance, request.tags) for instance in filter(instances.is_listed, launched)
+                ]
         if vms := self._of_token(request):
             return vms
         raise CloudError(
@@ -210,10 +227,6 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         except Failure as failure:
             if failure.code != "DryRunOperation":
                 raise failure.error from None
-
-
-def _listed(reservation: Element) -> Iterable[Element]:
-    return filter(instances.is_listed, child(reservation, "instancesSet"))
 
 
 def _without_culprits(batch: Sequence[str], message: str) -> list[list[str]]:

@@ -55,7 +55,8 @@ class Gce(Driver[GceSettings, GceLaunch]):
             instances = self._ours(self._listing.in_region(CLUSTER_TAG, self.cluster))
             stopped = [each for each in instances if each["status"] in _STATES_WITH_REASONS]
             reasons = self._reasons.read(stopped)
-            return [self._vm(each, reasons.get(each["name"], Reason())) for each in instances]
+            vms = [self._vm(each, reasons.get(each["name"], Reason())) for each in instances]
+        return self._last_listing.replace(vms)
 
     def _ours(self, instances: Iterable[Any]) -> list[Any]:
         """Return this cluster's instances, each once even if two pages had it."""

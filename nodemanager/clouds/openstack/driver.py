@@ -34,7 +34,7 @@ class OpenStack(Driver[OpenStackSettings, OpenStackLaunch]):
         self._api = NovaApi(self.settings)
 
     def list_vms(self) -> Sequence[Vm]:
-        return self._list(launch_request.tag(self.cluster))
+        return self._last_listing.replace(self._list(launch_request.tag(self.cluster)))
 
     def _list(self, tag: str) -> list[Vm]:
         # Only tags filter on the server, and only metadata can hold every value exactly.
