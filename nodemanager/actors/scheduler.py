@@ -180,7 +180,7 @@ class SchedulerActor(Poller[Snapshot]):
         nodes = self._port.read_nodes()
         still_desired = [change for change in changes if self._desired.get(change.node) == change]
         if due := [change for change in still_desired if is_due(change, nodes.get(change.node))]:
-            self._port.apply(due)
+            self._port.apply(due, nodes)
 
     def _report(self, topic: str, error: NodeManagerError | None) -> None:
         if not isinstance(error, StandingBy):

@@ -26,8 +26,11 @@ class Scheduler(Protocol):
     def read_nodes(self) -> Mapping[str, NodeReport]:
         """Read only the nodes, as a last look before `apply`."""
 
-    def apply(self, changes: Sequence[Change]) -> None:
-        """Try every change, in as few calls as possible, and only then raise if any failed."""
+    def apply(self, changes: Sequence[Change], seen: Mapping[str, NodeReport] | None = None) -> None:
+        """Try every change, in as few calls as possible, and only then raise if any failed.
+
+        `seen` is what `read_nodes` has returned just now, if it has. The nodes then need not be read again.
+        """
 
     def advertise(self, offers: Sequence[Offer]) -> None:
         """Make the scheduler accept jobs for exactly these offers, although no such node may be up.

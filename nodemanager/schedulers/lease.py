@@ -62,9 +62,9 @@ class _GuardedScheduler:
         require_lease(self.obstacle)
         return self.scheduler.read_nodes()
 
-    def apply(self, changes: Sequence[Change]) -> None:
+    def apply(self, changes: Sequence[Change], seen: Mapping[str, NodeReport] | None = None) -> None:
         require_lease(self.obstacle)
-        self.scheduler.apply(changes)
+        self.scheduler.apply(changes, seen)
 
     def annotate(self, notes: Mapping[str, JobNote]) -> None:
         require_lease(self.obstacle)

@@ -46,7 +46,7 @@ def a_job_that_lands_before_the_drain_runs_on():
     (node,) = run_jobs(world)
     apply, late = world.scheduler.apply, []
 
-    def land_a_job_first(changes):
+    def land_a_job_first(changes, seen=None):
         if not late and SetDrainState(node, DrainState.IDLE, DrainState.OPEN) in changes:
             late.extend(world.submit(600, cpus=2))
             world.loop.call_later(1.5, lambda: apply(changes))

@@ -293,7 +293,7 @@ def force_deletions(monkeypatch):
     def record(world):
         seen, apply = [], world.scheduler.apply
 
-        def watched(changes):
+        def watched(changes, nodes=None):
             names = [change.node for change in changes if isinstance(change, SetDown)]
             seen.extend(world.cloud.find(name).gone is None for name in names)
             apply(changes)

@@ -67,7 +67,7 @@ def test_an_idle_small_node_goes_though_large_jobs_wait():
 def test_a_node_at_its_gate_counts_as_coming():
     world = started()
     apply = world.scheduler.apply
-    world.scheduler.apply = lambda changes: None
+    world.scheduler.apply = lambda changes, seen: None
     (task,) = world.submit(10)
     world.run_for(400)
     assert drain_state(world, world.alive[0].name) is DrainState.STARTUP

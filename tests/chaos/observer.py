@@ -122,13 +122,13 @@ class SchedulerTap(Tap):
         self._port.steer(jobs)
         self._world.maybe_crash("apply")
 
-    def apply(self, changes):
+    def apply(self, changes, seen=None):
         self._world.race("before", changes)
         for change in changes:
             self._world.count_change(change)
             self._checker.changing(self._observer, change)
         try:
-            self._port.apply(changes)
+            self._port.apply(changes, seen)
         finally:
             self._world.race("after", changes)
             self._world.maybe_crash("apply")

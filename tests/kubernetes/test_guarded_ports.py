@@ -13,7 +13,7 @@ from nodemanager.schedulers.lease import guarded
 CALLS = [
     ("scheduler", "read", [], SchedulerError),
     ("scheduler", "read_nodes", [], SchedulerError),
-    ("scheduler", "apply", ["changes"], SchedulerError),
+    ("scheduler", "apply", ["changes", "seen"], SchedulerError),
     ("scheduler", "annotate", ["notes"], SchedulerError),
     ("scheduler", "advertise", ["offers"], SchedulerError),
     ("scheduler", "probe", ["nodes"], None),

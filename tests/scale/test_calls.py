@@ -40,3 +40,12 @@ def test_nodes_that_join_together_are_opened_by_one_command():
         step()
         assert step()["states"] == {"idle": 200}
         assert site.commands["scontrol update"] == 1
+
+
+def test_a_batch_of_writes_takes_one_look_at_the_running_jobs():
+    with PlayedSite(SIZES, DEMANDS, 20, jobs=500, booting=True) as site, stepping(site) as step:
+        step()
+        site.churn(share=2)
+        site.commands.clear()
+        step()
+        assert (site.commands["scontrol update"], site.commands["squeue"]) == (1, 1)

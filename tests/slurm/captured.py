@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.commands import SEPARATOR
+from nodemanager.schedulers.slurm.listing import Listing
 from nodemanager.schedulers.slurm.partitions import parse_partitions
 from nodemanager.schedulers.slurm.queue import JobQueue
 from nodemanager.schedulers.slurm.rows import COLUMNS, parse_detail
@@ -80,9 +81,9 @@ def site(version):
     )
 
 
-def read_queue(version, jobs=None, queue=None):
-    queue, records = queue or JobQueue("lab"), job_records(version)
-    queue.load([row(columns) for columns in (jobs or job_columns(version)).values()])
+def read_queue(version, jobs=None):
+    queue, records = JobQueue("lab"), job_records(version)
+    queue.load(Listing.of([row(columns) for columns in (jobs or job_columns(version)).values()]))
     queue.learn(
         {number: parse_detail(number, records[number]) for number in queue.wanted(0) if number in records}, 0
     )

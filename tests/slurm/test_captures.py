@@ -11,7 +11,6 @@ from nodemanager.model.snapshot import Condition, DrainState
 from nodemanager.schedulers.slurm import values
 from nodemanager.schedulers.slurm.constraints import parse_constraint
 from nodemanager.schedulers.slurm.nodes import parse_node
-from nodemanager.schedulers.slurm.queue import JobQueue
 from nodemanager.schedulers.slurm.rows import COLUMNS
 from nodemanager.schedulers.slurm.site import parse_licences
 from tests.slurm.captured import VERSIONS, capture, job_columns, read_queue
@@ -207,13 +206,8 @@ def test_no_text_in_a_waiting_jobs_row_stops_the_queue(column, text):
         assert jobs["7"].shape == (component(4, 10256),)
 
 
-def test_unchanged_jobs_and_equal_shapes_are_the_same_objects():
-    queue = JobQueue("lab")
-    first = {job.id: job for job in read_queue(VERSIONS[0], COLUMNS_22, queue).waiting}
-    changed = COLUMNS_22 | {"5": COLUMNS_22["5"] | {"PriorityLong": "7"}}
-    second = {job.id: job for job in read_queue(VERSIONS[0], changed, queue).waiting}
-    assert [number for number in first if first[number] is not second[number]] == ["5", "32"]
-    assert first["5"].shape is second["5"].shape
+def test_equal_shapes_are_the_same_object():
+    first = {job.id: job for job in read_queue(VERSIONS[0], COLUMNS_22).waiting}
     assert first["46"].shape is first["47"].shape
 
 

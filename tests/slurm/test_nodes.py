@@ -257,6 +257,19 @@ def test_calls_do_not_grow_with_the_fleet(rig, monkeypatch, tmp_path):
     assert {node.drain_state for node in second.nodes.values()} == {DrainState.OPEN}
 
 
+def test_the_look_before_a_write_serves_only_that_write(rig, monkeypatch, tmp_path):
+    rig.join("lab-a-0", undrained=True)
+    seen, calls = rig.slurm.read_nodes(), record_calls(monkeypatch, tmp_path)
+    drain = SetDrainState("lab-a-0", DrainState.IDLE, DrainState.OPEN)
+    rig.slurm.apply([drain], seen)
+    assert [call.split()[:2] for call in calls()] == [["scontrol", "update"]]
+    rig.lab.update_node("lab-a-0", "State=DRAIN", "Reason=fan")
+    rig.slurm.apply([drain], seen)
+    assert rig.node("lab-a-0").reason == "fan"
+    rig.slurm.apply([drain], seen)
+    assert rig.node("lab-a-0").reason == "fan"
+
+
 def test_a_name_that_vanishes_during_a_write_does_not_stop_the_rest(rig, monkeypatch, tmp_path):
     names = [f"lab-a-{index}" for index in range(3)]
     for name in names:

@@ -107,7 +107,7 @@ class Kubernetes:
     def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
         self._pairing.note_vms(cloud, vms)
 
-    def apply(self, changes: Sequence[Change]) -> None:
+    def apply(self, changes: Sequence[Change], seen: Mapping[str, NodeReport] | None = None) -> None:
         with self._lock:
             listing, self._last_listing = self._last_listing, None
             if changes:

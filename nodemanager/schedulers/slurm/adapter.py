@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from nodemanager.model.demand import Job
 from nodemanager.model.errors import NodeManagerError, SchedulerError
@@ -31,6 +31,7 @@ from nodemanager.schedulers.slurm.changes import commands_for, refusals, wait_be
 from nodemanager.schedulers.slurm.commands import Commands, MissingCommand, name_lists
 from nodemanager.schedulers.slurm.inventory import NodeInventory
 from nodemanager.schedulers.slurm.join_script import joining
+from nodemanager.schedulers.slurm.listing import Listing
 from nodemanager.schedulers.slurm.nodes import SlurmNode
 from nodemanager.schedulers.slurm.probe import answering
 from nodemanager.schedulers.slurm.queue import JobQueue
@@ -60,6 +61,15 @@ _FORGETS_POWER_STATE = (23, 11)
 """An older Slurm passes a deleted node's power state on to the next to join, which then runs no job."""
 
 
+class _Look(NamedTuple):
+    """One read of the nodes before a write."""
+
+    nodes: Mapping[str, SlurmNode]
+    held: Mapping[str, tuple[str, ...]]
+    """The nodes that each job holds."""
+    reports: Mapping[str, NodeReport]
+
+
 class Slurm:
     """Reads Slurm's nodes and jobs, changes our dynamic nodes, and maintains the templates."""
 
@@ -71,10 +81,12 @@ class Slurm:
         self._all = NodeInventory(self._commands, settings.cluster, future=True)
         self._live.twin, self._all.twin = self._all, self._live
         self._templates = Templates(self._commands, settings.cluster)
+        self._listing = Listing()
         self._arrays = Arrays(self._commands)
         self._queue = JobQueue(settings.cluster)
         self._steering = JobSteering(self._commands, settings.cluster)
         self._latest: Snapshot | None = None
+        self._last_look: _Look | None = None
         self._no_launch_partitions = frozenset(own.no_launch_partitions)
         self._trees = Trees(self._commands, settings.cluster)
         self._offers: Sequence[Offer] | None = None
@@ -116,16 +128,17 @@ class Slurm:
             raise
 
     def read_nodes(self) -> Mapping[str, NodeReport]:
-        nodes = self._live.read()
-        return _reports(nodes, jobs.nodes_held(self._commands).values())
+        self._last_look = self._look()
+        return self._last_look.reports
 
-    def apply(self, changes: Sequence[Change]) -> None:
+    def apply(self, changes: Sequence[Change], seen: Mapping[str, NodeReport] | None = None) -> None:
         if not changes:
             return
-        refused, failed = self._try(changes)
+        look, self._last_look = self._last_look, None  # After a write it is out of date.
+        refused, failed = self._try(changes, look if look and look.reports is seen else self._look())
         if failed:
             # An update stops at a name that has just gone, so the rest are tried after a fresh read.
-            refused, failed = self._try(changes)
+            refused, failed = self._try(changes, self._look())
         self._skip_requeue_delays()
         if self._queue.has_bad_constraints() and _undrains(changes):
             jobs.release_bad_constraints(self._commands)
@@ -198,7 +211,8 @@ class Slurm:
     def _read(self) -> Snapshot:
         self._skip_requeue_delays()
         nodes = self._live.read()
-        self._queue.load(self._arrays.unmerged(rows.read_rows(self._commands), time.monotonic()))
+        self._listing = rows.read_queue(self._commands, self._listing)
+        self._queue.load(self._arrays.unmerged(self._listing, time.monotonic()))
         self._refresh_site({name for name in nodes if is_template(name)})
         now_mono = time.monotonic()
         self._queue.learn(rows.read_details(self._commands, self._queue.wanted(now_mono)), now_mono)
@@ -213,10 +227,10 @@ class Slurm:
         for name in self._queue.nodes_of_no_launch_jobs() & reports.keys():
             reports[name] = reports[name]._replace(runs_only_no_launch_jobs=True)
         if occupants := self._queue.occupants():
-            reports = sharing.with_occupants(reports, occupants, {job.user for job in waiting})
+            reports = sharing.with_occupants(reports, occupants, self._queue.waiting_users())
         self._keep_new_jobs_off_spot(waiting, reports)
         return Snapshot(
-            reports,
+            _reusing(self._latest.nodes, reports) if self._latest else reports,
             waiting,
             running,
             ended,
@@ -280,14 +294,17 @@ class Slurm:
                 with contextlib.suppress(SchedulerError):  # It is tried again when the site is next read.
                     self._commands.run("scontrol", "delete", f"NodeName={name_list}")
 
-    def _try(self, changes: Sequence[Change]) -> tuple[list[str], list[str]]:
-        """Carry out the changes once, and return the messages for those refused and those failed.
-
-        Slurm has no conditional write, so the nodes are read first.
-        """
+    def _look(self) -> _Look:
         nodes = self._live.read()
         held = jobs.nodes_held(self._commands)
-        reports = _reports(nodes, held.values())
+        return _Look(nodes, held, _reports(nodes, held.values()))
+
+    def _try(self, changes: Sequence[Change], look: _Look) -> tuple[list[str], list[str]]:
+        """Carry out the changes once, and return the messages for those refused and those failed.
+
+        Slurm has no conditional write, so they are judged by a look at the nodes that was taken just before.
+        """
+        nodes, held, reports = look
         dynamic = {name: node for name, node in reports.items() if node.dynamic}
         downed = {change.node for change in changes if isinstance(change, SetDown)} & dynamic.keys()
         for job, names in held.items():
@@ -332,6 +349,13 @@ def _reports(nodes: Mapping[str, SlurmNode], held: Iterable[Iterable[str]]) -> d
         if name in reports and not reports[name].busy:
             reports[name] = reports[name]._replace(busy=True)
     return reports
+
+
+def _reusing(before: Mapping[str, NodeReport], reports: Mapping[str, NodeReport]) -> Mapping[str, NodeReport]:
+    """Return the reports with the earlier object for each that is unchanged, or `before` if all are."""
+    if reports == before:
+        return before
+    return {name: before[name] if before.get(name) == new else new for name, new in reports.items()}
 
 
 def _offer_keys(settings: Settings) -> Iterable[OfferKey]:

@@ -11,9 +11,11 @@ from collections.abc import Sequence
 
 from nodemanager.schedulers.slurm import rows, values
 from nodemanager.schedulers.slurm.commands import SEPARATOR, Commands, name_lists
+from nodemanager.schedulers.slurm.listing import Listing
 from nodemanager.schedulers.slurm.rows import JobRow
 
-_ARRAY_ROW = re.compile(rf"(\d+){SEPARATOR}\1{SEPARATOR}\d+[-,]")
+_ARRAY_ROW = re.compile(rf"\d+{SEPARATOR}\d+{SEPARATOR}\d")
+_SEVERAL_TASKS = re.compile(r"\d+[-,]")
 _JOINED_REASONS = re.compile(r"(,[A-Z][A-Za-z]*)+$")
 _SEARCH_LIFE_S = 10.0
 _TASKS_PER_SEARCH = 100_000
@@ -29,27 +31,37 @@ class Arrays:
         """For each array, when it was last searched, and the reasons that its tasks had added by then."""
         self._own_records: dict[str, set[str]] = {}
         """For each array, the job numbers of its waiting tasks that have their own records."""
+        self._listing = Listing()
+        self._array_rows: dict[str, JobRow] = {}
+        """The rows of the last listing that belong to an array, by their text."""
 
-    def unmerged(self, listing: list[str], now_mono: float) -> list[str]:
+    def unmerged(self, listing: Listing, now_mono: float) -> Listing:
         """Return squeue's rows with one more for each such task."""
-        places = {match[1]: place for place, match in enumerate(map(_ARRAY_ROW.match, listing)) if match}
-        merged = {array: rows.parse_row(listing[place]) for array, place in places.items()}
+        self._find_array_rows(listing)
+        merged = {row.array: row for row in self._array_rows.values() if _is_merged(row)}
         self._search(merged, now_mono)
         numbers = sorted(number for each in self._own_records.values() for number in each)
         if not numbers:
             return listing
-        listed = {text.partition(SEPARATOR)[0] for text in listing}
+        listed = {row.number for row in self._array_rows.values()}
         tasks = defaultdict(list)
         for job_list in name_lists([number for number in numbers if number not in listed]):
-            for text in rows.read_rows(self._commands, "PENDING", job_list):
+            for text in rows.read_waiting(self._commands, job_list):
                 row = rows.parse_row(text)
-                if row.array in merged and row.task.isdigit():
+                if row.array in merged and row.task.isdigit() and text not in self._array_rows:
                     tasks[row.array].append(row)
-        listing = listing.copy()
-        for array, own in tasks.items():
-            listing[places[array]] = SEPARATOR.join(_without(merged[array], own))
-            listing += map(SEPARATOR.join, own)
-        return listing
+        rests = {
+            SEPARATOR.join(merged[array]): SEPARATOR.join(_without(merged[array], own))
+            for array, own in tasks.items()
+        }
+        return listing.edited(rests, [SEPARATOR.join(row) for own in tasks.values() for row in own])
+
+    def _find_array_rows(self, listing: Listing) -> None:
+        new, gone = listing.since(self._listing)
+        self._array_rows |= {text: rows.parse_row(text) for text in filter(_ARRAY_ROW.match, new)}
+        for text in self._array_rows.keys() & gone:
+            del self._array_rows[text]
+        self._listing = listing
 
     def _search(self, merged: dict[str, JobRow], now_mono: float) -> None:
         """Look anew at the arrays whose joined reasons have changed, and at some not looked at lately."""
@@ -71,6 +83,10 @@ class Arrays:
                     found[array].add(number)
         self._own_records |= found
         self._searched |= {array: (now_mono, _joined_reasons(merged[array])) for array in due}
+
+
+def _is_merged(row: JobRow) -> bool:
+    return row.number == row.array and _SEVERAL_TASKS.match(row.task) is not None
 
 
 def _joined_reasons(row: JobRow) -> str:

@@ -5,9 +5,12 @@ import re
 import secrets
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from nodemanager.model.errors import SchedulerError
+from nodemanager.schedulers.slurm.listing import Listing, split
+from nodemanager.schedulers.slurm.stream import Stream
 
 SEPARATOR = "\x1f"
 _FILTERS = ("SQUEUE_", "SINFO_", "SCONTROL_", "SBATCH_", "SCANCEL_", "SLURM_CLUSTERS")
@@ -48,29 +51,27 @@ class Commands:
         """
         if argv[0] == "scontrol" and "show" not in argv and "--version" not in argv:
             self._permit()
-        environment = {key: value for key, value in os.environ.items() if not key.startswith(_FILTERS)}
-        try:
+        with _running(argv[0]):
             done = subprocess.run(
                 argv,
                 input=stdin.encode(),
                 capture_output=True,
-                env=environment | _FORMATS | {"SLURM_TIME_FORMAT": f"{time_prefix}%s"},
+                env=_environment(time_prefix),
                 timeout=timeout_s or self._timeout_s,
             )
-        except (FileNotFoundError, PermissionError) as error:
-            cure = "install Slurm's client commands, or add their folder to PATH"
-            raise MissingCommand(f"cannot run {argv[0]} ({error.strerror}): {cure}") from None
-        except subprocess.TimeoutExpired as error:
-            raise SchedulerError(f"{argv[0]} gave no answer within {error.timeout:g} s") from None
-        except OSError as error:
-            raise SchedulerError(f"cannot run {argv[0]}: {error.strerror}") from None
         return Output(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
 
     def run(self, *argv: str, timeout_s: float | None = None) -> str:
         """Run a command and return its standard output. Raises SchedulerError if it fails."""
         return _checked(argv, self.attempt(argv, timeout_s=timeout_s)).out.decode(errors="replace")
 
-    def table(self, argv: Sequence[str], columns: Sequence[str], optional: Sequence[str] = ()) -> list[str]:
+    def table(self, argv: Sequence[str], columns: Sequence[str]) -> list[str]:
+        """Return the rows of squeue or sinfo, as `listing` does."""
+        return list(self.listing(argv, columns, Listing()))
+
+    def listing(
+        self, argv: Sequence[str], columns: Sequence[str], earlier: Listing, optional: Sequence[str] = ()
+    ) -> Listing:
         """Return the rows of squeue or sinfo, with SEPARATOR between their columns and nowhere else.
 
         Slurm prints users' text raw, so each row is ended by a new random delimiter. While some text holds
@@ -78,34 +79,59 @@ class Commands:
         """
         key, end = (*argv, *columns), secret()
         if key not in self._with_odd_text:
-            text = self._listing(argv, f":{SEPARATOR},".join(columns) + f":{end}", optional)
-            rows = split_rows(text, end)
-            if text.count(SEPARATOR) <= (len(rows) + 1) * (len(columns) - 1):
-                return rows
+            found = split(self._pieces(argv, columns, SEPARATOR, end, optional), f"{end}\n", earlier)
+            if all(row.count(SEPARATOR) < len(columns) for row in found.unshared_rows(earlier)):
+                return found
         between, end = secret(), secret()
-        text = self._listing(argv, f":{between},".join(columns) + f":{end}", optional)
-        if SEPARATOR in text:
-            self._with_odd_text.add(key)
-        else:
-            self._with_odd_text.discard(key)
-        return split_rows(text.replace(SEPARATOR, "?").replace(between, SEPARATOR), end)
+        self._with_odd_text.discard(key)
 
-    def _listing(self, argv: Sequence[str], layout: str, optional: Sequence[str]) -> str:
-        output = _checked(argv, self.attempt([*argv, "--local", "-O", layout]))
+        def plain(text: str) -> str:
+            if SEPARATOR in text:
+                self._with_odd_text.add(key)
+            return text.replace(SEPARATOR, "?").replace(between, SEPARATOR)
+
+        return split(map(plain, self._pieces(argv, columns, between, end, optional)), f"{end}\n", earlier)
+
+    def _pieces(
+        self, argv: Sequence[str], columns: Sequence[str], between: str, end: str, optional: Sequence[str]
+    ) -> Iterator[str]:
+        """Yield a listing as it arrives, in pieces of whole rows. Raises at the end if it is not whole.
+
+        Its header is dropped. That is requested only so that lost output cannot pass for an empty table.
+        """
+        layout = f":{between},".join(columns) + f":{end}"
+        stream = Stream([*argv, "--local", "-O", layout], _environment(), self._timeout_s)
+        ending, rest, has_header = f"{end}\n", "", False
+        with _running(argv[0]):
+            for piece in stream:
+                rows, found, rest = (rest + piece).rpartition(ending)
+                text = rows + found
+                yield text if has_header else text.partition(ending)[2]
+                has_header = has_header or bool(found)
+        output = _checked(argv, Output(stream.status, rest.encode(), stream.errors.decode(errors="replace")))
         if unknown := set(_UNKNOWN_COLUMN.findall(output.err)) - set(optional):
             raise SchedulerError(f"this {argv[0]} does not know the field {min(unknown)}")
-        return output.out.decode(errors="replace")
+        if rest or not has_header:
+            raise SchedulerError("a listing from Slurm was cut short")
 
 
-def split_rows(text: str, end: str) -> list[str]:
-    """Split a listing into rows, and drop its header.
+def _environment(time_prefix: str = "") -> dict[str, str]:
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith(_FILTERS)}
+    return inherited | _FORMATS | {"SLURM_TIME_FORMAT": f"{time_prefix}%s"}
 
-    The header is requested only so that lost output cannot pass for an empty table.
-    """
-    *rows, rest = text.split(end + "\n")
-    if rest or not rows:
-        raise SchedulerError("a listing from Slurm was cut short")
-    return rows[1:]
+
+@contextmanager
+def _running(program: str) -> Iterator[None]:
+    """Turn a failure to run the program to its end into a SchedulerError."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError) as error:
+        cure = "install Slurm's client commands, or add their folder to PATH"
+        raise MissingCommand(f"cannot run {program} ({error.strerror}): {cure}") from None
+    except subprocess.TimeoutExpired as error:
+        raise SchedulerError(f"{program} gave no answer within {error.timeout:g} s") from None
+    except OSError as error:
+        raise SchedulerError(f"cannot run {program}: {error.strerror}") from None
 
 
 def secret() -> str:

@@ -43,6 +43,7 @@ class NodeInventory:
         self.twin = self
         """Another inventory of the same nodes, whose parsed records this one may reuse."""
         self._texts: Mapping[str, Texts] = {}
+        self._swaps: Mapping[str, str] = {}
         self._matched_outline: object = None
         """The nodes' names and texts at the time that `_texts` was last found to match them."""
 
@@ -61,20 +62,21 @@ class NodeInventory:
     def _read(self, *, texts_first: bool = False) -> dict[str, SlurmNode]:
         matched, self._matched_outline = self._matched_outline, None
         if texts_first:
-            self._texts = self._read_texts()
+            self._read_texts()
         listing = self._commands.run(*self._argv)
         found = self._parse(listing)
         outline = [node and (node.report.name, node.report.machine.features, node.notes) for node in found]
         if not texts_first and (outline != matched or None in outline):
-            self._texts = self._read_texts()
-        if (neutralised := _neutralise(listing, set(self._texts.values()))) != listing:
+            self._read_texts()
+        if (neutralised := _neutralise(listing, self._swaps)) != listing:
             found = self._parse(neutralised)
-        nodes = {node.report.name: self._with_whole_reason(node) for node in found if node}
+        nodes = {node.report.name: node for node in found if node}
         if len(nodes) != len(found) or not self._texts.keys() <= nodes.keys():
             raise _Inconsistent("scontrol's list of nodes is incomplete or garbled")
-        self._matched_outline = None if texts_first else outline
+        nodes |= {name: self._with_whole_reason(node) for name, node in nodes.items() if node.notes}
         if not self._future:
             nodes.pop(lease_node(self._cluster), None)  # It is listed while someone has resumed it.
+        self._matched_outline = None if texts_first else outline
         return nodes
 
     def _parse(self, listing: str) -> list[SlurmNode | None]:
@@ -82,12 +84,15 @@ class NodeInventory:
             return []
         if not listing.startswith(_START) or not listing.endswith("\n"):
             raise SchedulerError("scontrol's list of nodes was cut short")
-        records = listing[len(_START) : -1].split("\n" + _START)
+        records = listing.split("\n" + _START)
+        records[0] = records[0].removeprefix(_START)
+        records[-1] = records[-1].removesuffix("\n")
         known, twin = self._parsed, self.twin._parsed
-        self._parsed = {t: known.get(t) or twin.get(t) or parse_node(t, self._cluster) for t in records}
-        return [self._parsed[text] for text in records]
+        found = [known.get(t) or twin.get(t) or parse_node(t, self._cluster) for t in records]
+        self._parsed = dict(zip(records, found, strict=True))
+        return found
 
-    def _read_texts(self) -> dict[str, Texts]:
+    def _read_texts(self) -> None:
         texts: dict[str, Texts] = {}
         for row in self._commands.table(["sinfo", "-a"], _COLUMNS):
             try:
@@ -95,7 +100,7 @@ class NodeInventory:
                 texts |= dict.fromkeys(values.hosts(names), Texts(*columns))
             except (TypeError, ValueError):
                 raise SchedulerError("sinfo's list of nodes is garbled") from None
-        return texts
+        self._texts, self._swaps = texts, _swaps(set(texts.values()))
 
     def _with_whole_reason(self, node: SlurmNode) -> SlurmNode:
         """Return the node with its full Reason, taken from `sinfo`.
@@ -113,8 +118,8 @@ class _Inconsistent(SchedulerError):
     """The listings of `scontrol` and `sinfo` do not agree."""
 
 
-def _neutralise(listing: str, all_texts: Iterable[Texts]) -> str:
-    """Remove from the listing every free text that could be parsed as further fields or nodes."""
+def _swaps(all_texts: Iterable[Texts]) -> dict[str, str]:
+    """Return a harmless stand-in for every free text that could be parsed as further fields or nodes."""
     swaps = {}
     for texts in all_texts:
         for features in (texts.features, texts.active_features):
@@ -124,6 +129,10 @@ def _neutralise(listing: str, all_texts: Iterable[Texts]) -> str:
         for key, text in (("Comment", texts.comment), ("Extra", texts.extra)):
             if "\n" in text:
                 swaps[f" {key}={text}"] = f" {key}="
+    return swaps
+
+
+def _neutralise(listing: str, swaps: Mapping[str, str]) -> str:
     if swaps:
         listing = listing.replace(SEPARATOR, "?")  # `Commands.table` has done the same to the texts.
     for text in sorted(swaps, key=len, reverse=True):

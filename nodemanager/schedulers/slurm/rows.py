@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from nodemanager.model.errors import SchedulerError
 from nodemanager.schedulers.slurm.commands import SEPARATOR, Commands, secret
+from nodemanager.schedulers.slurm.listing import Listing
 
 
 class JobRequest(NamedTuple):
@@ -95,6 +96,9 @@ COLUMNS = (
     *("Contiguous", "ReqNodes", "Feature"),
 )
 _NEWER_COLUMNS = ("Exclusive",)
+_OWN_COLUMNS = len(JobRow._fields) - 1
+_PRIORITY = JobRow._fields.index("priority")
+_GARBLED = "squeue's list of jobs is garbled"
 
 
 class JobDetail(NamedTuple):
@@ -111,6 +115,7 @@ class JobDetail(NamedTuple):
 
 
 _STARTED = re.compile(r"RUNNING|CONFIGURING|COMPLET|FAILED|CANCELLED")
+_RECORD_START = re.compile(r"(?:^|\n|scontrol: )JobId=(\d+) ")
 _DETAIL = re.compile(r".*? ExcNodeList=(\S*) .*? NumNodes=(\d+)(?:-(\d+))?\S* NumCPUs=.*? MinMemory(\w+)=")
 _TASKS_PER_GPU = re.compile(r"\sNtasksPerTRES=(\d{1,9})\s")
 _THROTTLE = re.compile(r"ArrayJobId=\d+ ArrayTaskId=\S+ ArrayTaskThrottle=(\d{1,9}) ")
@@ -118,10 +123,18 @@ _JOBS_PER_PROCESS = 100
 _DETAILS_TIMEOUT_S = 3.0
 
 
-def read_rows(commands: Commands, states: str = "all", job_list: str = "") -> list[str]:
-    """Return the rows of the jobs in these states: all of them, or those in `job_list`."""
-    argv = ["squeue", "-a", "--noconvert", "-t", states, "-S", "-p,i", *(only(job_list) if job_list else ())]
-    return commands.table(argv, COLUMNS, _NEWER_COLUMNS)
+def read_queue(commands: Commands, earlier: Listing) -> Listing:
+    """Return the rows of all jobs. What `earlier` has already is not split again."""
+    return commands.listing(_squeue("all"), COLUMNS, earlier, _NEWER_COLUMNS)
+
+
+def read_waiting(commands: Commands, job_list: str) -> Listing:
+    """Return the rows of those of these jobs that are waiting."""
+    return commands.listing([*_squeue("PENDING"), *only(job_list)], COLUMNS, Listing(), _NEWER_COLUMNS)
+
+
+def _squeue(states: str) -> list[str]:
+    return ["squeue", "-a", "--noconvert", "-t", states, "-S", "-p,i"]
 
 
 def only(job_list: str) -> tuple[str, str]:
@@ -133,15 +146,27 @@ def only(job_list: str) -> tuple[str, str]:
 
 
 def parse_row(text: str) -> JobRow:
-    if text.count(SEPARATOR) != len(COLUMNS) - 1:
-        raise SchedulerError("squeue's list of jobs is garbled")
-    return JobRow._make(
-        map(sys.intern, text.split(SEPARATOR, len(JobRow._fields) - 1))
-    )  # Most columns repeat.
+    """Split off the job's own columns. `parse_request` checks that the others are all there."""
+    columns = text.split(SEPARATOR, _OWN_COLUMNS)
+    if len(columns) <= _OWN_COLUMNS:
+        raise SchedulerError(_GARBLED)
+    return JobRow._make(columns)
+
+
+def new_priority(before: str, after: str) -> int | None:
+    """Return a job's priority if that is all that has changed in its row, unless it is or was held."""
+    old, new = before.split(SEPARATOR, _PRIORITY + 1), after.split(SEPARATOR, _PRIORITY + 1)
+    if len(new) != len(old):
+        return None
+    was, now = old.pop(_PRIORITY), new.pop(_PRIORITY)
+    return int(now) if old == new and now.isdecimal() and "0" not in (was, now) else None
 
 
 def parse_request(text: str) -> JobRequest:
-    return JobRequest._make(text.split(SEPARATOR))
+    columns = text.split(SEPARATOR)
+    if len(columns) != len(JobRequest._fields):
+        raise SchedulerError(_GARBLED)
+    return JobRequest._make(map(sys.intern, columns))  # Most columns repeat.
 
 
 def read_details(commands: Commands, numbers: Sequence[str]) -> dict[str, JobDetail]:
@@ -166,8 +191,9 @@ def parse_detail(number: str, output: str, time_prefix: str = "") -> JobDetail |
     """
     pieces = output.split(f" SubmitTime={time_prefix}")
     for before, after in itertools.pairwise(pieces):
-        if start := re.search(rf"(?:^|\n|scontrol: )JobId={number} ", before):
-            return _detail(before[start.end() :], after)
+        for start in _RECORD_START.finditer(before):
+            if start[1] == number:
+                return _detail(before[start.end() :], after)
     return None
 
 

@@ -40,6 +40,7 @@ def amount(text: str, unit: str = "") -> int:
     return round(float(match[1]) * 1024.0**steps)
 
 
+@functools.lru_cache(maxsize=4096)
 def duration(text: str) -> float | None:
     """Parse `[days-][hours:]minutes:seconds` into seconds. Return None for "none" and for "unlimited"."""
     if text in _NOTHING or text in _ENDLESS:
@@ -60,6 +61,7 @@ def tres(text: str) -> dict[str, int]:
     return {name: amount(count, "M" if name == "mem" else "") for name, _, count in items}
 
 
+@functools.lru_cache(maxsize=4096)
 def devices(text: str) -> Devices:
     """Parse any spelling of a GRES list: `gpu:2`, `gres:gpu`, `gres/gpu:a100=2`, `gpu:a100:4(S:0)`."""
     counts: Counter[str] = Counter()

@@ -34,7 +34,7 @@ class ModelScheduler(ModelCluster):
     def read_nodes(self) -> Mapping[str, NodeReport]:
         return self.read().nodes
 
-    def apply(self, changes: Sequence[Change]) -> None:
+    def apply(self, changes: Sequence[Change], seen: Mapping[str, NodeReport] | None = None) -> None:
         self._require_up()
         present = (change for change in changes if change.node in self.nodes)
         refused = [change.node for change in present if not self._apply(change, self.nodes[change.node])]
