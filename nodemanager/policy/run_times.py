@@ -164,10 +164,12 @@ class RunTimes:
         """Return the job's likely run time. At one time, like jobs get the same object."""
         if abs(unix_time - self._estimated_at) > _ESTIMATE_LIFE_S:
             self._estimates, self._estimated_at = {}, unix_time
-        of_like_jobs = self._estimates.setdefault((job.user, job.shape_key, job.time_limit), {})
-        if reclaimed not in of_like_jobs:
-            of_like_jobs[reclaimed] = self._estimate(job, reclaimed, unix_time)
-        return of_like_jobs[reclaimed]
+        likeness = job.user, job.shape_key, job.time_limit
+        try:
+            return self._estimates[likeness][reclaimed]
+        except KeyError:
+            estimate = self._estimate(job, reclaimed, unix_time)
+            return self._estimates.setdefault(likeness, {}).setdefault(reclaimed, estimate)
 
     def _estimate(self, job: Job | RunningJob, reclaimed: Reclaimed, unix_time: float) -> RunTime:
         limit_s = job.time_limit or math.inf

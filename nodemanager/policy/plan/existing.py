@@ -90,23 +90,26 @@ class FirstFit:
         nodes, position, most_memory = self._nodes, self._position, self._most_memory
         count = len(nodes)
         while position < count:
-            node = nodes[position]
-            if node.memory >= memory and node.cpus >= cpus and node.device_count >= devices:
-                needed = self._need_on(node)
-                if needed and (not self._accepts or self._accepts(node)):
+            block = position // _BLOCK
+            while most_memory[block] < memory:
+                block += 1
+                position = block * _BLOCK
+            start, end = position, (block + 1) * _BLOCK
+            if end > count:
+                end = count
+            for position in range(start, end):
+                node = nodes[position]
+                if node.memory < memory or node.cpus < cpus or node.device_count < devices:
+                    continue
+                if (needed := self._need_on(node)) and (not self._accepts or self._accepts(node)):
                     self._position = position
                     if copies > 1:
                         copies = min(copies, fit.times(needed, node.free))
                     node.take(needed, job, copies)
                     return node, copies
-            position += 1
-            if position % _BLOCK == 0:
-                block = position // _BLOCK
-                if position - self._position >= _BLOCK:
-                    self._note_block(block - 1)
-                while most_memory[block] < memory:
-                    block += 1
-                position = block * _BLOCK
+            if end - start == _BLOCK:
+                self._note_block(block)
+            position = end
         self._position = count
         return None
 

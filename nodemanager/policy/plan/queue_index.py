@@ -12,6 +12,7 @@ from nodemanager.model.demand import Job, id_of
 from nodemanager.model.differences import differences
 
 _CLOSEST_RANKS = 1e-4
+_FEW = 8
 
 
 class Group:
@@ -60,7 +61,7 @@ class QueueIndex:
         """Make the changes. Return False if starting again is quicker, or has become necessary."""
         if not changes:
             return True
-        if 2 * sum(old.stop - old.start for old, _ in changes) > len(self.jobs):
+        if 2 * sum(new.stop - new.start + old.stop - old.start for old, new in changes) > len(jobs) + _FEW:
             return False
         for old, _ in changes:
             for job, group, rank in zip(self.jobs[old], self.groups[old], self.ranks[old], strict=True):
