@@ -1,18 +1,19 @@
-"""Measures every figure in docs/performance.md: `python -m benchmarks DATA`."""
+"""Measures the figures in docs/performance.md: `python -m benchmarks DATA [SECTION ...]`."""
 
-from benchmarks import (
-    cycle,
-    footprint,
-    lab_run,
-    month,
-    planning,
-    power_saving,
-    predecessor,
-    unlike,
-    workflows,
-)
+from importlib import import_module
+
 from benchmarks.figures import arguments, show
 
-options = arguments(__doc__).parse_args()
-for benchmark in (cycle, planning, unlike, predecessor, power_saving, footprint, month, lab_run, workflows):
-    show(benchmark.measure.__doc__, benchmark.measure(options))
+SECTIONS = (
+    *("cycle", "planning", "unlike", "replay", "kubernetes", "predecessor"),
+    *("power_saving", "footprint", "month", "lab_run", "workflows"),
+)
+
+parser = arguments(__doc__)
+parser.add_argument("sections", nargs="*", help=f"some of {', '.join(SECTIONS)}; by default all")
+options = parser.parse_args()
+if unknown := set(options.sections).difference(SECTIONS):
+    parser.error(f"there is no section {min(unknown)}; name some of {', '.join(SECTIONS)}")
+for section in options.sections or SECTIONS:
+    measure = import_module(f"benchmarks.{section}").measure
+    show(measure.__doc__, measure(options))

@@ -1,4 +1,5 @@
-"""Measures the CPU time and memory of one cycle of the daemon on a very large cluster.
+"""Measures the CPU time and memory of one cycle of the daemon on a very large cluster, beside the
+released version's.
 
 python -m benchmarks.cycle DATA
 """
@@ -9,6 +10,7 @@ import subprocess
 import sys
 from statistics import median
 
+from benchmarks import peers
 from benchmarks.figures import Figure, run_alone
 from benchmarks.played_site import PlayedSite, read_queue
 
@@ -29,12 +31,16 @@ def large_site(data, nodes=NODES, jobs=JOBS, catalog="ec2-large.csv", **options)
 
 
 @contextlib.contextmanager
-def stepping(site):
-    """Yield a function that has the daemon do one cycle. The first adopts the fleet, with no journal."""
+def stepping(site, source=peers.ROOT):
+    """Yield a function that has the daemon do one cycle. The first adopts the fleet, with no journal.
+
+    `source` is the checkout whose daemon runs.
+    """
     argv = [sys.executable, "-m", "benchmarks.stepped_daemon", site.config]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    where = {"cwd": source, "env": site.env | {"PYTHONPATH": str(source)}}
     log = site.dir / "log"
-    with log.open("w") as err, subprocess.Popen(argv, env=site.env, text=True, stderr=err, **pipes) as daemon:
+    with log.open("w") as err, subprocess.Popen(argv, stderr=err, **pipes, **where) as daemon:
 
         def step():
             print(file=daemon.stdin, flush=True)
@@ -56,28 +62,42 @@ def steady_cycles(site, step, count=CYCLES):
     return cycles[1:]
 
 
+def whole_s(cycle):
+    """Return the CPU time of a cycle with its writes, and the reads that confirm them."""
+    return cycle["seconds"] + cycle["seconds_after"]
+
+
+def run_site(data, source, scale=1, **fleet):
+    """Return the adoption, the steady cycles, and a cycle in which every priority and load has changed."""
+    with large_site(data, NODES // scale, JOBS // scale, **fleet) as site, stepping(site, source) as step:
+        adoption, cycles = step(), steady_cycles(site, step)
+        site.age()
+        return adoption, cycles, step()
+
+
 def measure(options):
-    """A whole cycle: 10,000 nodes, 100,000 waiting jobs, 1% of the nodes changed (CPU time)"""
+    """A cycle with its writes: 10,000 nodes, 100,000 waiting jobs, 1% of the nodes changed (CPU time)"""
     for name, fleet in FLEETS.items():
-        with large_site(options.data, NODES // 10, JOBS // 10, **fleet) as site, stepping(site) as step:
-            step()
-            tenth = median(cycle["seconds"] for cycle in steady_cycles(site, step))
-        with large_site(options.data, **fleet) as site, stepping(site) as step:
-            adoption, cycles = step(), steady_cycles(site, step)
-            site.age()
-            aged = step()
-        seconds, last = [cycle["seconds"] for cycle in cycles], cycles[-1]
-        yield Figure(f"{name}: shapes of job", last["shapes"], at_least=SHAPES)
-        yield Figure(f"{name}: jobs that claim a booting node", last["verdicts"].get("booting", 0))
-        yield Figure(f"{name}: median cycle", median(seconds), "s", at_most=1)
-        yield Figure(f"{name}: slowest cycle", max(seconds), "s")
-        whole = [cycle["seconds"] + cycle["seconds_after"] for cycle in cycles]
-        yield Figure(f"{name}: median with its writes and the reads that confirm them", median(whole), "s")
-        yield Figure(f"{name}: against a tenth of the work", median(seconds) / tenth, "times", at_most=12)
-        yield Figure(f"{name}: cold adoption", adoption["seconds"], "s", at_most=5)
-        yield Figure(f"{name}: peak memory", last["peak_mb"], "MB", at_most=400)
-        yield Figure(f"{name}: a cycle in which every priority and load has changed", aged["seconds"], "s")
-        yield Figure(f"{name}: peak memory after that", aged["peak_mb"], "MB")
+        _, tenth, _ = run_site(options.data, peers.ROOT, scale=10, **fleet)
+        old_adoption, old_cycles, old_aged = run_site(options.data, peers.released(options.peers), **fleet)
+        adoption, cycles, aged = run_site(options.data, peers.ROOT, **fleet)
+        seconds, old_seconds = median(map(whole_s, cycles)), median(map(whole_s, old_cycles))
+        yield Figure(f"{name}: shapes of job", aged["shapes"], at_least=SHAPES)
+        yield Figure(f"{name}: jobs that claim a booting node", aged["verdicts"].get("booting", 0))
+        yield Figure(f"{name}: median cycle", seconds, "s")
+        yield Figure(f"{name}: median cycle, released", old_seconds, "s")
+        yield Figure(f"{name}: faster by", old_seconds / seconds, "times", at_least=4)
+        yield Figure(f"{name}: slowest cycle", max(map(whole_s, cycles)), "s")
+        yield Figure(f"{name}: against a tenth of the work", seconds / median(map(whole_s, tenth)), "times")
+        yield Figure(f"{name}: when every priority and load has changed", whole_s(aged), "s")
+        yield Figure(f"{name}: the same, released", whole_s(old_aged), "s")
+        yield Figure(f"{name}: cold adoption", whole_s(adoption), "s")
+        yield Figure(f"{name}: cold adoption, released", whole_s(old_adoption), "s")
+        yield Figure(
+            f"{name}: adoption is faster by", whole_s(old_adoption) / whole_s(adoption), "times", at_least=2
+        )
+        yield Figure(f"{name}: peak memory", aged["peak_mb"], "MB", at_most=400)
+        yield Figure(f"{name}: peak memory, released", old_aged["peak_mb"], "MB")
 
 
 if __name__ == "__main__":

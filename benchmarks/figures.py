@@ -29,7 +29,7 @@ class Figure(NamedTuple):
 
 def arguments(description):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the folder that holds catalog/ and queues/")
+    parser.add_argument("data", type=Path, help="the folder that holds catalog/, queues/ and traces/")
     parser.add_argument(
         "--peers",
         type=Path,

@@ -1,10 +1,14 @@
-"""Installs each peer in an environment of its own, outside the checkout, and runs a script there."""
+"""Installs each peer, and the released nodemanager, outside the checkout, and runs a script there."""
 
+import io
 import json
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
+ROOT = Path(__file__).parents[1]
+RELEASED = "313c1294c305f421e25336aae1a1c65814504a9f"
 RAY = "2.61.0"
 ARVADOS = "2.0.4"
 WORKFLOW_TOOLS = [
@@ -15,6 +19,16 @@ WORKFLOW_TOOLS = [
     "mpi4py==4.1.2",
     "mpich==5.0.2",
 ]
+
+
+def released(folder):
+    """Return a copy of the released version's source, from this repository's history."""
+    home = folder / f"nodemanager-{RELEASED[:7]}"
+    if not (home / "setup.py").exists():
+        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASED])
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(home)
+    return home.resolve()
 
 
 def ray(folder):
@@ -46,6 +60,11 @@ def ask(python, script, question, timeout):
     """Run a script with `question` as JSON on its standard input, and return the JSON that it prints."""
     argv = [python, "-E", Path(__file__).with_name(script)]
     return json.loads(subprocess.check_output(argv, input=json.dumps(question), text=True, timeout=timeout))
+
+
+def ask_released(folder, config, **question):
+    question |= {"source": str(released(folder)), "config": str(config)}
+    return ask(sys.executable, "peer_released.py", question, timeout=3600)
 
 
 def _python(home, create, packages):

@@ -1,4 +1,4 @@
-"""Times the planner on an empty fleet, beside the packer of Ray's autoscaler.
+"""Times the planner on an empty fleet, beside the packer of Ray's autoscaler and the released version.
 
 python -m benchmarks.planning DATA
 """
@@ -20,7 +20,7 @@ from nodemanager.simulator.traces import plain
 from nodemanager.tools import preview
 
 QUEUES = ("alibaba", "mixed", "nfcore", "ricc")
-RUNS = 2
+RUNS = 3
 
 
 def write_config(folder, catalog):
@@ -62,7 +62,7 @@ def beside_ray(python, config, queue):
 
 
 def measure(options):
-    """Planning a queue for an empty fleet, beside Ray's packer (CPU time)"""
+    """Planning a queue for an empty fleet, beside Ray's packer and the released version (CPU time)"""
     collect_garbage_seldom()
     queues, python = options.data / "queues", peers.ray(options.peers)
     with tempfile.TemporaryDirectory() as folder:
@@ -70,9 +70,12 @@ def measure(options):
         long = write_config(folder, options.data / "catalog" / "ec2-large.csv")
         for name in QUEUES:
             yield from beside_ray(python, short, queues / f"{name}-1000.csv")
-        for config, target in ((short, 0.1), (long, None)):
-            for queue in (queues / f"{name}-10000.csv" for name in QUEUES):
-                yield Figure(f"{queue.stem} on {config.stem}", plan(config, queue)["seconds"], "s", target)
+        for queue in (queues / f"{name}-10000.csv" for name in QUEUES):
+            ours = plan(long, queue)["seconds"]
+            released = peers.ask_released(options.peers, long, queue=str(queue), runs=RUNS)["seconds"]
+            yield Figure(f"{queue.stem} on 734 sizes", ours, "s")
+            yield Figure(f"{queue.stem} on 734 sizes, in the released version", released, "s")
+            yield Figure(f"{queue.stem} on 734 sizes: faster by", released / ours, "times", at_least=4)
 
 
 if __name__ == "__main__":

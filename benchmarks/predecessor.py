@@ -6,7 +6,7 @@ python -m benchmarks.predecessor DATA
 from statistics import median
 
 from benchmarks import peers
-from benchmarks.cycle import CYCLES, large_site, steady_cycles, stepping
+from benchmarks.cycle import CYCLES, large_site, steady_cycles, stepping, whole_s
 from benchmarks.figures import Figure, run_alone
 from nodemanager.settings.catalog import read_catalog
 
@@ -23,8 +23,8 @@ def measure(options):
             "jobs": [(job.cpus, job.memory, job.gpus) for job in site.slurm.waiting.values()],
             "ticks": CYCLES,
         }
-        adoption = step()["seconds"]
-        tick = median(cycle["seconds"] for cycle in steady_cycles(site, step))
+        adoption = whole_s(step())
+        tick = median(map(whole_s, steady_cycles(site, step)))
     theirs = peers.ask(python, "peer_arvados.py", question, timeout=3600)
     assert theirs["busy"] == NODES, theirs
     for what, ours, peer, target in (

@@ -39,11 +39,10 @@ def main():
         began = time.process_time()
         service = service or app.start(settings, ports, loop)
         loop.run_until(cycle * PERIOD)
-        seconds, result = time.process_time() - began, _outcome(service.view())
-        began = time.process_time()
+        seconds = time.process_time() - began
         loop.run_until((cycle + 0.9) * PERIOD)
-        times = {"seconds": seconds, "seconds_after": time.process_time() - began}
-        print(json.dumps({**times, **result, "peak_mb": _peak_mb()}), flush=True)
+        times = {"seconds": seconds, "seconds_after": time.process_time() - began - seconds}
+        print(json.dumps({**times, **_outcome(service.view()), "peak_mb": _peak_mb()}), flush=True)
 
 
 def _peak_mb():

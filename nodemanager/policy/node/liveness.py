@@ -168,7 +168,7 @@ def _count_up(count: int) -> int:
 
 def _price(settings: Settings, pool: str, size: str, spot: bool) -> float:
     """Return the size's price in its own pool, or else in any pool, or else zero."""
-    for name in sorted(settings.pools, key=lambda name: name != pool):
-        if found := settings.pools[name].sizes.get(size):
+    for each in (settings.pools.get(pool), *settings.pools.values()):
+        if each and (found := each.sizes.get(size)):
             return found.spot_price if spot and found.spot_price else found.price
     return 0.0

@@ -30,9 +30,9 @@ def cordon_after_s(node: Node, policy: Policy, offers: OfferIndex) -> float | No
     scheduler that can evict jobs needs no such help, and emptying a prepaid node saves nothing.
     """
     expensive = node.record.price > MAX_PRICE_RATIO * offers.lowest_price
-    pool = offers.settings.pools.get(node.record.pool)
-    if pool and pool.launch.is_prepaid():
+    if node.record.pool in offers.prepaid_pools:
         return None
+    pool = offers.settings.pools.get(node.record.pool)
     risky = node.record.spot and pool is not None and pool.steer_jobs
     if policy.close_after and (expensive or risky) and node.report and not node.report.evictable:
         return policy.close_after

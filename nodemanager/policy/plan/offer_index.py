@@ -36,6 +36,7 @@ class OfferIndex:
         self.offers = offers
         self.by_key = {offer.key: offer for offer in offers}
         self.lowest_price = min((offer.price for offer in offers), default=0.0)
+        self.prepaid_pools = {offer.key.pool for offer in offers if offer.prepaid}
         self._zones = {name: pool.launch.zone_names() for name, pool in settings.pools.items()}
         self._single_threads = all(offer.machine.threads_per_core == 1 for offer in offers)
         self._fitting: dict[JobComponent, list[Offer]] = {}
