@@ -53,8 +53,13 @@ class _Window:
     def delay_s(self, launch: Launch) -> float:
         """Return the delay. A size's VMs go together, once their oldest job has waited out the window."""
         window_s = self._inputs.offers.settings.pools[launch.offer.key.pool].policy.launch_window
+        if not all(launch.loads):
+            return 0.0
+        first, _ = launch.loads[0][0]
+        if first.submitted_at + window_s < self._inputs.unix_time:
+            return 0.0
         jobs = [job for load in launch.loads for job, _ in load]
-        if not all(launch.loads) or any(len(job.shape) > 1 or job.shape[0].min_nodes > 1 for job in jobs):
+        if any(len(job.shape) > 1 or job.shape[0].min_nodes > 1 for job in jobs):
             return 0.0
         oldest = min(jobs, key=lambda job: job.submitted_at)
         left_s, component = oldest.submitted_at + window_s - self._inputs.unix_time, oldest.shape[0]

@@ -101,16 +101,7 @@ class OfferIndex:
         """Return the least that a one-node component can cost per hour, on a VM filled with its like."""
         best = self._least_cost.get(component)
         if best is None:
-            cpus, memory, _, _ = fit.least(component)
-            best = math.inf
-            for offer in self.fitting(component):
-                has, price = offer.machine.capacity, offer.price
-                could_be_less = price * cpus <= best * has.cpus and price * memory <= best * (
-                    has.memory_mib or 1
-                )
-                if could_be_less:
-                    best = min(best, cost_when_full(component, offer))
-            best = self._least_cost[component] = best if best < math.inf else 0.0
+            best = self._least_cost[component] = _least_cost(component, self.fitting(component))
         return best
 
     def _find(self, component: JobComponent) -> list[Offer]:
@@ -150,6 +141,19 @@ class OfferIndex:
 def cost_when_full(component: JobComponent, offer: Offer) -> float:
     """Return what a one-node component costs per hour on a VM of this offer that is filled with its like."""
     return offer.price / fit.times(fit.need(component, offer.machine), offer.machine.capacity)
+
+
+def _least_cost(component: JobComponent, offers: Sequence[Offer]) -> float:
+    least = fit.least(component)
+    cpus, memory, is_uniform = least.cpus, least.memory_mib, fit.is_uniform(component)
+    best = math.inf
+    for offer in offers:
+        price, machine = offer.price, offer.machine
+        has = machine.capacity
+        if price * cpus < best * has.cpus and price * memory <= best * (has.memory_mib or 1):
+            needed = least if is_uniform and machine.threads_per_core == 1 else fit.need(component, machine)
+            best = min(best, price / fit.times(needed, has))
+    return best if best < math.inf else 0.0
 
 
 def _large_enough(offers: _Sized, component: JobComponent) -> list[Offer]:

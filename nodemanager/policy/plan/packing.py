@@ -8,7 +8,7 @@ them is likely to keep it up.
 import math
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from typing import NamedTuple
 
 from nodemanager.model.demand import Job
@@ -35,6 +35,18 @@ class PackedVm(NamedTuple):
 
     option: LaunchOption
     jobs: list[Job]
+
+
+class Shortlist:
+    """The launches among which a VM is chosen, best first. Each is worked out when it is first read."""
+
+    def __init__(self, best: LaunchOption, rest: Iterator[LaunchOption]) -> None:
+        self.best = best
+        self._unread: Iterator[LaunchOption] = chain([best], rest)
+
+    def __iter__(self) -> Iterator[LaunchOption]:
+        self._unread, options = tee(self._unread)
+        return options
 
 
 class _LikeJobs:
@@ -98,6 +110,9 @@ class Packer:
         self._jobs_left = sum(len(like.jobs) - like.first for like in self._likes)
         self._least_memory: dict[tuple[float, int], float] = {}
         """For free CPUs and devices, the least memory that any job which fits into them needs."""
+        self._one_job_each: dict[Shortlist, LaunchOption] = {}
+        """The choice from each shortlist on whose sizes no waiting job fits beside the first. Jobs only leave
+        the backlog, so the same choice would be made again."""
         self._means_s: dict[str, float] = {}
         """A cache of the jobs' likely run times, by id."""
 
@@ -106,23 +121,30 @@ class Packer:
         while self._firsts and self._firsts[0][0] < rank:
             self._drop_first(self._firsts[0][2])
 
-    def choose(self, costs: JobCosts, best: LaunchOption, rest: Iterator[LaunchOption]) -> PackedVm:
+    def choose(self, costs: JobCosts, options: Shortlist) -> PackedVm:
         """Return the option of best value, and take the jobs that its VM would get out of the backlog.
 
-        The options come in the order of their rank. All fit the component and may be launched.
+        All the options fit the component and may be launched.
         """
         if not self._firsts or self._firsts[0][2].component != costs.component:
             # The job is not in the backlog: others have taken the node it was to get.
-            return PackedVm(best, [])
-        best_filling: _Filling = []
-        to_beat = 0.0
-        for option in islice(chain([best], rest), MOST_SIZES):
-            filling, whole_jobs = self._fill(option.offer.machine)
+            return PackedVm(options.best, [])
+        _, first, first_like = self._firsts[0]
+        if options in self._one_job_each and first_like.jobs[first].copies == 1:
+            self._drop_first(first_like)
+            return PackedVm(self._one_job_each[options], [first_like.jobs[first]])
+        best, best_filling, to_beat = options.best, _Filling(), 0.0
+        takes_one_job = True
+        for option in islice(options, MOST_SIZES):
+            filling = self._fill(option.offer.machine)
             value = self._value(filling, costs, option)
             if value > to_beat:
                 best, best_filling, to_beat = option, filling, value * BULK_MARGIN
-            if value >= GOOD_VALUE or whole_jobs == self._jobs_left:
+            takes_one_job = takes_one_job and len(filling) == 1 and filling[0][2] == 1
+            if value >= GOOD_VALUE or self._is_whole_backlog(filling):
                 break
+        if takes_one_job and first_like.jobs[first].copies == 1:
+            self._one_job_each[options] = best
         jobs = []
         for like, job, copies in best_filling:
             jobs.append(job)
@@ -130,6 +152,12 @@ class Packer:
             if like.copies_taken == job.copies:
                 self._drop_first(like)
         return PackedVm(best, jobs)
+
+    def _is_whole_backlog(self, filling: _Filling) -> bool:
+        if len(filling) < self._jobs_left:
+            return False
+        taken = sum(like.copies_taken for like in self._likes)
+        return sum(copies for _, _, copies in filling) == sum(job.copies for _, job, _ in filling) - taken
 
     def _value(self, filling: _Filling, costs: JobCosts, option: LaunchOption) -> float:
         """Return the least that these jobs could cost, over what the VM is expected to cost."""
@@ -148,34 +176,34 @@ class Packer:
             last_end_s *= run_time.longest_of(1 + INDEPENDENCE * (count - 1)) / run_time.mean_s
         return least / (costs.price_of_one(option) * (last_end_s + overhead_s))
 
-    def _fill(self, machine: Machine) -> tuple[_Filling, int]:
-        """Return the jobs that the scheduler would put on the machine, and how many of them fit whole."""
+    def _fill(self, machine: Machine) -> _Filling:
+        """Return the jobs that the scheduler would put on the machine."""
         free = machine.capacity
         cpus, memory, devices = free.cpus, free.memory_mib, fit.device_count(free.devices)
         filling: _Filling = []
-        whole_jobs = 0
         in_order = self._firsts.copy()
         for _, index, like in in_order:
             if like.memory > memory or like.cpus > cpus or like.devices > devices:
                 continue
-            needed = like.needs.get(id(machine)) or like.need_on(machine)
-            if not needed or not (copies := fit.times(needed, free)):
+            needed, job = like.needs.get(id(machine)) or like.need_on(machine), like.jobs[index]
+            if not needed or needed.cpus > cpus or needed.memory_mib > memory:
                 continue
-            job = like.jobs[index]
-            waiting = job.copies - like.copies_taken if index == like.first else job.copies
-            if copies >= waiting:
-                copies = waiting
-                whole_jobs += 1
+            copies = job.copies - like.copies_taken if index == like.first else job.copies
+            if copies > 1 or needed.devices or needed.detail:
+                free = Resources(cpus, memory, free.devices, free.detail)
+                copies = min(copies, fit.times(needed, free))
+                if not copies:
+                    continue
+                free = fit.minus(free, needed, copies)
+                devices -= copies * like.devices
             filling.append((like, job, copies))
             cpus, memory = cpus - copies * needed.cpus, memory - copies * needed.memory_mib
-            devices -= copies * like.devices
             if memory < (self._least_memory.get((cpus, devices)) or self._find_least_memory(cpus, devices)):
                 break
-            free = fit.minus(free, needed, copies)
             if index + 1 < len(like.jobs):
                 # The next like job lands behind this one, where the loop has yet to come.
                 insort(in_order, (like.ranks[index + 1], index + 1, like))
-        return filling, whole_jobs
+        return filling
 
     def _find_least_memory(self, cpus: float, devices: int) -> float:
         if (cpus, devices) not in self._least_memory:

@@ -8,7 +8,6 @@ The reason for a launch, and the table of sizes in `explain`, both come from `Pu
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from functools import partial
-from itertools import tee
 from typing import NamedTuple
 
 from nodemanager.model.capacity import NodeCapacity
@@ -20,7 +19,7 @@ from nodemanager.model.wording import money, offer_name
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.expected_cost import Costs, JobCosts
-from nodemanager.policy.plan.packing import PackedVm, Packer, worth_trying
+from nodemanager.policy.plan.packing import PackedVm, Packer, Shortlist, worth_trying
 
 _BURST_AFTER = Cap(
     CapKind.BURST_AFTER, "policy.burst_after makes it wait for a static node first", "policy.burst_after"
@@ -54,20 +53,22 @@ class Purchaser:
         self.costs, self.offers, self.ledger = costs, costs.offers, ledger
         self.reasons: dict[tuple[OfferKey, str], str] = {}
         """For each offer and zone that was bought for a job, why it was chosen for the first such job."""
-        self._shortlists: dict[tuple[JobCosts, frozenset[str]], Iterator[LaunchOption]] = {}
+        self._shortlists: dict[tuple[JobCosts, frozenset[str]], Shortlist] = {}
 
     def buy_one(self, job: Job, too_soon: frozenset[str], packer: Callable[[], Packer]) -> PackedVm | None:
         """Choose one VM for a one-node job and charge it to the ledger. Return None if none is allowed."""
         costs = self.costs.of(job, job.shape[0])
         key = costs, too_soon
         while True:
-            # A shortlist is kept for the next job, and is worked out only as far as the packer reads it.
-            self._shortlists[key], options = tee(self._shortlists.get(key) or self._shortlist(*key))
-            best = next(options, None)
-            if best is None:
-                return None
-            packed = packer().choose(costs, best, options)
-            self._note_reason(job, costs, packed.option, too_soon)
+            options = self._shortlists.get(key)
+            if options is None:
+                allowed = self._shortlist(costs, too_soon)
+                if (best := next(allowed, None)) is None:
+                    return None
+                options = self._shortlists[key] = Shortlist(best, allowed)
+            packed = packer().choose(costs, options)
+            if (packed.option.offer.key, packed.option.zone) not in self.reasons:
+                self._note_reason(job, costs, packed.option, too_soon)
             if self.ledger.admit(packed.option):
                 return packed
             del self._shortlists[key]  # A cap has been reached since it was made.
