@@ -57,6 +57,18 @@ def test_a_handler_ends_before_the_next_begins(runtime):
     assert heard[2:] == ["sooner", "later"]
 
 
+def test_the_last_mail_waits_even_for_mail_that_is_sent_after_it(runtime):
+    heard = []
+    scribe = Scribe.start(runtime, heard)
+
+    def begin(actor):
+        runtime.send_last(actor, heard.append, "last")
+        scribe.tell(lambda _: scribe.tell("an answer"))
+
+    scribe.tell(begin)
+    assert heard[1:] == ["an answer", "last"]
+
+
 def test_an_actor_that_raises_halts_them_all_and_leaves_the_loop(runtime):
     heard = []
     first, second = Scribe.start(runtime, heard), Scribe.start(runtime, heard)

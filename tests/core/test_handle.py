@@ -246,3 +246,12 @@ def test_two_plans_that_undo_each_other_do_so_only_once_in_a_poll(monkeypatch):
     assert logged(core.queue(JOB)) == ["drain", "cancel"]
     core.seconds += SETTINGS.scheduler.poll
     assert logged(core.send(events.ReviewDue())) == ["drain", "cancel"]
+
+
+def test_a_poll_that_finds_nothing_new_leads_to_no_reconcile():
+    core = with_an_idle_node()
+    same_listing = events.CloudListed("site", core.state.listings["site"], core.seconds)
+
+    assert core.handle(events.SchedulerRead(core.state.snapshot, core.state.poll + 1)) == []
+    assert core.handle(same_listing) == []
+    assert core.handle(core.read_event(report(), waiting=[JOB])) == [do.ReconcileSoon()]

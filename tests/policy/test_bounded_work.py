@@ -13,6 +13,7 @@ from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.planner import plan
+from nodemanager.policy.plan.readiness import MOST_SHAPES
 from tests.support.worlds import make_settings
 
 
@@ -45,6 +46,31 @@ def test_a_wide_job_with_too_many_alternatives_is_told_so(alternatives, kind):
 
     assert (wide.verdict.kind, narrow.verdict.kind) == (kind, Verdict.BOOTING)
     assert ("65 combinations" in wide.verdict.reason) == (kind is Verdict.NOT_READY)
+
+
+def test_only_so_many_of_one_users_requests_are_planned_for_and_others_are_not_delayed():
+    settings = make_settings(max_nodes=1000)
+    offers = OfferIndex(settings, make_offers(settings))
+
+    def job(memory, user="ann", **fields):
+        return Job(f"{user} {memory} {fields}", (JobComponent(Resources(1, memory)),), user=user, **fields)
+
+    held = [job(memory, not_ready="it is held") for memory in range(5000, 5010)]
+    within = [job(10**6 + number) for number in range(MOST_SHAPES - 1)] + [job(100)]
+    jobs = [*held, *within, job(101), job(100, account="again"), job(101, user="bo"), job(102)]
+
+    results = plan(PlanInput(offers, jobs, limit_caps(settings))).results[-5:]
+
+    assert [each.verdict.kind for each in results] == [
+        "booting",
+        "not_ready",
+        "booting",
+        "booting",
+        "not_ready",
+    ]
+    assert "2,000 different requests" in results[-1].verdict.reason
+    assert job(101).shape[0] in offers._fitting
+    assert job(102).shape[0] not in offers._fitting
 
 
 def test_few_sizes_are_laid_out_for_a_wide_job(monkeypatch):

@@ -65,6 +65,7 @@ class ChangingSite:
             random.choice(SHAPES),
             copies=random.choice([1, 1, 1, 3]),
             submitted_at=self.now - random.choice([0, 1000, 1000]),
+            user=random.choice(["ann", "ann", "bo"]),
             account=random.choice(["rich"] * 7 + ["poor"]),
             begin_at=random.choice([0] * 15 + [10_350]),
             not_ready=random.choice([None] * 15 + ["it is held"]),

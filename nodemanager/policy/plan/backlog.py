@@ -7,9 +7,10 @@ from typing import NamedTuple
 from nodemanager.model.demand import Job
 from nodemanager.model.topology import Domains
 from nodemanager.policy.plan.existing import CapacityIndex
-from nodemanager.policy.plan.queue_index import Group, Walk
+from nodemanager.policy.plan.queue_index import Group
 from nodemanager.policy.plan.readiness import Headroom, Readiness
 from nodemanager.policy.plan.steering import Steering
+from nodemanager.policy.plan.walk import Walk
 
 
 class Unserved(NamedTuple):

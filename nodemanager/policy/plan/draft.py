@@ -21,11 +21,11 @@ from nodemanager.policy.plan.make_room import RoomMaker
 from nodemanager.policy.plan.multinode import Layout, launches_of
 from nodemanager.policy.plan.packing import Packer
 from nodemanager.policy.plan.purchase import Purchaser
-from nodemanager.policy.plan.queue_index import Group, Walk
 from nodemanager.policy.plan.readiness import Headroom, Readiness
 from nodemanager.policy.plan.starvation import BusyNodes, Room
 from nodemanager.policy.plan.steering import NodeFilter, Steering
 from nodemanager.policy.plan.straddling import Straddling
+from nodemanager.policy.plan.walk import PlannersWalk, Walk
 
 
 @dataclass(slots=True)
@@ -77,7 +77,7 @@ class Draft:
         self.queue = inputs.queue_index.update(self.domains.queue) if self.domains else inputs.queue()
         self.jobs_placed = 0
         """The number of jobs that have been added to `domains`."""
-        self.readiness = Readiness(inputs, backed_off)
+        self.readiness = Readiness(inputs, self.queue, backed_off)
         self.headroom = Headroom(inputs.headroom)
         self._costs = Costs(inputs.offers, inputs.forecast, inputs.boot_time_s)
         self.steering = Steering(self._costs, inputs.steered)
@@ -89,11 +89,7 @@ class Draft:
         self.first_blocked: str | None = None
         self._straddling = Straddling(inputs.others)
         self.position = 0
-        self.rank = 0.0
-        """The position in the queue of the job that is being placed, and its rank there."""
-        self._short_of_nodes: list[Group] = []
-        self._short_of_headroom: list[Group] = []
-        """The closed groups whose verdict could change with another node, and with less headroom."""
+        """The position in the queue of the job that is being placed."""
         self._new_vms: dict[tuple[OfferKey, str], _NewVms] = {}
 
     @cached_property
@@ -101,11 +97,11 @@ class Draft:
         return CapacityIndex([FreeCapacity(node, node.free) for node in self.fleet.with_room])
 
     @cached_property
-    def walk(self) -> Walk:
-        singles = set(self.readiness.singles(self.queue))
+    def walk(self) -> PlannersWalk:
+        singles = set(self.readiness.singles())
         if self.domains:
             singles.update(compress(count(), map(self.domains.is_constrained, self.queue.jobs)))
-        return Walk(self.queue, singles)
+        return PlannersWalk(self.queue, singles)
 
     @cached_property
     def cordoned(self) -> CordonedNodes:
@@ -126,7 +122,7 @@ class Draft:
     @cached_property
     def _backlog(self) -> Backlog:
         backlog = Backlog(self.capacity, self.headroom, self.readiness, self.steering, self.domains)
-        backlog.look_from(self.position, self.walk.again())
+        backlog.look_from(self.position, Walk(self.queue, self.walk.singles))
         return backlog
 
     @cached_property
@@ -135,26 +131,13 @@ class Draft:
 
     def packer(self) -> Packer:
         """Return the packer, which knows the jobs from the present one on that have no capacity."""
-        self._packer.skip_to(self.rank)
+        self._packer.skip_to(self.queue.ranks[self.position])
         return self._packer
 
     def look_ahead_if_reclaiming(self) -> None:
         """Find which idle nodes the rest of the queue wants, before the present job takes any."""
         if self.room_maker.has_candidates:
             self.room_maker.wanted_later = self._backlog.wanted_nodes
-
-    def close(self, group: Group, refused: Job) -> None:
-        """Pass over the jobs that are like this one, for as long as they are sure to get its verdict."""
-        self.walk.close(group)
-        if not refused.not_ready:
-            self._short_of_nodes.append(group)
-            if refused.quotas:
-                self._short_of_headroom.append(group)
-
-    def take_headroom(self, job: Job, copies: int) -> None:
-        self.headroom.take(job, copies)
-        self.walk.reopen(self._short_of_headroom)
-        self._short_of_headroom.clear()
 
     def settle(self, todo: Unplaced, copies: int, verdict: JobVerdict) -> None:
         """Record the verdict on some copies of the job."""
@@ -168,9 +151,7 @@ class Draft:
 
     def add_node(self, node: NodeCapacity) -> FreeCapacity:
         """Add a node to the free capacity. Jobs like those that have been refused may fit on it."""
-        if self._short_of_nodes:
-            self.walk.reopen(self._short_of_nodes)
-            self._short_of_nodes.clear()
+        self.walk.note_new_node()
         return self.capacity.add(node)
 
     def uncordon_for(self, job: Job, *, at_any_price: bool = False) -> bool:

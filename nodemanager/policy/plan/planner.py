@@ -4,18 +4,19 @@ What a job takes is deducted before the next job is looked at. Jobs like a refus
 docs/architecture.md describes the same steps.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 
 from nodemanager.model.demand import Job
-from nodemanager.model.wishlist import Gap, JobResult, JobVerdict, PassedOver, Wishlist
+from nodemanager.model.wishlist import JobResult, JobVerdict, PassedOver, Wishlist
 from nodemanager.policy.plan import account_budgets, explain, multinode
 from nodemanager.policy.plan.draft import Draft, Unplaced
 from nodemanager.policy.plan.existing import FirstFit
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.launch_window import apply_launch_window
 from nodemanager.policy.plan.min_nodes import keep_min_nodes
-from nodemanager.policy.plan.queue_index import SINGLE, Group
+from nodemanager.policy.plan.queue_index import Group
 from nodemanager.policy.plan.spreading import Spreader
+from nodemanager.policy.plan.walk import SINGLE
 
 _UNNEEDED = "only jobs of scheduler.no_launch_partitions use it, so it takes no more jobs and then goes"
 
@@ -137,8 +138,9 @@ def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) 
     claimed = draft.claimed_by_jobs()
     for pool, count in inputs.min_nodes.items():
         keep_min_nodes(draft, pool, count, claimed)
-    for name in sorted(draft.fleet.unneeded - claimed.keys()) if draft.fleet.unneeded else ():
-        draft.to_drain.setdefault(name, _UNNEEDED)
+    for name in sorted(draft.fleet.unneeded):
+        if name not in claimed:
+            draft.to_drain.setdefault(name, _UNNEEDED)
     if inputs.spent_accounts:
         draft.to_drain = dict(account_budgets.nodes_to_drain(inputs, claimed)) | draft.to_drain
     wishlist = apply_launch_window(draft.wishlist(claimed, passed_over), inputs)
@@ -146,42 +148,34 @@ def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) 
 
 
 def _walk_queue(draft: Draft) -> PassedOver:
-    """Give each job a verdict, or pass over it if a like job has been refused and nothing has changed."""
-    jobs, groups, ranks = draft.queue.jobs, draft.walk.groups, draft.queue.ranks
+    walk, jobs, groups = draft.walk, draft.queue.jobs, draft.walk.groups
     spreader = Spreader(draft, draft.domains) if draft.domains else None
     searches: dict[Group, FirstFit] = {}
-    refusals: dict[Hashable, JobVerdict] = {}
-    gaps, expected = [], 0
-    for position in draft.walk.positions():
-        if position > expected:
-            gaps.append(Gap(len(draft.results), range(expected, position), refusals))
-            refusals = {}
-        job, group, expected = jobs[position], groups[position], position + 1
+    for position in walk.positions_to_examine(draft.results):
+        job, group = jobs[position], groups[position]
         # Most jobs are like an earlier one and need only the first step, so that is tried directly.
-        if (search := searches.get(group)) and job.copies == 1 and (found := search.claim(job, 1)):
+        search = searches.get(group)
+        if search and job.copies == 1 and (found := search.claim(job, 1)):
             draft.record_on(job, *found)
             continue
-        draft.position, draft.rank = position, ranks[position]
+        draft.position, refusal = position, None
         if search:
-            verdict = _run_steps(draft, Unplaced(job, job.copies, search)).refusal
+            refusal = _run_steps(draft, Unplaced(job, job.copies, search)).refusal
         elif spreader and spreader.applies_to(job):
             _place_constrained(draft, spreader, job)
-            continue
         elif verdict := draft.readiness.not_now(job):
             draft.results.append(JobResult(job, job.copies, verdict))
+            walk.close_for_good(group, verdict)
         elif job.quotas:
-            verdict = _place_within_quotas(draft, job)
+            refusal = _place_within_quotas(draft, job)
         else:
             todo = _place(draft, job, job.copies)
-            verdict = todo.refusal
+            refusal = todo.refusal
             if todo.first_fit and group is not SINGLE and not draft.steering.applies_to(job):
                 searches[group] = todo.first_fit
-        if verdict and draft.results[-1].copies == job.copies:
-            refusals[group] = verdict
-            draft.close(group, job)
-    if expected < len(jobs):
-        gaps.append(Gap(len(draft.results), range(expected, len(jobs)), refusals))
-    return PassedOver(jobs, groups, gaps)
+        if refusal and draft.results[-1].copies == job.copies:
+            walk.close_for_now(group, refusal, bool(job.quotas))
+    return walk.passed_over()
 
 
 def _place(draft: Draft, job: Job, copies: int) -> Unplaced:
@@ -229,7 +223,8 @@ def _place_within_quotas(draft: Draft, job: Job) -> JobVerdict | None:
     copies, tightest = draft.headroom.allows(job)
     todo = _place(draft, job, copies)
     if copies > todo.refused:
-        draft.take_headroom(job, copies - todo.refused)
+        draft.headroom.take(job, copies - todo.refused)
+        draft.walk.note_less_headroom()
     if copies == job.copies:
         return todo.refusal
     draft.results.append(JobResult(job, job.copies - copies, explain.over_quota(tightest)))

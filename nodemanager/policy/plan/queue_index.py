@@ -1,18 +1,15 @@
-"""The waiting jobs in groups of like ones, kept from one plan to the next.
-
-Once a job has been refused, the rest of its group would be too. So a plan of a long queue looks at the jobs
-that get nodes, and at one more of each group.
-"""
+"""The waiting jobs in groups of like ones, kept from one plan to the next."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
-from itertools import compress, count, islice
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from itertools import compress, count
 
-from nodemanager.model.demand import Job, id_of
+from nodemanager.model.demand import Job, Shape, id_of
 from nodemanager.model.differences import differences
 
 _CLOSEST_RANKS = 1e-4
-_FEW = 8
+"""The jobs are ranked anew before two come closer than this."""
 
 
 class Group:
@@ -26,10 +23,6 @@ class Group:
         """Held so that no other object gets the identity which is in `key`."""
         self.jobs: list[Job] = []
         self.ranks: list[float] = []
-
-
-SINGLE = Group(None, None)
-"""Stands in a walk for the group of each job that must be looked at by itself."""
 
 
 class QueueIndex:
@@ -57,11 +50,27 @@ class QueueIndex:
     def positions_of(self, ids: Collection[str]) -> Iterable[int]:
         return compress(count(), map(ids.__contains__, map(id_of, self.jobs))) if ids else ()
 
+    def shapes_beyond(self, most: int) -> set[tuple[str, Shape]]:
+        """Return each user's shapes of ready jobs that come after so many others of that user's."""
+        beyond: set[tuple[str, Shape]] = set()
+        if len(self.by_key) <= most:
+            return beyond
+        within: dict[str, set[Shape]] = defaultdict(set)
+        for group in sorted(self.by_key.values(), key=lambda group: group.ranks[0]):
+            job = group.jobs[0]
+            if job.not_ready or not job.user:
+                continue
+            if len(within[job.user]) < most:
+                within[job.user].add(job.shape)
+            elif job.shape not in within[job.user]:
+                beyond.add((job.user, job.shape))
+        return beyond
+
     def _apply(self, jobs: Sequence[Job], changes: list[tuple[slice, slice]]) -> bool:
         """Make the changes. Return False if starting again is quicker, or has become necessary."""
         if not changes:
             return True
-        if 2 * sum(new.stop - new.start + old.stop - old.start for old, new in changes) > len(jobs) + _FEW:
+        if 2 * sum(new.stop - new.start + old.stop - old.start for old, new in changes) > len(jobs):
             return False
         for old, _ in changes:
             for job, group, rank in zip(self.jobs[old], self.groups[old], self.ranks[old], strict=True):
@@ -94,7 +103,7 @@ class QueueIndex:
     def _group_of(self, job: Job) -> Group:
         # Like jobs mostly share one shape object, whose identity is far quicker to hash than its value.
         quotas = job.quotas and (job.quotas, job.copies)
-        key = id(job.shape), job.not_ready, job.begin_at, job.account, job.steerable, quotas
+        key = id(job.shape), job.not_ready, job.begin_at, job.user, job.account, job.steerable, quotas
         return self.by_key.get(key) or self.by_key.setdefault(key, Group(key, job.shape))
 
     def _insert(self, job: Job, rank: float) -> Group:
@@ -111,34 +120,3 @@ class QueueIndex:
         del group.ranks[place], group.jobs[place]
         if not group.jobs:
             del self.by_key[group.key]
-
-
-class Walk:
-    """One pass along the queue, which leaves out the jobs of the groups that have been closed."""
-
-    def __init__(self, queue: QueueIndex, singles: Collection[int]) -> None:
-        """`singles` are the positions of the jobs that are never left out."""
-        self.queue, self._singles = queue, singles
-        self.groups = queue.groups.copy() if singles else queue.groups
-        self.with_singles = {queue.groups[position] for position in singles}
-        """The groups that are not all alike in this walk."""
-        self._open = set(queue.by_key.values())
-        for position in singles:
-            self.groups[position] = SINGLE
-            self._open.add(SINGLE)
-
-    def again(self) -> "Walk":
-        """Return another walk along the same queue, with every group open."""
-        return Walk(self.queue, self._singles)
-
-    def positions(self, start: int = 0) -> Iterator[int]:
-        # The jobs that are left out cost no step of Python.
-        is_open = map(self._open.__contains__, islice(self.groups, start, None))
-        return compress(count(start), is_open)
-
-    def close(self, group: Group) -> None:
-        if group is not SINGLE:
-            self._open.discard(group)
-
-    def reopen(self, groups: Iterable[Group]) -> None:
-        self._open.update(groups)

@@ -11,32 +11,44 @@ from nodemanager.policy.plan.existing import could_run
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.queue_index import QueueIndex
 
+MOST_SHAPES = 2000
+"""The most shapes of one user's ready jobs that are planned for. Each takes time in every plan."""
 _NO_POOLS: frozenset[str] = frozenset()
 _BEGINS_LATER = JobVerdict(Verdict.NOT_READY, "its begin time is further off than a VM takes to boot")
+_TOO_MANY_SHAPES = JobVerdict(
+    Verdict.NOT_READY,
+    f"its owner has {MOST_SHAPES:,} different requests ahead of it in the queue, and no more are planned for "
+    "until some of those have started",
+)
 
 
 class Readiness:
     """Answers whether a job must still wait, and remembers when the first such wait ends."""
 
-    def __init__(self, inputs: PlanInput, backed_off: Mapping[str, JobVerdict]) -> None:
-        self._inputs = inputs
+    def __init__(self, inputs: PlanInput, queue: QueueIndex, backed_off: Mapping[str, JobVerdict]) -> None:
+        self._inputs, self._queue = inputs, queue
+        self._too_many = queue.shapes_beyond(MOST_SHAPES)
         self._backed_off = backed_off
         pools = inputs.offers.settings.pools
         self.burst_after_s = {name: p.policy.burst_after for name, p in pools.items() if p.policy.burst_after}
         self.review_in_s = math.inf
         self._fits_static_nodes: dict[Shape, bool] = {}
 
-    def singles(self, queue: QueueIndex) -> Iterator[int]:
+    def singles(self) -> Iterator[int]:
         """Yield the positions of the jobs that may have to wait when the rest of their group need not."""
-        yield from queue.positions_of(self._backed_off)
+        yield from self._queue.positions_of(self._backed_off)
         if self.burst_after_s:
             since = self._inputs.unix_time - max(self.burst_after_s.values()) - TIMER_SLACK_S
-            yield from [position for position, job in enumerate(queue.jobs) if job.submitted_at >= since]
+            yield from [
+                position for position, job in enumerate(self._queue.jobs) if job.submitted_at >= since
+            ]
 
     def not_now(self, job: Job) -> JobVerdict | None:
         """Return the verdict on a job that may neither keep nor buy a node at this time."""
         if job.not_ready:
             return JobVerdict(Verdict.NOT_READY, job.not_ready)
+        if self._too_many and (job.user, job.shape) in self._too_many:
+            return _TOO_MANY_SHAPES
         if job.account in self._inputs.spent_accounts:
             return self._inputs.spent_accounts[job.account]
         early_s = job.begin_at - self._inputs.boot_time_s - self._inputs.unix_time

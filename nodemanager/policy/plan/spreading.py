@@ -96,7 +96,7 @@ class _LikeJobs:
     def _launch(self, todo: Unplaced, on_new_vm: Job) -> bool:
         """Add a VM of the size that is best value for the like jobs which it can expect, and use it."""
         draft, job = self._draft, todo.job
-        packer = Packer(draft.purchaser.costs, [Unserved([on_new_vm], [draft.rank])])
+        packer = Packer(draft.purchaser.costs, [Unserved([on_new_vm], [0])])
         packed = draft.purchaser.buy_one(on_new_vm, draft.readiness.too_soon(job), lambda: packer)
         if packed:
             node = draft.add_vm(packed.option)

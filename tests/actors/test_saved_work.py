@@ -1,0 +1,61 @@
+"""The daemon leaves some work out to save time. That must change nothing that it does."""
+
+from unittest import mock
+
+import pytest
+
+from nodemanager.actors import wishlist
+from nodemanager.core import scale_up
+from nodemanager.model.errors import SchedulerError
+from tests.chaos.__main__ import history
+from tests.chaos.simulation import Simulation
+from tests.support.worlds import SMALL, started
+
+
+def burst(**world):
+    """Start a burst whose VMs join one after another, over several polls."""
+    boot_times_s = iter(range(60, 1000, 4))
+    site = started(sizes={"small": SMALL}, world={"boot_time": lambda *_: next(boot_times_s), **world})
+    for _ in range(8):
+        site.submit(600, cpus=2)
+    return site
+
+
+def plans_for_a_burst():
+    with mock.patch.object(wishlist, "plan_with_claims", wraps=wishlist.plan_with_claims) as planned:
+        site = burst(memory_scaling=0.9)
+        site.run_until(site.settled)
+    return planned.call_count, history(site)
+
+
+def test_a_long_plan_waits_for_the_undrain_of_nodes_that_have_joined(monkeypatch):
+    plans, outcome = plans_for_a_burst()
+    monkeypatch.setattr(scale_up, "LONG_PLAN", 0)
+    fewer_plans, same_outcome = plans_for_a_burst()
+    assert fewer_plans < plans
+    assert same_outcome == outcome
+
+
+def test_a_long_plan_is_not_held_up_by_undrains_that_fail(monkeypatch):
+    monkeypatch.setattr(scale_up, "LONG_PLAN", 0)
+    site = burst()
+    site.scheduler.apply = mock.Mock(side_effect=SchedulerError("no"))
+    site.run_until(lambda: site.scheduler.apply.called)
+    site.submit(600, cpus=2)
+    site.run_for(site.settings.scheduler.poll + 1)
+    assert len(site.instances) == 9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_promises_hold_when_every_plan_counts_as_long(seed, monkeypatch):
+    monkeypatch.setattr(scale_up, "LONG_PLAN", 0)
+    assert Simulation(seed).run() == []
+
+
+def test_a_daemon_without_a_journal_does_the_same_and_stores_nothing():
+    with_journal, without = burst(), burst(has_journal=False)
+    for site in (with_journal, without):
+        site.run_until(site.settled)
+    assert history(without) == history(with_journal)
+    assert with_journal.journal.decisions
+    assert not without.journal.decisions
