@@ -8,7 +8,7 @@ from nodemanager.files import tables, text
 from nodemanager.files.units import format_duration
 from nodemanager.settings import catalog, document
 from nodemanager.settings.json_schema import Extensions, Schema, definitions
-from nodemanager.settings.schema import CloudSettings, SchedulerSettings, Settings
+from nodemanager.settings.schema import CloudSettings, SchedulerSettings, Section, Settings
 
 _KINDS = {"string": "text", "integer": "whole number", "number": "number", "boolean": "true or false"}
 
@@ -20,11 +20,13 @@ def reference(extensions: Extensions) -> str:
     parts = list(page.tables("The top level", "", references[Settings]))
     for name, section in extensions.schedulers.items():
         title = f"`scheduler` with `type: {name}`"
-        parts += page.tables(title, "scheduler.", references[section], SchedulerSettings.model_fields)
+        parts += page.tables(title, "scheduler.", references[section], _inherited(section, SchedulerSettings))
     for name, section in extensions.clouds.items():
         title = f"`clouds.NAME` with `provider: {name}`"
-        parts += page.tables(title, "clouds.NAME.", references[section], CloudSettings.model_fields)
-        parts += page.tables(f"`launch` for `{name}`", "launch.", references[extensions.launches[name]])
+        parts += page.tables(title, "clouds.NAME.", references[section], _inherited(section, CloudSettings))
+        parts += page.tables(
+            "`launch`", "launch.", references[extensions.launches[name]], suffix=f" for `{name}`"
+        )
     return (
         (files(__package__) / "reference.md")
         .read_text(encoding="utf-8")
@@ -45,6 +47,16 @@ def reference(extensions: Extensions) -> str:
     )
 
 
+def _inherited(section: type[Section], base: type[Section]) -> list[str]:
+    """Return the keys that the base's table already has right. A section may give one another default."""
+    own = section.model_fields
+    return [
+        key
+        for key, field in base.model_fields.items()
+        if key in ("type", "provider") or own[key].default == field.default
+    ]
+
+
 class _Page:
     """Renders the schema's sections as Markdown tables, each only once."""
 
@@ -52,8 +64,13 @@ class _Page:
         self._defined = defined
         self._shown: set[str] = set()
 
-    def tables(self, title: str, prefix: str, reference: Schema, skip: Collection[str] = ()) -> Iterator[str]:
-        """Yield this section's table, and then those of the sections inside it that have none yet."""
+    def tables(
+        self, title: str, prefix: str, reference: Schema, skip: Collection[str] = (), suffix: str = ""
+    ) -> Iterator[str]:
+        """Yield this section's table, and then those of the sections inside it that have none yet.
+
+        `suffix` ends the title of each.
+        """
         section = self._resolve(reference)
         properties = {key: each for key, each in section.get("properties", {}).items() if key not in skip}
         inner = [
@@ -66,11 +83,11 @@ class _Page:
         rows = [self._row(key, each, key in section.get("required", ())) for key, each in properties.items()]
         if rows:
             head = ["| Key | Value | Default | Meaning |", "|---|---|---|---|"]
-            yield "\n".join([f"### {title}", "", *head, *rows])
+            yield "\n".join([f"### {title}{suffix}", "", *head, *rows])
         elif section.get("additionalProperties") is True:
-            yield f"### {title}\n\n{section['description']}"
+            yield f"### {title}{suffix}\n\n{section['description']}"
         for path, found in inner:
-            yield from self.tables(f"`{path}`", f"{path}.", found)
+            yield from self.tables(f"`{path}`", f"{path}.", found, suffix=suffix)
 
     def _resolve(self, schema: Schema) -> Schema:
         return self._defined[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
