@@ -1,204 +1,163 @@
-"""Measures a cycle at cluster-autoscaler's published scale, which is 1,000 nodes of 30 pods.
+"""Measures the daemon, and its load on a real API server, in a cluster of the size that Kubernetes supports.
 
-    python -m benchmarks.kubernetes
-
-The real actors and the real adapter run against a stand-in API server on loopback. A cycle is one poll:
-taking in the watches' events, planning, and acting. One pending pod in a hundred is
-replaced before each, so that no plan can be reused. The baseline is the first cycle, which lists every pod,
-as each cycle would without a watch. cluster-autoscaler is not run; it reports under 10 s a cycle.
+python -m benchmarks.kubernetes DATA
 """
 
-import argparse
 import contextlib
 import json
-import queue
-import statistics
+import os
+import subprocess
+import sys
 import tempfile
-import threading
 import time
-from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from statistics import median
 
-from nodemanager import app, configuration, schedulers
-from nodemanager.actors.runtime.loop import VirtualLoop
-from nodemanager.journal import MemoryJournal
-from nodemanager.model.vms import Vm, VmState
+from benchmarks.figures import Figure, run_alone
+from benchmarks.footprint import cpu_seconds, memory_mb
+from benchmarks.played_kubernetes import APP_PODS_PER_NODE, PlayedKubernetes
+from benchmarks.relay import Relay
+from tests.support.control_plane import ROOT, ControlPlane
+from tests.support.slurm_lab import wait_for
 
-PODS_A_NODE = 30
-POLL = 2
-STAMP = "2026-01-01T00:00:00Z"
-CASES = {
-    "no nodes, all pods pending": None,
-    "nodes still starting, all pods pending": "starting",
-    "nodes full, as many pods again pending": "full",
-}
+NODES = 5000
+CYCLES = 5
+POLL_S = 2
+HEARTBEAT_S = 300
+"""How often a kubelet posts an unchanged status. It renews its Lease more often, but we watch no Leases."""
+QUIET_S = 60
+CONSOLIDATE_AFTER_S = 60
+"""The least wait at which the search for a consolidation has its usual pace of one in 30 s."""
 
-
-def pod(number, node=None):
-    """Return a pod of one of 100 Deployments. They differ in memory, so that there are 100 shapes."""
-    family = number % 100
-    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "uid": f"set-{family}", "controller": True}
-    container = {
-        "name": "main",
-        "image": "example/app:1",
-        "resources": {"requests": {"cpu": "100m", "memory": f"{200 + family}Mi"}},
-        "env": [{"name": f"SETTING_{n}", "value": "x" * 40} for n in range(20)],
-    }
-    tolerations = [
-        {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": "NoExecute"}
-        for key in ("not-ready", "unreachable")
-    ]
-    meta = {"name": f"pod-{number}", "namespace": "default", "uid": f"uid-{number}", "resourceVersion": "1"}
-    meta |= {"creationTimestamp": STAMP, "labels": {"app": f"app-{family}"}, "ownerReferences": [owner]}
-    spec = {"containers": [container], "tolerations": tolerations, **({"nodeName": node} if node else {})}
-    waiting = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-    status = {"phase": "Running"} if node else {"phase": "Pending", "conditions": [waiting]}
-    return {"metadata": meta, "spec": spec, "status": status}
+_LEAST_NODE_BYTES = 5000
+_LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/nodemanager"
 
 
-def node(name, starting):
-    labels = {"nodemanager": "bench", "nodemanager/pool": "all", "instancetype": "std"}
-    labels |= {"node.kubernetes.io/instance-type": "std", "kubernetes.io/hostname": name}
-    return {
-        "metadata": {"name": name, "uid": name, "resourceVersion": "1", "labels": labels},
-        "spec": {"taints": [{"key": "nodemanager/startup", "effect": "NoSchedule"}] if starting else []},
-        "status": {
-            "allocatable": {"cpu": "3", "memory": "15Gi", "pods": "110"},
-            "conditions": [{"type": "Ready", "status": str(not starting)}],
-            "images": [{"names": [f"example/app-{n}@sha256:{'0' * 64}"], "sizeBytes": 1} for n in range(30)],
-        },
-    }
+class Run:
+    """One checkout's daemon beside the cluster. It reaches the API server through a relay that counts."""
+
+    def __init__(self, plane, cluster, relay, checkout):
+        self._plane, self._cluster, self._relay, self._checkout = plane, cluster, relay, checkout
+        self._nodes = len(cluster.zones)
+        self._options = {"cwd": checkout, "env": {**os.environ, "PYTHONPATH": str(checkout)}, "text": True}
+
+    def cycles(self):
+        """Yield the figures of single cycles, while 1% as many pods wait as run."""
+        cluster, changed = self._cluster, self._nodes * (APP_PODS_PER_NODE + 1) // 100
+        cluster.add_pending(changed)
+        with self._daemon("benchmarks.stepped_daemon") as daemon:
+            server_s = self._server_seconds()
+            adoption = self._step(daemon)
+            assert adoption["verdicts"] == {"blocked": changed}, adoption
+            yield Figure("first read and adoption", adoption["seconds"] + adoption["seconds_after"], "s")
+            yield Figure("first read: CPU of the API server and etcd", self._server_seconds() - server_s, "s")
+            yield Figure("first read: traffic", self._relay.bytes / 1e6, "MB")
+            seconds = [self._cycle(daemon, changed) for _ in range(CYCLES)]
+            yield Figure("median cycle with 1% of the pods changed", median(seconds), "s")
+            yield Figure("the slowest of those", max(seconds), "s")
+            seconds = [self._cycle(daemon, 0) for _ in range(CYCLES)]
+            yield Figure("median cycle with only heartbeats", median(seconds), "s")
+        cluster.remove_pending()
+
+    def quiet_minute(self):
+        """Yield the figures of `nodemanager run` over a minute in which no pod waits or changes."""
+        # The released version has no consolidation.
+        policy = {"consolidate_after": CONSOLIDATE_AFTER_S} if self._checkout == ROOT else {}
+        with self._daemon("nodemanager", "run", "--config", **policy) as daemon:
+            wait_for(lambda: self._has_adopted(daemon), "the adoption", 600, interval=2)
+            if policy:
+                time.sleep(CONSOLIDATE_AFTER_S / 2)  # Then the minute has both of its searches.
+            self._relay.reset()
+            daemon_s, server_s, began = cpu_seconds(daemon.pid), self._server_seconds(), time.monotonic()
+            for second in range(QUIET_S):
+                due = [self._nodes * each // HEARTBEAT_S for each in (second, second + 1)]
+                self._cluster.send_heartbeats(due[1] - due[0])
+                time.sleep(max(began + second + 1 - time.monotonic(), 0))
+            requests, traffic = self._relay.requests.copy(), self._relay.bytes
+            daemon_s, server_s = cpu_seconds(daemon.pid) - daemon_s, self._server_seconds() - server_s
+            peak_mb = memory_mb(daemon.pid, "VmHWM")
+            assert self._has_adopted(daemon)
+        assert requests["PUT", _LEASE], f"the daemon did not hold the Lease: {requests}"
+        assert traffic > _LEAST_NODE_BYTES * due[1], "the heartbeats did not reach the daemon"
+        watches = sum(count for (method, _), count in requests.items() if method == "WATCH")
+        on_lease = sum(count for (_, path), count in requests.items() if path == _LEASE)
+        yield Figure("a quiet minute: requests", requests.total())
+        yield Figure("a quiet minute: of those, renewals of watches", watches)
+        yield Figure("a quiet minute: of those, reads and writes of the Lease", on_lease)
+        yield Figure("a quiet minute: traffic", traffic / 1e6, "MB")
+        yield Figure("a quiet minute: the daemon's CPU", daemon_s, "s")
+        yield Figure("a quiet minute: CPU of the API server and etcd, heartbeats included", server_s, "s")
+        yield Figure("peak memory of `run`", peak_mb, "MB")
+        self._plane.call("DELETE", _LEASE)
+
+    @contextlib.contextmanager
+    def _daemon(self, *command, **policy):
+        """Start a module with a new journal. The configuration's path is its last argument."""
+        with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+            config = self._cluster.write_config(Path(folder), self._relay.url, **policy)
+            self._relay.reset()
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            with subprocess.Popen(
+                [sys.executable, "-m", *command, config], **pipes, **self._options
+            ) as daemon:
+                try:
+                    yield daemon
+                except Exception:
+                    print(Path(log.name).read_text()[-4000:], file=sys.stderr)
+                    raise
+                finally:
+                    daemon.kill()
+
+    def _cycle(self, daemon, changed):
+        """Return the CPU time that the daemon needs for a poll's heartbeats and so many changed pods."""
+        before_s = cpu_seconds(daemon.pid)
+        self._cluster.send_heartbeats(self._nodes * POLL_S // HEARTBEAT_S)
+        if changed:
+            self._cluster.churn(changed)
+        time.sleep(POLL_S)
+        seconds = cpu_seconds(daemon.pid) - before_s  # The watches' threads have parsed the events.
+        # The queue grows with each churn, by its last events. So its length shows that all have arrived.
+        for _ in range(10):
+            cycle = self._step(daemon)
+            seconds += cycle["seconds"] + cycle["seconds_after"]
+            if cycle["verdicts"] == {"blocked": len(self._cluster.pending)}:
+                return seconds
+            time.sleep(POLL_S)
+        raise AssertionError(f"the daemon has not seen {len(self._cluster.pending)} pods wait: {cycle}")
+
+    def _step(self, daemon):
+        print(file=daemon.stdin, flush=True)
+        cycle = json.loads(daemon.stdout.readline())
+        assert cycle["states"] == {"busy": self._nodes}, cycle
+        assert not cycle["problems"], cycle
+        return cycle
+
+    def _has_adopted(self, daemon):
+        """Return whether the daemon has current data on every node and pod, and finds nothing wrong."""
+        assert daemon.poll() is None, "the daemon has ended"
+        argv = [sys.executable, "-m", "nodemanager", "status", "--json", "--config", daemon.args[-1]]
+        status = json.loads(subprocess.run(argv, capture_output=True, **self._options).stdout or "{}")
+        if not status.get("live") or status["problems"]:
+            return False
+        busy = sum(node["state"] == "busy" for node in status["nodes"])
+        return (busy, status["running"]) == (self._nodes, len(self._cluster.running))
+
+    def _server_seconds(self):
+        return sum(cpu_seconds(self._plane.pid(name)) for name in ("kube-apiserver", "etcd"))
 
 
-def until(end_mono, events):
-    """Yield the events that are queued before a watch ends."""
-    with contextlib.suppress(queue.Empty):
-        while (left_s := end_mono - time.monotonic()) > 0:
-            yield events.get(timeout=left_s)
-
-
-class Handler(BaseHTTPRequestHandler):
-    """A stand-in API server that serves fixed lists and a watch of queued events."""
-
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_GET(self):
-        address = urlsplit(self.path)
-        query = dict(parse_qsl(address.query))
-        self.send_response(200)
-        self.send_header("Transfer-Encoding", "chunked")
-        self.end_headers()
-        if "watch" in query:
-            events = self.server.events if address.path == "/api/v1/pods" else queue.Queue()
-            chunks = until(time.monotonic() + int(query["timeoutSeconds"]), events)
-        else:
-            items = self.server.lists.get(address.path, [])
-            start = int(query.get("continue", 0))
-            end = start + int(query.get("limit", 0))
-            meta = json.dumps({"resourceVersion": "1", "continue": str(end) if end < len(items) else ""})
-            chunks = [b'{"metadata":%s,"items":[%s]}' % (meta.encode(), b",".join(items[start:end]))]
-        for chunk in chunks:
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
-        self.wfile.write(b"0\r\n\r\n")
-
-    def log_message(self, *_):
-        pass
-
-
-class Cloud:
-    """A cloud in memory, whose new VMs stay pending."""
-
-    def __init__(self, names):
-        self.vms = [Vm(name, name, VmState.RUNNING, time.time(), "all", "std") for name in names]
-
-    def list_vms(self):
-        return self.vms
-
-    def launch(self, request):
-        new = [Vm(name, name, VmState.PENDING, time.time(), "all", "std") for name in request.names]
-        self.vms = [*self.vms, *new]
-        return new
-
-
-def settings_for(port, folder, nodes):
-    kubeconfig = {
-        "current-context": "bench",
-        "contexts": [{"name": "bench", "context": {"cluster": "bench"}}],
-        "clusters": [{"name": "bench", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
-    }
-    (path := Path(folder, "kubeconfig")).write_text(json.dumps(kubeconfig))
-    return configuration.from_mapping(
-        {
-            "cluster": "bench",
-            "scheduler": {"type": "kubernetes", "kubeconfig": str(path), "poll": POLL},
-            "clouds": {"site": {"provider": "command", "command": ["true"]}},
-            "limits": {"max_nodes": nodes},
-            "pools": {
-                "all": {"cloud": "site", "sizes": {"std": {"cpus": 3, "memory": "16GiB", "price": 0.1}}}
-            },
-        }
-    )
-
-
-def measure(state, nodes, cycles, folder):
-    pending = nodes * PODS_A_NODE
-    names = [f"bench-old-{n}" for n in range(nodes)] if state else []
-    running = [pod(-1 - n, names[n % nodes]) for n in range(pending)] if state == "full" else []
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.events = queue.Queue()
-    server.lists = {
-        "/api/v1/nodes": [json.dumps(node(name, state == "starting")).encode() for name in names],
-        "/api/v1/pods": [json.dumps(each).encode() for each in [*running, *map(pod, range(pending))]],
-    }
-    del running
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    settings, cloud, loop = (
-        settings_for(server.server_port, folder, nodes),
-        Cloud(names),
-        VirtualLoop(time.time()),
-    )
-    scheduler = schedulers.connect(settings)
-    scheduler.annotate = lambda reasons: None  # At most 20 Events a poll, which the stand-in does not take.
-    began = time.process_time()
-    service = app.start(settings, app.Ports(scheduler, {"site": cloud}, MemoryJournal()), loop)
-    loop.run_for(POLL / 2)
-    first, spent, turnover = time.process_time() - began, [], pending // 100
-    for cycle in range(cycles):
-        old = range(cycle * turnover, (cycle + 1) * turnover)
-        events = [(kind, n + shift) for n in old for kind, shift in (("DELETED", 0), ("ADDED", pending))]
-        lines = [json.dumps({"type": kind, "object": pod(n)}).encode() + b"\n" for kind, n in events]
-        began = time.process_time()
-        for line in lines:
-            server.events.put(line)
-        while f"uid-{events[-1][1]}" not in scheduler._inventory._pod_watch._objects:
-            time.sleep(0.02)
-        loop.run_for(POLL)
-        spent.append(time.process_time() - began)
-    results = service.view().wishlist.results
-    assert f"default/pod-{events[-1][1]}" in {result.job.id for result in results}
-    verdicts = dict(Counter(str(result.verdict.kind) for result in results))
-    service.halt()
-    server.shutdown()
-    return first, spent, len(cloud.vms), verdicts
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=1000)
-    parser.add_argument("--cycles", type=int, default=7)
-    options = parser.parse_args()
-    print("CPU seconds, the stand-in server's included")
-    for title, state in CASES.items():
-        with tempfile.TemporaryDirectory() as folder:
-            first, spent, vms, verdicts = measure(state, options.nodes, options.cycles, folder)
-        median = statistics.median(spent)
-        print(f"{title}: {vms} VMs, {verdicts}")
-        print(f"  a cycle: {median:.2f}, at worst {max(spent):.2f}")
-        print(f"  the first, which lists every pod: {first:.2f}, or {first / median:.1f} times as much")
+def measure(options):
+    """Kubernetes: 5,000 nodes and 50,000 pods in a real API server (CPU time)"""
+    checkouts = {"": ROOT}
+    if released := getattr(options, "released", None):
+        checkouts["released: "] = released.resolve()
+    with ControlPlane() as plane, Relay(plane) as relay:
+        cluster = PlayedKubernetes(plane, NODES)
+        for prefix, checkout in checkouts.items():
+            run = Run(plane, cluster, relay, checkout)
+            for figures in (run.cycles(), run.quiet_minute()):
+                yield from (figure._replace(what=prefix + figure.what) for figure in figures)
 
 
 if __name__ == "__main__":
-    main()
+    run_alone(measure)

@@ -56,7 +56,7 @@ class ControlPlane:
         with contextlib.ExitStack() as stack:
             held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
             client, peer, self._port = (each.getsockname()[1] for each in held)
-        self._etcd, peers = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
+        self.etcd, peers = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
         self.server = f"https://127.0.0.1:{self._port}"
         self.certificate = self.make_certificate("tls", "/CN=lab", "-addext", "subjectAltName=IP:127.0.0.1")
         self.make_certificate("client", "/CN=holder/O=system:masters")
@@ -66,7 +66,7 @@ class ControlPlane:
         self._start(
             "etcd",
             "--data-dir=etcd --unsafe-no-fsync",
-            f"--listen-client-urls={self._etcd} --advertise-client-urls={self._etcd}",
+            f"--listen-client-urls={self.etcd} --advertise-client-urls={self.etcd}",
             f"--listen-peer-urls={peers} --initial-advertise-peer-urls={peers}",
             f"--initial-cluster=default={peers}",
         )
@@ -144,6 +144,9 @@ class ControlPlane:
         with (self.dir / f"{name}.log").open("a") as log:
             self._processes[name] = subprocess.Popen(argv, cwd=self.dir, stdout=log, stderr=log)
 
+    def pid(self, name):
+        return self._processes[name].pid
+
     def signal(self, name, number):
         self._processes[name].send_signal(number)
 
@@ -155,7 +158,7 @@ class ControlPlane:
     def start_api_server(self):
         self._start(
             "kube-apiserver",
-            f"--etcd-servers={self._etcd} --bind-address=127.0.0.1 --secure-port={self._port}",
+            f"--etcd-servers={self.etcd} --bind-address=127.0.0.1 --secure-port={self._port}",
             "--advertise-address=127.0.0.1 --endpoint-reconciler-type=none --authorization-mode=Node,RBAC",
             "--tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv",
             f"--client-ca-file=client.crt --service-account-issuer={self.server}",
