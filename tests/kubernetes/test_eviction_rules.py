@@ -4,6 +4,7 @@ import pytest
 
 from nodemanager.schedulers.kubernetes.eviction_rules import EvictionRules
 from nodemanager.schedulers.kubernetes.nodes import INSIST, read_node
+from nodemanager.schedulers.kubernetes.pod_index import PodIndex
 from nodemanager.schedulers.kubernetes.pods import read_pod
 from nodemanager.schedulers.kubernetes.surroundings import Budget, PodSelector
 from tests.kubernetes.objects import ANY_TAINT, near, node, pod
@@ -30,13 +31,9 @@ def draining(cause):
     return read_node(found)
 
 
-class Listing:
-    def __init__(self, pods):
-        self.pods, self.pods_by_node = {each.uid: each for each in pods}, {"a": pods}
-
-
 def rules(*pods, budgets=(), evicts_lone_replicas=False):
-    return EvictionRules(Listing(pods), budgets, evicts_lone_replicas=evicts_lone_replicas)
+    index = PodIndex().after({each.id: each for each in pods})
+    return EvictionRules(index, budgets, evicts_lone_replicas=evicts_lone_replicas)
 
 
 def budget_for_all(namespace="default", allowed=1, name="all"):

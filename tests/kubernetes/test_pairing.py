@@ -6,9 +6,7 @@ import shlex
 import pytest
 
 from nodemanager import schedulers
-from nodemanager.model.demand import Job, JobComponent
-from nodemanager.model.machines import Resources
-from nodemanager.model.snapshot import DrainState, SetDrainState, Snapshot
+from nodemanager.model.snapshot import DrainState, SetDrainState
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.policy.offers import make_offers
 from nodemanager.schedulers.kubernetes.nodes import VM_LABEL, read_node
@@ -80,12 +78,6 @@ def test_a_node_stays_paired_after_its_vm_has_gone():
     pairing.note_vms("site", [])
     pairing.update({"host": host})
     assert pairing.vm_names == {"host": "lab-a-0"}
-
-
-def test_the_nodes_that_a_job_excludes_are_renamed():
-    job = Job("default/web", (JobComponent(Resources(), excluded=frozenset({"host", "static"})),), 1, 0)
-    [renamed] = paired("i-1", kube_node("host", "aws:///a/i-1")).renamed(Snapshot(waiting=[job])).waiting
-    assert renamed.shape[0].excluded == {"lab-a-0", "static"}
 
 
 @pytest.mark.kubernetes

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from nodemanager.model.demand import Job
 from nodemanager.model.findings import Finding
 from nodemanager.model.machines import Offer
 from nodemanager.model.snapshot import Change, NodeReport, Snapshot, Steering
@@ -15,11 +16,15 @@ from nodemanager.schedulers.base import JobNeeds
 from nodemanager.schedulers.kubernetes import doctor, identity, notices
 from nodemanager.schedulers.kubernetes.api import KubernetesApi
 from nodemanager.schedulers.kubernetes.changes import Changes
-from nodemanager.schedulers.kubernetes.inventory import ClusterInventory, ClusterListing
+from nodemanager.schedulers.kubernetes.inventory import ClusterInventory
 from nodemanager.schedulers.kubernetes.join_script import joining
 from nodemanager.schedulers.kubernetes.kubeconfig import find_context
+from nodemanager.schedulers.kubernetes.listing import ClusterListing
 from nodemanager.schedulers.kubernetes.movable import MovablePods
+from nodemanager.schedulers.kubernetes.pairing import RenamedReports
+from nodemanager.schedulers.kubernetes.pods import Stage
 from nodemanager.schedulers.kubernetes.queue import PodQueue
+from nodemanager.schedulers.kubernetes.running import RunningPods
 from nodemanager.schedulers.kubernetes.settings import own_settings
 from nodemanager.schedulers.kubernetes.termination_waits import TerminationWaits
 from nodemanager.schedulers.kubernetes.topology import PodTopology
@@ -39,11 +44,13 @@ class Kubernetes:
         self._settings, self._own = settings, own_settings(settings)
         self._api = KubernetesApi(self._own, permit)
         self._inventory = ClusterInventory(self._api, settings)
-        self._pairing = self._inventory.pairing
+        self._pairing, self._expected_nodes = self._inventory.pairing, self._inventory.reports.expected_nodes
         self._changes = Changes(self._api, self._inventory, self._own)
         self._queue, self._volumes = PodQueue(), Volumes(self._api)
+        self._running, self._topology = RunningPods(), PodTopology()
+        self._snapshot_nodes, self._nodes_before_write = RenamedReports(), RenamedReports()
         self._termination_waits = TerminationWaits(self._inventory.surroundings, self._own)
-        self._partitions = dict.fromkeys(self._inventory.expected_nodes, frozenset[str]())
+        self._partitions = dict.fromkeys(self._expected_nodes, frozenset[str]())
         self._last_listing: ClusterListing | None = None
         self._identity: str | None = None
         self._lock = threading.Lock()
@@ -59,49 +66,51 @@ class Kubernetes:
         if self._identity is None:
             self._identity = self.identify()
         with self._lock:
-            return self._pairing.renamed(self._snapshot(self._identity))
+            return self._snapshot(self._identity)
 
     def _snapshot(self, scheduler: str) -> Snapshot:
         listing, self._last_listing = self._inventory.read(), None
         volumes, reports = self._volumes.read(listing.pods), self._termination_waits.reports(listing)
-        movable = MovablePods(
-            listing, volumes, self._changes.evictor.rules(listing), self._pairing.node_names()
-        )
+        rules = self._changes.evictor.rules(listing)
         waiting = self._queue.read(listing, volumes)
-        expected_nodes = self._inventory.expected_nodes
-        if doubted := [each for each in expected_nodes.values() if each.may_retry()]:
+        self._retry_sizes(waiting, listing)
+        self._topology = self._topology.after(listing)
+        machines = {
+            key: expected.machines(listing.daemons, listing.anti_affinities)
+            for key, expected in self._expected_nodes.items()
+        }
+        failures = notices.rejections(listing.pods.at(Stage.ENDED).values())
+        failures |= self._changes.evictor.stalled(listing)
+        failures |= forbidden_watches(self._api) | self._inventory.surroundings.failures
+        failures |= self._inventory.reports.daemon_waits.failures()
+        return Snapshot(
+            self._snapshot_nodes.read(reports, self._pairing.vm_names),
+            waiting,
+            self._running.read(listing, self._pairing.vm_names),
+            partitions=self._partitions,
+            machines=machines,
+            failures=failures,
+            scheduler=scheduler,
+            topology=self._topology,
+            movable=MovablePods(listing, volumes, rules, self._pairing.node_names),
+            facts={key: fact for each in self._expected_nodes.values() for key, fact in each.facts().items()},
+        )
+
+    def _retry_sizes(self, waiting: Sequence[Job], listing: ClusterListing) -> None:
+        if doubted := [each for each in self._expected_nodes.values() if each.may_retry()]:
             # Like pods share one shape, and its identity is far cheaper to hash than its value.
             shapes = {id(job.shape): job.shape for job in waiting if not job.not_ready}
             components = {component for shape in shapes.values() for component in shape}
             for expected in doubted:
                 expected.retry_for(components, listing.daemons, listing.anti_affinities)
-        machines = {
-            key: expected.machines(listing.daemons, listing.anti_affinities)
-            for key, expected in expected_nodes.items()
-        }
-        failures = notices.rejections(listing.pods.values()) | self._changes.evictor.stalled(listing)
-        failures |= forbidden_watches(self._api) | self._inventory.surroundings.failures
-        failures |= self._inventory.daemon_waits.failures()
-        return Snapshot(
-            reports,
-            waiting,
-            self._inventory.running(),
-            partitions=self._partitions,
-            machines=machines,
-            failures=failures,
-            scheduler=scheduler,
-            topology=PodTopology(listing),
-            movable=movable,
-            facts={key: fact for each in expected_nodes.values() for key, fact in each.facts().items()},
-        )
 
     def read_nodes(self) -> Mapping[str, NodeReport]:
         with self._lock:
             self._last_listing = self._inventory.read()
-            return self._pairing.renamed_reports(self._last_listing.reports)
+            return self._nodes_before_write.read(self._last_listing.reports, self._pairing.vm_names)
 
     def recall(self, facts: Mapping[str, Any]) -> None:
-        for expected in self._inventory.expected_nodes.values():
+        for expected in self._expected_nodes.values():
             expected.recall(facts)
 
     def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
@@ -113,7 +122,7 @@ class Kubernetes:
             if changes:
                 if listing is None or time.monotonic() - listing.read_mono >= _FRESH_S:
                     listing = self._inventory.read()
-                names = self._pairing.node_names()
+                names = self._pairing.node_names
                 changes = [replace(change, node=names.get(change.node, change.node)) for change in changes]
                 self._inventory.node_watch.note_writes(change.node for change in changes)
                 self._changes.apply(changes, listing)
@@ -123,7 +132,7 @@ class Kubernetes:
 
         Kubernetes accepts any pod even with no nodes, so it needs no templates.
         """
-        self._inventory.weights = {offer.key: offer.weight for offer in offers}
+        self._inventory.reports.weights = {offer.key: offer.weight for offer in offers}
 
     def steer(self, jobs: Mapping[str, Steering]) -> None:
         """Do nothing: a pod cannot straddle our nodes and others, and `steer_jobs` is only for Slurm."""
@@ -136,15 +145,13 @@ class Kubernetes:
         return {node.name for node in nodes if node.responding}
 
     def joining(self, offer: Offer, boot: Mapping[str, Any]) -> Joining:
-        return joining(self._inventory.expected_nodes[offer.key], boot)
+        return joining(self._expected_nodes[offer.key], boot)
 
     def diagnose(self, offers: Sequence[Offer]) -> list[Finding]:
-        return doctor.diagnose(
-            self._api, self._settings, [self._inventory.expected_nodes[o.key] for o in offers]
-        )
+        return doctor.diagnose(self._api, self._settings, [self._expected_nodes[o.key] for o in offers])
 
     def run_test_job(self, node: str, timeout_s: float) -> Finding:
-        name = self._pairing.node_names().get(node, node)
+        name = self._pairing.node_names.get(node, node)
         return run_test_pod(self._api, name, self._own.test_image, timeout_s)
 
     def check_job_needs(self, nodes: Sequence[str], needs: JobNeeds, timeout_s: float) -> list[Finding]:

@@ -19,7 +19,8 @@ from nodemanager.schedulers.kubernetes import startup
 from nodemanager.schedulers.kubernetes.api import CONFLICT, NOT_FOUND, ApiError, KubernetesApi
 from nodemanager.schedulers.kubernetes.eviction_rules import EvictionRules
 from nodemanager.schedulers.kubernetes.evictor import Evictor
-from nodemanager.schedulers.kubernetes.inventory import ClusterInventory, ClusterListing
+from nodemanager.schedulers.kubernetes.inventory import ClusterInventory
+from nodemanager.schedulers.kubernetes.listing import ClusterListing
 from nodemanager.schedulers.kubernetes.node_patcher import NodePatcher
 from nodemanager.schedulers.kubernetes.nodes import (
     KubeNode,
@@ -44,7 +45,7 @@ class Changes:
         faults = []
         rules = self.evictor.rules(listing)
         for change in changes:
-            if (node := listing.nodes.get(change.node)) is None:
+            if (node := listing.latest_nodes.get(change.node)) is None:
                 continue
             if not listing.reports[node.name].dynamic:
                 faults.append(f"{node.name} was not booted by nodemanager, so it is left alone")
@@ -62,7 +63,7 @@ class Changes:
         match change:
             case SetDrainState():
                 self._set_drain_state(change, node, listing)
-            case Prepare() if expected := self._inventory.expected_node_of(node.name):
+            case Prepare() if expected := self._inventory.reports.expected_node_of(node.name):
                 self._patch(node, partial(startup.preparation, expected=expected), DrainState.STARTUP)
             case SetFeatures(features=features) if not features <= report.machine.features:
                 labels = dict(map(label_of, features))
@@ -83,7 +84,7 @@ class Changes:
             self._inventory.forget_drain(node.name)
         done = self._patch(node, partial(drain_patch, drain_state=change.drain_state), change.seen_state)
         if done and change.drain_state is DrainState.TERMINATING:
-            self.evictor.evict_expendable(listing.pods_by_node[node.name])
+            self.evictor.evict_expendable(listing.pods.on(node.name))
 
     def _remove(self, node: KubeNode, listing: ClusterListing) -> None:
         """Delete the Node and force-delete its pods. The core asks for either only once the VM is gone.
@@ -91,7 +92,7 @@ class Changes:
         The Node goes first, or a pod that tolerates every taint would be succeeded by another on it.
         """
         self._delete(node.path, node.uid)
-        for pod in listing.pods_by_node[node.name]:
+        for pod in listing.pods.on(node.name):
             if pod.stage is Stage.BOUND:
                 self._delete(pod.path, pod.uid, gracePeriodSeconds=0)
 

@@ -26,6 +26,8 @@ class DaemonWaits:
         self._since_mono: dict[tuple[str, str, bool], float] = {}
         """The start of each wait, by the node's uid, the DaemonSet's, and whether the node is up."""
         self._before: dict[tuple[str, str, bool], float] = {}
+        self._timing: set[str] = set()
+        """The uids of the nodes that have a wait."""
         self._given_up: set[str] = set()
         """The uids of the DaemonSets that have overrun a wait, and not been Ready on any node since."""
         self._broken: set[str] = set()
@@ -34,12 +36,15 @@ class DaemonWaits:
         """The nodes on which each DaemonSet has overrun its wait, by the DaemonSet's id."""
 
     def begin_read(self, nodes: Mapping[str, KubeNode], daemons: Sequence[Daemon], now_mono: float) -> None:
-        """Begin a round of `review` calls. The waits of a node that gets none are forgotten."""
+        """Begin a round of `review` calls. The waits of a node that gets none are forgotten.
+
+        `nodes` must have all those that are drained or not Ready.
+        """
         excuses = sum(n.drain_state is not DrainState.OPEN or n.ready != "True" for n in nodes.values())
         self._given_up &= {daemon.uid for daemon in daemons if not daemon.is_ready_somewhere}
         self._broken = self._given_up | {daemon.uid for daemon in daemons if daemon.failing_on > excuses}
         self._before, self._since_mono, self._overdue = self._since_mono, {}, defaultdict(list)
-        self._now_mono = now_mono
+        self._now_mono, self._timing = now_mono, set()
 
     def review(
         self, node: KubeNode, expected: ExpectedNode, due: Sequence[Daemon], pods: Sequence[Pod]
@@ -54,6 +59,7 @@ class DaemonWaits:
             # The wait begins again when the node comes up, since few DaemonSets can start before that.
             key = node.uid, daemon.uid, is_up
             since_mono = self._since_mono[key] = self._before.get(key, self._now_mono)
+            self._timing.add(node.uid)
             wait_s = self._waits_s[expected.key.pool]
             if daemon.uid in self._broken:
                 wait_s = min(wait_s, BROKEN_WAIT_S)
@@ -68,6 +74,10 @@ class DaemonWaits:
             if is_blamed or daemon.uid in self._broken:
                 broken.append(daemon.id)
         return awaited, f"DaemonSet {some_of(broken)} does not become Ready" if broken else ""
+
+    def is_timing(self, node: KubeNode) -> bool:
+        """Return whether this round's review found a DaemonSet without a Ready pod on the node."""
+        return node.uid in self._timing
 
     def failures(self) -> dict[str, str]:
         """Return a failure for each DaemonSet that has overrun its wait on some node."""

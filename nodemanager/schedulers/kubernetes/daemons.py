@@ -1,7 +1,8 @@
 """Reads DaemonSets: which of them a node gets, and what each takes there."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from nodemanager.schedulers.kubernetes.amounts import frozen
@@ -31,16 +32,17 @@ def list_daemons(api: KubernetesApi) -> list[Daemon]:
     return list(filter(None, api.listing(DAEMON_SETS, read_daemon)[0]))
 
 
-def as_admitted(daemons: Sequence[Daemon], pods: Iterable[Pod]) -> list[Daemon]:
-    """Return the DaemonSets with their requests raised to those of their newest pods.
+def as_admitted(daemons: Iterable[Daemon], pods: Mapping[str, Mapping[str, Pod]]) -> list[Daemon]:
+    """Return the DaemonSets by id, with their requests raised to those of their newest pods.
 
-    Admission may add to a template: default requests, an overhead or a sidecar.
+    Admission may add to a template: default requests, an overhead or a sidecar. `pods` has each DaemonSet's
+    pods under its uid.
     """
-    newest = {pod.owner: pod for pod in sorted(pods, key=lambda pod: pod.created_at)}
-    return [
-        _with_requests_of(daemon, newest[daemon.uid]) if daemon.uid in newest else daemon
-        for daemon in daemons
-    ]
+    found = []
+    for daemon in sorted(daemons, key=attrgetter("id")):
+        newest = max(pods.get(daemon.uid, {}).values(), key=attrgetter("created_at", "id"), default=None)
+        found.append(_with_requests_of(daemon, newest) if newest else daemon)
+    return found
 
 
 def daemons_on(traits: Traits, daemons: Sequence[Daemon]) -> list[Daemon]:

@@ -5,7 +5,8 @@ Anti-affinity by hostname concerns one node alone, and is in capacity.py.
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from nodemanager.model.demand import Rule
@@ -21,7 +22,8 @@ from nodemanager.schedulers.kubernetes.placement import (
     NodeConstraints,
     Requirement,
 )
-from nodemanager.schedulers.kubernetes.pod_counts import Host, PlacedPod, PodCounts, index_key_of, traits_of
+from nodemanager.schedulers.kubernetes.pod_counts import Host, PlacedPod, PodCounts, traits_of
+from nodemanager.schedulers.kubernetes.pod_index import index_key_of
 
 
 class DomainLimit(NamedTuple):
@@ -103,14 +105,28 @@ class _Eligibility(NamedTuple):
         return self.keys <= host.labels.keys() and not self.constraints.objection(host.traits)
 
 
+class ExistingHosts:
+    """The cluster's nodes, and the domains that they form. Plans share it for as long as no node changes."""
+
+    def __init__(self, by_name: Mapping[str, Host]) -> None:
+        self.by_name = by_name
+        self.domains = lru_cache(maxsize=256)(partial(_domains_of, by_name))
+
+
+def _domains_of(hosts: Mapping[str, Host], key: str, eligibility: _Eligibility) -> frozenset[str]:
+    return frozenset(host.labels[key] for host in hosts.values() if eligibility.includes(host))
+
+
 class DomainRules:
     """Works out a pod's limits from the nodes and pods of one plan, as they are at that point of it."""
 
-    def __init__(self, hosts: Iterable[Host], counts: PodCounts, anti_affinities: AntiAffinities) -> None:
-        self.hosts, self._counts = list(hosts), counts
+    def __init__(self, hosts: ExistingHosts, counts: PodCounts, anti_affinities: AntiAffinities) -> None:
+        self._hosts, self._counts = hosts, counts
+        self.new_hosts: list[Host] = []
+        """The nodes that are booting or planned."""
         self._anti_affinities, self._namespaces = anti_affinities, anti_affinities.namespaces
         self._domains: dict[tuple[str, _Eligibility], tuple[set[str], int]] = {}
-        """The domains of each key, and the number of hosts that they were gathered from."""
+        """The domains of each key, and the number of new hosts that they were gathered from."""
 
     def spread_limits(self, profile: PodProfile, could_buy: Sequence[Host]) -> Iterator[DomainLimit]:
         for spread in profile.needs.spreads:
@@ -160,9 +176,11 @@ class DomainRules:
         return min([like_pods, *shares])
 
     def _existing(self, key: str, eligibility: _Eligibility) -> set[str]:
-        domains, seen = self._domains.get((key, eligibility), (set(), 0))
-        domains.update(host.labels[key] for host in self.hosts[seen:] if eligibility.includes(host))
-        self._domains[key, eligibility] = domains, len(self.hosts)
+        if (key, eligibility) not in self._domains:
+            self._domains[key, eligibility] = set(self._hosts.domains(key, eligibility)), 0
+        domains, seen = self._domains[key, eligibility]
+        domains.update(host.labels[key] for host in self.new_hosts[seen:] if eligibility.includes(host))
+        self._domains[key, eligibility] = domains, len(self.new_hosts)
         return domains
 
     def _count_selected(self, term: Term) -> Counter[str]:

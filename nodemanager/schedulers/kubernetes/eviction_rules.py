@@ -1,14 +1,13 @@
 """Decides which pods may be evicted from a node. docs/kubernetes.md has the rules as a table."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable
-from functools import cached_property
 
 from nodemanager.model.snapshot import DrainState
-from nodemanager.schedulers.kubernetes.inventory import ClusterListing
 from nodemanager.schedulers.kubernetes.nodes import DRAIN_TAINT_KEY, INSIST, KubeNode
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME, Labels, Taint
-from nodemanager.schedulers.kubernetes.pods import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod, Stage
+from nodemanager.schedulers.kubernetes.pod_index import NO_PODS, PodIndex, Pods
+from nodemanager.schedulers.kubernetes.pods import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
 from nodemanager.schedulers.kubernetes.surroundings import Budget
 
 _UNDERUSED = Taint(DRAIN_TAINT_KEY, DrainState.UNDERUSED.value, "NoSchedule")
@@ -19,14 +18,16 @@ class EvictionRules:
 
     def __init__(
         self,
-        listing: ClusterListing,
+        pods: PodIndex,
         budgets: Iterable[Budget],
         *,
         evicts_lone_replicas: bool,
         evicted: Collection[str] = (),
     ) -> None:
-        """`evicted` has the uids of pods whose eviction the listing may not show yet."""
-        self._listing, self._evicts_lone_replicas, self._evicted = listing, evicts_lone_replicas, evicted
+        """`evicted` has the uids of pods whose eviction the index may not show yet."""
+        self._pods, self._evicts_lone_replicas, self._evicted = pods, evicts_lone_replicas, evicted
+        self._ready: dict[str, int] = {}
+        """The number of a controller's pods that are ready and not about to end, once that is asked for."""
         self._budgets: dict[str, list[Budget]] = defaultdict(list)
         self._selecting: dict[tuple[str, Labels], list[Budget]] = {}
         """A cache of the budgets that select the pods of a namespace that have these labels."""
@@ -57,8 +58,8 @@ class EvictionRules:
             return ""
         if not pod.restarts:
             return ""
-        if self._replicas[pod.workload] > 1:
-            is_last = pod.ready and self._ready[pod.workload] <= 1
+        if len(self._replicas(pod)) > 1:
+            is_last = pod.ready and self._ready_replicas(pod) <= 1
             return "is the last ready pod of its controller" if is_last else ""
         if self._evicts_lone_replicas or pod.safe_to_evict or self._budgets_of(pod):
             return ""
@@ -75,7 +76,7 @@ class EvictionRules:
 
     def note_eviction(self, pod: Pod) -> None:
         if self._serves(pod):
-            self._ready[pod.workload] -= 1
+            self._ready[pod.workload] = self._ready_replicas(pod) - 1
 
     def _budgets_of(self, pod: Pod) -> list[Budget]:
         _, namespace, labels = pod.profile
@@ -87,15 +88,13 @@ class EvictionRules:
     def _serves(self, pod: Pod) -> bool:
         return pod.ready and pod.is_work and not pod.is_terminating and pod.uid not in self._evicted
 
-    @cached_property
-    def _ready(self) -> Counter[str]:
-        """The number of each controller's pods that are ready and are not about to end."""
-        pods = (pod for each in self._listing.pods_by_node.values() for pod in each)
-        return Counter(pod.workload for pod in pods if self._serves(pod))
+    def _replicas(self, pod: Pod) -> Pods:
+        return self._pods.by_workload.get(pod.workload, NO_PODS)
 
-    @cached_property
-    def _replicas(self) -> Counter[str]:
-        return Counter(pod.workload for pod in self._listing.pods.values() if pod.stage is not Stage.ENDED)
+    def _ready_replicas(self, pod: Pod) -> int:
+        if pod.workload not in self._ready:
+            self._ready[pod.workload] = sum(map(self._serves, self._replicas(pod).values()))
+        return self._ready[pod.workload]
 
 
 def why_not_consolidated(pod: Pod) -> str:

@@ -6,7 +6,7 @@ from nodemanager.model.snapshot import DrainState
 from nodemanager.schedulers.kubernetes.api import CONFLICT, NOT_FOUND, ApiError, KubernetesApi
 from nodemanager.schedulers.kubernetes.capacity import demand
 from nodemanager.schedulers.kubernetes.eviction_rules import EvictionRules
-from nodemanager.schedulers.kubernetes.inventory import ClusterListing
+from nodemanager.schedulers.kubernetes.listing import ClusterListing
 from nodemanager.schedulers.kubernetes.node_patcher import NodePatcher
 from nodemanager.schedulers.kubernetes.nodes import (
     EVICTED_UP_TO,
@@ -35,8 +35,8 @@ class Evictor:
     ) -> None:
         self._api, self._patch = api, patcher.patch
         self._surroundings, self._settings = surroundings, settings
-        self._evicted: set[str] = set()
-        """The uids of the pods that we have evicted. The watch may still show them as ready."""
+        self._evicted: dict[str, str] = {}
+        """The id of each pod that we have evicted, by its uid. The watch may still show them as ready."""
         self._blockers: dict[str, str] = {}
         """For each node, why a pod stayed at the last attempt to evict it, if that is a problem."""
         self._progress_mono: dict[str, float] = {}
@@ -44,20 +44,18 @@ class Evictor:
 
     def stalled(self, listing: ClusterListing) -> dict[str, str]:
         """Return a failure for each draining node that has a pod which cannot be evicted."""
-        draining = {
-            name
-            for name, report in listing.reports.items()
-            if report.busy and report.drain_state is not DrainState.OPEN
-        }
+        reports = (listing.reports[name] for name in self._progress_mono if name in listing.reports)
+        draining = {each.name for each in reports if each.busy and each.drain_state is not DrainState.OPEN}
         self._blockers = {name: why for name, why in self._blockers.items() if name in draining}
         self._progress_mono = {name: at for name, at in self._progress_mono.items() if name in draining}
         return {f"emptying {name}": why for name, why in self._blockers.items()}
 
     def rules(self, listing: ClusterListing) -> EvictionRules:
-        self._evicted &= listing.pods.keys()
+        listed = (listing.pods.by_id.get(pod_id) for pod_id in self._evicted.values())
+        self._evicted = {pod.uid: pod.id for pod in listed if pod and pod.uid in self._evicted}
         has_work = any(report.ours and report.busy for report in listing.reports.values())
         return EvictionRules(
-            listing,
+            listing.pods,
             self._surroundings.budgets() if has_work else (),
             evicts_lone_replicas=self._settings.evict_lone_replicas,
             evicted=frozenset(self._evicted),
@@ -74,7 +72,7 @@ class Evictor:
         if insist and INSIST not in node.annotations:
             self._annotate(node, INSIST, "true")
             node = node._replace(annotations={**node.annotations, INSIST: "true"})
-        pods = [pod for pod in listing.pods_by_node[node.name] if pod.is_work and not pod.is_terminating]
+        pods = [pod for pod in listing.pods.on(node.name) if pod.is_work and not pod.is_terminating]
         # The scheduler places pods in the order of their creation, and the largest are the hardest to place.
         pods.sort(key=lambda pod: demand(pod.profile.needs, frozenset())[:2], reverse=True)
         self._leave_load_balancers(node, pods)
@@ -94,7 +92,7 @@ class Evictor:
                     waiting.append(f"pod {pod.id} {why}")
                 else:
                     rules.note_eviction(pod)
-                    self._evicted.add(pod.uid)
+                    self._evicted[pod.uid] = pod.id
                     self._progress_mono[node.name] = listing.read_mono
         # Waiting is the ordinary course of a drain. Only an operator who asked for it is told at once.
         is_late = (

@@ -68,6 +68,8 @@ class ExpectedNode:
         }
         self._configured = Sample({**SET_BY_KUBELET, **self.labels}, self.taints, frozen(allocatable))
         self._samples = Samples()
+        self._last_inputs: object = None
+        self._last_machines: dict[str, Machine] = {}
         self._fact_key = f"kubernetes/size/{key.pool}/{key.size}/{'spot' if key.spot else 'on_demand'}"
 
     def is_temporary(self, taint: Taint) -> bool:
@@ -131,7 +133,11 @@ class ExpectedNode:
 
     def machines(self, daemons: Sequence[Daemon], anti_affinities: AntiAffinities) -> dict[str, Machine]:
         """Return this offer's entry of `Snapshot.machines`: the node's capacity after its DaemonSets."""
-        return self._machines(self._samples.consensus(self._configured), daemons, anti_affinities)
+        inputs = list(self._samples.nodes), daemons, anti_affinities
+        if inputs != self._last_inputs:
+            sample = self._samples.consensus(self._configured)
+            self._last_inputs, self._last_machines = inputs, self._machines(sample, daemons, anti_affinities)
+        return self._last_machines
 
     def _machines(
         self, sample: Sample, daemons: Sequence[Daemon], anti_affinities: AntiAffinities

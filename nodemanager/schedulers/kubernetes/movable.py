@@ -1,9 +1,11 @@
 """Implements `Snapshot.movable`: what evicting each node's pods would mean."""
 
+from collections.abc import Mapping
+
 from nodemanager.model.moves import MovableJobs
 from nodemanager.model.snapshot import DrainState
 from nodemanager.schedulers.kubernetes.eviction_rules import EvictionRules, why_not_consolidated
-from nodemanager.schedulers.kubernetes.inventory import ClusterListing
+from nodemanager.schedulers.kubernetes.listing import ClusterListing
 from nodemanager.schedulers.kubernetes.nodes import KubeNode
 from nodemanager.schedulers.kubernetes.queue import job_of
 from nodemanager.schedulers.kubernetes.volumes import VolumeListing
@@ -17,13 +19,11 @@ class MovablePods:
         listing: ClusterListing,
         volumes: VolumeListing,
         rules: EvictionRules,
-        node_names: dict[str, str],
+        node_names: Mapping[str, str],
     ) -> None:
         """`node_names` has the Node's name by the VM's, where the two differ."""
         self._listing, self._volumes, self._rules, self._node_names = listing, volumes, rules, node_names
         self._known: dict[str, MovableJobs] = {}
-        if any(pod.claims for pods in listing.pods_by_node.values() for pod in pods):
-            volumes.load()
 
     def __call__(self, name: str) -> MovableJobs:
         if name not in self._known:
@@ -33,7 +33,7 @@ class MovablePods:
 
     def _on(self, node: KubeNode) -> MovableJobs:
         rules, jobs, staying, obstacle = self._rules, [], "", ""
-        for pod in self._listing.pods_by_node.get(node.name, ()):
+        for pod in self._listing.pods.on(node.name):
             if not pod.is_work:
                 continue
             if pod.is_terminating:

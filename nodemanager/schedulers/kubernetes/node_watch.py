@@ -1,10 +1,13 @@
 """Watches the Nodes, and reads from the API server itself those for which a lagging copy would be unsafe."""
 
-from collections.abc import Collection, Iterable
+import time
+from collections.abc import Collection, Iterable, Mapping
 
 from nodemanager.model.errors import SchedulerError
 from nodemanager.schedulers.kubernetes.api import MALFORMED, NOT_FOUND, ApiError, KubernetesApi
-from nodemanager.schedulers.kubernetes.nodes import DRAINING, NODES, KubeNode, read_node
+from nodemanager.schedulers.kubernetes.mappings import updated
+from nodemanager.schedulers.kubernetes.node_times import NodeTimes
+from nodemanager.schedulers.kubernetes.nodes import NODES, KubeNode, is_draining, read_node
 from nodemanager.schedulers.kubernetes.watch import Watch
 
 
@@ -15,26 +18,22 @@ class NodeWatch(Watch[KubeNode]):
         super().__init__(api, NODES, read_node)
         self._written: set[str] = set()
         """The Nodes that we may have changed, until the watch has shown the version that the server has."""
+        self._draining = NodeTimes(is_draining)
 
     def note_writes(self, names: Iterable[str]) -> None:
         """Call this before changing or deleting Nodes. Even a call that fails may have taken effect."""
         self._written.update(names)
 
-    def by_name(self) -> dict[str, KubeNode]:
+    def by_name(self) -> Mapping[str, KubeNode]:
         """Return the Nodes, with all our own writes.
 
         Draining Nodes are read back too, since a VM is terminated on the strength of its drain (promise 1).
         """
-        nodes = {node.name: node for node in self.current().values()}
-        draining = {name for name, node in nodes.items() if node.drain_state in DRAINING}
-        for name, latest in self._read_back(draining | self._written).items():
-            if latest == nodes.get(name):
-                self._written.discard(name)
-            elif latest is None:
-                del nodes[name]
-            else:
-                nodes[name] = latest
-        return nodes
+        watched = self.current()
+        self._draining.follow(watched, time.monotonic())
+        latest = self._read_back(self._written.union(self._draining.times_mono))
+        self._written -= {name for name, node in latest.items() if node == watched.get(name)}
+        return updated(watched, latest)
 
     def _read_back(self, names: Collection[str]) -> dict[str, KubeNode | None]:
         if self.is_cheaper_to_list(len(names)):

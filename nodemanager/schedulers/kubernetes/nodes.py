@@ -29,7 +29,7 @@ EVICTED_UP_TO = "nodemanager/evicted-up-to"
 NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 VM_LABEL = "nodemanager/vm"
 """A label with the name of the node's VM."""
-DRAINING = (
+_DRAINING = (
     DrainState.IDLE,
     DrainState.UNDERUSED,
     DrainState.RETIRING,
@@ -124,6 +124,10 @@ class KubeNode(NamedTuple):
                     return until
             return math.inf
         return math.inf if any(self.annotations.get(key) == "true" for key in OPT_OUTS) else None
+
+
+def is_draining(node: KubeNode) -> bool:
+    return node.drain_state in _DRAINING
 
 
 def read_node(node: Json) -> KubeNode:

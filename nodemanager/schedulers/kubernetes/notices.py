@@ -12,21 +12,21 @@ from nodemanager.schedulers.kubernetes.pods import Pod
 REJECTIONS_SHOWN_S = 600.0
 
 
-def send_events(api: KubernetesApi, pods: Iterable[Pod], notes: Mapping[str, JobNote]) -> None:
+def send_events(api: KubernetesApi, pods: Mapping[str, Pod], notes: Mapping[str, JobNote]) -> None:
     """Create an Event for each pod that gets no node, with the reason that cluster-autoscaler uses."""
-    by_job = {job: note for job, note in notes.items() if _is_news(note)}
     faults = []
-    for pod in pods:
-        if pod.id not in by_job:
+    for job, note in notes.items():
+        if job not in pods or not _is_news(note):
             continue
+        pod = pods[job]
         namespace, name = pod.id.split("/")
         about = {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": pod.uid}
         event = {
             "metadata": {"name": f"{name[:200].rstrip('.-')}.{time.time_ns():x}"},
             "involvedObject": about,
-            "type": "Warning" if by_job[pod.id].kind is Verdict.IMPOSSIBLE else "Normal",
+            "type": "Warning" if note.kind is Verdict.IMPOSSIBLE else "Normal",
             "reason": "NotTriggerScaleUp",
-            "message": by_job[pod.id].text[:1024],
+            "message": note.text[:1024],
             "source": {"component": "nodemanager"},
             "count": 1,
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), time_stamp()),
@@ -54,7 +54,8 @@ def rejections(pods: Iterable[Pod]) -> dict[str, str]:
         if pod.rejection and pod.started_at > since:
             by_node[pod.node].append(pod)
     failures = {}
-    for node, (first, *others) in by_node.items():
+    for node, rejected in by_node.items():
+        first, *others = sorted(rejected, key=lambda pod: pod.id)
         more = f" and {len(others)} more" if others else ""
         failures[f"admitting pods on {node}"] = f"its kubelet rejected {first.id} ({first.rejection}){more}"
     return failures

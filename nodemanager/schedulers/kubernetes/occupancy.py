@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nodemanager.model.demand import RunningJob
 from nodemanager.model.machines import Machine, Resources
-from nodemanager.schedulers.kubernetes.amounts import CPU, MEMORY, is_gpu
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities, free_resources
 from nodemanager.schedulers.kubernetes.daemons import Daemon, daemons_on
 from nodemanager.schedulers.kubernetes.expected_nodes import ExpectedNode, features_of
@@ -15,13 +13,12 @@ from nodemanager.schedulers.kubernetes.pods import Pod
 
 
 class Occupancy(NamedTuple):
-    """A node's capacity, its free resources, and what runs on it."""
+    """A node's capacity, its free resources, and when its pods end."""
 
     machine: Machine
     free: Resources
     due: Sequence[Daemon]
     """The DaemonSets that a node of ours should run. One whose pod is still to come is charged already."""
-    running: Sequence[RunningJob]
     deadlines: frozenset[float]
     """When each running pod's grace period ends; infinite for a pod that is not being deleted."""
 
@@ -43,7 +40,7 @@ def occupancy(
         traits = Traits(node.name, frozenset(node.labels.items()), node.taints)
         due, features, numa = [], features_of(node.labels), None
     pods = sorted(pods, key=lambda pod: (pod.started_at, -pod.priority, pod.created_at, pod.id))
-    owners, work = {pod.owner for pod in pods}, [pod for pod in pods if pod.is_work]
+    owners = {pod.owner for pod in pods}
     per_node = [pod.profile for pod in pods if pod.per_node]
     per_node += [daemon.profile for daemon in due if daemon.uid not in owners]
     profiles = per_node + [pod.profile for pod in pods if not pod.per_node]
@@ -51,21 +48,4 @@ def occupancy(
         free_resources(node.allocatable, numa, group, anti_affinities) for group in (per_node, profiles)
     )
     machine = Machine(capacity, features=features, traits=traits)
-    return Occupancy(
-        machine, free, due, list(map(_running, work)), frozenset(pod.grace_ends_at for pod in work)
-    )
-
-
-def _running(pod: Pod) -> RunningJob:
-    needs, namespace, _ = pod.profile
-    requests = dict(needs.requests)
-    return RunningJob(
-        pod.id,
-        (pod.node,),
-        namespace,
-        namespace,
-        requests.get(CPU, 1) / 1000,
-        pod.started_at,
-        memory_mib=requests.get(MEMORY, 0) // 2**20,
-        gpus=sum(count for name, count in needs.requests if is_gpu(name)),
-    )
+    return Occupancy(machine, free, due, frozenset(pod.grace_ends_at for pod in pods if pod.is_work))

@@ -5,13 +5,12 @@ The rest of this package uses the Node's name, and the core the VM's. The adapte
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 
-from nodemanager.model.demand import Job, Shape
 from nodemanager.model.machines import OfferKey, cluster_feature
-from nodemanager.model.snapshot import NodeReport, Snapshot
+from nodemanager.model.snapshot import NodeReport
 from nodemanager.model.vms import Vm
+from nodemanager.schedulers.kubernetes.mappings import changed_keys, replacing_all, updated
 from nodemanager.schedulers.kubernetes.nodes import VM_LABEL, KubeNode
 from nodemanager.schedulers.kubernetes.settings import label_of
 
@@ -41,17 +40,24 @@ class Pairing:
         self._listings: Mapping[str, Sequence[Vm]] = {}
         self._claims: dict[str, str] = {}
         """The VM's name by the Node's uid. It outlasts the VM, and a wipe of the Node's labels."""
-        self.offers: dict[str, OfferKey] = {}
+        self._paired: tuple[object, object] = (None, None)
+        """The Nodes and the listings of the last update."""
+        self.offers: Mapping[str, OfferKey] = {}
         """The offers of the Nodes whose providerID names one of our VMs."""
-        self.vm_names: dict[str, str] = {}
+        self.vm_names: Mapping[str, str] = {}
         """The VM's name by the Node's, where the two differ."""
+        self.node_names: Mapping[str, str] = {}
+        """The Node's name by the VM's, where the two differ."""
 
     def note_vms(self, cloud: str, vms: Sequence[Vm]) -> None:
         """Take in a cloud's listing. The mapping is replaced, because another thread may be reading it."""
         self._listings = {**self._listings, cloud: vms}
 
     def update(self, nodes: Mapping[str, KubeNode]) -> None:
-        by_id = {vm.id: vm for vms in self._listings.values() for vm in vms}
+        listings = self._listings
+        if nodes is self._paired[0] and listings is self._paired[1]:
+            return
+        by_id = {vm.id: vm for vms in listings.values() for vm in vms}
         listed = {vm.name for vm in by_id.values()}
         claims, offers = {}, {}
         for name, node in nodes.items():
@@ -68,7 +74,10 @@ class Pairing:
             if claims[node.uid] not in taken:
                 vm_names[node.name] = claims[node.uid]
                 taken.add(claims[node.uid])
-        self._claims, self.offers, self.vm_names = claims, offers, vm_names
+        self._claims, self._paired = claims, (nodes, listings)
+        self.offers = updated(self.offers, replacing_all(self.offers, offers))
+        self.vm_names = updated(self.vm_names, replacing_all(self.vm_names, vm_names))
+        self.node_names = {vm: node for node, vm in vm_names.items()}
 
     def _labelled(self, node: KubeNode) -> str | None:
         return node.labels.get(VM_LABEL) if node.labels.get(self._cluster_label) == self._cluster else None
@@ -79,50 +88,30 @@ class Pairing:
             return {}
         return {VM_LABEL: self.vm_names[name], self._cluster_label: self._cluster}
 
-    def node_names(self) -> dict[str, str]:
-        """Return the Node's name by the VM's, where the two differ."""
-        return {vm: node for node, vm in self.vm_names.items()}
 
-    def renamed_reports(self, reports: Mapping[str, NodeReport]) -> Mapping[str, NodeReport]:
-        renamed = (
-            report._replace(name=self.vm_names[name], alias=name) if name in self.vm_names else report
-            for name, report in reports.items()
-        )
-        return {report.name: report for report in renamed}
+class RenamedReports:
+    """Keeps the nodes' reports under their VMs' names."""
 
-    def renamed(self, snapshot: Snapshot) -> Snapshot:
-        """Return the snapshot with each VM's name in place of its Node's."""
-        names = self.vm_names
-        if not names:
-            return snapshot
+    def __init__(self) -> None:
+        self._reports: Mapping[str, NodeReport] = {}
+        self._vm_names: Mapping[str, str] = {}
+        self._renamed: Mapping[str, NodeReport] = {}
 
-        @lru_cache
-        def renamed_set(nodes: frozenset[str]) -> frozenset[str]:
-            return frozenset(names.get(name, name) for name in nodes)
-
-        def renamed_shape(shape: Shape) -> Shape:
-            return tuple(
-                each._replace(excluded=renamed_set(each.excluded), only=each.only and renamed_set(each.only))
-                for each in shape
-            )
-
-        return replace(
-            snapshot,
-            nodes=self.renamed_reports(snapshot.nodes),
-            waiting=[
-                job._replace(shape=renamed_shape(job.shape)) if _names_nodes(job) else job
-                for job in snapshot.waiting
-            ],
-            running=[
-                job._replace(nodes=tuple(names.get(name, name) for name in job.nodes))
-                for job in snapshot.running
-            ],
-        )
+    def read(
+        self, reports: Mapping[str, NodeReport], vm_names: Mapping[str, str]
+    ) -> Mapping[str, NodeReport]:
+        names = changed_keys(self._reports, reports) + changed_keys(self._vm_names, vm_names)
+        changes: dict[str, NodeReport | None] = {
+            self._vm_names.get(name, name): None for name in names if name in self._reports
+        }
+        for name in names:
+            if name in vm_names:
+                changes[vm_names[name]] = reports[name]._replace(name=vm_names[name], alias=name)
+            elif name in reports:
+                changes[name] = reports[name]
+        self._reports, self._vm_names, self._renamed = reports, vm_names, updated(self._renamed, changes)
+        return self._renamed
 
 
 def _silent_last(node: KubeNode) -> tuple[bool, str]:
     return not node.responding, node.name
-
-
-def _names_nodes(job: Job) -> bool:
-    return any(each.excluded or each.only for each in job.shape)

@@ -1,16 +1,14 @@
 """Counts the pods in each topology domain: those that are bound, and those that a plan has placed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nodemanager.model.machines import Machine
-from nodemanager.schedulers.kubernetes.affinity import Term
 from nodemanager.schedulers.kubernetes.expected_nodes import UNNAMED
 from nodemanager.schedulers.kubernetes.needs import PodProfile
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME, ZONE, Traits
-
-_ALL = "all pods"
+from nodemanager.schedulers.kubernetes.pod_index import ALL_PODS, PodIndex
 
 
 class Host(NamedTuple):
@@ -39,32 +37,25 @@ class PlacedPod(NamedTuple):
     host: Host
 
 
-class PodIndex:
-    """Placed pods, filed under each of their labels and each of their anti-affinity terms."""
+class PlannedPods:
+    """The pods that a plan has placed, filed under each of their labels and their anti-affinity terms."""
 
     def __init__(self) -> None:
         self._filed: dict[Hashable, list[PlacedPod]] = defaultdict(list)
 
     def add(self, pod: PlacedPod) -> None:
-        for index_key in (_ALL, *pod.profile.labels, *pod.profile.needs.anti_affinity):
+        for index_key in (ALL_PODS, *pod.profile.labels, *pod.profile.needs.anti_affinity):
             self._filed[index_key].append(pod)
 
     def under(self, index_key: Hashable) -> Sequence[PlacedPod]:
         return self._filed.get(index_key, ())
 
 
-def index_key_of(term: Term) -> Hashable:
-    """Return a key of PodIndex under which all the pods are that the term selects."""
-    equalities = (each for each in term.selector if each.operator == "In" and len(each.values) == 1)
-    return next(((each.key, each.values[0]) for each in equalities), _ALL)
-
-
 class PodCounts:
     """The counts of one plan. Each is made when it is first asked for, and afterwards only added to."""
 
-    def __init__(self, bound: PodIndex, evicted: Collection[str]) -> None:
-        """`bound` is shared between plans, and is not changed."""
-        self._bound, self._evicted, self.planned = bound, evicted, PodIndex()
+    def __init__(self, pods: PodIndex, hosts: Mapping[str, Host], evicted: Collection[str]) -> None:
+        self._pods, self._hosts, self._evicted, self.planned = pods, hosts, evicted, PlannedPods()
         self._counts: dict[Hashable, tuple[Counter[str], int]] = {}
         """Each count, and the number of planned pods under its index key that it has seen."""
 
@@ -81,7 +72,13 @@ class PodCounts:
             pods = planned[seen:]
         else:
             found = Counter()
-            pods = [*(pod for pod in self._bound.under(index_key) if pod.id not in self._evicted), *planned]
+            pods = [*self._bound(index_key), *planned]
         found.update(pod.host.labels[key] for pod in pods if key in pod.host.labels and counts(pod))
         self._counts[name] = found, len(planned)
         return found
+
+    def _bound(self, index_key: Hashable) -> Iterator[PlacedPod]:
+        """Yield the pods on nodes, but not terminating ones, which will be gone before a VM has booted."""
+        for pod in self._pods.placed_under(index_key):
+            if pod.node in self._hosts and not pod.is_terminating and pod.id not in self._evicted:
+                yield PlacedPod(pod.id, pod.profile, self._hosts[pod.node])

@@ -1,10 +1,12 @@
 """Watches the pods, and notes when work leaves a node."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 
 from nodemanager.schedulers.kubernetes.api import KubernetesApi
+from nodemanager.schedulers.kubernetes.mappings import updated
+from nodemanager.schedulers.kubernetes.pod_index import PodIndex
 from nodemanager.schedulers.kubernetes.pods import Pod, read_pod
 from nodemanager.schedulers.kubernetes.watch import Watch
 
@@ -19,28 +21,41 @@ class PodWatch(Watch[Pod]):
         super().__init__(
             api, _PODS, partial(read_pod, priority_cutoff=priority_cutoff), fieldSelector=_UNFINISHED
         )
-        self._left_at: dict[str, float] = {}
+        self._index = PodIndex()
+        self._left_at: Mapping[str, float] = {}
+        self._left_lately: dict[str, float] = {}
+        """What has happened to `_left_at` since it was last asked for."""
 
-    def left_at(self, nodes: Collection[str]) -> dict[str, float]:
+    def index(self) -> PodIndex:
+        """Return the pods as `current` does, but indexed."""
+        self.current()
+        return self._index
+
+    def left_at(self, nodes: Mapping[str, object]) -> Mapping[str, float]:
         """Return the Unix time at which a workload pod last left each of these nodes, and forget the rest."""
         with self._lock:
-            self._left_at = {name: at for name, at in self._left_at.items() if name in nodes}
-            return self._left_at.copy()
+            lately, self._left_lately = self._left_lately, {}
+        gone = [name for name in (*self._left_at, *lately) if name not in nodes]
+        self._left_at = updated(self._left_at, lately | dict.fromkeys(gone))
+        return self._left_at
 
-    def afresh(self, nodes: Collection[str]) -> dict[str, list[Pod]]:
+    def afresh(self, nodes: Collection[str]) -> list[Pod]:
         """List these nodes' pods from the API server itself, because a watch lags."""
         selectors = [f"spec.nodeName={name}" for name in nodes]
         if self.is_cheaper_to_list(len(nodes)):
             selectors = ["spec.nodeName!="]
-        found: dict[str, list[Pod]] = {name: [] for name in nodes}
+        wanted, found = set(nodes), []
         for selector in selectors:
-            for pod in self._api.listing(_PODS, self._parse, fieldSelector=f"{selector},{_UNFINISHED}")[0]:
-                if pod.node in found:
-                    found[pod.node].append(pod)
+            pods, _ = self._api.listing(_PODS, self._parse, fieldSelector=f"{selector},{_UNFINISHED}")
+            found += [pod for pod in pods if pod and pod.node in wanted]
         return found
 
-    def _note(self, uid: str, parsed: Pod, gone: bool) -> None:
-        before = self._objects.get(uid)
-        if before and before.is_work and (gone or not parsed.is_work):
-            self._left_at[before.node] = time.time()
-        super()._note(uid, parsed, gone)
+    def _note(self, key: str, parsed: Pod | None) -> None:
+        before = self._changes.get(key, self._objects.get(key))
+        if before and before.is_work and not (parsed and parsed.is_work):
+            self._left_lately[before.node] = time.time()
+        super()._note(key, parsed)
+
+    def _take_in(self, changes: Mapping[str, Pod | None]) -> None:
+        self._index = self._index.after(changes)
+        self._objects = self._index.by_id

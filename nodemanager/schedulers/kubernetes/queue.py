@@ -1,50 +1,59 @@
 """Turns pods into jobs, and the waiting ones into a queue in the order in which the scheduler serves them."""
 
+from bisect import bisect_left, insort
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from operator import itemgetter
-from typing import NamedTuple
 
 from nodemanager.model.demand import Job, JobComponent, Shape
 from nodemanager.schedulers.kubernetes.affinity import Term
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities, demand
-from nodemanager.schedulers.kubernetes.inventory import ClusterListing
+from nodemanager.schedulers.kubernetes.listing import ClusterListing
+from nodemanager.schedulers.kubernetes.mappings import changed_keys, updated
 from nodemanager.schedulers.kubernetes.needs import Needs
 from nodemanager.schedulers.kubernetes.placement import NodeSelector
+from nodemanager.schedulers.kubernetes.pod_index import NO_PODS, Pods
 from nodemanager.schedulers.kubernetes.pods import Pod, Stage
 from nodemanager.schedulers.kubernetes.volumes import VolumeListing
 
-_WAITING = (Stage.UNSCHEDULABLE, Stage.NOMINATED, Stage.GATED)
-
-
-class _Entry(NamedTuple):
-    """A waiting pod, its place in the order, and its job."""
-
-    rank: tuple[int, float, str]
-    pod: Pod
-    job: Job
+_Entry = tuple[tuple[int, float, str], Job]
+"""A waiting pod's place in the order, and its job."""
 
 
 class PodQueue:
-    """The waiting pods, cached between reads."""
+    """Keeps `Snapshot.waiting`. Only the pods that may have changed are turned into jobs again."""
 
     def __init__(self) -> None:
-        self.pods: list[Pod] = []
+        self.pods: Pods = NO_PODS
         self._anti_affinities: AntiAffinities | None = None
-        self._known: dict[str, _Entry] = {}
-        """The entries of the last read, by pod uid. Most pods wait unchanged from one read to the next."""
+        self._volumes = VolumeListing()
+        self._entries: Mapping[str, _Entry] = {}
+        self._in_order: list[_Entry] = []
+        self._jobs: Sequence[Job] = []
 
-    def read(self, listing: ClusterListing, volumes: VolumeListing) -> list[Job]:
-        pods = [pod for pod in listing.pods.values() if pod.stage in _WAITING and not pod.per_node]
-        earlier = self._known if listing.anti_affinities is self._anti_affinities else {}
-        known = {}
-        for pod in pods:
-            entry = earlier.get(pod.uid)
-            if entry is None or entry.pod is not pod or pod.claims:
-                job = job_of(pod, listing.anti_affinities, volumes)
-                entry = _Entry((-pod.priority, pod.created_at, pod.id), pod, job)
-            known[pod.uid] = entry
-        self.pods, self._known, self._anti_affinities = pods, known, listing.anti_affinities
-        return [entry.job for entry in sorted(known.values(), key=itemgetter(0))]
+    def read(self, listing: ClusterListing, volumes: VolumeListing) -> Sequence[Job]:
+        pods, anti_affinities = listing.pods.waiting, listing.anti_affinities
+        changed = set(changed_keys(self.pods, pods))
+        if anti_affinities is not self._anti_affinities:
+            changed.update(pods)
+        elif volumes != self._volumes:
+            changed.update(pod.id for pod in pods.values() if pod.claims)
+        changes: dict[str, _Entry | None] = dict.fromkeys(changed)
+        for pod in (pods[each] for each in changed if each in pods):
+            changes[pod.id] = (-pod.priority, pod.created_at, pod.id), job_of(pod, anti_affinities, volumes)
+        entries = updated(self._entries, changes)
+        if entries is not self._entries:
+            for each in changed:
+                self._replace(self._entries.get(each), entries.get(each))
+            self._entries, self._jobs = entries, [job for _, job in self._in_order]
+        self.pods, self._anti_affinities, self._volumes = pods, anti_affinities, volumes
+        return self._jobs
+
+    def _replace(self, old: _Entry | None, new: _Entry | None) -> None:
+        if old and old is not new:
+            del self._in_order[bisect_left(self._in_order, old[0], key=itemgetter(0))]
+        if new and old is not new:
+            insort(self._in_order, new, key=itemgetter(0))
 
 
 def job_of(pod: Pod, anti_affinities: AntiAffinities, volumes: VolumeListing) -> Job:
@@ -77,4 +86,10 @@ def _obstacle(pod: Pod) -> str:
 @lru_cache(maxsize=8192)
 def _shape(needs: Needs, matched_by: frozenset[Term], volumes: tuple[NodeSelector, ...]) -> Shape:
     rule = needs.placement._replace(selectors=needs.placement.selectors + volumes)
-    return (JobComponent(demand(needs, matched_by), rule=rule),)
+    return _shared((JobComponent(demand(needs, matched_by), rule=rule),))
+
+
+@lru_cache(maxsize=8192)
+def _shared(shape: Shape) -> Shape:
+    """Return the first equal shape that was seen. Pods that differ only in their spreads have equal ones."""
+    return shape

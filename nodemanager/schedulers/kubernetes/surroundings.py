@@ -42,7 +42,7 @@ class Surroundings:
 
     def __init__(self, api: KubernetesApi) -> None:
         self._budgets = Watch(api, "/apis/policy/v1/poddisruptionbudgets", _read_budget)
-        self._services = Watch(api, "/api/v1/services", _read_service)
+        self._services = Watch[PodSelector](api, "/api/v1/services", _read_service)
         self._attachments = Watch(api, "/apis/storage.k8s.io/v1/volumeattachments", _read_attachment)
         self._namespaces = Watch(api, "/api/v1/namespaces", _read_namespace)
         self.failures: dict[str, str] = {}
@@ -53,7 +53,7 @@ class Surroundings:
 
     def balanced_services(self) -> list[PodSelector]:
         """Return the Services to which a load balancer can send connections through any node."""
-        return list(filter(None, self._read(self._services, "services")))
+        return self._read(self._services, "services")
 
     def attachments(self) -> dict[str, str]:
         """Return the name of an attached volume for each node that has any."""

@@ -2,54 +2,64 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
+from dataclasses import dataclass, field
 
 from nodemanager.model.demand import Job
 from nodemanager.model.machines import Machine, Resources
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.topology import Choices
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities
-from nodemanager.schedulers.kubernetes.domains import DomainRules, NewNodeRule, depends_on_other_nodes
+from nodemanager.schedulers.kubernetes.domains import (
+    DomainRules,
+    ExistingHosts,
+    NewNodeRule,
+    depends_on_other_nodes,
+)
 from nodemanager.schedulers.kubernetes.expected_nodes import UNNAMED
 from nodemanager.schedulers.kubernetes.followers import Followers, satisfies
-from nodemanager.schedulers.kubernetes.inventory import ClusterListing
+from nodemanager.schedulers.kubernetes.listing import NOTHING_READ, ClusterListing
+from nodemanager.schedulers.kubernetes.mappings import changed_keys, updated
 from nodemanager.schedulers.kubernetes.needs import PodProfile
 from nodemanager.schedulers.kubernetes.nodes import CORDON_TAINT, KubeNode
 from nodemanager.schedulers.kubernetes.placement import Traits
-from nodemanager.schedulers.kubernetes.pod_counts import Host, PlacedPod, PodCounts, PodIndex, traits_of
+from nodemanager.schedulers.kubernetes.pod_counts import Host, PlacedPod, PodCounts, traits_of
 
 
+@dataclass(frozen=True, eq=False)
 class PodTopology:
-    """Where the pods were at one read. Its parts are built on first use, since most plans need none."""
+    """Where the pods were at one read."""
 
-    def __init__(self, listing: ClusterListing) -> None:
-        self.listing = listing
+    listing: ClusterListing = NOTHING_READ
+    hosts: ExistingHosts = field(default_factory=lambda: ExistingHosts({}))
+
+    def after(self, listing: ClusterListing) -> "PodTopology":
+        """Return the topology of a later listing, or this one if it still holds."""
+        last, nodes = self.listing, listing.nodes
+        changes = {
+            name: _host(nodes[name]) if name in nodes else None for name in changed_keys(last.nodes, nodes)
+        }
+        hosts = updated(self.hosts.by_name, changes)
+        if hosts is not self.hosts.by_name:
+            return PodTopology(listing, ExistingHosts(hosts))
+        has_same_rules = listing.daemons is last.daemons and listing.anti_affinities is last.anti_affinities
+        if has_same_rules and nodes is last.nodes and listing.pods is last.pods:
+            return self
+        return PodTopology(listing, self.hosts)
 
     def domains(self, waiting: Iterable[Job], booting: Mapping[str, Machine]) -> "PodDomains | None":
-        waiting, anti_affinities = list(waiting), self.listing.anti_affinities
-        constrained = {
-            job.id for job in waiting if depends_on_other_nodes(self.profiles[job.id], anti_affinities)
+        waiting, pods = list(waiting), self.listing.pods.by_id
+        profiles = {job.id: pods[job.id].profile for job in waiting}
+        # Like pods share one profile, and its identity is far cheaper to hash than its value.
+        distinct = {id(profile): profile for profile in profiles.values()}
+        dependent = {
+            key
+            for key, profile in distinct.items()
+            if depends_on_other_nodes(profile, self.listing.anti_affinities)
         }
-        return PodDomains(self, waiting, constrained, booting) if constrained else None
-
-    @cached_property
-    def profiles(self) -> dict[str, PodProfile]:
-        listed_afresh = (pod for pods in self.listing.pods_by_node.values() for pod in pods)
-        return {pod.id: pod.profile for pod in (*self.listing.pods.values(), *listed_afresh)}
-
-    @cached_property
-    def hosts(self) -> dict[str, Host]:
-        return {name: _host(node) for name, node in self.listing.nodes.items()}
-
-    @cached_property
-    def bound(self) -> PodIndex:
-        """The pods on nodes, without the terminating ones, which will be gone before a VM has booted."""
-        index = PodIndex()
-        for name, host in self.hosts.items():
-            for pod in self.listing.pods_by_node.get(name, ()):
-                if not pod.is_terminating:
-                    index.add(PlacedPod(pod.id, pod.profile, host))
-        return index
+        if not dependent:
+            return None
+        constrained = {job_id for job_id, profile in profiles.items() if id(profile) in dependent}
+        return PodDomains(self, waiting, profiles, constrained, booting)
 
 
 class PodDomains:
@@ -59,18 +69,19 @@ class PodDomains:
         self,
         topology: PodTopology,
         waiting: Sequence[Job],
+        profiles: Mapping[str, PodProfile],
         constrained: set[str],
         booting: Mapping[str, Machine],
     ) -> None:
-        self._topology, self._profiles, self._constrained = topology, topology.profiles, constrained
+        self._topology, self._profiles, self._constrained = topology, profiles, constrained
         anti_affinities = topology.listing.anti_affinities
         self._followers = Followers(waiting, self._profiles, anti_affinities.namespaces)
         self.queue: Sequence[Job] = self._followers.in_order()
         ready = [job for job in waiting if not job.not_ready]
         self._likenesses = _number_alike(waiting, self._profiles, anti_affinities)
         self._unplaced = Counter(self._likenesses[job.id] for job in ready)
-        self._counts = PodCounts(topology.bound, evicted={job.id for job in ready})
-        self._rules = DomainRules(topology.hosts.values(), self._counts, anti_affinities)
+        self._counts = PodCounts(topology.listing.pods, topology.hosts.by_name, {job.id for job in ready})
+        self._rules = DomainRules(topology.hosts, self._counts, anti_affinities)
         self._new_hosts: dict[str, Host] = {}
         for name, machine in booting.items():
             self.add_node(name, machine)
@@ -82,7 +93,7 @@ class PodDomains:
         return self._likenesses[job.id]
 
     def add_node(self, name: str, machine: Machine) -> None:
-        self._rules.hosts.append(self._host_of(name, machine))
+        self._rules.new_hosts.append(self._host_of(name, machine))
 
     def add_job(self, job: Job, name: str, machine: Machine) -> None:
         self._unplaced[self.likeness(job)] -= 1
@@ -122,7 +133,7 @@ class PodDomains:
     def _host_of(self, name: str, machine: Machine) -> Host:
         traits = traits_of(machine)
         if traits.name != UNNAMED:
-            return self._topology.hosts[traits.name]
+            return self._topology.hosts.by_name[traits.name]
         if name not in self._new_hosts:
             self._new_hosts[name] = Host.expected(name, traits)
         return self._new_hosts[name]

@@ -3,11 +3,12 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 from nodemanager.model.errors import SchedulerError
 from nodemanager.schedulers.kubernetes.api import MALFORMED, Json, KubernetesApi
+from nodemanager.schedulers.kubernetes.mappings import replacing_all, updated
 
 T = TypeVar("T")
 
@@ -27,18 +28,25 @@ _OBJECTS_PER_CALL = 30
 class Watch(Generic[T]):
     """The objects under one API path, as `parse` reads them, kept current by a background thread.
 
-    Nothing is called before the first `current`. One thread at a time may read.
+    An object that `parse` reads as None is left out. Nothing is called before the first `current`.
+    One thread at a time may read.
     """
 
-    def __init__(self, api: KubernetesApi, path: str, parse: Callable[[Json], T], **selectors: str) -> None:
+    def __init__(
+        self, api: KubernetesApi, path: str, parse: Callable[[Json], T | None], **selectors: str
+    ) -> None:
         self._api, self._path, self._parse, self._selectors = api, path, parse, selectors
         self._lock = threading.Condition()
-        self._objects: dict[str, T] = {}
+        self._objects: Mapping[str, T] = {}
+        self._changes: dict[str, T | None] = {}
+        """What has happened to the objects since the last read. None stands for a deletion."""
         self._following = False
         self._late_at_mono = self._read_at_mono = -math.inf
 
-    def current(self) -> dict[str, T]:
-        """Return the objects by uid, or raise SchedulerError.
+    def current(self) -> Mapping[str, T]:
+        """Return the objects by `namespace/name`, or by name if they have no namespace.
+
+        What has not changed since the last call is the same object. Raises SchedulerError.
 
         A watch that is late is waited for, and one that has broken is replaced by a listing. So the result is
         never more than one watch request behind the API server.
@@ -49,7 +57,9 @@ class Watch(Generic[T]):
             self._read_at_mono = time.monotonic()
             if not self._following:
                 self._start()
-            return self._objects.copy()
+            changes, self._changes = self._changes, {}
+            self._take_in(changes)
+            return self._objects
 
     def is_cheaper_to_list(self, calls: int) -> bool:
         """Return whether one listing of all the objects costs less than so many calls for a few each."""
@@ -60,9 +70,9 @@ class Watch(Generic[T]):
 
     def _start(self) -> None:
         found, version = self._api.listing(
-            self._path, lambda each: (each["metadata"]["uid"], self._parse(each)), **self._selectors
+            self._path, lambda each: (_key_of(each), self._parse(each)), **self._selectors
         )
-        self._objects, self._following = dict(found), True
+        self._changes, self._following = replacing_all(self._objects, dict(found)), True
         self._expect_end()
         threading.Thread(target=self._follow, args=[version], name=f"watch {self._path}", daemon=True).start()
 
@@ -89,20 +99,25 @@ class Watch(Generic[T]):
         for event in self._api.watch(self._path, version, _WATCH_S, **self._selectors):
             if event["type"] == "ERROR":
                 return None
-            meta = event["object"]["metadata"]
+            thing = event["object"]
             if event["type"] != "BOOKMARK":
-                parsed = self._parse(event["object"])
+                parsed = None if event["type"] == "DELETED" else self._parse(thing)
                 with self._lock:
-                    self._note(meta["uid"], parsed, gone=event["type"] == "DELETED")
-            version = meta["resourceVersion"]
+                    self._note(_key_of(thing), parsed)
+            version = thing["metadata"]["resourceVersion"]
         return version if time.monotonic() - began_mono >= _SHORTEST_S else None
 
-    def _note(self, uid: str, parsed: T, gone: bool) -> None:
-        """Take in one event. The lock is held."""
-        if gone:
-            self._objects.pop(uid, None)
-        else:
-            self._objects[uid] = parsed
+    def _note(self, key: str, parsed: T | None) -> None:
+        """Keep one event for the next read. The lock is held."""
+        self._changes[key] = parsed
+
+    def _take_in(self, changes: Mapping[str, T | None]) -> None:
+        self._objects = updated(self._objects, changes)
+
+
+def _key_of(thing: Json) -> str:
+    meta = thing["metadata"]
+    return f"{meta['namespace']}/{meta['name']}" if "namespace" in meta else str(meta["name"])
 
 
 def forbidden_watches(api: KubernetesApi) -> dict[str, str]:
