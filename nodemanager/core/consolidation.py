@@ -77,12 +77,12 @@ def advance(state: ClusterState) -> None:
 
 def _drain(state: ClusterState, reason: str) -> None:
     """Drain all the nodes at once, so that no job is moved twice, and let only a few of them evict."""
-    has_room = _has_room(state)
+    has_room, turns = _has_room(state), most_nodes(state)
     # A job that fits and does not start may be an evicted one that only its old node suits.
     jobs_wait = any(result.verdict.kind is Verdict.STARTING for result in state.wishlist.results)
     for turn, name in enumerate(state.consolidating):
         node = state.nodes[name].node
-        waits = not has_room or jobs_wait or turn >= most_nodes(state)
+        waits = not has_room or jobs_wait or turn >= turns
         if node.shutdown:
             state.put_node(node._replace(shutdown=node.shutdown._replace(awaits_its_turn=waits)))
         elif has_room:
@@ -119,10 +119,11 @@ def _count_jobs(state: ClusterState) -> None:
     # What forbids an eviction can end with no change to any node or job.
     if state.candidates or state.to_replace:
         state.request_plan()
-    ends = (end for entry in state.nodes.values() for end in _ends_of_waits(state, entry))
-    holds_until_mono = min((end for end in ends if end > state.now.mono), default=math.inf)
     if len(state.candidates) == MOST_CANDIDATES:
         holds_until_mono = state.now.mono
+    else:
+        ends = (end for entry in state.nodes.values() for end in _ends_of_waits(state, entry))
+        holds_until_mono = min((end for end in ends if end > state.now.mono), default=math.inf)
     state.last_count = JobCount(state.now.mono, state.snapshot, state.revision, holds_until_mono)
 
 

@@ -75,7 +75,14 @@ def advance(state: ClusterState) -> None:
 def _retirements(state: ClusterState) -> Iterator[tuple[str, Retirement]]:
     """Yield the nodes that must go and have jobs to move."""
     outdated = {node.name for node in commands.to_roll_out(state)}
-    for name, entry in state.nodes.items():
+    # This runs at every reconcile, and nearly every node has no cause to go.
+    names = [
+        name
+        for name, entry in state.nodes.items()
+        if entry.node.shutdown or name in outdated or (entry.assessed and entry.assessed.assessment.cause)
+    ]
+    for name in names:
+        entry = state.nodes[name]
         node = entry.node
         assessment = entry.assessed.assessment if entry.assessed else None
         if name in state.consolidating or not state.may_act_on(node):
