@@ -52,6 +52,7 @@ class Kubernetes:
         self._termination_waits = TerminationWaits(self._inventory.surroundings, self._own)
         self._partitions = dict.fromkeys(self._expected_nodes, frozenset[str]())
         self._last_listing: ClusterListing | None = None
+        self._movable: MovablePods | None = None
         self._identity: str | None = None
         self._lock = threading.Lock()
         """A lock on reads and writes: after a takeover, a call by the stopped actors may still be running."""
@@ -75,6 +76,7 @@ class Kubernetes:
         waiting = self._queue.read(listing, volumes)
         self._retry_sizes(waiting, listing)
         self._topology = self._topology.after(listing)
+        self._movable = MovablePods(listing, volumes, rules, self._pairing.node_names, self._movable)
         machines = {
             key: expected.machines(listing.daemons, listing.anti_affinities)
             for key, expected in self._expected_nodes.items()
@@ -92,7 +94,7 @@ class Kubernetes:
             failures=failures,
             scheduler=scheduler,
             topology=self._topology,
-            movable=MovablePods(listing, volumes, rules, self._pairing.node_names),
+            movable=self._movable,
             facts={key: fact for each in self._expected_nodes.values() for key, fact in each.facts().items()},
         )
 

@@ -96,6 +96,15 @@ def _is_infeasible(status: Json) -> bool:
     )
 
 
+def _holds_what_it_asks(container: Json, state: Json) -> bool:
+    """Return whether the kubelet holds just the container's requests, as it does between resizes."""
+    resources = state["resources"]
+    return bool(
+        resources == container.get("resources")
+        and state.get("allocatedResources") == resources.get("requests")
+    )
+
+
 def _charges(spec: Json, status: Json) -> Iterator[tuple[Counter[str], bool]]:
     """Yield, for each container in starting order, what it takes and whether it keeps running."""
     states = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
@@ -105,7 +114,7 @@ def _charges(spec: Json, status: Json) -> Iterator[tuple[Counter[str], bool]]:
     for container, stays in containers + [(each, True) for each in spec["containers"]]:
         charge = requested(container)
         state = resized.get(container["name"])
-        if stays and state:
+        if stays and state and not _holds_what_it_asks(container, state):
             held = read_amounts(state["resources"].get("requests"))
             held |= read_amounts(state.get("allocatedResources"))
             charge = held if infeasible else charge | held

@@ -31,8 +31,10 @@ class EvictionRules:
         self._budgets: dict[str, list[Budget]] = defaultdict(list)
         self._selecting: dict[tuple[str, Labels], list[Budget]] = {}
         """A cache of the budgets that select the pods of a namespace that have these labels."""
-        for budget in budgets:
+        for budget in sorted(budgets, key=lambda budget: budget.name):
             self._budgets[budget.pods.namespace].append(budget)
+        self.budgeted_in_kube_system = [each.pods for each in self._budgets["kube-system"]]
+        """All that `why_never_evicted` takes from the budgets."""
 
     def why_never_evicted(self, pod: Pod, node: KubeNode) -> str:
         """Return why the pod is not evicted from this node at all, as a clause, or "" if it may be."""

@@ -102,6 +102,8 @@ class KubeNode(NamedTuple):
 
     @property
     def drain_state(self) -> DrainState:
+        if not self.stored_taints and not self.cordoned:
+            return DrainState.OPEN
         cordon = self.annotations.get(CORDON) if self.cordoned else ""
         if cordon is None:
             return DrainState.EXTERNAL

@@ -2,6 +2,7 @@
 
 import math
 from enum import Enum, auto
+from sys import intern
 from typing import NamedTuple
 
 from nodemanager.schedulers.kubernetes.api import Json, unix_time
@@ -93,13 +94,13 @@ def read_pod(pod: Json, priority_cutoff: float = -math.inf) -> Pod:
         id=f"{meta['namespace']}/{meta['name']}",
         uid=meta["uid"],
         stage=stage,
-        node=spec.get("nodeName") or status.get("nominatedNodeName", ""),
+        node=intern(spec.get("nodeName") or status.get("nominatedNodeName", "")),
         profile=read_profile(unbound, meta["namespace"], placed=per_node),
         priority=spec.get("priority", 0),
         created_at=created_at,
         started_at=unix_time(status.get("startTime"), created_at),
-        owner=owner.get("uid", ""),
-        workload=_workload(meta, owner),
+        owner=intern(owner.get("uid", "")),
+        workload=intern(_workload(meta, owner)),
         per_node=per_node,
         ready=conditions.get("Ready", {}).get("status") == "True",
         grace_ends_at=unix_time(meta.get("deletionTimestamp")),
