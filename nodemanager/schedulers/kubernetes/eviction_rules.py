@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from itertools import islice
 
 from nodemanager.model.snapshot import DrainState
 from nodemanager.schedulers.kubernetes.nodes import DRAIN_TAINT_KEY, INSIST, KubeNode
@@ -25,9 +26,9 @@ class EvictionRules:
         evicted: Collection[str] = (),
     ) -> None:
         """`evicted` has the uids of pods whose eviction the index may not show yet."""
-        self._pods, self._evicts_lone_replicas, self._evicted = pods, evicts_lone_replicas, evicted
-        self._ready: dict[str, int] = {}
-        """The number of a controller's pods that are ready and not about to end, once that is asked for."""
+        self._pods, self._evicts_lone_replicas, self._evicted = pods, evicts_lone_replicas, set(evicted)
+        self._has_spare: dict[str, bool] = {}
+        """A cache of whether a controller has two pods that are ready and are not about to end."""
         self._budgets: dict[str, list[Budget]] = defaultdict(list)
         self._selecting: dict[tuple[str, Labels], list[Budget]] = {}
         """A cache of the budgets that select the pods of a namespace that have these labels."""
@@ -56,13 +57,12 @@ class EvictionRules:
 
     def why_service_needs(self, pod: Pod, node: KubeNode) -> str:
         """Return why evicting the pod now would leave its service with no ready pod, or else ""."""
+        if not pod.restarts or self._has_two_ready(pod):
+            return ""
         if node.drain_state is DrainState.INTERRUPTED or INSIST in node.annotations:
             return ""
-        if not pod.restarts:
-            return ""
         if len(self._replicas(pod)) > 1:
-            is_last = pod.ready and self._ready_replicas(pod) <= 1
-            return "is the last ready pod of its controller" if is_last else ""
+            return "is the last ready pod of its controller" if pod.ready else ""
         if self._evicts_lone_replicas or pod.safe_to_evict or self._budgets_of(pod):
             return ""
         return f'is the only replica of its controller, and lacks the annotation {SAFE_TO_EVICT}: "true"'
@@ -77,13 +77,15 @@ class EvictionRules:
         return ""
 
     def note_eviction(self, pod: Pod) -> None:
-        if self._serves(pod):
-            self._ready[pod.workload] = self._ready_replicas(pod) - 1
+        self._evicted.add(pod.uid)
+        self._has_spare.pop(pod.workload, None)
 
     def _budgets_of(self, pod: Pod) -> list[Budget]:
         _, namespace, labels = pod.profile
+        if not self._budgets.get(namespace):
+            return []
         if (namespace, labels) not in self._selecting:
-            budgets = self._budgets.get(namespace, ())
+            budgets = self._budgets[namespace]
             self._selecting[namespace, labels] = [each for each in budgets if each.pods.selects(pod.profile)]
         return self._selecting[namespace, labels]
 
@@ -93,10 +95,11 @@ class EvictionRules:
     def _replicas(self, pod: Pod) -> Pods:
         return self._pods.by_workload.get(pod.workload, NO_PODS)
 
-    def _ready_replicas(self, pod: Pod) -> int:
-        if pod.workload not in self._ready:
-            self._ready[pod.workload] = sum(map(self._serves, self._replicas(pod).values()))
-        return self._ready[pod.workload]
+    def _has_two_ready(self, pod: Pod) -> bool:
+        if pod.workload not in self._has_spare:
+            serving = filter(self._serves, self._replicas(pod).values())
+            self._has_spare[pod.workload] = len(list(islice(serving, 2))) == 2
+        return self._has_spare[pod.workload]
 
 
 def why_not_consolidated(pod: Pod) -> str:

@@ -58,7 +58,7 @@ class Evictor:
             listing.pods,
             self._surroundings.budgets() if has_work else (),
             evicts_lone_replicas=self._settings.evict_lone_replicas,
-            evicted=frozenset(self._evicted),
+            evicted=self._evicted,
         )
 
     def evict_expendable(self, pods: Sequence[Pod]) -> None:

@@ -7,7 +7,6 @@ from nodemanager.schedulers.kubernetes.api import KubernetesApi
 from nodemanager.schedulers.kubernetes.capacity import AntiAffinities
 from nodemanager.schedulers.kubernetes.daemons import DAEMON_SETS, Daemon, as_admitted, read_daemon
 from nodemanager.schedulers.kubernetes.listing import NOTHING_READ, ClusterListing
-from nodemanager.schedulers.kubernetes.mappings import changed_keys, updated
 from nodemanager.schedulers.kubernetes.node_reports import NodeReports
 from nodemanager.schedulers.kubernetes.node_times import NodeTimes
 from nodemanager.schedulers.kubernetes.node_watch import NodeWatch
@@ -48,8 +47,7 @@ class ClusterInventory:
         self._settled.restart(name)
 
     def read(self) -> ClusterListing:
-        last, latest_nodes = self._last, self.node_watch.by_name()
-        nodes = _without_heartbeats(last, latest_nodes)
+        nodes, latest_nodes = self.node_watch.read()
         daemon_sets, pods = self._daemon_watch.current(), self._pod_watch.index()
         now_mono = time.monotonic()
         unbound = len(pods.at(Stage.UNSCHEDULABLE)) + len(pods.at(Stage.UNTRIED))
@@ -60,7 +58,9 @@ class ClusterInventory:
         anti_affinities = self._anti_affinities(pods, daemons)
         # No call follows, so a read that fails leaves all its changes to the next one.
         self.pairing.update(nodes)
-        listing = ClusterListing(now_mono, nodes, latest_nodes, pods, daemons, anti_affinities, last.reports)
+        listing = ClusterListing(
+            now_mono, nodes, latest_nodes, pods, daemons, anti_affinities, self._last.reports
+        )
         reports = self.reports.update(listing, self._pod_watch.left_at(nodes), self._settled.times_mono)
         self._last, self._daemon_sets = listing._replace(reports=reports), daemon_sets
         return self._last
@@ -100,16 +100,6 @@ class ClusterInventory:
             if (terms, namespaces) == (last.terms, last.namespaces)
             else AntiAffinities(terms, namespaces)
         )
-
-
-def _without_heartbeats(last: ClusterListing, latest: Mapping[str, KubeNode]) -> Mapping[str, KubeNode]:
-    """Return the nodes, with the last listing's for each that is new only in its version."""
-    changes = {}
-    for name in changed_keys(last.latest_nodes, latest):
-        old, new = last.nodes.get(name), latest.get(name)
-        if old is None or old != (new and new._replace(version=old.version)):
-            changes[name] = new
-    return updated(last.nodes, changes)
 
 
 def _marked(pod: Pod, node: KubeNode) -> Pod:

@@ -4,6 +4,8 @@ What is unchanged stays the same object, be it one value or the whole mapping. S
 """
 
 from collections.abc import Mapping
+from itertools import compress, filterfalse
+from operator import is_not
 from typing import TypeVar
 
 K = TypeVar("K")
@@ -33,5 +35,8 @@ def changed_keys(before: Mapping[K, object], after: Mapping[K, object]) -> list[
     """Return the keys that have come, gone, or got another object as their value."""
     if before is after:
         return []
-    changed = [key for key, value in after.items() if before.get(key) is not value]
-    return changed + [key for key in before if key not in after]
+    changed = list(compress(after, map(is_not, map(before.get, after), after.values())))
+    come = sum(key not in before for key in changed)
+    if len(before) + come > len(after):
+        changed += filterfalse(after.__contains__, before)
+    return changed
