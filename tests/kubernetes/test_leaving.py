@@ -131,8 +131,8 @@ def test_age_evicts_only_what_loses_no_work_and_force_ends_the_rest(make_site, p
     site.wait(lambda: list(plane.pods(fieldSelector=f"spec.nodeName={name}")) == ["bare"], "web to move")
     site.may_kill = True
     assert site.daemon.cli("retire", name, "--force", "--yes").status == 0
-    site.wait(lambda: name not in plane.nodes(), "the node to go")
-    assert "bare" not in plane.pods() and site.cloud.killed == ["bare"]
+    site.wait(lambda: name not in plane.nodes() and "bare" not in plane.pods(), "the node and its pod to go")
+    assert site.cloud.killed == ["bare"]
 
 
 def test_the_pods_of_a_lost_vm_are_ended_only_once_its_heartbeat_has_stopped(make_site, plane):
