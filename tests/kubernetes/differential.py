@@ -347,7 +347,7 @@ def _report(outcome):
 
 
 if __name__ == "__main__":
-    with ControlPlane(node_grace=3600, bindings_per_second=500) as control_plane:
+    with ControlPlane(bindings_per_second=500) as control_plane:
         for case_kind in (TopologyCase, Case):
             print(case_kind.__doc__)
             _report(

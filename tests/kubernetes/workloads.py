@@ -143,7 +143,7 @@ def _count_placed(plane):
 
 
 def main(count, seed):
-    with ControlPlane(node_grace=3600, bindings_per_second=500) as plane:
+    with ControlPlane(bindings_per_second=500) as plane:
         outcomes = []
         for number in range(count):
             outcomes.append(play(plane, draw(seed, number)))

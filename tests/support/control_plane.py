@@ -36,7 +36,8 @@ _MADE_BY_TESTS = (
 class ControlPlane:
     """`admin` and `least` are kubeconfigs. The second has only the role that the chart renders."""
 
-    def __init__(self, node_grace=40, bindings_per_second=50):
+    def __init__(self, node_grace=3600, bindings_per_second=50):
+        """Many tests' nodes have no kubelet, and must not become unreachable while a slow test runs."""
         self._node_grace, self._rate = node_grace, bindings_per_second
         self._processes = {}
         self._token = secrets.token_hex(16)
