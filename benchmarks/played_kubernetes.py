@@ -65,7 +65,9 @@ class PlayedKubernetes:
             sort: self._original(_PODS, objects.app_pod(*sort))
             for sort in itertools.product((False, True), repeat=2)
         }
+        self._is_loaded = False
         self._load()
+        self._is_loaded = True
 
     def add_pending(self, count):
         numbers = list(itertools.islice(self._numbers, count))
@@ -155,8 +157,9 @@ class PlayedKubernetes:
         return _Original(base64.b64decode(found["value"]), uid)
 
     def _write(self, writes):
-        writes = iter(writes)
-        while batch := list(itertools.islice(writes, _WRITES_PER_TRANSACTION)):
+        """Writes in one transaction share a version, and a watch that resumed among them would skip some."""
+        writes, most = iter(writes), 1 if self._is_loaded else _WRITES_PER_TRANSACTION
+        while batch := list(itertools.islice(writes, most)):
             self._ask_etcd("txn", {"success": batch})
 
     def _ask_etcd(self, verb, body):
