@@ -107,7 +107,7 @@ def _is_planned(view: View, job_id: str) -> bool:
 def _outline(view: View, subject: str) -> object:
     """Return the least that must be the same for an earlier report to be given again."""
     states: list[str] = [each.state for each in view.nodes if each.node.name == subject]
-    states += [each.verdict.kind for each in view.wishlist.results if each.job.id == array_of(subject)][:1]
+    states += [each.verdict.kind for each in view.wishlist.results_of({array_of(subject)})][:1]
     return tuple(states), any(job.id == subject for job in view.snapshot.running), *stale_sources(view)
 
 

@@ -5,7 +5,8 @@ These are named tuples because a large queue hashes and compares them by the hun
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import compress, count
 from operator import attrgetter
 from typing import NamedTuple, Protocol
 
@@ -136,6 +137,10 @@ class EndedJob(NamedTuple):
 
 
 id_of = attrgetter("id")
+
+
+def positions_of(job_ids: Collection[str], queue: Iterable[Job]) -> Iterable[int]:
+    return compress(count(), map(job_ids.__contains__, map(id_of, queue))) if job_ids else ()
 
 
 def array_of(job_id: str) -> str:

@@ -1,14 +1,15 @@
 """The planner's result: what to launch, which nodes to keep, and a verdict for every waiting job."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
 from nodemanager.model.caps import Cap
-from nodemanager.model.demand import Job
+from nodemanager.model.demand import Job, positions_of
 from nodemanager.model.machines import Offer, OfferKey
 from nodemanager.model.moves import Consolidation
 
@@ -91,17 +92,34 @@ class PassedOver(NamedTuple):
 
     def merged_with(self, examined: Sequence[JobResult]) -> list[JobResult]:
         results: list[JobResult] = []
-        verdicts: dict[Hashable, JobVerdict] = {}
         done = 0
-        for gap in self.gaps:
+        for gap, verdicts in self._gaps_with_verdicts():
             results += examined[done : gap.after]
+            results += self._results_at(gap.positions, verdicts)
             done = gap.after
-            verdicts.update(gap.refusals)
-            for position in gap.positions:
-                job = self.queue[position]
-                results.append(JobResult(job, job.copies, verdicts[self.groups[position]]))
         results += examined[done:]
         return results
+
+    def results_of(self, job_ids: Collection[str]) -> Iterator[JobResult]:
+        positions = list(positions_of(job_ids, self.queue))
+        for gap, verdicts in self._gaps_with_verdicts():
+            first, end = (
+                bisect_left(positions, gap.positions.start),
+                bisect_left(positions, gap.positions.stop),
+            )
+            yield from self._results_at(positions[first:end], verdicts)
+
+    def _gaps_with_verdicts(self) -> Iterator[tuple[Gap, Mapping[Hashable, JobVerdict]]]:
+        verdicts: dict[Hashable, JobVerdict] = {}
+        for gap in self.gaps:
+            verdicts.update(gap.refusals)
+            yield gap, verdicts
+
+    def _results_at(
+        self, positions: Iterable[int], verdicts: Mapping[Hashable, JobVerdict]
+    ) -> list[JobResult]:
+        queue, groups = self.queue, self.groups
+        return [JobResult(queue[each], queue[each].copies, verdicts[groups[each]]) for each in positions]
 
 
 class JobNote(NamedTuple):
@@ -173,3 +191,10 @@ class Wishlist:
     def results(self) -> Sequence[JobResult]:
         """The results of all waiting jobs, in the order of the queue."""
         return self.passed_over.merged_with(self.examined) if self.passed_over else self.examined
+
+    def results_of(self, job_ids: Collection[str]) -> list[JobResult]:
+        """Return the results of these jobs, without working out those of the whole queue."""
+        results = [result for result in self.examined if result.job.id in job_ids]
+        if self.passed_over and len({result.job.id for result in results}) < len(job_ids):
+            results += self.passed_over.results_of(job_ids)
+        return results

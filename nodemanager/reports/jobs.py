@@ -43,7 +43,7 @@ def explain_job(view: View, job_id: str, cpu_limit: CpuLimit = no_cpu_limit) -> 
     if not waiting:
         return report | _where_it_went(view, running)
     ids = {job.id for job in waiting}
-    results = [each for each in view.wishlist.results if each.job.id in ids]
+    results = view.wishlist.results_of(ids)
     if not results:
         reason = "it has only just been seen, and the daemon has not planned for it yet"
         return report | {

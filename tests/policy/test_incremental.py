@@ -146,6 +146,8 @@ def test_a_plan_that_follows_the_changes_equals_a_plan_from_nothing(seeds):
             timers, wishlist = plan_with_claims(timers, inputs, site.now)
             assert len(expected.examined) == len(expected.results)
             assert outcome(wishlist) == outcome(expected), (seed, step)
+            some = {job.id for job in site.waiting[::7]}
+            assert Counter(wishlist.results_of(some)) == Counter(expected.results_of(some))
             assert timers == expected_timers, (seed, step)
             seen["passed over"] += len(wishlist.results) - len(wishlist.examined)
             seen["backed off"] += len(timers.backed_off(site.now))

@@ -15,7 +15,7 @@ from nodemanager.model.capacity import Availability
 from nodemanager.model.caps import CapKind
 from nodemanager.model.demand import Job, Shape, id_of
 from nodemanager.model.differences import differences
-from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict, Wishlist
+from nodemanager.model.wishlist import JobVerdict, Verdict, Wishlist
 from nodemanager.policy.limits.backoff import backoff_s
 from nodemanager.policy.plan.charges import Charge, ClaimTimers, FirstBlocked, KeptNode
 from nodemanager.policy.plan.inputs import PlanInput
@@ -234,7 +234,7 @@ class ClaimReview:
             if len(verdict.nodes) > 1 and verdict.kind is Verdict.BOOTING
         }
         if left_incomplete := self._before.partly_booted.keys() - partly_booted.keys():
-            for job, _, verdict in self._results_of(left_incomplete):
+            for job, _, verdict in self._wishlist.results_of(left_incomplete):
                 if verdict.cap and verdict.cap.kind in _SHORTAGES:
                     self._back_off_after_shortage(job.id, verdict)
         return partly_booted
@@ -273,16 +273,9 @@ class ClaimReview:
         """The kinds of verdict on each job that an unused node is or was kept for."""
         kept = (each[name] for each in (self._before.kept, self._kept) for name in self._unused & each.keys())
         kinds: dict[str, set[Verdict]] = {each.job_id: set() for each in kept}
-        for job, _, verdict in self._results_of(kinds):
+        for job, _, verdict in self._wishlist.results_of(kinds):
             kinds[job.id].add(verdict.kind)
         return kinds
-
-    def _results_of(self, job_ids: Collection[str]) -> list[JobResult]:
-        """Return the results of these jobs. Those of the whole queue are worked out only if need be."""
-        results = [result for result in self._wishlist.examined if result.job.id in job_ids]
-        if len({result.job.id for result in results}) == sum(job_id in self._queue for job_id in job_ids):
-            return results
-        return [result for result in self._wishlist.results if result.job.id in job_ids]
 
     @cached_property
     def _just_used(self) -> Collection[str]:

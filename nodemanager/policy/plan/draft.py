@@ -94,7 +94,9 @@ class Draft:
 
     @cached_property
     def capacity(self) -> CapacityIndex:
-        return CapacityIndex([FreeCapacity(node, node.free) for node in self.fleet.with_room])
+        least = min([group.least_memory for group in self.queue.by_key.values()], default=0)
+        of_use = (node for node in self.fleet.with_room if node.free.memory_mib >= least or node.reclaimable)
+        return CapacityIndex([FreeCapacity(node, node.free) for node in of_use])
 
     @cached_property
     def walk(self) -> PlannersWalk:

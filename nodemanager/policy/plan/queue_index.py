@@ -2,11 +2,11 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from itertools import compress, count
+from collections.abc import Hashable, Sequence
 
 from nodemanager.model.demand import Job, Shape, id_of
 from nodemanager.model.differences import differences
+from nodemanager.policy.plan import fit
 
 _CLOSEST_RANKS = 1e-4
 """The jobs are ranked anew before two come closer than this."""
@@ -15,12 +15,14 @@ _CLOSEST_RANKS = 1e-4
 class Group:
     """The waiting jobs that differ in nothing by which the planner refuses a job."""
 
-    __slots__ = ("jobs", "key", "ranks", "shape")
+    __slots__ = ("jobs", "key", "least_memory", "ranks", "shape")
 
-    def __init__(self, key: Hashable, shape: object) -> None:
+    def __init__(self, key: Hashable, shape: Shape) -> None:
         self.key = key
         self.shape = shape
         """Held so that no other object gets the identity which is in `key`."""
+        self.least_memory = min([fit.least(component).memory_mib for component in shape], default=0)
+        """The least that one of the jobs takes of a node."""
         self.jobs: list[Job] = []
         self.ranks: list[float] = []
 
@@ -46,9 +48,6 @@ class QueueIndex:
                 self._rebuild(jobs)
             self.jobs = jobs
         return self
-
-    def positions_of(self, ids: Collection[str]) -> Iterable[int]:
-        return compress(count(), map(ids.__contains__, map(id_of, self.jobs))) if ids else ()
 
     def shapes_beyond(self, most: int) -> set[tuple[str, Shape]]:
         """Return each user's shapes of ready jobs that come after so many others of that user's."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from nodemanager.model.capacity import Availability
-from nodemanager.model.demand import Job, Shape
+from nodemanager.model.demand import Job, Shape, positions_of
 from nodemanager.model.times import TIMER_SLACK_S
 from nodemanager.model.wishlist import JobVerdict, Verdict
 from nodemanager.policy.plan.existing import could_run
@@ -36,7 +36,7 @@ class Readiness:
 
     def singles(self) -> Iterator[int]:
         """Yield the positions of the jobs that may have to wait when the rest of their group need not."""
-        yield from self._queue.positions_of(self._backed_off)
+        yield from positions_of(self._backed_off, self._queue.jobs)
         if self.burst_after_s:
             since = self._inputs.unix_time - max(self.burst_after_s.values()) - TIMER_SLACK_S
             yield from [

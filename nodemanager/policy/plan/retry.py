@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nodemanager.model.demand import Job, JobComponent, Rule
+from nodemanager.model.demand import Job, JobComponent, Rule, positions_of
 from nodemanager.model.machines import Machine, Offer
 from nodemanager.model.wishlist import JobVerdict, Launch, Wishlist
 from nodemanager.policy.plan.charges import Charge
@@ -31,7 +31,7 @@ def plan_elsewhere(
     """Plan with each charged job kept away from where it failed. One that then gets no node goes back."""
     if not charges:
         return plan(inputs)
-    positions = list(inputs.queue().positions_of(charges))
+    positions = list(positions_of(charges, inputs.waiting))
     originals = {inputs.waiting[position].id: inputs.waiting[position] for position in positions}
     to_move = {job_id for job_id, charge in charges.items() if charge.offers and job_id not in backed_off}
     while True:

@@ -10,7 +10,7 @@ from itertools import compress, count, islice
 from nodemanager.model.wishlist import Gap, JobVerdict, PassedOver
 from nodemanager.policy.plan.queue_index import Group, QueueIndex
 
-SINGLE = Group(None, None)
+SINGLE = Group(None, ())
 """Stands for the group of each job that must be examined by itself."""
 
 
