@@ -39,7 +39,7 @@ class RandomChanges:
             self._change_node: 4,
             self._delete_node: 0.5,
             self._change_daemon_set: 1,
-            self._change_volume: 1,
+            self._change_volume: 2,
             self._change_budget: 1,
             self._change_namespace: 0.5,
             self._list_vms: 1,
@@ -118,7 +118,7 @@ class RandomChanges:
             return
         match self._one_of("heartbeat", "taint", "taint", "cordon", "ready", "evict", "exclude", "zone"):
             case "taint":
-                drains = [[drain_taint(state)] for state in ("idle", "retiring", "terminating")]
+                drains = [[drain_taint(state)] for state in ("idle", "interrupted", "terminating")]
                 node["spec"]["taints"] = self._one_of([], [], [STARTUP_TAINT._asdict()], *drains)
             case "cordon":
                 node["spec"]["unschedulable"] = self._one_of(True, False, False)
@@ -145,8 +145,8 @@ class RandomChanges:
     def _change_volume(self):
         volume, claim = objects.zonal_volume(self._one_of(*CLAIMS), self._one_of("a", "b"))
         claim["spec"]["accessModes"] = [self._one_of("ReadWriteOnce", "ReadWriteOncePod")]
-        self._put_or_delete(volume)
-        self._put_or_delete(claim)
+        for thing in self._one_of([volume], [claim], [volume, claim], [volume, claim]):
+            self._put_or_delete(thing)
 
     def _change_budget(self):
         status = {"disruptionsAllowed": self._one_of(0, 1)}

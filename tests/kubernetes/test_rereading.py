@@ -10,13 +10,14 @@ from nodemanager import schedulers
 from nodemanager.model.errors import SchedulerError
 from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import Vm, VmState
-from nodemanager.schedulers.kubernetes import inventory, node_reports, queue, running
+from nodemanager.schedulers.kubernetes import inventory, movable, node_reports, queue, running
 from nodemanager.schedulers.kubernetes.expected_nodes import ExpectedNode
 from tests.kubernetes.memory_cluster import MemoryCluster
 from tests.kubernetes.objects import daemon_set, node, pod, settings_for
 from tests.kubernetes.random_changes import OURS, RandomChanges, drain_taint, stamp
 
 SMALL = {"cpu": "2", "memory": "4Gi", "pods": "110"}
+SAFE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
 UNSCHEDULABLE = {"status": {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}}
 
 
@@ -27,8 +28,8 @@ def cluster(monkeypatch):
 
 def said_by(snapshot):
     """Return all that a snapshot says as plain values, except `last_busy`, which no first read can know."""
-    movable = {name: snapshot.movable(name) for name in sorted(snapshot.nodes)}
-    jobs = [*snapshot.waiting, *(job for each in movable.values() for job in each.jobs)]
+    moves = {name: snapshot.movable(name) for name in sorted(snapshot.nodes)}
+    jobs = [*snapshot.waiting, *(job for each in moves.values() for job in each.jobs)]
     choices = {}
     if domains := snapshot.topology.domains(jobs, {}):
         for job in filter(domains.is_constrained, jobs):
@@ -41,7 +42,7 @@ def said_by(snapshot):
         "running": sorted(snapshot.running),
         "machines": dict(snapshot.machines),
         "failures": dict(snapshot.failures),
-        "movable": movable,
+        "movable": moves,
         "choices": choices,
     }
 
@@ -94,9 +95,9 @@ def test_a_read_equals_a_new_adapters_and_leaves_earlier_snapshots_alone(cluster
 def test_only_the_changed_pods_and_their_nodes_are_worked_on(cluster, monkeypatch):
     for number in range(10):
         cluster.put(node(f"lab-a-{number}", SMALL, OURS), pod(f"waiting-{number}") | UNSCHEDULABLE)
-        cluster.put(pod(f"running-{number}", nodeName=f"lab-a-{number}"))
+        cluster.put(pod(f"running-{number}", annotations=SAFE, nodeName=f"lab-a-{number}"))
     scheduler, calls = schedulers.connect(settings_for("unused")), []
-    scheduler.read()
+    said_by(scheduler.read())
 
     def spy_on(module, name):
         real = getattr(module, name)
@@ -105,11 +106,23 @@ def test_only_the_changed_pods_and_their_nodes_are_worked_on(cluster, monkeypatc
     spy_on(node_reports, "occupancy")
     spy_on(queue, "job_of")
     spy_on(running, "_job_of")
+    spy_on(movable, "why_not_consolidated")
     cluster.put(*cluster.all("Node").values())  # Heartbeats.
-    cluster.put(pod("running-3", 2, nodeName="lab-a-3"), pod("new") | UNSCHEDULABLE)
+    cluster.put(pod("running-3", 2, annotations=SAFE, nodeName="lab-a-3"), pod("new") | UNSCHEDULABLE)
     cluster.deliver()
-    scheduler.read()
-    assert calls == ["lab-a-3", "default/new", "default/running-3"]
+    said_by(scheduler.read())
+    assert calls == ["lab-a-3", "default/new", "default/running-3", "default/running-3"]
+
+
+def test_an_eviction_that_the_watch_does_not_show_yet_makes_a_sibling_the_last_ready_pod(cluster):
+    for name in ("lab-a-0", "lab-b-0"):
+        replica = pod(name, nodeName=name) | {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+        replica["metadata"] |= {"uid": name, "ownerReferences": [{"uid": "web", "controller": True}]}
+        cluster.put(node(name, SMALL, OURS), replica)
+    scheduler = schedulers.connect(settings_for("unused"))
+    assert not scheduler.read().movable("lab-a-0").why_not_now
+    scheduler._changes.evictor._evicted["lab-b-0"] = "default/lab-b-0"
+    assert "last ready pod" in scheduler.read().movable("lab-a-0").why_not_now
 
 
 def test_reports_change_with_time_alone(cluster):

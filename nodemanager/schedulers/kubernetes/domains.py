@@ -148,7 +148,9 @@ class DomainRules:
 
         limits = []
         for term in terms:
-            pods = self._counts.by_domain((terms, term.topology), term.topology, index_key_of(term), counts)
+            pods = self._counts.by_domain(
+                (terms, term.topology), term.topology, index_key_of(term.selector), counts
+            )
             limits.append(DomainLimit("its pod affinity", term.topology, pods, least=1))
         # The first of the pods that select each other may go anywhere.
         if not any(limit.pods for limit in limits) and satisfies(profile, terms, self._namespaces):
@@ -187,13 +189,15 @@ class DomainRules:
         def counts(pod: PlacedPod) -> bool:
             return self._selects(term, pod.profile)
 
-        return self._counts.by_domain(("selected by", term), term.topology, index_key_of(term), counts)
+        return self._counts.by_domain(
+            ("selected by", term), term.topology, index_key_of(term.selector), counts
+        )
 
     def _count_for_spread(self, term: Term, eligibility: _Eligibility) -> Counter[str]:
         def counts(pod: PlacedPod) -> bool:
             return self._selects(term, pod.profile) and eligibility.includes(pod.host)
 
-        return self._counts.by_domain((term, eligibility), term.topology, index_key_of(term), counts)
+        return self._counts.by_domain((term, eligibility), term.topology, index_key_of(term.selector), counts)
 
     def _selects(self, term: Term, profile: PodProfile) -> bool:
         return term.matches(profile.namespace, dict(profile.labels), self._namespaces)

@@ -1,13 +1,14 @@
 """Decides which pods may be evicted from a node. docs/kubernetes.md has the rules as a table."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
 from nodemanager.model.snapshot import DrainState
+from nodemanager.schedulers.kubernetes.mappings import changed_keys
 from nodemanager.schedulers.kubernetes.nodes import DRAIN_TAINT_KEY, INSIST, KubeNode
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME, Labels, Taint
-from nodemanager.schedulers.kubernetes.pod_index import NO_PODS, PodIndex, Pods
+from nodemanager.schedulers.kubernetes.pod_index import NO_PODS, PodIndex, Pods, index_key_of
 from nodemanager.schedulers.kubernetes.pods import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
 from nodemanager.schedulers.kubernetes.surroundings import Budget
 
@@ -34,8 +35,6 @@ class EvictionRules:
         """A cache of the budgets that select the pods of a namespace that have these labels."""
         for budget in sorted(budgets, key=lambda budget: budget.name):
             self._budgets[budget.pods.namespace].append(budget)
-        self.budgeted_in_kube_system = [each.pods for each in self._budgets["kube-system"]]
-        """All that `why_never_evicted` takes from the budgets."""
 
     def why_never_evicted(self, pod: Pod, node: KubeNode) -> str:
         """Return why the pod is not evicted from this node at all, as a clause, or "" if it may be."""
@@ -57,11 +56,11 @@ class EvictionRules:
 
     def why_service_needs(self, pod: Pod, node: KubeNode) -> str:
         """Return why evicting the pod now would leave its service with no ready pod, or else ""."""
-        if not pod.restarts or self._has_two_ready(pod):
+        if not pod.restarts or self._has_two_ready(pod.workload):
             return ""
         if node.drain_state is DrainState.INTERRUPTED or INSIST in node.annotations:
             return ""
-        if len(self._replicas(pod)) > 1:
+        if len(self._replicas(pod.workload)) > 1:
             return "is the last ready pod of its controller" if pod.ready else ""
         if self._evicts_lone_replicas or pod.safe_to_evict or self._budgets_of(pod):
             return ""
@@ -80,6 +79,18 @@ class EvictionRules:
         self._evicted.add(pod.uid)
         self._has_spare.pop(pod.workload, None)
 
+    def judged_otherwise_than(self, earlier: "EvictionRules") -> Iterator[Pod]:
+        """Yield the pods whose budgets or siblings have changed in a way that may matter."""
+        for budget in self._all_budgets() ^ earlier._all_budgets():
+            pods = self._pods.placed_under(index_key_of(budget.pods.selector or ()))
+            yield from (pod for pod in pods if budget.pods.selects(pod.profile))
+        workloads: Iterable[str] = self._pods.by_workload
+        if self._evicted == earlier._evicted:
+            workloads = changed_keys(earlier._pods.by_workload, self._pods.by_workload)
+        for workload in workloads:
+            if self._standing(workload) != earlier._standing(workload):
+                yield from self._replicas(workload).values()
+
     def _budgets_of(self, pod: Pod) -> list[Budget]:
         _, namespace, labels = pod.profile
         if not self._budgets.get(namespace):
@@ -92,14 +103,21 @@ class EvictionRules:
     def _serves(self, pod: Pod) -> bool:
         return pod.ready and pod.is_work and not pod.is_terminating and pod.uid not in self._evicted
 
-    def _replicas(self, pod: Pod) -> Pods:
-        return self._pods.by_workload.get(pod.workload, NO_PODS)
+    def _replicas(self, workload: str) -> Pods:
+        return self._pods.by_workload.get(workload, NO_PODS)
 
-    def _has_two_ready(self, pod: Pod) -> bool:
-        if pod.workload not in self._has_spare:
-            serving = filter(self._serves, self._replicas(pod).values())
-            self._has_spare[pod.workload] = len(list(islice(serving, 2))) == 2
-        return self._has_spare[pod.workload]
+    def _has_two_ready(self, workload: str) -> bool:
+        if workload not in self._has_spare:
+            serving = filter(self._serves, self._replicas(workload).values())
+            self._has_spare[workload] = len(list(islice(serving, 2))) == 2
+        return self._has_spare[workload]
+
+    def _standing(self, workload: str) -> tuple[bool, bool]:
+        """Return all that the rules take from a pod's siblings."""
+        return self._has_two_ready(workload), len(self._replicas(workload)) > 1
+
+    def _all_budgets(self) -> set[Budget]:
+        return {budget for budgets in self._budgets.values() for budget in budgets}
 
 
 def why_not_consolidated(pod: Pod) -> str:

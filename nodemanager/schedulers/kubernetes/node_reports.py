@@ -168,7 +168,7 @@ def _with_other_occupants(before: ClusterListing, after: ClusterListing) -> Iter
     if old is not new:
         if any(old.matching(each.profile) != new.matching(each.profile) for each in after.daemons):
             return after.nodes
-        for index_key in {index_key_of(term) for term in old.terms ^ new.terms}:
+        for index_key in {index_key_of(term.selector) for term in old.terms ^ new.terms}:
             names += (pod.node for pod in after.pods.placed_under(index_key))
     return names
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from nodemanager.schedulers.kubernetes.affinity import Term
 from nodemanager.schedulers.kubernetes.mappings import updated
+from nodemanager.schedulers.kubernetes.placement import Selector
 from nodemanager.schedulers.kubernetes.pods import Pod, Stage
 
 K = TypeVar("K")
@@ -15,7 +16,7 @@ Pods = Mapping[str, Pod]
 """Pods by id."""
 NO_PODS: Pods = MappingProxyType({})
 ALL_PODS = "all pods"
-"""The index key of a term that no one label narrows down."""
+"""The index key of a selector that no one label narrows down."""
 
 _PLACED = (Stage.BOUND, Stage.NOMINATED)
 _WAITING = (Stage.UNSCHEDULABLE, Stage.NOMINATED, Stage.GATED)
@@ -87,9 +88,9 @@ class PodIndex(NamedTuple):
         return (pod for pod in pods.values() if pod.stage in _PLACED)
 
 
-def index_key_of(term: Term) -> Hashable:
-    """Return an index key under which all the pods are that the term selects."""
-    equalities = (each for each in term.selector if each.operator == "In" and len(each.values) == 1)
+def index_key_of(selector: Selector) -> Hashable:
+    """Return an index key under which all the pods are that the selector selects."""
+    equalities = (each for each in selector if each.operator == "In" and len(each.values) == 1)
     return next(((each.key, each.values[0]) for each in equalities), ALL_PODS)
 
 

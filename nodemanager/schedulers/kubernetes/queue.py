@@ -36,8 +36,7 @@ class PodQueue:
         changed = set(changed_keys(self.pods, pods))
         if anti_affinities is not self._anti_affinities:
             changed.update(pods)
-        elif volumes != self._volumes:
-            changed.update(pod.id for pod in pods.values() if pod.claims)
+        changed.update(pod.id for pod in volumes.users_of_changes_since(self._volumes) if pod.id in pods)
         changes: dict[str, _Entry | None] = dict.fromkeys(changed)
         for pod in (pods[each] for each in changed if each in pods):
             changes[pod.id] = (-pod.priority, pod.created_at, pod.id), job_of(pod, anti_affinities, volumes)

@@ -1,11 +1,12 @@
 """Works out which nodes a pod's persistent volumes allow it to go to."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from nodemanager.schedulers.kubernetes.api import Json, KubernetesApi
+from nodemanager.schedulers.kubernetes.mappings import changed_keys
 from nodemanager.schedulers.kubernetes.placement import ZONE, NodeSelector, Requirement, Selector, read_terms
-from nodemanager.schedulers.kubernetes.pod_index import PodIndex, Pods
+from nodemanager.schedulers.kubernetes.pod_index import NO_PODS, PodIndex, Pods
 from nodemanager.schedulers.kubernetes.pods import Pod
 from nodemanager.schedulers.kubernetes.watch import Watch
 
@@ -44,6 +45,14 @@ class VolumeListing(NamedTuple):
         if terms is None:
             return f"its claim {name} has no volume, and a new node would not bring one"
         return NodeSelector(f"the affinity of its volume {volume or name}", terms) if terms else None
+
+    def users_of_changes_since(self, earlier: "VolumeListing") -> Iterator[Pod]:
+        """Yield the pods for which `selector` may have another answer now."""
+        claims = changed_keys(earlier.claims, self.claims) + changed_keys(earlier.users, self.users)
+        if self.volumes is not earlier.volumes or self.provisioning is not earlier.provisioning:
+            claims = list(self.users)
+        for key in claims:
+            yield from self.users.get(key, NO_PODS).values()
 
 
 class Volumes:
