@@ -186,8 +186,10 @@ class _Reader:
                     (*key, "provider"), f"is required; {suggest('', clouds.provider_names())}"
                 )
             self._problems.append(problem)
-        elif self._is_among(provider, clouds.provider_names(), (*key, "provider")):
+        elif clouds.is_provider(provider):
             return self._validate(clouds.provider(provider).cloud_settings, data, key)
+        else:
+            self._report_unknown(provider, clouds.provider_names(), (*key, "provider"))
         self._reported.append(key)
         return None
 
@@ -216,7 +218,7 @@ class _Reader:
             return None
         section = known[str(cloud)]
         provider = section.get("provider") if isinstance(section, dict) else None
-        if not isinstance(provider, str) or provider not in clouds.provider_names():
+        if not isinstance(provider, str) or not clouds.is_provider(provider):
             return None
         data = {} if pool.get("launch") is None else pool["launch"]
         return self._validate(clouds.provider(provider).launch_settings, data, ("pools", name, "launch"))
@@ -224,11 +226,14 @@ class _Reader:
     def _is_among(self, value: object, choices: Collection[str], key: Key) -> bool:
         if isinstance(value, str) and value in choices:
             return True
+        self._report_unknown(value, choices, key)
+        return False
+
+    def _report_unknown(self, value: object, choices: Collection[str], key: Key) -> None:
         self._problems.append(
             ConfigProblem(key, f"there is no {quoted(value)}; {suggest(str(value), choices)}")
         )
         self._reported.append(key)
-        return False
 
     def _validate(self, section: type[S], data: object, key: Key) -> S | None:
         try:

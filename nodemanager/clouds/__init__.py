@@ -71,6 +71,11 @@ def provider_names() -> list[str]:
     return sorted({*BUILT_IN, *entry_points(group=ENTRY_POINT_GROUP).names})
 
 
+def is_provider(name: object) -> bool:
+    """Return whether there is a provider of this name. A built-in one spares the search of all packages."""
+    return name in BUILT_IN or name in provider_names()
+
+
 @cache
 def provider(name: str) -> Provider:
     """Return the provider of this name. Raises InputError if there is none, or it fails to load."""
