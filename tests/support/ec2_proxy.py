@@ -7,12 +7,14 @@ from functools import cache
 from urllib.parse import urlencode
 from xml.etree import ElementTree
 
-import botocore.session
 from botocore.validate import validate_parameters
 
+from tests.support.moto_server import aws_session
 from tests.support.stand_in import Response, StandIn, forward
 
 _KINDS = {"DescribeInstances": "list", "RunInstances": "launch", "TerminateInstances": "terminate"}
+_CATALOG_REPLIES = {}
+"""moto's lists of sizes and of spot prices, by the question. They never change, and take seconds to make."""
 
 
 def error(status, code, message="refused by the proxy"):
@@ -22,7 +24,7 @@ def error(status, code, message="refused by the proxy"):
 
 @cache
 def api_model(service):
-    return botocore.session.get_session().get_service_model(service)
+    return aws_session().get_service_model(service)
 
 
 def service_of(request):
@@ -140,6 +142,15 @@ class Ec2Proxy(StandIn):
     def _forward(self, request, **changes):
         return forward(request, self._moto_url, body=urlencode(request.form | changes).encode())
 
+    def _forward_once(self, request):
+        question = frozenset((key, value) for key, value in request.form.items() if key != "StartTime")
+        if question not in _CATALOG_REPLIES:
+            _CATALOG_REPLIES[question] = self._forward(request)
+        return _CATALOG_REPLIES[question]
+
+    def _DescribeInstanceTypes(self, request):
+        return self._forward_once(request)
+
     def _GetProducts(self, request):
         model = api_model("pricing")
         assert f"/us-east-1/{model.signing_name}/aws4_request" in request.headers["Authorization"]
@@ -152,7 +163,7 @@ class Ec2Proxy(StandIn):
 
     def _DescribeSpotPriceHistory(self, request):
         if self.spot_prices is None:
-            return self._forward(request)
+            return self._forward_once(request)
         start = int(request.form.get("NextToken", 0))
         items = "".join(
             f"<item><instanceType>{size}</instanceType><availabilityZone>{zone}</availabilityZone>"

@@ -1,12 +1,12 @@
 """Stock moto in a process of its own, and an independent client's view of its instances."""
 
-import re
+import atexit
+import os
+import socket
 import subprocess
 import sys
-import tempfile
-import time
 from base64 import b64decode
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,26 +32,39 @@ class Instance(NamedTuple):
         return f"{self.tags.get('nodemanager-cluster')}-{self.tags.get('nodemanager-token')}-{self.index}"
 
 
+@cache
+def _parent():
+    """Start the process that forks the servers, and return the socket on which it takes requests."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        command = [sys.executable, "-m", "tests.support.moto_parent"]
+        process = subprocess.Popen(command, stdin=theirs, cwd=Path(__file__).parents[2])
+    atexit.register(process.wait)
+    atexit.register(ours.close)
+    return ours
+
+
+@cache
+def aws_session():
+    """Return one session of botocore for all clients, since each would load EC2's large model again."""
+    from botocore.session import Session
+
+    return Session()
+
+
 class Moto:
-    """On loopback. Made and used under `lab.entered()`, it lives in the lab's network."""
+    """On loopback. Made and used under `lab.entered()`, it listens in the lab's network."""
+
+    _image = ""
+    """Every server has the same images, and takes a second to list them."""
 
     def __init__(self):
-        self._log = tempfile.NamedTemporaryFile(prefix="moto-")  # noqa: SIM115
-        command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", "0"]
-        self._process = subprocess.Popen(command, stdout=self._log, stderr=self._log)
-        deadline = time.monotonic() + 120
-        while not (found := re.search(r"Running on (http://[\d.:]+)", self._output())):
-            if self._process.poll() is not None or time.monotonic() > deadline:
-                output = self._output()
-                self.stop()
-                raise RuntimeError(f"moto did not start:\n{output}")
-            time.sleep(0.05)
-        self.url = found[1]
-        # The first call takes seconds, and moto loads its backend twice if two arrive at once.
-        self.instances()
-
-    def _output(self):
-        return Path(self._log.name).read_text()
+        lifeline, self._lifeline = os.pipe()
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            socket.send_fds(_parent(), [b"!"], [listener.fileno(), lifeline])
+        os.close(lifeline)
+        self.instances()  # Waits until it serves.
 
     def __enter__(self):
         return self
@@ -60,15 +73,12 @@ class Moto:
         self.stop()
 
     def stop(self):
-        self._process.kill()
-        self._process.wait()
-        self._log.close()
+        os.close(self._lifeline)
 
     def connect(self, service):
         from botocore.config import Config
-        from botocore.session import Session
 
-        return Session().create_client(
+        return aws_session().create_client(
             service,
             region_name=REGION,
             endpoint_url=self.url,
@@ -81,12 +91,14 @@ class Moto:
     def client(self):
         return self.connect("ec2")
 
-    @cached_property
+    @property
     def image(self):
         """An image that moto knows. It launches from any other id too, but `doctor` looks it up."""
-        images = self.client.describe_images(Owners=["amazon"])["Images"]
-        images = [image for image in images if image["Architecture"] == "x86_64"]
-        return min(image["ImageId"] for image in images if not image.get("Platform"))
+        if not Moto._image:
+            images = self.client.describe_images(Owners=["amazon"])["Images"]
+            images = [image for image in images if image["Architecture"] == "x86_64"]
+            Moto._image = min(image["ImageId"] for image in images if not image.get("Platform"))
+        return Moto._image
 
     @cached_property
     def subnets(self):
