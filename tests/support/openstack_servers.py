@@ -35,6 +35,7 @@ def serve(server, application, announce):
 def keystone(server, folder):
     (folder / "keystone.conf").write_text(
         f"[database]\nconnection = sqlite:///{folder}/keystone.db\nsqlite_synchronous = false\n"
+        "[cache]\nenabled = true\nbackend = dogpile.cache.memory\n"
         "[identity]\npassword_hash_rounds = 4\n"
         + "".join(
             f"[{section}]\nkey_repository = {folder}/keys\n"
@@ -97,11 +98,26 @@ def nova(server, folder, keystone_url):
 
     deployment = Deployment()
     deployment.setUp()
+    from futurist._thread import ThreadWorker
     from nova.api.openstack.compute.schemas import servers
+
+    # Nova's set-up has a hundred idle threads wake every 10 ms, so that its own tests end sooner.
+    ThreadWorker.MAX_IDLE_FOR = 5
 
     (folder / "statuses.json").write_text(json.dumps(servers._server_status["enum"]))
     warnings.simplefilter("ignore")
     serve(server, deployment.api_fixture.app(), folder / "nova.url")
+
+
+def keep_database_connections():
+    """oslo.db opens SQLite anew for each transaction, which takes half of nova's time."""
+    from sqlalchemy import pool
+
+    class Unlimited(pool.QueuePool):
+        def __init__(self, creator, **options):
+            super().__init__(creator, **options | {"max_overflow": -1})
+
+    pool.NullPool = Unlimited
 
 
 def end_with_the_test():
@@ -115,6 +131,8 @@ def main():
     service, folder, *rest = sys.argv[1:]
     del sys.argv[1:]
     socket_guard.install()
+    gc.set_threshold(100_000)
+    keep_database_connections()
     # Left alone, these find this host's address by connecting a socket to one outside.
     from oslo_utils import netutils
 
