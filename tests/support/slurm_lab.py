@@ -162,7 +162,10 @@ class Lab:
         """The argument list that runs `argv` inside the lab, as the very process that is started."""
         if user:
             argv = ("setpriv", f"--reuid={user}", "--regid=nogroup", "--clear-groups", *argv)
-        return [*self.script, "run", *map(str, argv)]
+        # Tests poll through this thousands of times, and sh starts several times quicker than SCRIPT's bash.
+        enter = f"{self._enter_mounts} --net=/proc/{self._hub.pid}/ns/net"
+        script = f'PATH=$PATH:/usr/sbin:/sbin; export SLURM_CONF={self.conf}; exec {enter} "$@"'
+        return ["/bin/sh", "-c", script, "sh", *map(str, argv)]
 
     def run(self, *argv, check=True, user=None, **options):
         """The standard output of a command."""
@@ -303,9 +306,11 @@ class Lab:
         assert self._hub.stdout.readline() == b"up\n", "the lab's network could not be made"
         (self.dir / "hub.pid").write_text(str(self._hub.pid))
         # A running Python cannot enter the lab's mounts, which have another C library. Its children can.
-        enter = f'nsenter --mount=/proc/{self._hub.pid}/ns/mnt --wdns="$PWD"'
+        self._enter_mounts = f'nsenter --mount=/proc/{self._hub.pid}/ns/mnt --wdns="$PWD"'
         for client in CLIENTS:
-            (self.clients / client).write_text(f'#!/bin/sh\nexec {enter} /usr/bin/{client} "$@"\n')
+            (self.clients / client).write_text(
+                f'#!/bin/sh\nexec {self._enter_mounts} /usr/bin/{client} "$@"\n'
+            )
             (self.clients / client).chmod(0o755)
 
     def _start_munge(self):

@@ -1,7 +1,6 @@
 #!/bin/bash
 # The processes of a private Slurm cluster. slurm_lab.py sets DIR up; anything may then call:
 #
-#   slurm_lab.sh DIR run COMMAND ...      run a command in the lab's network, with its Slurm and slurm.conf
 #   slurm_lab.sh DIR add-node NAME CONF   start a VM that runs `slurmd -Z --conf CONF`; prints its address
 #   slurm_lab.sh DIR start-node NAME      start a VM for a node of slurm.conf; prints its address
 #   slurm_lab.sh DIR boot VM SCRIPT       start a VM that runs a boot script; prints its address
@@ -52,7 +51,6 @@ start_vm() { # name, command
 }
 
 case $verb in
-run) SLURM_CONF=$lab/slurm.conf exec nsenter --mount="$(hub)/mnt" --wdns="$PWD" --net="$(hub)/net" "$@" ;;
 add-node) start_vm "$1" slurmd -Z -N "$1" --conf "$2" ;;
 start-node) start_vm "$1" slurmd -N "$1" ;;
 boot) start_vm "$1" "$(realpath "$2")" ;;

@@ -2,9 +2,11 @@
 
 import json
 import math
+import socket
 import threading
 import uuid
 from collections import Counter, defaultdict, deque
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import NamedTuple
@@ -69,7 +71,8 @@ class StandIn:
                 self._server.socket, server_side=True, do_handshake_on_connect=False
             )
         self.url = f"{'https' if tls else 'http'}://{host}:{self._server.server_address[1]}"
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
 
     def __enter__(self):
         return self
@@ -79,7 +82,9 @@ class StandIn:
 
     def stop(self):
         self._stopping.set()
-        self._server.shutdown()
+        with suppress(OSError):  # It may have been stopped before.
+            self._server.socket.shutdown(socket.SHUT_RDWR)  # Ends the wait for a connection.
+        self._accepting.join()
         self._server.server_close()
         if self.bugs:
             raise self.bugs[0]
@@ -95,6 +100,11 @@ class StandIn:
 
     def calls(self, kind):
         return [request for request in self.requests if self.kind(request) == kind]
+
+    def _accept(self):
+        """`serve_forever` would poll for its end, and either be slow to stop or keep the CPU busy."""
+        while not self._stopping.is_set():
+            self._server.handle_request()
 
     def _respond(self, request):
         if self.unreachable:
