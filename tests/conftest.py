@@ -1,5 +1,6 @@
 """Rules for every test: reach only our own servers, repeat exactly, and in CI skip nothing."""
 
+import gc
 import logging
 import os
 
@@ -7,13 +8,15 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from nodemanager import logs
+from nodemanager.cli import collect_garbage_seldom
 from tests.support import socket_guard, validation
 
-pytest_plugins = ["tests.support.cli", "tests.support.slurm_lab", "tests.support.live"]
+pytest_plugins = ["tests.support.cli", "tests.support.slurm_lab", "tests.support.live", "tests.support.order"]
 
 collect_ignore = ["guests"]
 """Those tests take many minutes, and run only when they are named, as by `bin/test --slow`."""
 
+collect_garbage_seldom()
 socket_guard.install()
 validation.install()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -23,6 +26,11 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the modules and tests, which stay to the end."""
+    gc.freeze()
 
 
 def _fail_if_skipped_in_ci(report):
