@@ -1,14 +1,14 @@
 """Decides which pods may be evicted from a node. docs/kubernetes.md has the rules as a table."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable
-from functools import cached_property
+from itertools import islice
 
 from nodemanager.model.snapshot import DrainState
-from nodemanager.schedulers.kubernetes.inventory import ClusterListing
 from nodemanager.schedulers.kubernetes.nodes import DRAIN_TAINT_KEY, INSIST, KubeNode
 from nodemanager.schedulers.kubernetes.placement import HOSTNAME, Labels, Taint
-from nodemanager.schedulers.kubernetes.pods import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod, Stage
+from nodemanager.schedulers.kubernetes.pod_index import NO_PODS, PodIndex, Pods
+from nodemanager.schedulers.kubernetes.pods import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
 from nodemanager.schedulers.kubernetes.surroundings import Budget
 
 _UNDERUSED = Taint(DRAIN_TAINT_KEY, DrainState.UNDERUSED.value, "NoSchedule")
@@ -19,19 +19,23 @@ class EvictionRules:
 
     def __init__(
         self,
-        listing: ClusterListing,
+        pods: PodIndex,
         budgets: Iterable[Budget],
         *,
         evicts_lone_replicas: bool,
         evicted: Collection[str] = (),
     ) -> None:
-        """`evicted` has the uids of pods whose eviction the listing may not show yet."""
-        self._listing, self._evicts_lone_replicas, self._evicted = listing, evicts_lone_replicas, evicted
+        """`evicted` has the uids of pods whose eviction the index may not show yet."""
+        self._pods, self._evicts_lone_replicas, self._evicted = pods, evicts_lone_replicas, set(evicted)
+        self._has_spare: dict[str, bool] = {}
+        """A cache of whether a controller has two pods that are ready and are not about to end."""
         self._budgets: dict[str, list[Budget]] = defaultdict(list)
         self._selecting: dict[tuple[str, Labels], list[Budget]] = {}
         """A cache of the budgets that select the pods of a namespace that have these labels."""
-        for budget in budgets:
+        for budget in sorted(budgets, key=lambda budget: budget.name):
             self._budgets[budget.pods.namespace].append(budget)
+        self.budgeted_in_kube_system = [each.pods for each in self._budgets["kube-system"]]
+        """All that `why_never_evicted` takes from the budgets."""
 
     def why_never_evicted(self, pod: Pod, node: KubeNode) -> str:
         """Return why the pod is not evicted from this node at all, as a clause, or "" if it may be."""
@@ -53,13 +57,12 @@ class EvictionRules:
 
     def why_service_needs(self, pod: Pod, node: KubeNode) -> str:
         """Return why evicting the pod now would leave its service with no ready pod, or else ""."""
+        if not pod.restarts or self._has_two_ready(pod):
+            return ""
         if node.drain_state is DrainState.INTERRUPTED or INSIST in node.annotations:
             return ""
-        if not pod.restarts:
-            return ""
-        if self._replicas[pod.workload] > 1:
-            is_last = pod.ready and self._ready[pod.workload] <= 1
-            return "is the last ready pod of its controller" if is_last else ""
+        if len(self._replicas(pod)) > 1:
+            return "is the last ready pod of its controller" if pod.ready else ""
         if self._evicts_lone_replicas or pod.safe_to_evict or self._budgets_of(pod):
             return ""
         return f'is the only replica of its controller, and lacks the annotation {SAFE_TO_EVICT}: "true"'
@@ -74,28 +77,29 @@ class EvictionRules:
         return ""
 
     def note_eviction(self, pod: Pod) -> None:
-        if self._serves(pod):
-            self._ready[pod.workload] -= 1
+        self._evicted.add(pod.uid)
+        self._has_spare.pop(pod.workload, None)
 
     def _budgets_of(self, pod: Pod) -> list[Budget]:
         _, namespace, labels = pod.profile
+        if not self._budgets.get(namespace):
+            return []
         if (namespace, labels) not in self._selecting:
-            budgets = self._budgets.get(namespace, ())
+            budgets = self._budgets[namespace]
             self._selecting[namespace, labels] = [each for each in budgets if each.pods.selects(pod.profile)]
         return self._selecting[namespace, labels]
 
     def _serves(self, pod: Pod) -> bool:
         return pod.ready and pod.is_work and not pod.is_terminating and pod.uid not in self._evicted
 
-    @cached_property
-    def _ready(self) -> Counter[str]:
-        """The number of each controller's pods that are ready and are not about to end."""
-        pods = (pod for each in self._listing.pods_by_node.values() for pod in each)
-        return Counter(pod.workload for pod in pods if self._serves(pod))
+    def _replicas(self, pod: Pod) -> Pods:
+        return self._pods.by_workload.get(pod.workload, NO_PODS)
 
-    @cached_property
-    def _replicas(self) -> Counter[str]:
-        return Counter(pod.workload for pod in self._listing.pods.values() if pod.stage is not Stage.ENDED)
+    def _has_two_ready(self, pod: Pod) -> bool:
+        if pod.workload not in self._has_spare:
+            serving = filter(self._serves, self._replicas(pod).values())
+            self._has_spare[pod.workload] = len(list(islice(serving, 2))) == 2
+        return self._has_spare[pod.workload]
 
 
 def why_not_consolidated(pod: Pod) -> str:

@@ -29,7 +29,7 @@ EVICTED_UP_TO = "nodemanager/evicted-up-to"
 NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 VM_LABEL = "nodemanager/vm"
 """A label with the name of the node's VM."""
-DRAINING = (
+_DRAINING = (
     DrainState.IDLE,
     DrainState.UNDERUSED,
     DrainState.RETIRING,
@@ -102,6 +102,8 @@ class KubeNode(NamedTuple):
 
     @property
     def drain_state(self) -> DrainState:
+        if not self.stored_taints and not self.cordoned:
+            return DrainState.OPEN
         cordon = self.annotations.get(CORDON) if self.cordoned else ""
         if cordon is None:
             return DrainState.EXTERNAL
@@ -124,6 +126,10 @@ class KubeNode(NamedTuple):
                     return until
             return math.inf
         return math.inf if any(self.annotations.get(key) == "true" for key in OPT_OUTS) else None
+
+
+def is_draining(node: KubeNode) -> bool:
+    return node.drain_state in _DRAINING
 
 
 def read_node(node: Json) -> KubeNode:
