@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from nodemanager.core.state import NODE_CLOCKS, ClusterState, NodeEntry
+from nodemanager.core.entries import NodeEntry
+from nodemanager.core.state import NODE_CLOCKS, ClusterState
 from nodemanager.model.records import Fact
 from nodemanager.policy.node.timers import NodeTimers, start_timers
 from nodemanager.policy.plan.charges import ClaimTimers, StoredClaims

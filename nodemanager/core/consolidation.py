@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterator
 
 from nodemanager.core import replacements, scale_down
-from nodemanager.core.state import ClusterState, JobCount, NodeEntry
+from nodemanager.core.entries import JobCount, NodeEntry
+from nodemanager.core.state import ClusterState
 from nodemanager.model.capacity import Availability
 from nodemanager.model.fleet import Cause, Shutdown
 from nodemanager.model.moves import JobsByNode

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from nodemanager.core import clocks
-from nodemanager.core.state import ClusterState, NodeEntry, NodeFailure, is_still_up
+from nodemanager.core.entries import NodeEntry, NodeFailure
+from nodemanager.core.state import ClusterState, is_still_up
 from nodemanager.model.capacity import Placement
 from nodemanager.model.caps import Cap, Scope
 from nodemanager.model.fleet import Cause, Node, Shutdown

@@ -2,8 +2,9 @@
 
 import math
 
+from nodemanager.core.entries import Problem
 from nodemanager.core.events import SCHEDULER, CallEnded, Source, WentStale
-from nodemanager.core.state import ClusterState, Problem
+from nodemanager.core.state import ClusterState
 from nodemanager.model.records import Kind
 
 _PROBLEM_LIFE_S = 600.0

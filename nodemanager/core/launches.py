@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from nodemanager.core import failures, freshness, observe
 from nodemanager.core.actions import ListSoon, SendLater, StartVms, Store
+from nodemanager.core.entries import LaunchAttempt
 from nodemanager.core.events import LaunchAnswered, LaunchDue
-from nodemanager.core.state import ClusterState, LaunchAttempt
+from nodemanager.core.state import ClusterState
 from nodemanager.model.errors import Denied, NodeManagerError, Refused, SoldOut, Throttled
 from nodemanager.model.fleet import Node
 from nodemanager.model.records import MOST_JOBS_NAMED, Kind, NodeRecord

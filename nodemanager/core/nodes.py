@@ -9,8 +9,9 @@ from nodemanager.core.actions import (
     StartShutdown,
     StopShutdown,
 )
+from nodemanager.core.entries import NodeEntry
 from nodemanager.core.events import NodeAssessed
-from nodemanager.core.state import ClusterState, NodeEntry
+from nodemanager.core.state import ClusterState
 from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.demand import last_users
 from nodemanager.model.fleet import CONFIRMATIONS, Node

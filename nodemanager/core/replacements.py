@@ -6,7 +6,8 @@ The planner finds or buys the room (policy/plan/moves.py), and keeps it until th
 from collections.abc import Iterator
 
 from nodemanager.core import commands, scale_down
-from nodemanager.core.state import ClusterState, Retirement
+from nodemanager.core.entries import Retirement
+from nodemanager.core.state import ClusterState
 from nodemanager.model.fleet import Cause, Shutdown
 from nodemanager.model.moves import JobsByNode
 from nodemanager.model.wishlist import Verdict

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 
+from nodemanager.core.entries import Outlook
 from nodemanager.core.failures import has_other_reason
-from nodemanager.core.state import ClusterState, Outlook
+from nodemanager.core.state import ClusterState
 from nodemanager.model.capacity import Availability
 from nodemanager.model.demand import EndedJob, RunningJob, cost_shares, id_of
 from nodemanager.model.differences import differences

@@ -2,8 +2,9 @@
 
 from collections import Counter
 
+from nodemanager.core.entries import NodeEntry
 from nodemanager.core.nodes import current_capacity
-from nodemanager.core.state import ClusterState, NodeEntry, is_still_up, is_under_quota
+from nodemanager.core.state import ClusterState, is_still_up, is_under_quota
 from nodemanager.policy.node.liveness import every_listing_counts
 
 

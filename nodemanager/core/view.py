@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from nodemanager.core import accounts, failures, freshness, offers
+from nodemanager.core.entries import NodeEntry, NodeFailure, Outlook, Problem
 from nodemanager.core.events import READING_THE_SCHEDULER, SCHEDULER
-from nodemanager.core.state import ClusterState, NodeEntry, NodeFailure, Outlook, Problem
+from nodemanager.core.state import ClusterState
 from nodemanager.files.units import format_duration
 from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap, CapKind

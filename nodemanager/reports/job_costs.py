@@ -1,6 +1,6 @@
 """The part of `explain` that says why a job went where it did: its run time, risk and expected costs."""
 
-from nodemanager.core.state import Outlook
+from nodemanager.core.entries import Outlook
 from nodemanager.core.view import View
 from nodemanager.policy.plan.expected_cost import Costs, JobCosts
 from nodemanager.policy.plan.forecast import Forecast

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nodemanager.core.state import NodeFailure
+from nodemanager.core.entries import NodeFailure
 from nodemanager.core.view import NodeView, View
 from nodemanager.model.snapshot import Condition
 from nodemanager.model.wording import counted, some_of

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from nodemanager.core.state import Outlook
+from nodemanager.core.entries import Outlook
 from nodemanager.core.view import View
 from nodemanager.model.machines import OfferKey
 from nodemanager.policy.limits.ledger import Ledger
