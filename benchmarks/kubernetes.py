@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+from benchmarks import peers
 from benchmarks.figures import Figure, run_alone
 from benchmarks.footprint import cpu_seconds, memory_mb
 from benchmarks.played_kubernetes import APP_PODS_PER_NODE, PlayedKubernetes
@@ -148,9 +149,7 @@ class Run:
 
 def measure(options):
     """Kubernetes: 5,000 nodes and 50,000 pods in a real API server (CPU time)"""
-    checkouts = {"": ROOT}
-    if released := getattr(options, "released", None):
-        checkouts["released: "] = released.resolve()
+    checkouts = {"": ROOT, "released: ": peers.released(options.peers)}
     with ControlPlane() as plane, Relay(plane) as relay:
         cluster = PlayedKubernetes(plane, NODES)
         for prefix, checkout in checkouts.items():
