@@ -71,7 +71,7 @@ def follow(state: ClusterState, before: Snapshot) -> None:
             ended[job.id] = EndedJob(
                 job.id, job.nodes, job.user, True, job.started_at, ended_at, job.time_limit, job.shape_key
             )
-    if facts := state.run_times.learn(sorted(ended.values(), key=attrgetter("ended_at"))):
+    if ended and (facts := state.run_times.learn(sorted(ended.values(), key=attrgetter("ended_at")))):
         state.store(*facts)
     if lost or not state.reclaimed_jobs.keys().isdisjoint(ended):
         _note_reclaimed_jobs(state, lost, ended)

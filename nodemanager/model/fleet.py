@@ -161,4 +161,4 @@ class Node(NamedTuple):
 
     @property
     def in_unknown_state(self) -> bool:
-        return not self.listings_missing and any(vm.state is VmState.UNKNOWN for vm in self.vms)
+        return not self.listings_missing and VmState.UNKNOWN in [vm.state for vm in self.vms]
