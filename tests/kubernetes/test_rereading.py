@@ -12,6 +12,7 @@ from nodemanager.model.snapshot import DrainState
 from nodemanager.model.vms import Vm, VmState
 from nodemanager.schedulers.kubernetes import inventory, movable, node_reports, queue, running
 from nodemanager.schedulers.kubernetes.expected_nodes import ExpectedNode
+from nodemanager.schedulers.kubernetes.nodes import INSIST
 from tests.kubernetes.memory_cluster import MemoryCluster
 from tests.kubernetes.objects import daemon_set, node, pod, settings_for
 from tests.kubernetes.random_changes import OURS, RandomChanges, drain_taint, stamp
@@ -123,6 +124,16 @@ def test_an_eviction_that_the_watch_does_not_show_yet_makes_a_sibling_the_last_r
     assert not scheduler.read().movable("lab-a-0").why_not_now
     scheduler._changes.evictor._evicted["lab-b-0"] = "default/lab-b-0"
     assert "last ready pod" in scheduler.read().movable("lab-a-0").why_not_now
+
+
+def test_a_change_to_a_node_alone_can_let_its_pods_move(cluster):
+    cluster.put(made := node("lab-a-0", SMALL, OURS), pod("bare", nodeName="lab-a-0"))
+    scheduler = schedulers.connect(settings_for("unused"))
+    assert "nodemanager retire" in scheduler.read().movable("lab-a-0").why_not_emptied
+    made["metadata"]["annotations"] = {INSIST: "true"}
+    cluster.put(made)
+    cluster.deliver()
+    assert "nodemanager retire" not in scheduler.read().movable("lab-a-0").why_not_emptied
 
 
 def test_reports_change_with_time_alone(cluster):
