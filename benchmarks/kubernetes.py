@@ -14,7 +14,6 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import peers
-from benchmarks import peers
 from benchmarks.figures import Figure, run_alone
 from benchmarks.footprint import cpu_seconds, memory_mb
 from benchmarks.played_kubernetes import APP_PODS_PER_NODE, PlayedKubernetes
