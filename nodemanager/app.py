@@ -9,7 +9,7 @@ from typing import Any
 import pykka
 
 from nodemanager.actors.catalog import Catalogs
-from nodemanager.actors.daemon import DaemonActor, Inspect
+from nodemanager.actors.daemon import AskHandover, DaemonActor, Inspect
 from nodemanager.actors.journal import Write
 from nodemanager.actors.lease import Lease
 from nodemanager.actors.runtime.actor import Latency, Runtime
@@ -53,15 +53,14 @@ class Service:
             self._daemon = DaemonActor.start(runtime, settings, ports, memory, dry, catalogs)
 
     def view(self) -> View:
-        view = self.own_view()
+        view: View = self._ask(Inspect())
         if self._lease and (standby := self._lease.standby()):
             return handover.standing_by(view, standby, self._lease.contest.handover)
         return view
 
-    def own_view(self) -> View:
-        """Return what this daemon knows itself, even while another holds the lease."""
-        view: View = self._ask(Inspect())
-        return view
+    def outgoing(self, holder: str) -> handover.Outgoing:
+        outgoing: handover.Outgoing = self._ask(AskHandover(holder))
+        return outgoing
 
     def steer(self, command: Command) -> str:
         """Carry out an operator's command and return the answer, or raise NodeManagerError."""
@@ -120,7 +119,7 @@ def start(
         log.warning("%s", error)
     if lease:
         memory, ports = handover.recovered_with(memory, inherited), guarded(ports, lease.standby)
-        lease.attach(lambda: service.own_view(), leads=bool(inherited))
+        lease.attach(lambda holder: service.outgoing(holder), leads=bool(inherited))
     service = Service(Runtime(loop, seed, latency), settings, ports, memory, dry_run, lease, catalogs)
     return service
 

@@ -13,7 +13,7 @@ from nodemanager.actors.scheduler import SchedulerActor
 from nodemanager.actors.shutdown import ShutdownActor
 from nodemanager.actors.wishlist import WishlistActor
 from nodemanager.core import actions as do
-from nodemanager.core import events, machine
+from nodemanager.core import events, handover, machine
 from nodemanager.core.view import build_view
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.ports import NoJournal, Ports
@@ -26,6 +26,13 @@ _RECONCILE = events.Reconcile()
 @dataclass(frozen=True, slots=True)
 class Inspect:
     """Asks the daemon for a View."""
+
+
+@dataclass(frozen=True, slots=True)
+class AskHandover:
+    """Asks the daemon what it would leave to the next. That is far less work than a View."""
+
+    holder: str
 
 
 class DaemonActor(Actor):
@@ -70,6 +77,8 @@ class DaemonActor(Actor):
         kind = type(message)
         if kind is Inspect:
             return build_view(self._state, self.now())
+        if kind is AskHandover:
+            return handover.outgoing(self._state, message.holder, self.now())
         if kind is Write:
             self._recorder.entries += message.entries
             return self._recorder.flush(message.on_written)

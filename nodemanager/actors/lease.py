@@ -11,7 +11,6 @@ from typing import Any
 from nodemanager.actors.runtime.actor import Actor, Alarm, Runtime
 from nodemanager.actors.runtime.workers import WorkerPool
 from nodemanager.core import handover
-from nodemanager.core.view import View
 from nodemanager.model.errors import NodeManagerError
 from nodemanager.model.lease import LeaseRecord, LeaseStore, Standby
 from nodemanager.model.records import Fact, RecoveredState
@@ -33,7 +32,7 @@ class Lease:
         self.contest = Contest(name, duration_s, store.atomic)
         self.failure = ""
         self._runtime, self._store, self._restart = runtime, store, restart
-        self._view: Callable[[], View] | None = None
+        self._ask_daemon: Callable[[str], handover.Outgoing] | None = None
         self._daemon_leads = self._restarting = False
         self._last_acted_at = runtime.loop.unix_time()
         self._logged = ""
@@ -59,9 +58,9 @@ class Lease:
         left = contest.handover if contest.others_may_have_acted else None
         return handover.inherit(contest.name, left, recovered.facts, self._last_acted_at, now)
 
-    def attach(self, view: Callable[[], View], leads: bool) -> None:
+    def attach(self, ask_daemon: Callable[[str], handover.Outgoing], leads: bool) -> None:
         """Note that the daemon has just started. It `leads` if it did so with its `inheritance`."""
-        self._view, self._daemon_leads, self._restarting = view, leads, False
+        self._ask_daemon, self._daemon_leads, self._restarting = ask_daemon, leads, False
         if leads:
             self.contest.others_may_have_acted = False
 
@@ -78,10 +77,10 @@ class Lease:
         if self._runtime.halted:
             return lambda: None
         loop, contest = self._runtime.loop, self.contest
-        view = self._leading_view()
-        left = handover.of(contest.name, view) if view else contest.handover
+        outgoing = self._outgoing()
+        left = outgoing.handover if outgoing else contest.handover
         # The next daemon could not count a VM that no listing shows yet, so it has to wait as after a crash.
-        holder = contest.name if view and handover.has_unlisted_launches(view) else ""
+        holder = contest.name if outgoing and outgoing.has_unlisted_launches else ""
         self.halt()
 
         def release() -> None:
@@ -105,15 +104,15 @@ class Lease:
                 self._store.write(record)
 
     def with_handover(self, record: LeaseRecord) -> LeaseRecord:
-        view = self._leading_view()
-        return record._replace(handover=handover.of(self.contest.name, view)) if view else record
+        outgoing = self._outgoing()
+        return record._replace(handover=outgoing.handover) if outgoing else record
 
     def follow_contest(self) -> None:
         """Restart the daemon when it gains the lease after another, or loses it to one. Log each change."""
         contest = self.contest
         gained = self.is_held() and self.standby() is not None
         lost = self._daemon_leads and bool(contest.rival)
-        if self._view and (gained or lost) and not self._restarting:
+        if self._ask_daemon and (gained or lost) and not self._restarting:
             self._restarting, self._daemon_leads = True, False
             self._restart()
         if self.standby() is None:
@@ -126,11 +125,11 @@ class Lease:
             self._logged = contest.rival
             log.info("%s", Standby(contest.rival).reason)
 
-    def _leading_view(self) -> View | None:
-        """Return the daemon's view, unless another daemon may know better."""
-        if self._view and self._daemon_leads and not self.contest.others_may_have_acted:
+    def _outgoing(self) -> handover.Outgoing | None:
+        """Return what the daemon would leave to the next, unless another daemon may know better."""
+        if self._ask_daemon and self._daemon_leads and not self.contest.others_may_have_acted:
             with suppress(NodeManagerError):
-                return self._view()
+                return self._ask_daemon(self.contest.name)
         return None
 
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from nodemanager.core import offers
 from nodemanager.core.commands import PAUSES
+from nodemanager.core.state import ClusterState
 from nodemanager.core.view import View
 from nodemanager.model.lease import Handover, Standby
 from nodemanager.model.records import Fact, Pause, RecoveredState
+from nodemanager.model.times import Now
 from nodemanager.model.wishlist import Wishlist
 from nodemanager.policy.limits.inherited import INHERITED_SPEND
 
@@ -16,13 +19,21 @@ LEASE_NAME = "lease name"
 _LONGEST_TEXT = 200
 
 
-def of(name: str, view: View) -> Handover:
-    pauses = (p._replace(reason=p.reason[:_LONGEST_TEXT], by=p.by[:_LONGEST_TEXT]) for p in view.pauses)
-    return Handover(name, tuple(pauses), view.spending.month.start, round(view.spending.spent, 6), view.at)
+class Outgoing(NamedTuple):
+    """What a daemon would leave to the next at this moment."""
+
+    handover: Handover
+    has_unlisted_launches: bool
 
 
-def has_unlisted_launches(view: View) -> bool:
-    return any(each.node.record.cloud and not each.node.was_listed for each in view.nodes)
+def outgoing(state: ClusterState, name: str, now: Now) -> Outgoing:
+    """`name` is the one under which the daemon holds the lease."""
+    state.now = now
+    pauses = (p._replace(reason=p.reason[:_LONGEST_TEXT], by=p.by[:_LONGEST_TEXT]) for p in state.pauses)
+    spending = offers.spending(state)
+    handover = Handover(name, tuple(pauses), spending.month.start, round(spending.spent, 6), now.unix)
+    unsettled = (state.nodes[each].node for each in state.unsettled)
+    return Outgoing(handover, any(node.record.cloud and not node.was_listed for node in unsettled))
 
 
 def inherit(

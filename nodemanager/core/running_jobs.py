@@ -1,7 +1,7 @@
 """Follows jobs from start to end, to learn their run times and to count the work that reclaims destroy."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -57,7 +57,7 @@ def follow(state: ClusterState, before: Snapshot) -> None:
         new = (job for job in snapshot.ended if job not in known)
         ended = {job.id: job for job in new if state.cleaning_up.pop(job.id, None) != job.started_at}
     lost = []
-    for job in _update_running(state) if snapshot.running is not before.running else ():
+    for job in _update_running(state, before.running) if snapshot.running is not before.running else ():
         if job.id in ended:
             continue
         if any(map(_is_reclaimed, filter(None, map(state.node, job.nodes)))):
@@ -107,13 +107,18 @@ def note_outlooks(state: ClusterState, wishlist: Wishlist, inputs: PlanInput) ->
         state.outlooks = {job_id: each for job_id, each in outlooks.items() if job_id in present}
 
 
-def _update_running(state: ClusterState) -> list[RunningJob]:
+def _update_running(state: ClusterState, before: Sequence[RunningJob]) -> list[RunningJob]:
     """Bring the indexes of the running jobs up to date, and return the runs that are over."""
-    before, state.running = state.running, {job.id: job for job in state.snapshot.running}
-    changed = [job for job in state.snapshot.running if before.get(job.id) is not job]
-    changed = [job for job in changed if before.get(job.id) != job]
-    stopped = [before[job_id] for job_id in sorted(before.keys() - state.running.keys())]
-    replaced = [before[job.id] for job in changed if job.id in before]
+    running, now_running = state.running, state.snapshot.running
+    gone: set[str] = set()
+    come: dict[str, RunningJob] = {}
+    for in_old, in_new in differences(before, now_running, id_of):
+        gone.update(map(id_of, before[in_old]))
+        come.update((job.id, job) for job in now_running[in_new])
+    changed = [job for job in come.values() if running.get(job.id) != job]
+    stopped = [running.pop(job_id) for job_id in sorted(gone - come.keys()) if job_id in running]
+    replaced = [running[job.id] for job in changed if job.id in running]
+    running.update((job.id, job) for job in changed)
     for job in (*stopped, *replaced):
         state.run_times.stopped(job)
         for name in job.nodes:

@@ -16,6 +16,7 @@ def validate(state: ClusterState) -> None:
     assert not nodes.keys() & state.others.keys(), "a node is both ours and another's"
     assert state.dirty.keys() <= nodes.keys(), "`dirty` names a node that is gone"
     assert state.may_go.keys() <= nodes.keys(), "`may_go` names a node that is gone"
+    assert state.running == {job.id: job for job in state.snapshot.running}, "`running` is out of date"
     unsettled = {name for name, node in nodes.items() if every_listing_counts(node)}
     assert state.unsettled.keys() == unsettled, "`unsettled` is out of date"
     cancellable = {name for name, node in nodes.items() if node.shutdown and not node.leaving_for_good}
