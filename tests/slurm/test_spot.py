@@ -53,6 +53,8 @@ def test_a_node_that_takes_a_spot_nodes_slot_is_not_excluded(make_rig):
     rig = make_rig(settings=SETTINGS)
     job = rig.lab.sbatch("--no-requeue")
     bring_up(rig, "lab-a-0", SPOT)
+    # As the daemon does. The job's exclusion is lifted just before the node is deleted.
+    rig.slurm.apply([SetDrainState("lab-a-0", DrainState.TERMINATING, DrainState.OPEN)])
     rig.lab.kill_node("lab-a-0")
     rig.slurm.apply([Remove("lab-a-0")])
     bring_up(rig, "lab-b-0", ON_DEMAND)
