@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 
+from nodemanager.core.entries import Outlook
 from nodemanager.core.failures import has_other_reason
-from nodemanager.core.state import ClusterState, Outlook
+from nodemanager.core.state import ClusterState
 from nodemanager.model.capacity import Availability
 from nodemanager.model.demand import EndedJob, RunningJob, cost_shares, id_of
 from nodemanager.model.differences import differences
@@ -70,7 +71,7 @@ def follow(state: ClusterState, before: Snapshot) -> None:
             ended[job.id] = EndedJob(
                 job.id, job.nodes, job.user, True, job.started_at, ended_at, job.time_limit, job.shape_key
             )
-    if facts := state.run_times.learn(sorted(ended.values(), key=attrgetter("ended_at"))):
+    if ended and (facts := state.run_times.learn(sorted(ended.values(), key=attrgetter("ended_at")))):
         state.store(*facts)
     if lost or not state.reclaimed_jobs.keys().isdisjoint(ended):
         _note_reclaimed_jobs(state, lost, ended)
