@@ -31,16 +31,12 @@ def large_site(data, nodes=NODES, jobs=JOBS, catalog="ec2-large.csv", **options)
 
 
 @contextlib.contextmanager
-def stepping(site, source=peers.ROOT):
-    """Yield a function that has the daemon do one cycle. The first adopts the fleet, with no journal.
-
-    `source` is the checkout whose daemon runs.
-    """
+def stepping(site):
+    """Yield a function that has the daemon do one cycle. The first adopts the fleet, with no journal."""
     argv = [sys.executable, "-m", "benchmarks.stepped_daemon", site.config]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    where = {"cwd": source, "env": site.env | {"PYTHONPATH": str(source)}}
     log = site.dir / "log"
-    with log.open("w") as err, subprocess.Popen(argv, stderr=err, **pipes, **where) as daemon:
+    with log.open("w") as err, subprocess.Popen(argv, env=site.env, stderr=err, **pipes) as daemon:
 
         def step():
             print(file=daemon.stdin, flush=True)
@@ -67,9 +63,9 @@ def whole_s(cycle):
     return cycle["seconds"] + cycle["seconds_after"]
 
 
-def run_site(data, source, scale=1, **fleet):
+def run_site(data, scale=1, **fleet):
     """Return the adoption, the steady cycles, and a cycle in which every priority and load has changed."""
-    with large_site(data, NODES // scale, JOBS // scale, **fleet) as site, stepping(site, source) as step:
+    with large_site(data, NODES // scale, JOBS // scale, **fleet) as site, stepping(site) as step:
         adoption, cycles = step(), steady_cycles(site, step)
         site.age()
         return adoption, cycles, step()
@@ -78,9 +74,9 @@ def run_site(data, source, scale=1, **fleet):
 def measure(options):
     """A cycle with its writes: 10,000 nodes, 100,000 waiting jobs, 1% of the nodes changed (CPU time)"""
     for name, fleet in FLEETS.items():
-        _, tenth, _ = run_site(options.data, peers.ROOT, scale=10, **fleet)
-        old_adoption, old_cycles, old_aged = run_site(options.data, peers.released(options.peers), **fleet)
-        adoption, cycles, aged = run_site(options.data, peers.ROOT, **fleet)
+        _, tenth, _ = run_site(options.data, scale=10, **fleet)
+        old_adoption, old_cycles, old_aged = peers.ask_released(options.peers, "cycles", options.data, fleet)
+        adoption, cycles, aged = run_site(options.data, **fleet)
         seconds, old_seconds = median(map(whole_s, cycles)), median(map(whole_s, old_cycles))
         yield Figure(f"{name}: shapes of job", aged["shapes"], at_least=SHAPES)
         yield Figure(f"{name}: jobs that claim a booting node", aged["verdicts"].get("booting", 0))

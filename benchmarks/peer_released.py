@@ -1,27 +1,50 @@
-"""Times the released version's planner, or its replay. It imports that version, and nothing of this one."""
+"""Times the released version's cycles, planner or replay. It imports nothing of this version."""
 
 import json
 import logging
+import os
 import sys
 import time
 from importlib import import_module
 from pathlib import Path
 
-question = json.load(sys.stdin)
-sys.path.insert(0, question["source"])
-assert import_module("nodemanager").__file__.startswith(question["source"])
-import_module("nodemanager.cli").collect_garbage_seldom()
-logging.disable(logging.ERROR)
-settings = import_module("nodemanager.configuration").load(Path(question["config"]))
-if "queue" in question:
-    jobs = import_module("nodemanager.simulator.traces.plain").read_queue(Path(question["queue"]))
-    work, arguments = import_module("nodemanager.simulator.preview").for_queue, (settings, jobs)
-else:
-    jobs = import_module("nodemanager.simulator.study").Workload.read(Path(question["trace"]), settings).jobs
-    work, arguments = import_module("nodemanager.simulator.replay").replay, (jobs, settings, question["boot"])
-times = []
-for _ in range(question["runs"]):
+
+def cycles(data, fleet):
+    """Run the released daemon on the released stand-ins, whose nodes are as that version makes them."""
+    cycle = import_module("benchmarks.cycle")
+    with cycle.large_site(Path(data), **fleet) as site, cycle.stepping(site) as step:
+        adoption, steady = step(), cycle.steady_cycles(site, step)
+        site.age()
+        return adoption, steady, step()
+
+
+def planning(config, queue, runs):
+    jobs = import_module("nodemanager.simulator.traces.plain").read_queue(Path(queue))
+    for_queue, settings = import_module("nodemanager.simulator.preview").for_queue, _settings(config)
+    return min(_cpu_s(for_queue, settings, jobs) for _ in range(runs))
+
+
+def replay(config, trace, boot_s):
+    """Return the CPU time for each job."""
+    settings = _settings(config)
+    jobs = import_module("nodemanager.simulator.study").Workload.read(Path(trace), settings).jobs
+    return _cpu_s(import_module("nodemanager.simulator.replay").replay, jobs, settings, boot_s) / len(jobs)
+
+
+def _settings(config):
+    return import_module("nodemanager.configuration").load(Path(config))
+
+
+def _cpu_s(work, *arguments):
     began = time.process_time()
     work(*arguments)
-    times.append(time.process_time() - began)
-json.dump({"seconds": min(times), "jobs": len(jobs)}, sys.stdout)
+    return time.process_time() - began
+
+
+source, name, arguments = json.load(sys.stdin)
+os.chdir(source)
+sys.path[0] = os.environ["PYTHONPATH"] = source
+assert import_module("nodemanager").__file__.startswith(source)
+import_module("nodemanager.cli").collect_garbage_seldom()
+logging.disable(logging.ERROR)
+json.dump({"cycles": cycles, "planning": planning, "replay": replay}[name](*arguments), sys.stdout)

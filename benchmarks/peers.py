@@ -62,9 +62,10 @@ def ask(python, script, question, timeout):
     return json.loads(subprocess.check_output(argv, input=json.dumps(question), text=True, timeout=timeout))
 
 
-def ask_released(folder, config, **question):
-    question |= {"source": str(released(folder)), "config": str(config)}
-    return ask(sys.executable, "peer_released.py", question, timeout=3600)
+def ask_released(folder, function, *arguments):
+    """Return what a function of peer_released.py returns."""
+    arguments = [str(each.resolve()) if isinstance(each, Path) else each for each in arguments]
+    return ask(sys.executable, "peer_released.py", [str(released(folder)), function, arguments], timeout=3600)
 
 
 def _python(home, create, packages):

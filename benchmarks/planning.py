@@ -72,7 +72,7 @@ def measure(options):
             yield from beside_ray(python, short, queues / f"{name}-1000.csv")
         for queue in (queues / f"{name}-10000.csv" for name in QUEUES):
             ours = plan(long, queue)["seconds"]
-            released = peers.ask_released(options.peers, long, queue=str(queue), runs=RUNS)["seconds"]
+            released = peers.ask_released(options.peers, "planning", long, queue, RUNS)
             yield Figure(f"{queue.stem} on 734 sizes", ours, "s")
             yield Figure(f"{queue.stem} on 734 sizes, in the released version", released, "s")
             yield Figure(f"{queue.stem} on 734 sizes: faster by", released / ours, "times", at_least=4)

@@ -47,13 +47,10 @@ def measure(options):
         for trace in sorted((options.data / "traces").glob("*.gz")):
             name, jobs = trace.name.split("-")[0], Workload.read(trace, settings).jobs
             # The released version runs on another core meanwhile, which halves the wait for this section.
-            asked = beside.submit(
-                peers.ask_released, options.peers, config, trace=str(trace), boot=BOOT_S, runs=1
-            )
+            asked = beside.submit(peers.ask_released, options.peers, "replay", config, trace, BOOT_S)
             seconds, short = replay_s(jobs, settings), jobs[:SHORT_HISTORY]
             growth = replay_s(ten_times(short), settings) / min(replay_s(short, settings) for _ in range(2))
-            ours_ms, released = 1000 * seconds / len(jobs), asked.result()
-            released_ms = 1000 * released["seconds"] / released["jobs"]
+            ours_ms, released_ms = 1000 * seconds / len(jobs), 1000 * asked.result()
             speedups.append(released_ms / ours_ms)
             yield Figure(f"{name}: {len(jobs):,} jobs", seconds, "s")
             yield Figure(f"{name}: a job", ours_ms, "ms")

@@ -44,6 +44,9 @@ class NodeEntry:
     """Whether the listing breaker has been told that its VM never showed in a listing."""
     probing: bool = False
     """Whether the first probe of its agent is under way."""
+    has_answered: bool = False
+    """Whether its agent has answered while its VM ran. That decides nothing until the node changes, so only
+    then is it put into `node`, which saves a review."""
     desired_change: Change | None = None
     """The change last asked of the scheduler for this node, while it is not being shut down."""
     assessed: NodeAssessed | None = None

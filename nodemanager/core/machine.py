@@ -178,7 +178,9 @@ def _on_started(state: ClusterState, event: events.Started) -> None:
 
 
 def _on_scheduler_read(state: ClusterState, event: events.SchedulerRead) -> None:
-    state.may_await_undrain, state.awaits_undrain = not state.awaits_undrain, False
+    # A plan that has waited for this read does not wait for the next one too.
+    state.may_await_undrain = not state.awaits_undrain
+    state.awaits_undrain = False
     observe.on_scheduler_read(state, event)
     commands.confirm_holds(state)
     # Promise 1: VMs are terminated here and nowhere else, on a read that has just arrived.

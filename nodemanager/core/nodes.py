@@ -44,7 +44,8 @@ def review_dirty(state: ClusterState) -> None:
             _notify_actors(state, entry)
             _update_capacity(state, entry)
             # An agent that has answered once can later show, by its silence, that its VM is gone.
-            if node.report and not node.has_answered and not entry.probing and node.probes < CONFIRMATIONS:
+            is_unprobed = not (node.has_answered or entry.has_answered or entry.probing)
+            if node.report and is_unprobed and node.probes < CONFIRMATIONS:
                 entry.probing = True
                 to_probe.append(node.report)
     if to_probe:

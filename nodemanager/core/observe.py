@@ -67,6 +67,9 @@ def on_probed(state: ClusterState, event: Probed) -> None:
     for name, answered in event.answers.items():
         if entry := state.nodes.get(name):
             entry.probing = False
+            if answered and not entry.node.listings_not_running:
+                entry.has_answered = True
+                continue
             state.put_node(liveness.after_probe(entry.node, answered))
 
 

@@ -199,8 +199,9 @@ class ClusterState:
     requested: PlanInput | None = None
     """The input of the plan that is being made, if one is."""
     queue_index: QueueIndex = field(default_factory=QueueIndex)
+    """The queue as the planner keeps it from one plan to the next. Only the planner reads it."""
     fleet_index: FleetIndex = field(default_factory=FleetIndex)
-    """What the planner keeps from one plan to the next. Only it reads them."""
+    """The same for the nodes."""
     planned_queue: Sequence[Job] = ()
     """The waiting jobs for which `wishlist` was made."""
     awaits_undrain: bool = False
@@ -321,6 +322,8 @@ class ClusterState:
         entry = self.nodes.get(name)
         if entry is None:
             entry = self.nodes[name] = NodeEntry(node)
+        if entry.has_answered and not node.has_answered:
+            node = node._replace(has_answered=True)
         entry.node = node
         counted = Counted(node.place, is_still_up(node), is_under_quota(node))
         if counted != entry.counted:

@@ -6,14 +6,18 @@ import pytest
 
 from nodemanager.model.demand import Job, JobComponent, TaskGroup
 from nodemanager.model.machines import Resources, size_feature
+from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.wishlist import Verdict
+from nodemanager.policy.limits.budget import MonthlyCost
 from nodemanager.policy.limits.ledger import limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan import fit
+from nodemanager.policy.plan.draft import Draft
+from nodemanager.policy.plan.funding import Funding
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.planner import plan
-from nodemanager.policy.plan.readiness import MOST_SHAPES
+from nodemanager.policy.plan.user_limit import MOST_REQUESTS, beyond_limit
 from tests.support.worlds import make_settings
 
 
@@ -56,7 +60,8 @@ def test_only_so_many_of_one_users_requests_are_planned_for_and_others_are_not_d
         return Job(f"{user} {memory} {fields}", (JobComponent(Resources(1, memory)),), user=user, **fields)
 
     held = [job(memory, not_ready="it is held") for memory in range(5000, 5010)]
-    within = [job(10**6 + number) for number in range(MOST_SHAPES - 1)] + [job(100)]
+    held += [job(memory, begin_at=10**6) for memory in range(6000, 6010)]
+    within = [job(10**6 + number) for number in range(MOST_REQUESTS - 1)] + [job(100)]
     jobs = [*held, *within, job(101), job(100, account="again"), job(101, user="bo"), job(102)]
 
     results = plan(PlanInput(offers, jobs, limit_caps(settings))).results[-5:]
@@ -96,3 +101,32 @@ def test_the_size_that_is_found_is_the_cheapest_of_all(seed):
     [launch] = planned(component, sizes).launches
 
     assert launch.count * launch.offer.price == pytest.approx(min(prices))
+
+
+def test_each_part_of_a_heterogeneous_job_counts_against_its_owners_limit():
+    def job(number):
+        parts = tuple(JobComponent(Resources(1, number * 1000 + part)) for part in range(MOST_REQUESTS // 2))
+        return Job(str(number), parts, user="ann")
+
+    jobs = [job(number) for number in range(3)]
+    assert beyond_limit(jobs, begin_by=0) == {("ann", jobs[2].shape)}
+
+
+def test_a_budget_prices_only_so_many_of_one_users_wide_jobs():
+    settings = make_settings(max_nodes=1000, limits={"budget": 1000})
+    offers = OfferIndex(settings, make_offers(settings))
+    shapes = [(JobComponent(Resources(1, memory), 4, 4),) for memory in range(MOST_REQUESTS + 50)]
+    jobs = [Job(str(number), shape, user="ann", time_limit=60) for number, shape in enumerate(shapes)]
+
+    Funding(MonthlyCost("UTC", [], 0).spending([], [], 0), offers, Snapshot(waiting=jobs), [], 60, 0)
+
+    assert len(offers._least_price) == MOST_REQUESTS
+
+
+def test_jobs_of_one_shape_with_many_begin_times_are_packed_as_one_group():
+    settings = make_settings(max_nodes=1000)
+    shape = (JobComponent(Resources(1, 100)),)
+    jobs = [Job(str(number), shape, begin_at=1 + number) for number in range(100)]
+    draft = Draft(PlanInput(OfferIndex(settings, make_offers(settings)), jobs, unix_time=1000), {})
+
+    assert [like.jobs for like in draft.packer()._likes] == [jobs]

@@ -174,7 +174,7 @@ def test_jobs_that_keep_coming_between_the_same_two_stay_in_order():
         jobs = [jobs[0], Job(str(number), SHAPES[0]), *jobs[1:]]
         (group,) = index.update(jobs).by_key.values()
         assert group.jobs == jobs
-        assert sorted(set(index.ranks)) == index.ranks
+        assert sorted(set(index.sort_keys)) == index.sort_keys
 
 
 def test_a_job_is_still_found_by_its_id_when_another_of_that_id_has_left():

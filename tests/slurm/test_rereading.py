@@ -166,3 +166,16 @@ def test_a_damaged_reservation_fails_ec2s_listing_although_the_others_are_known(
         monkeypatch.setattr(played_ec2, "answer", lambda *call: answer(*call).replace(lost, "", 1))
         with pytest.raises(CloudError):
             cloud.list_vms()
+
+
+def test_a_row_that_one_listing_repeats_is_one_job_and_leaves_nothing_behind():
+    version = VERSIONS[-1]
+    columns = job_columns(version)
+    plain = {"State": "PENDING", "ArrayTaskID": "N/A", "HetJobID": "N/A"}
+    pending = next(each for each in columns.values() if plain.items() <= each.items())
+    rows = [row(pending | {"JobID": str(n), "ArrayJobID": str(n)}) for n in range(1, 201)]
+    queue, listing = JobQueue("lab"), Listing()
+    for listed in (rows, [*rows, rows[0]], rows, rows[1:], []):
+        listing = split(["".join(f"{text}END\n" for text in listed)], "END\n", listing)
+        queue.load(listing)
+        assert len(queue.jobs(site(version), 0).waiting) == len(set(listed))

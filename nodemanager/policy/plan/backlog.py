@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nodemanager.model.demand import Job
 from nodemanager.model.topology import Domains
 from nodemanager.policy.plan.existing import CapacityIndex
-from nodemanager.policy.plan.queue_index import Group
+from nodemanager.policy.plan.queue_index import JobGroup
 from nodemanager.policy.plan.readiness import Headroom, Readiness
 from nodemanager.policy.plan.steering import Steering
 from nodemanager.policy.plan.walk import Walk
@@ -17,7 +17,7 @@ class Unserved(NamedTuple):
     """Like jobs that would find no capacity, from `first` on. A job has only its copies that would not."""
 
     jobs: list[Job]
-    ranks: list[float]
+    sort_keys: list[float]
     first: int = 0
 
 
@@ -35,12 +35,12 @@ class Backlog:
         self._capacity, self._headroom = capacity.copy(), Headroom(headroom.left)
         self._readiness, self._steering, self._domains = readiness, steering, domains
         self.without_capacity: list[Unserved] = []
-        self._one_by_one: dict[Group, Unserved] = {}
+        self._one_by_one: dict[JobGroup, Unserved] = {}
 
     def look_from(self, start: int, walk: Walk) -> None:
         queue = walk.queue
         for position in walk.positions(start):
-            job, group, rank = queue.jobs[position], queue.groups[position], queue.ranks[position]
+            job, group, sort_key = queue.jobs[position], queue.groups[position], queue.sort_keys[position]
             copies = self._copies_that_could_run(job)
             if not copies:
                 walk.close(walk.groups[position])
@@ -51,11 +51,11 @@ class Backlog:
             is_like_the_rest = left == job.copies and not job.quotas and group not in walk.with_singles
             if is_like_the_rest and not self._has_room_for(job):
                 self.without_capacity.append(
-                    Unserved(group.jobs, group.ranks, bisect_left(group.ranks, rank))
+                    Unserved(group.jobs, group.sort_keys, bisect_left(group.sort_keys, sort_key))
                 )
                 walk.close(group)
             else:
-                self._add(group, job._replace(copies=left), rank)
+                self._add(group, job._replace(copies=left), sort_key)
 
     @cached_property
     def wanted_nodes(self) -> set[str]:
@@ -87,9 +87,9 @@ class Backlog:
         """Return whether some node has room, although a steered job may not find it worth taking."""
         return self._steering.applies_to(job) and bool(self._capacity.every(job.shape[0]))
 
-    def _add(self, group: Group, job: Job, rank: float) -> None:
+    def _add(self, group: JobGroup, job: Job, sort_key: float) -> None:
         if group not in self._one_by_one:
             self._one_by_one[group] = Unserved([], [])
             self.without_capacity.append(self._one_by_one[group])
         self._one_by_one[group].jobs.append(job)
-        self._one_by_one[group].ranks.append(rank)
+        self._one_by_one[group].sort_keys.append(sort_key)

@@ -54,8 +54,8 @@ class ClaimReview:
 
     def __init__(self, before: ClaimTimers, wishlist: Wishlist, inputs: PlanInput, now_mono: float) -> None:
         self._before, self._wishlist, self._inputs, self._now_mono = before, wishlist, inputs, now_mono
-        fleet = inputs.fleet()
-        self._nodes, self._unused, self._queue = fleet.ours, fleet.unused, inputs.queue().by_id
+        fleet = inputs.indexed_fleet()
+        self._nodes, self._unused, self._queue = fleet.ours, fleet.unused, inputs.indexed_queue().by_id
         self._placed = [result for result in wishlist.examined if result.verdict.nodes]
         starting = Verdict.STARTING
         self._starting = [result for result in self._placed if result.verdict.kind is starting]

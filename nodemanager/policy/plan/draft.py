@@ -72,9 +72,9 @@ class Draft:
 
     def __init__(self, inputs: PlanInput, backed_off: Mapping[str, JobVerdict]) -> None:
         self.inputs = inputs
-        self.fleet = inputs.fleet()
+        self.fleet = inputs.indexed_fleet()
         self.domains = _domains(inputs)
-        self.queue = inputs.queue_index.update(self.domains.queue) if self.domains else inputs.queue()
+        self.queue = inputs.queue_index.update(self.domains.queue) if self.domains else inputs.indexed_queue()
         self.jobs_placed = 0
         """The number of jobs that have been added to `domains`."""
         self.readiness = Readiness(inputs, self.queue, backed_off)
@@ -133,7 +133,7 @@ class Draft:
 
     def packer(self) -> Packer:
         """Return the packer, which knows the jobs from the present one on that have no capacity."""
-        self._packer.skip_to(self.queue.ranks[self.position])
+        self._packer.skip_to(self.queue.sort_keys[self.position])
         return self._packer
 
     def look_ahead_if_reclaiming(self) -> None:

@@ -22,6 +22,7 @@ from nodemanager.policy.limits.budget import Spending
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.existing import one_node_component
 from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.user_limit import beyond_limit
 
 SETTING = "limits.budget"
 SHUTDOWN_S = 60.0
@@ -74,7 +75,7 @@ class Funding:
         """The jobs of several nodes that the money would not pay for. They must never find enough nodes."""
         self._ready_components: dict[JobComponent, float] = {}
         """The components of the other jobs that could start, each with its longest limit, longest first."""
-        self._sort_waiting_jobs(snapshot.waiting)
+        self._sort_waiting_jobs(snapshot.waiting, begin_by=unix_time + boot_time_s)
         self._funded_s: dict[str, float] = {}
         self._left = [period.left for period in self._periods]
         self._share_left = 1 - 1e-6
@@ -187,10 +188,18 @@ class Funding:
         nodes = [node for node in self._nodes if node.availability <= Availability.BOOTING]
         return sorted(nodes, key=lambda node: (node.drainable, node.availability, node.weight, node.name))
 
-    def _sort_waiting_jobs(self, waiting: Sequence[Job]) -> None:
+    def _sort_waiting_jobs(self, waiting: Sequence[Job], begin_by: float) -> None:
         longest: dict[Shape, float] = {}
-        kinds = {(id(job.shape), job.time_limit): job for job in reversed(waiting) if not job.not_ready}
-        for job in reversed(kinds.values()):
+        kinds = {
+            (id(job.shape), job.user, job.time_limit): job for job in reversed(waiting) if not job.not_ready
+        }
+        in_order = list(reversed(kinds.values()))
+        # A job that begins later takes time here too, so it counts, but after those that are planned for.
+        soonest_first = sorted(in_order, key=lambda job: job.begin_at > begin_by)
+        beyond = beyond_limit(soonest_first, begin_by=math.inf)
+        for job in in_order:
+            if beyond and (job.user, job.shape) in beyond:
+                continue
             if not job.time_limit or one_node_component(job.shape) or self._is_affordable(job):
                 longest[job.shape] = max(longest.get(job.shape, 0.0), job.time_limit or 0.0)
             elif self._least_price(job) < math.inf:
@@ -209,15 +218,7 @@ class Funding:
 
     def _least_price(self, job: Job) -> float:
         """Return the lowest price of all the job's VMs. It is infinite if `max_nodes` is too low."""
-        most, total = self._offers.settings.limits.max_nodes, 0.0
-        for component in job.shape:
-            needed = (
-                (offer, fit.vms_needed(component, offer.machine)) for offer in self._offers.fitting(component)
-            )
-            total += min(
-                (offer.price * vms for offer, vms in needed if vms and vms <= most), default=math.inf
-            )
-        return total
+        return sum(self._offers.least_price_within_limit(component) for component in job.shape)
 
     def _longest_limit_s(self, machine: Machine) -> float:
         """Return the longest time limit among the waiting jobs that could run on this machine."""

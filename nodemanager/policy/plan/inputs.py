@@ -52,8 +52,10 @@ class PlanInput:
     fleet_index: FleetIndex = field(default_factory=FleetIndex)
     """The indexes that an earlier plan has left, if any. They save time, and change no result."""
 
-    def queue(self) -> QueueIndex:
+    def indexed_queue(self) -> QueueIndex:
+        """Bring the index up to date with these inputs, and return it."""
         return self.queue_index.update(self.waiting)
 
-    def fleet(self) -> FleetIndex:
+    def indexed_fleet(self) -> FleetIndex:
+        """Bring the index up to date with these inputs, and return it."""
         return self.fleet_index.update(self.ours, self.others)

@@ -88,7 +88,7 @@ class _Window:
         """The machines of our ready nodes on which a job has ended within the last boot time."""
         since = self._inputs.unix_time - self._inputs.boot_time_s
         names = {name for job in self._inputs.ended if job.ended_at > since for name in job.nodes}
-        nodes = filter(None, map(self._inputs.fleet().ours.get, names))
+        nodes = filter(None, map(self._inputs.indexed_fleet().ours.get, names))
         return {node.machine for node in nodes if node.availability is Availability.READY}
 
 

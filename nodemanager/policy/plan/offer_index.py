@@ -41,6 +41,7 @@ class OfferIndex:
         self._single_threads = all(offer.machine.threads_per_core == 1 for offer in offers)
         self._fitting: dict[JobComponent, list[Offer]] = {}
         self._least_cost: dict[JobComponent, float] = {}
+        self._least_price: dict[JobComponent, float] = {}
         self._summaries: dict[JobComponent, Summary] = {}
         self._matching: dict[JobComponent, tuple[_Sized, _Sized]] = {}
 
@@ -57,7 +58,13 @@ class OfferIndex:
         offers = self._fitting.get(component)
         if offers is None:
             if len(self._fitting) > _COMPONENTS_KEPT:
-                for cache in (self._fitting, self._least_cost, self._summaries, self._matching):
+                for cache in (
+                    self._fitting,
+                    self._least_cost,
+                    self._least_price,
+                    self._summaries,
+                    self._matching,
+                ):
                     cache.clear()
             offers = self._fitting[component] = self._find(component)
         return offers
@@ -85,6 +92,15 @@ class OfferIndex:
     def price_of_all(self, component: JobComponent, offer: Offer) -> float:
         """Return the price of enough VMs of an offer that fits, or infinity if no allowed number will do."""
         return round(offer.price * (self.vms_needed(component, offer) or math.inf), 9)
+
+    def least_price_within_limit(self, component: JobComponent) -> float:
+        """Return the lowest price of all the component's VMs. It is infinite if `max_nodes` is too low."""
+        if component not in self._least_price:
+            most = self.settings.limits.max_nodes
+            needed = ((offer, self.vms_needed(component, offer)) for offer in self.fitting(component))
+            prices = [offer.price * vms for offer, vms in needed if vms and vms <= most]
+            self._least_price[component] = min(prices, default=math.inf)
+        return self._least_price[component]
 
     def summary(self, component: JobComponent) -> Summary:
         summary = self._summaries.get(component)

@@ -7,11 +7,12 @@ them is likely to keep it up.
 
 import math
 from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, tee
 from typing import NamedTuple
 
-from nodemanager.model.demand import Job
+from nodemanager.model.demand import Job, Shape
 from nodemanager.model.machines import Machine, Offer, Resources
 from nodemanager.policy.limits.ledger import LaunchOption
 from nodemanager.policy.plan import fit
@@ -28,6 +29,7 @@ GOOD_VALUE = 0.97
 INDEPENDENCE = 0.15
 """Jobs that wait together tend to end together. Each further job on a VM counts as this share of one whose
 run time is drawn afresh."""
+_MOST_GROUPS_OF_A_SHAPE = 8
 
 
 class PackedVm(NamedTuple):
@@ -62,11 +64,11 @@ class _LikeJobs:
         "least_cost",
         "memory",
         "needs",
-        "ranks",
+        "sort_keys",
     )
 
     def __init__(self, unserved: Unserved, offers: OfferIndex) -> None:
-        self.jobs, self.ranks, self.first = unserved
+        self.jobs, self.sort_keys, self.first = unserved
         self.copies_taken = 0
         """The copies of the first job that have been given to VMs."""
         (self.component,) = self.jobs[self.first].shape
@@ -84,9 +86,26 @@ class _LikeJobs:
 
 
 _NextJob = tuple[float, int, _LikeJobs]
-"""A job's rank in the queue, its index among the like jobs, and those jobs."""
+"""A job's sort key in the queue, its index among the like jobs, and those jobs."""
 _Filling = list[tuple[_LikeJobs, Job, int]]
 """The jobs that one VM would get, each with its number of copies."""
+
+
+def _few_of_each_shape(backlog: Iterable[Unserved]) -> Iterator[Unserved]:
+    """Merge a shape's groups where it has many, as when each job has its own begin time. A VM is filled by
+    looking at the first job of each."""
+    by_shape: dict[Shape, list[Unserved]] = defaultdict(list)
+    for each in backlog:
+        by_shape[each.jobs[each.first].shape].append(each)
+    for groups in by_shape.values():
+        if len(groups) <= _MOST_GROUPS_OF_A_SHAPE:
+            yield from groups
+            continue
+        job_at: dict[float, Job] = {}
+        for jobs, sort_keys, first in groups:
+            job_at.update(zip(sort_keys[first:], jobs[first:], strict=True))
+        sort_keys = sorted(job_at)
+        yield Unserved([job_at[key] for key in sort_keys], sort_keys)
 
 
 def worth_trying(offer: Offer, cheaper: Iterable[Offer]) -> bool:
@@ -102,9 +121,11 @@ class Packer:
 
     def __init__(self, costs: Costs, backlog: Iterable[Unserved]) -> None:
         self._overhead_s, self._run_time = costs.overhead_s, costs.forecast.run_time
-        self._likes = [like for each in backlog if (like := _LikeJobs(each, costs.offers)).least_cost]
+        self._likes = [
+            like for each in _few_of_each_shape(backlog) if (like := _LikeJobs(each, costs.offers)).least_cost
+        ]
         self._firsts: list[_NextJob] = sorted(
-            (like.ranks[like.first], like.first, like) for like in self._likes
+            (like.sort_keys[like.first], like.first, like) for like in self._likes
         )
         """The first job of each shape that can be bought for, in the order of the queue."""
         self._jobs_left = sum(len(like.jobs) - like.first for like in self._likes)
@@ -116,9 +137,9 @@ class Packer:
         self._means_s: dict[str, float] = {}
         """A cache of the jobs' likely run times, by id."""
 
-    def skip_to(self, rank: float) -> None:
-        """Forget the jobs before this rank in the queue, which the planner has dealt with."""
-        while self._firsts and self._firsts[0][0] < rank:
+    def skip_to(self, sort_key: float) -> None:
+        """Forget the jobs before this sort key in the queue, which the planner has dealt with."""
+        while self._firsts and self._firsts[0][0] < sort_key:
             self._drop_first(self._firsts[0][2])
 
     def choose(self, costs: JobCosts, options: Shortlist) -> PackedVm:
@@ -202,7 +223,7 @@ class Packer:
                 break
             if index + 1 < len(like.jobs):
                 # The next like job lands behind this one, where the loop has yet to come.
-                insort(in_order, (like.ranks[index + 1], index + 1, like))
+                insort(in_order, (like.sort_keys[index + 1], index + 1, like))
         return filling
 
     def _find_least_memory(self, cpus: float, devices: int) -> float:
@@ -213,9 +234,9 @@ class Packer:
 
     def _drop_first(self, like: _LikeJobs) -> None:
         firsts = self._firsts
-        del firsts[0 if firsts[0][2] is like else bisect_left(firsts, (like.ranks[like.first],))]
+        del firsts[0 if firsts[0][2] is like else bisect_left(firsts, (like.sort_keys[like.first],))]
         like.first += 1
         like.copies_taken = 0
         self._jobs_left -= 1
         if like.first < len(like.jobs):
-            insort(firsts, (like.ranks[like.first], like.first, like))
+            insort(firsts, (like.sort_keys[like.first], like.first, like))

@@ -14,7 +14,7 @@ from nodemanager.policy.plan.existing import FirstFit
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.launch_window import apply_launch_window
 from nodemanager.policy.plan.min_nodes import keep_min_nodes
-from nodemanager.policy.plan.queue_index import Group
+from nodemanager.policy.plan.queue_index import JobGroup
 from nodemanager.policy.plan.spreading import Spreader
 from nodemanager.policy.plan.walk import SINGLE
 
@@ -150,7 +150,7 @@ def plan(inputs: PlanInput, backed_off: Mapping[str, JobVerdict] | None = None) 
 def _walk_queue(draft: Draft) -> PassedOver:
     walk, jobs, groups = draft.walk, draft.queue.jobs, draft.walk.groups
     spreader = Spreader(draft, draft.domains) if draft.domains else None
-    searches: dict[Group, FirstFit] = {}
+    searches: dict[JobGroup, FirstFit] = {}
     for position in walk.positions_to_examine(draft.results):
         job, group = jobs[position], groups[position]
         # Most jobs are like an earlier one and need only the first step, so that is tried directly.
@@ -165,7 +165,7 @@ def _walk_queue(draft: Draft) -> PassedOver:
             _place_constrained(draft, spreader, job)
         elif verdict := draft.readiness.not_now(job):
             draft.results.append(JobResult(job, job.copies, verdict))
-            walk.close_for_good(group, verdict)
+            walk.refuse_group(group, verdict)
         elif job.quotas:
             refusal = _place_within_quotas(draft, job)
         else:
@@ -173,8 +173,9 @@ def _walk_queue(draft: Draft) -> PassedOver:
             refusal = todo.refusal
             if todo.first_fit and group is not SINGLE and not draft.steering.applies_to(job):
                 searches[group] = todo.first_fit
-        if refusal and draft.results[-1].copies == job.copies:
-            walk.close_for_now(group, refusal, bool(job.quotas))
+        is_refused_whole = draft.results[-1].copies == job.copies
+        if refusal and is_refused_whole:
+            walk.refuse_group_for_now(group, refusal, bool(job.quotas))
     return walk.passed_over()
 
 

@@ -10,16 +10,10 @@ from nodemanager.model.wishlist import JobVerdict, Verdict
 from nodemanager.policy.plan.existing import could_run
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.queue_index import QueueIndex
+from nodemanager.policy.plan.user_limit import BEYOND_LIMIT, MOST_REQUESTS, beyond_limit
 
-MOST_SHAPES = 2000
-"""The most shapes of one user's ready jobs that are planned for. Each takes time in every plan."""
 _NO_POOLS: frozenset[str] = frozenset()
 _BEGINS_LATER = JobVerdict(Verdict.NOT_READY, "its begin time is further off than a VM takes to boot")
-_TOO_MANY_SHAPES = JobVerdict(
-    Verdict.NOT_READY,
-    f"its owner has {MOST_SHAPES:,} different requests ahead of it in the queue, and no more are planned for "
-    "until some of those have started",
-)
 
 
 class Readiness:
@@ -27,7 +21,9 @@ class Readiness:
 
     def __init__(self, inputs: PlanInput, queue: QueueIndex, backed_off: Mapping[str, JobVerdict]) -> None:
         self._inputs, self._queue = inputs, queue
-        self._too_many = queue.shapes_beyond(MOST_SHAPES)
+        self._beyond_limit: set[tuple[str, Shape]] = set()
+        if queue.components > MOST_REQUESTS:
+            self._beyond_limit = beyond_limit(queue.first_jobs(), inputs.unix_time + inputs.boot_time_s)
         self._backed_off = backed_off
         pools = inputs.offers.settings.pools
         self.burst_after_s = {name: p.policy.burst_after for name, p in pools.items() if p.policy.burst_after}
@@ -47,14 +43,14 @@ class Readiness:
         """Return the verdict on a job that may neither keep nor buy a node at this time."""
         if job.not_ready:
             return JobVerdict(Verdict.NOT_READY, job.not_ready)
-        if self._too_many and (job.user, job.shape) in self._too_many:
-            return _TOO_MANY_SHAPES
         if job.account in self._inputs.spent_accounts:
             return self._inputs.spent_accounts[job.account]
         early_s = job.begin_at - self._inputs.boot_time_s - self._inputs.unix_time
         if early_s > 0:
             self.review_in_s = min(self.review_in_s, early_s)
             return _BEGINS_LATER
+        if self._beyond_limit and (job.user, job.shape) in self._beyond_limit:
+            return BEYOND_LIMIT
         return self._backed_off.get(job.id)
 
     def too_soon(self, job: Job) -> frozenset[str]:

@@ -85,7 +85,7 @@ class BusyNodes:
 
     def _unordered(self, spared: Collection[str]) -> Iterator[NodeCapacity]:
         """Yield the candidates without sorting them. Whether any choice will do does not depend on order."""
-        nodes = self._inputs.fleet().drainable.values()
+        nodes = self._inputs.indexed_fleet().drainable.values()
         return (node for node in nodes if node.name not in spared and not self._is_used(node))
 
     def _best_first(self, spared: Collection[str]) -> Iterator[NodeCapacity]:

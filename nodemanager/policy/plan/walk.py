@@ -8,9 +8,9 @@ from collections.abc import Collection, Hashable, Iterator, Sized
 from itertools import compress, count, islice
 
 from nodemanager.model.wishlist import Gap, JobVerdict, PassedOver
-from nodemanager.policy.plan.queue_index import Group, QueueIndex
+from nodemanager.policy.plan.queue_index import JobGroup, QueueIndex
 
-SINGLE = Group(None, ())
+SINGLE = JobGroup(None, ())
 """Stands for the group of each job that must be examined by itself."""
 
 
@@ -32,7 +32,7 @@ class Walk:
         is_open = map(self._open.__contains__, islice(self.groups, start, None))
         return compress(count(start), is_open)
 
-    def close(self, group: Group) -> None:
+    def close(self, group: JobGroup) -> None:
         if group is not SINGLE:
             self._open.discard(group)
 
@@ -44,8 +44,8 @@ class PlannersWalk(Walk):
         super().__init__(queue, singles)
         self._gaps: list[Gap] = []
         self._verdicts: dict[Hashable, JobVerdict] = {}
-        self._closed_until_node: list[Group] = []
-        self._closed_until_headroom: list[Group] = []
+        self._closed_until_node: list[JobGroup] = []
+        self._closed_until_headroom: list[JobGroup] = []
 
     def positions_to_examine(self, results: Sized) -> Iterator[int]:
         """Yield the position of each job to examine. The caller adds its results to `results`."""
@@ -61,13 +61,14 @@ class PlannersWalk(Walk):
     def passed_over(self) -> PassedOver:
         return PassedOver(self.queue.jobs, self.groups, self._gaps)
 
-    def close_for_good(self, group: Group, verdict: JobVerdict) -> None:
+    def refuse_group(self, group: JobGroup, verdict: JobVerdict) -> None:
+        """Give the rest of the group's jobs this verdict, without examining them."""
         self.close(group)
         self._verdicts[group] = verdict
 
-    def close_for_now(self, group: Group, verdict: JobVerdict, has_quotas: bool) -> None:
+    def refuse_group_for_now(self, group: JobGroup, verdict: JobVerdict, has_quotas: bool) -> None:
         """Give the group's jobs this verdict until a node is added or, with quotas, headroom is taken."""
-        self.close_for_good(group, verdict)
+        self.refuse_group(group, verdict)
         self._closed_until_node.append(group)
         if has_quotas:
             self._closed_until_headroom.append(group)

@@ -31,6 +31,9 @@ class Listing:
     def __iter__(self) -> Iterator[str]:
         return _rows_in(self.blocks)
 
+    def __len__(self) -> int:
+        return sum([len(block.rows) for block in self.blocks])
+
     def unshared_rows(self, other: "Listing") -> Iterator[str]:
         """Return the rows that are not in a block which the other listing has too."""
         return _rows_in(itertools.filterfalse(set(other.blocks).__contains__, self.blocks))

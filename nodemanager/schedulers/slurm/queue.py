@@ -1,10 +1,10 @@
 """Turns squeue's rows into a snapshot's jobs, with no I/O. An unchanged row is not parsed again."""
 
 from collections.abc import Mapping
+from itertools import filterfalse
 from typing import NamedTuple
 
 from nodemanager.model.demand import EndedJob, Job, RunningJob
-from nodemanager.model.errors import SchedulerError
 from nodemanager.model.snapshot import Steering
 from nodemanager.schedulers.slurm import records, sharing
 from nodemanager.schedulers.slurm.commands import SEPARATOR
@@ -50,10 +50,11 @@ class JobQueue:
         """Replace the queue by these rows, and keep what is known about those that have not changed."""
         try:
             self._change(*listing.since(self._listing))
-        except SchedulerError:
+        except Exception:
             self._listing = Listing.of(list(self._records))  # The rows before the garbled one were taken in.
             raise
-        self._listing = listing
+        repeats_a_row = len(listing) != len(self._records)
+        self._listing = Listing.of(list(self._records)) if repeats_a_row else listing
 
     @property
     def has_waiting(self) -> bool:
@@ -109,7 +110,7 @@ class JobQueue:
 
     def _change(self, new: list[str], gone: list[str]) -> None:
         before = {record.number: record for record in map(self._records.__getitem__, gone)}
-        for text in new:
+        for text in filterfalse(self._records.__contains__, new):
             earlier = before.pop(text.partition(SEPARATOR)[0], None) if before else None
             if not (isinstance(earlier, Waiting) and self._change_priority(earlier, text)):
                 self._add(text, earlier)
