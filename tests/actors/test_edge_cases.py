@@ -193,6 +193,8 @@ def test_a_probe_that_raises_is_tried_again():
     assert "too many open files" in world.service.view().problems[0].message
     world.scheduler.probe = probe
     world.run_for(10)
+    world.submit()  # The answer is put into the node with its next change.
+    world.run_for(10)
     assert world.service.view().nodes[0].node.has_answered
     assert not world.service.view().problems
 

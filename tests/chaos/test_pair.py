@@ -8,7 +8,7 @@ from nodemanager.core import ownership
 from nodemanager.policy.lease import Contest
 from tests.chaos.pair import PairSimulation
 
-BATCH = 15
+BATCH = 25
 
 
 @pytest.mark.parametrize("first", range(BATCH, 3 * BATCH, BATCH))

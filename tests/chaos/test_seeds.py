@@ -13,7 +13,7 @@ from tests.chaos.__main__ import history
 from tests.chaos.pair import simulation_of
 from tests.chaos.simulation import KUBERNETES_EVERY, Simulation
 
-SEEDS, BATCH = 100, 25
+SEEDS, BATCH = 150, 25
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, BATCH))

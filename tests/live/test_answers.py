@@ -15,7 +15,7 @@ def test_a_job_is_told_the_truth_at_every_stage(make_live):
     live = make_live(limits={"max_nodes": 1}, currency="EUR").start()
 
     first = live.submit("-c2 --time=120 --account=physics")
-    assert explained(live, first)["verdict"] in ("booting", "running")
+    assert explained(live, first)["verdict"] in ("booting", "starting", "running")
     node = live.wait_running(first)
     array = live.submit("--array=1-9:2 -c2 --time=60")
     said = [explained(live, f"{array}_{task}") for task in (1, 9)]

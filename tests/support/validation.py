@@ -5,7 +5,7 @@ import itertools
 from nodemanager.core import machine
 from nodemanager.core.validate import validate
 
-LARGE_FLEET = 30
+LARGE_FLEET = 100
 """Validating takes time for each node, so above this many it is done after one event in SAMPLE."""
 SAMPLE = 500
 
