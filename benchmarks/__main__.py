@@ -1,8 +1,9 @@
 """Measures the figures in docs/performance.md: `python -m benchmarks DATA [SECTION ...]`."""
 
-from importlib import import_module
+import subprocess
+import sys
 
-from benchmarks.figures import arguments, show
+from benchmarks.figures import arguments
 
 SECTIONS = (
     *("cycle", "planning", "unlike", "replay", "kubernetes", "predecessor"),
@@ -15,5 +16,8 @@ options = parser.parse_args()
 if unknown := set(options.sections).difference(SECTIONS):
     parser.error(f"there is no section {min(unknown)}; name some of {', '.join(SECTIONS)}")
 for section in options.sections or SECTIONS:
-    measure = import_module(f"benchmarks.{section}").measure
-    show(measure.__doc__, measure(options))
+    # Each has a process of its own, so that none pays for the memory that an earlier one has left.
+    data = [] if section == "workflows" else [options.data]
+    subprocess.run(
+        [sys.executable, "-m", f"benchmarks.{section}", *data, "--peers", options.peers], check=True
+    )
