@@ -80,7 +80,7 @@ def _drain(state: ClusterState, reason: str) -> None:
     """Drain all the nodes at once, so that no job is moved twice, and let only a few of them evict."""
     has_room, turns = _has_room(state), most_nodes(state)
     # A job that fits and does not start may be an evicted one that only its old node suits.
-    jobs_wait = any(result.verdict.kind is Verdict.STARTING for result in state.wishlist.results)
+    jobs_wait = any(result.verdict.kind is Verdict.STARTING for result in state.wishlist.examined)
     for turn, name in enumerate(state.consolidating):
         node = state.nodes[name].node
         waits = not has_room or jobs_wait or turn >= turns

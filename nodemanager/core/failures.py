@@ -162,7 +162,7 @@ def caps(state: ClusterState) -> list[Cap]:
 
 def next_end_mono(state: ClusterState, after_mono: float) -> float:
     end_mono = state.backoffs.next_end_mono(after_mono)
-    for breaker in (state.boot_breaker, state.health_breaker, state.listing_breaker):
+    for breaker in _breakers(state).values():
         if breaker.circuits:
             end_mono = min(end_mono, breaker.next_end_mono(after_mono))
     return end_mono

@@ -4,7 +4,6 @@ An event only updates the state and, unless it was no news, queues a Reconcile. 
 for all of them at once.
 """
 
-import math
 from collections.abc import Callable
 from random import Random
 from typing import Any
@@ -154,9 +153,7 @@ def _decide(state: ClusterState) -> None:
         moves.next_deadline_mono(state),
         offers.next_deadline_mono(state),
     )
-    if review_at_mono != state.review_timer_mono:
-        state.review_timer_mono = review_at_mono
-        state.emit(SetReviewTimer(review_at_mono))
+    state.emit(SetReviewTimer(review_at_mono))
 
 
 def _has_something_to_decide(state: ClusterState) -> bool:
@@ -188,7 +185,6 @@ def _on_scheduler_read(state: ClusterState, event: events.SchedulerRead) -> None
 
 
 def _on_review_due(state: ClusterState, _: events.ReviewDue) -> None:
-    state.review_timer_mono = math.inf
     commands.expire_pauses(state)
     state.invalidate_plan()
 

@@ -83,8 +83,6 @@ class ClusterState:
     """The time of the event."""
     outbox: list[Action] = field(default_factory=list)
     """The actions that the event has led to so far. It is empty between events."""
-    review_timer_mono: float = math.inf
-    """The time for which ReviewDue has been asked for."""
     reconcile_queued: bool = False
     """Whether a Reconcile is on its way."""
 
@@ -427,7 +425,7 @@ def is_still_up(node: Node) -> bool:
 def is_under_quota(node: Node) -> bool:
     # Counting a VM that a quota's cap will not count would leave room for the same launch again, at once.
     is_granted = bool(node.vms) and node.reason_code is not ReasonCode.QUOTA
-    return is_granted and not (node.vm_is_gone and availability_of(node, fresh=True) not in BILLED)
+    return is_granted and availability_of(node, fresh=True) in BILLED
 
 
 def set_member(names: Names, name: str, is_member: bool) -> None:

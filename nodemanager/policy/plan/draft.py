@@ -189,8 +189,7 @@ class Draft:
         if node.verdict is None:
             node.verdict = explain.has_capacity([node])
         self.results.append(JobResult(job, copies, node.verdict))
-        if self.domains:
-            self._count_in_domains(job, node)
+        self._count_in_domains(job, node)
 
     def _count_in_domains(self, job: Job, node: FreeCapacity) -> None:
         if self.domains:

@@ -33,7 +33,7 @@ class FreeCapacity:
     def __init__(self, node: NodeCapacity, free: Resources) -> None:
         self.node = node
         self.cpus, self.memory, self.devices, self.detail = free
-        self.device_count = fit.device_count(self.devices) if self.devices else 0
+        self.device_count = fit.device_count(self.devices)
         self.jobs: list[tuple[Job, int]] = []
         self.verdict: JobVerdict | None = None
         """The verdict that all one-node jobs on this node share."""

@@ -160,15 +160,12 @@ def cost_when_full(component: JobComponent, offer: Offer) -> float:
 
 
 def _least_cost(component: JobComponent, offers: Sequence[Offer]) -> float:
-    least = fit.least(component)
-    cpus, memory, is_uniform = least.cpus, least.memory_mib, fit.is_uniform(component)
+    cpus, memory, _, _ = fit.least(component)
     best = math.inf
     for offer in offers:
-        price, machine = offer.price, offer.machine
-        has = machine.capacity
+        price, has = offer.price, offer.machine.capacity
         if price * cpus < best * has.cpus and price * memory <= best * (has.memory_mib or 1):
-            needed = least if is_uniform and machine.threads_per_core == 1 else fit.need(component, machine)
-            best = min(best, price / fit.times(needed, has))
+            best = min(best, cost_when_full(component, offer))
     return best if best < math.inf else 0.0
 
 

@@ -67,8 +67,7 @@ class Purchaser:
                     return None
                 options = self._shortlists[key] = Shortlist(best, allowed)
             packed = packer().choose(costs, options)
-            if (packed.option.offer.key, packed.option.zone) not in self.reasons:
-                self._note_reason(job, costs, packed.option, too_soon)
+            self._note_reason(job, costs, packed.option, too_soon)
             if self.ledger.admit(packed.option):
                 return packed
             del self._shortlists[key]  # A cap has been reached since it was made.

@@ -47,7 +47,7 @@ def is_sidecar(container: Json) -> bool:
 
 
 def requested(holder: Json) -> Counter[str]:
-    """Return the requests of a container or a pod, with limits standing in for missing requests.
+    """Return the requests of a container or a pod, with limits in place of missing requests.
 
     The API server does that for a pod, but not for a DaemonSet's template.
     """
