@@ -142,7 +142,7 @@ def room_is_made_for_the_top_job():
 
 
 def without_making_room(patch):
-    patch.setattr(make_room.RoomMaker, "victims", lambda *_: None)
+    patch.setattr(make_room.RoomMaker, "choose", lambda *_: None)
 
 
 def wiped_features_are_put_back():

@@ -4,12 +4,13 @@ from random import Random
 
 import pytest
 
+from nodemanager.model.caps import Cap, CapKind, Scope
 from nodemanager.model.demand import Job, JobComponent, TaskGroup
 from nodemanager.model.machines import Resources, size_feature
 from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.limits.budget import MonthlyCost
-from nodemanager.policy.limits.ledger import limit_caps
+from nodemanager.policy.limits.ledger import Ledger, limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.draft import Draft
@@ -84,6 +85,28 @@ def test_few_sizes_are_laid_out_for_a_wide_job(monkeypatch):
 
     assert planned(JobComponent(Resources(2), 4, 4), many_sizes(300, Random(1))).launches
     assert len(tried) < 5
+
+
+SIZES = many_sizes(100, Random(1))
+BLOCKING_CAPS = {
+    "each size is sold out": [Cap(CapKind.SOLD_OUT, "sold out", scope=Scope(size=size)) for size in SIZES],
+    "the market is sold out": [Cap(CapKind.SOLD_OUT, "sold out", scope=Scope(spot=False))],
+    "the budget is low": [Cap(CapKind.BUDGET_LOW, "low", ceiling=0.5, cost=lambda _: 1.0)],
+    "there is room for three nodes": [Cap(CapKind.LIMIT, "three", ceiling=3)],
+}
+
+
+@pytest.mark.parametrize("name", BLOCKING_CAPS)
+def test_a_size_that_a_cap_forbids_is_not_tested_again_for_each_job(monkeypatch, name):
+    settings, width = make_settings(sizes=SIZES, max_nodes=1000), 4 if "three" in name else 1
+    jobs = [Job(str(memory), (JobComponent(Resources(1, memory), width, width),)) for memory in range(50)]
+    tested, charges = [], Ledger._charges
+    monkeypatch.setattr(Ledger, "_charges", lambda *given: tested.append(1) or charges(*given))
+
+    wishlist = plan(PlanInput(OfferIndex(settings, make_offers(settings)), jobs, BLOCKING_CAPS[name]))
+
+    assert {result.verdict.cap.kind for result in wishlist.results} == {BLOCKING_CAPS[name][0].kind}
+    assert len(tested) <= 2 * len(SIZES) + len(jobs)
 
 
 @pytest.mark.parametrize("seed", range(20))

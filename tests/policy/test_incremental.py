@@ -18,6 +18,7 @@ from nodemanager.model.machines import Resources, gpus
 from nodemanager.model.wishlist import JobVerdict, Verdict
 from nodemanager.policy.limits.ledger import LaunchOption, limit_caps
 from nodemanager.policy.offers import make_offers
+from nodemanager.policy.plan.allowed_offers import AllowedOffers
 from nodemanager.policy.plan.charges import ClaimTimers
 from nodemanager.policy.plan.claims import plan_with_claims
 from nodemanager.policy.plan.fleet_index import FleetIndex
@@ -49,6 +50,7 @@ class ChangingSite:
             sizes={"small": SMALL, "large": LARGE, "gpu": GPU},
             policy={"burst_after": random.choice([0, 0, 250]), "make_room_after": 250},
             pool={"steer_jobs": random.random() < 0.3},
+            limits={"max_price_per_hour": random.choice([None, None, 4, 6])},
         )
         self.offers = OfferIndex(self.settings, make_offers(self.settings))
         sold_out = random.choice([[], ["small"], ["small", "large"]])
@@ -130,6 +132,12 @@ def from_nothing(inputs):
     return replace(inputs, waiting=waiting, queue_index=QueueIndex(), fleet_index=FleetIndex())
 
 
+def trying_every_offer():
+    return mock.patch.object(
+        AllowedOffers, "for_component", lambda self, component, _: iter(self._offers.fitting(component))
+    )
+
+
 def outcome(wishlist):
     return replace(wishlist, examined=wishlist.results, passed_over=None)
 
@@ -142,7 +150,8 @@ def test_a_plan_that_follows_the_changes_equals_a_plan_from_nothing(seeds):
         indexes = {"queue_index": QueueIndex(), "fleet_index": FleetIndex()}
         for step in range(12):
             inputs = site.inputs(**indexes)
-            expected_timers, expected = plan_with_claims(timers, from_nothing(inputs), site.now)
+            with trying_every_offer():
+                expected_timers, expected = plan_with_claims(timers, from_nothing(inputs), site.now)
             timers, wishlist = plan_with_claims(timers, inputs, site.now)
             assert len(expected.examined) == len(expected.results)
             assert outcome(wishlist) == outcome(expected), (seed, step)

@@ -1,7 +1,7 @@
 """Counts nodes and planned launches against the caps, and says which cap forbids a launch."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
@@ -65,6 +65,10 @@ class Ledger:
         self._caps = caps
         self._left_now = [cap.ceiling for cap in caps]
         self._left_later = list(self._left_now)
+        self._by_size: dict[str | None, list[int]] = defaultdict(list)
+        """The indexes of the caps, by the size in their scope. Each size of a catalog can have one."""
+        for index, cap in enumerate(caps):
+            self._by_size[cap.scope.size].append(index)
         self._covering: dict[Placement, list[int]] = {}
         """A cache of the indexes of the caps that cover each placement."""
         self._charges_of_one: dict[tuple[OfferKey, str], Charges] = {}
@@ -79,27 +83,27 @@ class Ledger:
     def of(cls, caps: Sequence[Cap], nodes: Iterable[NodeCapacity]) -> "Ledger":
         return cls(caps, Counter(map(billing_of, nodes)))
 
-    def blocker(self, options: Sequence[LaunchOption]) -> Cap | None:
-        """Return the first cap that forbids launching all these now, or that is reserved for another job."""
+    def blocker(self, options: Sequence[LaunchOption], refunds: Charges | None = None) -> Cap | None:
+        """Return the first cap that forbids launching all these now, or that is reserved for another job.
+
+        With `refunds`, the launches are to wait until the nodes that give those have gone.
+        """
         for index, charge in self._charges(options).items():
-            if self._exceeds(index, charge, min(self._left_now[index], self._left_later[index])):
+            if self._exceeds(index, charge, self._left(index, refunds)):
                 return self._caps[index]
         return None
 
     def blockers(self, options: Sequence[LaunchOption]) -> list[Cap]:
-        """Return every cap that `blocker` could."""
+        """Return every cap that forbids launching all these now."""
         return [
             self._caps[index]
             for index, charge in self._charges(options).items()
-            if self._exceeds(index, charge, min(self._left_now[index], self._left_later[index]))
+            if self._exceeds(index, charge, self._left(index, None))
         ]
 
     def admit(self, option: LaunchOption) -> bool:
         """Spend on one VM and return True, unless a cap forbids it. A large plan calls this very often."""
-        key = option.offer.key, option.zone
-        if key not in self._charges_of_one:
-            self._charges_of_one[key] = self._charges([option])
-        charges, now, later = self._charges_of_one[key].items(), self._left_now, self._left_later
+        charges, now, later = self._charges_of_vm(option).items(), self._left_now, self._left_later
         for index, charge in charges:
             if (charge > now[index] or charge > later[index]) and self.blocker([option]):
                 return False
@@ -125,6 +129,13 @@ class Ledger:
         """Return what each cap gets back once this node has gone."""
         return self._charges_of_node(node.place, node.availability, node.price)
 
+    def refunds_of_all(self, nodes: Iterable[NodeCapacity]) -> Charges:
+        refunds: Charges = {}
+        for billing, count in Counter(map(billing_of, nodes)).items():
+            for index, charge in self._charges_of_node(*billing).items():
+                refunds[index] = refunds.get(index, 0.0) + count * charge
+        return refunds
+
     def excess(self, options: Sequence[LaunchOption]) -> Charges | None:
         """Return by how much the launches would exceed each cap, even once the leaving nodes have gone.
 
@@ -138,28 +149,23 @@ class Ledger:
                 excess[index] = charge - self._left_later[index]
         return excess
 
-    def max_price(self, cloud: str, pool: str, after_removing: Iterable[NodeCapacity] | None = None) -> float:
-        """Return the highest price of one more VM in the pool that the caps on the whole pool allow.
-
-        That is for a launch now or, with `after_removing`, once those nodes and the leaving ones have gone.
-        """
-        left = {}
-        for index in self._indexes(Placement(cloud, pool)):
-            if self._caps[index].scope.spans_whole_pools and not self._caps[index].cost:
-                later = self._left_later[index]
-                left[index] = min(self._left_now[index], later) if after_removing is None else later
-        for node in after_removing or ():
-            for index, refund in self.refunds(node).items():
-                if index in left:
-                    left[index] += refund
+    def max_price(self, cloud: str, pool: str, vms: int, refunds: Charges | None = None) -> float:
+        """Return the highest price at which the caps on the whole pool allow so many more VMs in it."""
         highest = math.inf
-        for index, amount in left.items():
-            if self._caps[index].in_price:
-                if self._exceeds(index, math.inf, amount):
-                    highest = min(highest, amount + ROUNDING)
-            elif self._exceeds(index, 1, amount):
-                highest = min(highest, 0.0)
+        for index in self._indexes(Placement(cloud, pool)):
+            cap, left = self._caps[index], self._left(index, refunds)
+            if cap.cost or not cap.scope.spans_whole_pools:
+                continue
+            if cap.in_price:
+                highest = min(highest, (left + ROUNDING) / vms)
+            elif self._exceeds(index, vms, left):
+                return 0.0
         return highest
+
+    def _left(self, index: int, refunds: Charges | None) -> float:
+        if refunds is None:
+            return min(self._left_now[index], self._left_later[index])
+        return self._left_later[index] + refunds.get(index, 0.0)
 
     def _exceeds(self, index: int, charge: float, left: float) -> bool:
         cap = self._caps[index]
@@ -167,7 +173,8 @@ class Ledger:
 
     def _indexes(self, place: Placement) -> list[int]:
         if place not in self._covering:
-            self._covering[place] = [i for i, cap in enumerate(self._caps) if cap.scope.covers(place)]
+            indexes = sorted(self._by_size[None] + self._by_size[place.size])
+            self._covering[place] = [index for index in indexes if self._caps[index].scope.covers(place)]
         return self._covering[place]
 
     def _charges_of_node(self, place: Placement, availability: Availability, price: float) -> Charges:
@@ -178,7 +185,15 @@ class Ledger:
     def _charges(self, options: Sequence[LaunchOption]) -> Charges:
         charges: Charges = {}
         for option in options:
-            for index in self._indexes(option.place):
-                charge = option.vms * self._caps[index].charge(option.offer.key, option.offer.price)
-                charges[index] = charges.get(index, 0.0) + charge
+            for index, charge in self._charges_of_vm(option).items():
+                charges[index] = charges.get(index, 0.0) + option.vms * charge
+        return charges
+
+    def _charges_of_vm(self, option: LaunchOption) -> Charges:
+        offer = option.offer
+        charges = self._charges_of_one.get((offer.key, option.zone))
+        if charges is None:
+            indexes = self._indexes(option.place)
+            charges = {index: self._caps[index].charge(offer.key, offer.price) for index in indexes}
+            self._charges_of_one[offer.key, option.zone] = charges
         return charges

@@ -17,12 +17,12 @@ from nodemanager.policy.plan.cordoned import CordonedNodes
 from nodemanager.policy.plan.existing import CapacityIndex, FirstFit, FreeCapacity
 from nodemanager.policy.plan.expected_cost import Costs
 from nodemanager.policy.plan.inputs import PlanInput
-from nodemanager.policy.plan.make_room import RoomMaker
+from nodemanager.policy.plan.make_room import Room, RoomMaker
 from nodemanager.policy.plan.multinode import Layout, launches_of
 from nodemanager.policy.plan.packing import Packer
 from nodemanager.policy.plan.purchase import Purchaser
 from nodemanager.policy.plan.readiness import Headroom, Readiness
-from nodemanager.policy.plan.starvation import BusyNodes, Room
+from nodemanager.policy.plan.starvation import BusyNodes
 from nodemanager.policy.plan.steering import NodeFilter, Steering
 from nodemanager.policy.plan.straddling import Straddling
 from nodemanager.policy.plan.walk import PlannersWalk, Walk
@@ -114,12 +114,18 @@ class Draft:
         return Purchaser(self._costs, Ledger(self.inputs.caps, self.fleet.billing))
 
     @cached_property
-    def room_maker(self) -> RoomMaker:
-        return RoomMaker(self.capacity, self.purchaser, self.to_reclaim)
+    def among_idle_nodes(self) -> RoomMaker:
+        idle = (each.node for each in self.capacity.all if each.node.reclaimable)
+        return RoomMaker(idle, self._order_of_reclaiming, self.capacity, self.purchaser, self.to_reclaim)
+
+    @cached_property
+    def among_all_nodes(self) -> RoomMaker:
+        nodes, order = self.fleet.drainable.values(), self.busy_nodes.order_of_draining
+        return RoomMaker(nodes, order, self.capacity, self.purchaser, self.to_reclaim)
 
     @cached_property
     def busy_nodes(self) -> BusyNodes:
-        return BusyNodes(self.inputs, self.capacity, self.purchaser, self.to_reclaim)
+        return BusyNodes(self.inputs)
 
     @cached_property
     def _backlog(self) -> Backlog:
@@ -136,10 +142,10 @@ class Draft:
         self._packer.skip_to(self.queue.sort_keys[self.position])
         return self._packer
 
-    def look_ahead_if_reclaiming(self) -> None:
-        """Find which idle nodes the rest of the queue wants, before the present job takes any."""
-        if self.room_maker.has_candidates:
-            self.room_maker.wanted_later = self._backlog.wanted_nodes
+    def _order_of_reclaiming(self, node: NodeCapacity) -> tuple[int, bool, float]:
+        """Draining nodes come first, so that one plan after another chooses the same victims. Then come the
+        nodes that no job further down the queue wants, and among equals the most expensive."""
+        return -node.availability, node.name in self._backlog.wanted_nodes, -node.price
 
     def settle(self, todo: Unplaced, copies: int, verdict: JobVerdict) -> None:
         """Record the verdict on some copies of the job."""
@@ -201,18 +207,10 @@ class Draft:
         self.purchaser.buy_all(todo.job, [each.launch for each in layouts], self.readiness.too_soon(todo.job))
         self.settle(todo, 1, explain.has_capacity(self._occupy(todo.job, layouts, deferred=None)))
 
-    def make_room_for(self, todo: Unplaced, layouts: list[Layout]) -> None:
-        """Give one copy of the job these nodes, launching the new ones once other nodes have gone."""
-        caps = self.purchaser.ledger.blockers(launches_of(layouts))
-        if not caps:
-            self.launch_for(todo, layouts)
-            return
-        self.clear_room_for(todo, Room(layouts, caps, self.room_maker.victims(layouts) or []))
-
     def clear_room_for(self, todo: Unplaced, room: Room) -> None:
         """Take the victims out of the plan, and keep what they free for one copy of the job."""
         job_id, names = todo.job.id, {node.name for node in room.victims}
-        self.purchaser.ledger.reserve(launches_of(room.layouts), room.victims)
+        self.purchaser.reserve(launches_of(room.layouts), room.victims)
         for node in room.victims:
             if node.reclaimable:
                 self.to_reclaim[node.name] = job_id

@@ -1,6 +1,5 @@
 """The planner's verdicts: where a job has capacity, or why it gets none."""
 
-import math
 from collections.abc import Sequence
 from itertools import chain
 
@@ -57,10 +56,13 @@ def why_refused(
         return JobVerdict(
             Verdict.IMPOSSIBLE, f"it needs more than the {MOST_NODES:,} nodes that a cluster can have"
         )
-    any_price = dict.fromkeys(inputs.offers.settings.pools, math.inf)
+
+    def any_offer(component: JobComponent, _vms: int) -> list[Offer]:
+        return inputs.offers.fitting(component)
+
     best: list[multinode.Layout] = []
     for component in job.shape:
-        layouts = iter(multinode.ranked_layouts(job, component, capacity, purchaser.costs, best, any_price))
+        layouts = iter(multinode.ranked_layouts(job, component, capacity, purchaser.costs, best, any_offer))
         first = next(layouts, None)
         if first is None:
             return _why_no_layout(component, inputs)

@@ -1,80 +1,93 @@
-"""Decides which idle nodes are shut down so that a limit admits a job of higher priority."""
+"""Decides which nodes are shut down so that a limit admits a job of higher priority."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
+from typing import Any, NamedTuple
 
 from nodemanager.model.capacity import NodeCapacity
+from nodemanager.model.caps import Cap
 from nodemanager.model.demand import Job
 from nodemanager.policy.limits.ledger import ROUNDING, Charges, Ledger
 from nodemanager.policy.plan import multinode
-from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity, one_node_component
+from nodemanager.policy.plan.allowed_offers import AllowedOffers
+from nodemanager.policy.plan.existing import CapacityIndex
 from nodemanager.policy.plan.multinode import Layout, launches_of, nodes_of
 from nodemanager.policy.plan.purchase import Purchaser
 
 
-class RoomMaker:
-    """Chooses victims during one plan. A candidate is an idle node of ours that no job ahead has claimed."""
+class Room(NamedTuple):
+    """How a blocked job would get under its limit."""
 
-    def __init__(self, capacity: CapacityIndex, purchaser: Purchaser, to_reclaim: Collection[str]) -> None:
-        """`to_reclaim` has the victims that the plan has chosen so far."""
-        self._capacity, self._purchaser, self._to_reclaim = capacity, purchaser, to_reclaim
-        self._reclaimable = [each for each in capacity.all if each.node.reclaimable]
-        self.wanted_later: Collection[str] = ()
-        """The nodes that jobs further down the queue will claim. They are the last to be chosen."""
-        self._max_prices = dict.fromkeys(purchaser.offers.settings.pools, math.inf)
-        """Per pool, the highest VM price that the limits would allow after removing all candidates. It is
-        used only to skip offers, so a stale, higher value is safe."""
+    layouts: list[Layout]
+    caps: list[Cap]
+    victims: list[NodeCapacity]
+    """The nodes that would have to go."""
+
+
+class RoomMaker:
+    """Chooses victims during one plan, among the candidates that no job ahead has claimed."""
+
+    def __init__(
+        self,
+        candidates: Iterable[NodeCapacity],
+        order: Callable[[NodeCapacity], tuple[Any, ...]],
+        capacity: CapacityIndex,
+        purchaser: Purchaser,
+        leaving: Collection[str],
+    ) -> None:
+        """`order` sorts the best victims first. `leaving` names the victims that the plan has already."""
+        self._candidates, self._order = deque(candidates), order
+        self._capacity, self._purchaser, self._leaving = capacity, purchaser, leaving
+        self._allowed = AllowedOffers(purchaser.offers, purchaser.ledger, self._all_refunds())
 
     @property
     def has_candidates(self) -> bool:
-        while self._reclaimable and self._is_used(self._reclaimable[-1]):
-            self._reclaimable.pop()
-        return bool(self._reclaimable)
+        return any(self._unused(self._candidates))
 
     def choose(self, job: Job, too_soon: frozenset[str]) -> list[Layout] | None:
         """Return the best layouts for the job that the limits would admit once some candidates have gone."""
-        if one_node_component(job.shape) and not any(price > 0 for price in self._max_prices.values()):
-            return None
+        refused: list[list[Layout]] = []
 
         def has_victims(layouts: list[Layout]) -> bool:
-            return self.victims(layouts) is not None
+            # Whether any choice of victims will do does not depend on their order.
+            if self._victims(layouts, self._candidates) is None:
+                refused.append(layouts)
+                return False
+            return True
 
-        chosen = multinode.choose(
-            job, self._capacity, self._purchaser, too_soon, self._max_prices, has_victims
-        )
-        if chosen is None:
-            self._max_prices = self._purchaser.max_prices([each.node for each in self._candidates(set())])
+        chosen = multinode.choose(job, self._capacity, self._purchaser, too_soon, self._allowed, has_victims)
+        if refused:
+            self._allowed.refunds = self._all_refunds()  # Jobs may have claimed some of the candidates.
         return chosen
 
-    def victims(self, layouts: list[Layout]) -> list[NodeCapacity] | None:
-        """Return the fewest candidates whose going would admit the launches, or None if no choice would."""
-        ledger, spared = self._purchaser.ledger, nodes_of(layouts)
+    def room_for(self, layouts: list[Layout]) -> Room:
+        """Return the caps on layouts that `choose` has returned, and the fewest victims that lift them."""
+        caps = self._purchaser.ledger.blockers(launches_of(layouts))
+        return Room(layouts, caps, self._victims(layouts, self._best_first) or [])
+
+    def _victims(self, layouts: list[Layout], nodes: deque[NodeCapacity]) -> list[NodeCapacity] | None:
+        ledger = self._purchaser.ledger
         excess = ledger.excess(launches_of(layouts))
         if excess is None:
             return None
-        return fewest_that_remove(excess, ledger, lambda: (each.node for each in self._candidates(spared)))
+        spared = {each.node.name for each in nodes_of(layouts)}
+        return fewest_that_remove(excess, ledger, lambda: self._unused(nodes, spared))
 
-    def _candidates(self, spared: Collection[FreeCapacity]) -> Iterator[FreeCapacity]:
-        nodes = self._in_order
+    def _unused(self, nodes: deque[NodeCapacity], spared: Collection[str] = ()) -> Iterator[NodeCapacity]:
         while nodes and self._is_used(nodes[0]):
             nodes.popleft()
-        return (each for each in nodes if not self._is_used(each) and each not in spared)
+        return (node for node in nodes if node.name not in spared and not self._is_used(node))
 
-    def _is_used(self, candidate: FreeCapacity) -> bool:
-        return bool(candidate.jobs) or candidate.node.name in self._to_reclaim
+    def _is_used(self, node: NodeCapacity) -> bool:
+        return node.name in self._leaving or self._capacity.is_claimed(node.name)
+
+    def _all_refunds(self) -> Charges:
+        return self._purchaser.ledger.refunds_of_all(self._unused(self._candidates))
 
     @cached_property
-    def _in_order(self) -> deque[FreeCapacity]:
-        """Draining nodes come first, so that one plan after another chooses the same victims. Then come the
-        nodes that no job wants, and among equals the most expensive."""
-
-        def order(candidate: FreeCapacity) -> tuple[int, bool, float]:
-            node = candidate.node
-            return -node.availability, node.name in self.wanted_later, -node.price
-
-        return deque(sorted(self._reclaimable, key=order))
+    def _best_first(self) -> deque[NodeCapacity]:
+        return deque(sorted(self._candidates, key=self._order))
 
 
 def fewest_that_remove(

@@ -9,14 +9,17 @@ from typing import NamedTuple
 
 from nodemanager.model.caps import Cap
 from nodemanager.model.demand import Job, JobComponent
-from nodemanager.model.machines import Resources
+from nodemanager.model.machines import Offer, Resources
 from nodemanager.policy.limits.ledger import LaunchOption
 from nodemanager.policy.plan import fit
+from nodemanager.policy.plan.allowed_offers import AllowedOffers
 from nodemanager.policy.plan.existing import Accepts, CapacityIndex, FreeCapacity, one_node_component
 from nodemanager.policy.plan.expected_cost import Costs, JobCosts, Rank
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.purchase import Purchaser
 
+OffersFor = Callable[[JobComponent, int], Iterable[Offer]]
+"""Gives the offers that are worth trying for a component which needs at least so many new VMs."""
 _PoolAndZone = tuple[str, str]
 _SITE: _PoolAndZone = "", ""
 """Where the nodes are that we did not boot."""
@@ -64,7 +67,7 @@ def choose_affordable(
     def caps_allow(layouts: list[Layout]) -> bool:
         return not purchaser.ledger.blocker(launches_of(layouts))
 
-    return choose(job, capacity, purchaser, too_soon, purchaser.max_prices(), caps_allow, accepts)
+    return choose(job, capacity, purchaser, too_soon, purchaser.allowed, caps_allow, accepts)
 
 
 def choose(
@@ -72,14 +75,15 @@ def choose(
     capacity: CapacityIndex,
     purchaser: Purchaser,
     too_soon: frozenset[str],
-    max_prices: Mapping[str, float],
+    allowed: AllowedOffers,
     is_acceptable: Callable[[list[Layout]], bool],
     accepts: Accepts | None = None,
 ) -> list[Layout] | None:
     """Return, for each component in turn, the best layout that is acceptable with those chosen before it."""
     chosen: list[Layout] = []
+    costs, offers_for = purchaser.costs, allowed.for_component
     for component in job.shape:
-        for layout in ranked_layouts(job, component, capacity, purchaser.costs, chosen, max_prices, accepts):
+        for layout in ranked_layouts(job, component, capacity, costs, chosen, offers_for, accepts):
             if not layout.pool_blocker(purchaser, too_soon) and is_acceptable([*chosen, layout]):
                 chosen.append(layout)
                 break
@@ -94,18 +98,17 @@ def ranked_layouts(
     capacity: CapacityIndex,
     costs: Costs,
     chosen: Sequence[Layout],
-    max_prices: Mapping[str, float],
+    offers_for: OffersFor,
     accepts: Accepts | None = None,
 ) -> Iterable[Layout]:
     """Return the component's layouts that avoid the nodes of `chosen`, best first.
 
-    Layouts that buy nothing come first, and then those that buy, by rank. `max_prices` gives, for each pool,
-    a price above which no size is worth looking at.
+    Layouts that buy nothing come first, and then those that buy, by rank.
     """
     offers, job_costs = costs.offers, costs.of(job, component)
     if one_node_component(job.shape):
         # Such a job has found no free capacity. Its launches are worked out only as far as they are read.
-        launches = job_costs.best_first(offers.within(component, max_prices))
+        launches = job_costs.best_first(offers_for(component, 1))
         return (Layout([], fit.Spread(component), launch) for launch in launches)
     taken = nodes_of(chosen)
     complete: list[Layout] = []
@@ -117,7 +120,7 @@ def ranked_layouts(
             del groups[_SITE]
         started = {where: _gather(alternative, group) for where, group in groups.items()}
         complete += [layout for layout in started.values() if layout.spread.complete]
-        buying.append(_completions(alternative, started, job_costs, offers, max_prices))
+        buying.append(_completions(alternative, started, job_costs, offers, offers_for))
     if complete:
         return sorted(complete, key=lambda layout: max(each.node.availability for each, _ in layout.shares))
     return (layout for _, layout in islice(heapq.merge(*buying, key=itemgetter(0)), MOST_LAYOUTS))
@@ -181,7 +184,7 @@ def _completions(
     started: Mapping[_PoolAndZone, Layout],
     costs: JobCosts,
     offers: OfferIndex,
-    max_prices: Mapping[str, float],
+    offers_for: OffersFor,
 ) -> Iterator[tuple[Rank, Layout]]:
     """Yield, best first, each launch that completes a started layout in its pool and zone, or an empty one.
 
@@ -192,7 +195,7 @@ def _completions(
     fewest_vms = max(component.min_nodes - most_started, 1)
     ranked: list[tuple[Rank, int, Layout]] = []
     numbers = count()
-    for offer in offers.within(component, max_prices):
+    for offer in offers_for(component, fewest_vms):
         at_best = Rank(-offer.priority, False, round(offer.price * fewest_vms, 9), fewest_vms)
         while ranked and ranked[0][0] <= at_best:
             rank, _, layout = heapq.heappop(ranked)

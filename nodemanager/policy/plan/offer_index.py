@@ -1,7 +1,7 @@
 """Which offers can run a job's component. purchase.py chooses among them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ class OfferIndex:
         self.by_key = {offer.key: offer for offer in offers}
         self.lowest_price = min((offer.price for offer in offers), default=0.0)
         self.prepaid_pools = {offer.key.pool for offer in offers if offer.prepaid}
-        self._zones = {name: pool.launch.zone_names() for name, pool in settings.pools.items()}
+        self.zones = {name: pool.launch.zone_names() for name, pool in settings.pools.items()}
         self._single_threads = all(offer.machine.threads_per_core == 1 for offer in offers)
         self._fitting: dict[JobComponent, list[Offer]] = {}
         self._least_cost: dict[JobComponent, float] = {}
@@ -47,7 +47,7 @@ class OfferIndex:
 
     def options(self, offer: Offer, component: JobComponent | None = None) -> Iterator[LaunchOption]:
         """Yield one VM of the offer in each zone of its pool, or in each zone that suits the component."""
-        zones: Sequence[str] = self._zones[offer.key.pool]
+        zones: Sequence[str] = self.zones[offer.key.pool]
         if offer.zoned and component:
             zones = [zone for zone in zones if not fit.mismatch(component, offer.machine_in(zone))]
         return (LaunchOption(offer, zone) for zone in zones)
@@ -73,12 +73,6 @@ class OfferIndex:
         """Return every offer that could be one of the component's nodes."""
         _, with_gpus = self._candidates(component)
         return _large_enough(with_gpus, component)
-
-    def within(self, component: JobComponent, max_prices: Mapping[str, float]) -> Iterator[Offer]:
-        """Yield those of `fitting` that cost no more than the maximum for their pool."""
-        if max(max_prices.values(), default=0) < self.lowest_price:
-            return iter(())
-        return (offer for offer in self.fitting(component) if offer.price <= max_prices[offer.key.pool])
 
     def for_no_job(self, pool: str) -> list[Offer]:
         """Return the pool's offers for `min_nodes`: those without GPUs, unless it has no others."""

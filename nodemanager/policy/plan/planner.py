@@ -65,7 +65,8 @@ def uncordon_instead_of_launch(draft: Draft, todo: Unplaced) -> bool:
 
 def place_whole_job(draft: Draft, todo: Unplaced) -> bool:
     """Find all the nodes of one copy of a job, from free capacity and new VMs, or none of them."""
-    draft.look_ahead_if_reclaiming()
+    if todo.first_fit:
+        return False
     too_soon = draft.readiness.too_soon(todo.job)
     layouts = multinode.choose_affordable(todo.job, draft.capacity, draft.purchaser, too_soon, todo.accepts)
     if layouts:
@@ -75,10 +76,15 @@ def place_whole_job(draft: Draft, todo: Unplaced) -> bool:
 
 def make_room(draft: Draft, todo: Unplaced) -> bool:
     """At a limit, shut down the fewest idle nodes that admit the job, and keep their place for it."""
-    layouts = draft.room_maker.choose(todo.job, draft.readiness.too_soon(todo.job))
-    if layouts:
-        draft.make_room_for(todo, layouts)
-    return layouts is not None
+    layouts = draft.among_idle_nodes.choose(todo.job, draft.readiness.too_soon(todo.job))
+    if layouts is None:
+        return False
+    room = draft.among_idle_nodes.room_for(layouts)
+    if room.caps:
+        draft.clear_room_for(todo, room)
+    else:
+        draft.launch_for(todo, layouts)
+    return True
 
 
 def uncordon_at_any_price(draft: Draft, todo: Unplaced) -> bool:
@@ -88,16 +94,16 @@ def uncordon_at_any_price(draft: Draft, todo: Unplaced) -> bool:
 
 def drain_busy_nodes(draft: Draft, todo: Unplaced) -> bool:
     """For the first job that a limit blocks, after `make_room_after`: drain the fewest busy nodes."""
-    if draft.first_blocked:
+    if draft.first_blocked or not draft.among_all_nodes.has_candidates:
         return False
-    layouts = draft.busy_nodes.choose(todo.job, draft.readiness.too_soon(todo.job))
-    if layouts is None:
+    layouts = draft.among_all_nodes.choose(todo.job, draft.readiness.too_soon(todo.job))
+    if layouts is None or not draft.purchaser.ledger.blocker(multinode.launches_of(layouts)):
         return False
     draft.first_blocked = todo.job.id
     if not draft.readiness.has_waited_for_room(todo.job):
         return False
-    room = draft.busy_nodes.room_for(layouts)
-    if draft.busy_nodes.nodes_will_do(todo.job, room):
+    room = draft.among_all_nodes.room_for(layouts)
+    if draft.busy_nodes.will_do(todo.job, room):
         draft.keep_while_others_finish(todo, room)
     else:
         draft.clear_room_for(todo, room)

@@ -18,6 +18,7 @@ from nodemanager.model.wishlist import JobVerdict
 from nodemanager.model.wording import money, offer_name
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger
 from nodemanager.policy.plan import fit
+from nodemanager.policy.plan.allowed_offers import AllowedOffers
 from nodemanager.policy.plan.expected_cost import Costs, JobCosts
 from nodemanager.policy.plan.packing import PackedVm, Packer, Shortlist, worth_trying
 
@@ -51,6 +52,7 @@ class Purchaser:
 
     def __init__(self, costs: Costs, ledger: Ledger) -> None:
         self.costs, self.offers, self.ledger = costs, costs.offers, ledger
+        self.allowed = AllowedOffers(self.offers, ledger)
         self.reasons: dict[tuple[OfferKey, str], str] = {}
         """For each offer and zone that was bought for a job, why it was chosen for the first such job."""
         self._shortlists: dict[tuple[JobCosts, frozenset[str]], Shortlist] = {}
@@ -88,10 +90,10 @@ class Purchaser:
                         return option
         return None
 
-    def max_prices(self, after_removing: Sequence[NodeCapacity] | None = None) -> dict[str, float]:
-        """Return `Ledger.max_price` for each pool. At a limit, that saves trying every size for every job."""
-        pools = self.offers.settings.pools
-        return {name: self.ledger.max_price(pool.cloud, name, after_removing) for name, pool in pools.items()}
+    def reserve(self, options: Sequence[LaunchOption], victims: Sequence[NodeCapacity]) -> None:
+        """Keep for these launches what the victims will free. If they free more, other offers may now fit."""
+        self.ledger.reserve(options, victims)
+        self.allowed = AllowedOffers(self.offers, self.ledger)
 
     def pool_blocker(self, offer: Offer, width: int, too_soon: frozenset[str]) -> Cap | None:
         """Return the setting of the offer's pool that forbids a job of so many nodes, if one does."""
@@ -139,7 +141,7 @@ class Purchaser:
     def _shortlist(self, costs: JobCosts, too_soon: frozenset[str]) -> Iterator[LaunchOption]:
         """Yield, best first, one VM of each size that may be launched in the best priority that has any."""
         found: list[Offer] = []
-        offers = self.offers.within(costs.component, self.max_prices())
+        offers = self.allowed.for_component(costs.component, 1)
         for option in costs.best_first(
             offer for offer in offers if offer.key.pool not in too_soon and worth_trying(offer, found)
         ):

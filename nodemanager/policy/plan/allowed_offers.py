@@ -1,0 +1,48 @@
+"""Keeps the offers that the caps forbid out of a plan's searches, so that a blocked job costs little time."""
+
+import math
+from collections.abc import Iterator
+
+from nodemanager.model.demand import JobComponent
+from nodemanager.model.machines import Offer, OfferKey
+from nodemanager.policy.limits.ledger import Charges, LaunchOption, Ledger
+from nodemanager.policy.plan.offer_index import OfferIndex
+
+
+class AllowedOffers:
+    """The offers that are worth trying. It only narrows a search, and the ledger still decides.
+
+    A plan uses up what is left under the caps, so an offer that was forbidden once is not tested again.
+    """
+
+    def __init__(self, offers: OfferIndex, ledger: Ledger, refunds: Charges | None = None) -> None:
+        """With `refunds`, the launches are to wait until the nodes that give those have gone."""
+        self._offers, self._ledger, self.refunds = offers, ledger, refunds
+        self._forbidden_from: dict[OfferKey, int] = {}
+        """For each offer, the fewest VMs that have been found to exceed a cap."""
+        self._all_forbidden_from = math.inf
+
+    def for_component(self, component: JobComponent, vms: int) -> Iterator[Offer]:
+        """Yield the offers that fit the component, and of which the caps allow so many VMs in some zone."""
+        if vms >= self._all_forbidden_from:
+            return
+        max_prices = {
+            name: self._ledger.max_price(pool.cloud, name, vms, self.refunds)
+            for name, pool in self._offers.settings.pools.items()
+        }
+        if max(max_prices.values(), default=0) < self._offers.lowest_price:
+            self._all_forbidden_from = vms
+            return
+        forbidden_from = self._forbidden_from
+        for offer in self._offers.fitting(component):
+            if offer.price <= max_prices[offer.key.pool] and vms < forbidden_from.get(offer.key, math.inf):
+                if self._allows(offer, vms):
+                    yield offer
+                else:
+                    forbidden_from[offer.key] = vms
+
+    def _allows(self, offer: Offer, vms: int) -> bool:
+        for zone in self._offers.zones[offer.key.pool]:
+            if not self._ledger.blocker([LaunchOption(offer, zone, vms)], self.refunds):
+                return True
+        return False
