@@ -55,7 +55,8 @@ def funding(state: ClusterState, nodes: Sequence[NodeCapacity]) -> Funding | Non
     if not state.settings.limits.budget:
         return None
     boot_time_s = state.learned.longest_boot_time_s()
-    return Funding(spending(state), state.offers, state.snapshot, nodes, boot_time_s, state.now.unix)
+    queue, running = state.queue_index.update(state.snapshot.waiting), state.snapshot.running
+    return Funding(spending(state), state.offers, queue, running, nodes, boot_time_s, state.now.unix)
 
 
 def spending(state: ClusterState) -> Spending:

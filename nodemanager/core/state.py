@@ -197,7 +197,7 @@ class ClusterState:
     requested: PlanInput | None = None
     """The input of the plan that is being made, if one is."""
     queue_index: QueueIndex = field(default_factory=QueueIndex)
-    """The queue as the planner keeps it from one plan to the next. Only the planner reads it."""
+    """The queue as the planner keeps it from one plan to the next. The budget reads it too."""
     fleet_index: FleetIndex = field(default_factory=FleetIndex)
     """The same for the nodes."""
     planned_queue: Sequence[Job] = ()

@@ -11,7 +11,6 @@ from nodemanager.core.view import View
 from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.demand import EndedJob, Job, RunningJob, busy_until
 from nodemanager.model.machines import Resources
-from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.wishlist import JobResult, Verdict, Wishlist
 from nodemanager.policy.limits.budget import Spending, month_of
 from nodemanager.policy.limits.ledger import LaunchOption
@@ -22,6 +21,7 @@ from nodemanager.policy.plan.funding import Funding
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.min_nodes import min_nodes_at
 from nodemanager.policy.plan.offer_index import OfferIndex
+from nodemanager.policy.plan.queue_index import QueueIndex
 from nodemanager.policy.run_times import RunTimes
 from nodemanager.projection.doubts import doubtful_launches
 from nodemanager.projection.durations import Durations
@@ -115,11 +115,10 @@ class Timeline:
         running, boot_time_s = list(self._running.values()), max(view.boot_times_s.values())
         while True:
             waiting, funding = self._queue.front(), None
+            queue = QueueIndex().update(waiting)
             if view.settings.limits.budget:
-                queue = Snapshot(waiting=waiting, running=running)
-                funding = Funding(
-                    self._with_commitments(running), self._offers, queue, ours, boot_time_s, now
-                )
+                spending = self._with_commitments(running)
+                funding = Funding(spending, self._offers, queue, running, ours, boot_time_s, now)
             inputs = PlanInput(
                 offers=self._offers,
                 waiting=waiting,
@@ -136,6 +135,7 @@ class Timeline:
                 spent_accounts=view.spent_accounts if is_this_month else {},
                 forecast=Forecast(now, self._run_times, view.rates, {}, jobs_on, staying),
                 steered=self._wishlist.steered,
+                queue_index=queue,
             )
             timers, wishlist = plan_with_claims(self._timers, inputs, view.at_mono + now - view.at)
             if not self._queue.show_more(wishlist.results):

@@ -7,7 +7,6 @@ import pytest
 from nodemanager.model.caps import Cap, CapKind, Scope
 from nodemanager.model.demand import Job, JobComponent, TaskGroup
 from nodemanager.model.machines import Resources, size_feature
-from nodemanager.model.snapshot import Snapshot
 from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.limits.budget import MonthlyCost
 from nodemanager.policy.limits.ledger import Ledger, limit_caps
@@ -18,6 +17,7 @@ from nodemanager.policy.plan.funding import Funding
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.planner import plan
+from nodemanager.policy.plan.queue_index import QueueIndex
 from nodemanager.policy.plan.user_limit import MOST_REQUESTS, beyond_limit
 from tests.support.worlds import make_settings
 
@@ -132,7 +132,7 @@ def test_each_part_of_a_heterogeneous_job_counts_against_its_owners_limit():
         return Job(str(number), parts, user="ann")
 
     jobs = [job(number) for number in range(3)]
-    assert beyond_limit(jobs, begin_by=0) == {("ann", jobs[2].shape)}
+    assert beyond_limit(QueueIndex().update(jobs), begin_by=0) == {("ann", jobs[2].shape)}
 
 
 def test_a_budget_prices_only_so_many_of_one_users_wide_jobs():
@@ -141,7 +141,7 @@ def test_a_budget_prices_only_so_many_of_one_users_wide_jobs():
     shapes = [(JobComponent(Resources(1, memory), 4, 4),) for memory in range(MOST_REQUESTS + 50)]
     jobs = [Job(str(number), shape, user="ann", time_limit=60) for number, shape in enumerate(shapes)]
 
-    Funding(MonthlyCost("UTC", [], 0).spending([], [], 0), offers, Snapshot(waiting=jobs), [], 60, 0)
+    Funding(MonthlyCost("UTC", [], 0).spending([], [], 0), offers, QueueIndex().update(jobs), [], [], 60, 0)
 
     assert len(offers._least_price) == MOST_REQUESTS
 

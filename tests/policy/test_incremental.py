@@ -72,6 +72,7 @@ class ChangingSite:
             begin_at=random.choice([0] * 15 + [10_350]),
             not_ready=random.choice([None] * 15 + ["it is held"]),
             quotas=random.choice([(), (), (), (("cpus", 1),), (("cpus", 1), ("licences", 2))]),
+            time_limit=random.choice([60, 600, random.randrange(10**5)]),
             steerable=random.random() < 0.9,
         )
 
@@ -164,6 +165,15 @@ def test_a_plan_that_follows_the_changes_equals_a_plan_from_nothing(seeds):
             seen["made room"] += len(wishlist.to_reclaim)
             site.change()
     assert all(seen.values()), seen
+
+
+def test_each_groups_time_limits_follow_the_changes():
+    site, index = ChangingSite(2), QueueIndex()
+    for _ in range(100):
+        for group in index.update(site.waiting).by_key.values():
+            expected = {job.time_limit: job for job in reversed(group.jobs)}
+            assert {job.time_limit: job for _, job in group.first_of_each_time_limit()} == expected
+        site.change()
 
 
 def test_a_wishlist_keeps_its_results_when_later_plans_change_the_indexes():

@@ -1,7 +1,7 @@
 """The waiting jobs in groups of like ones, kept from one plan to the next."""
 
 from bisect import bisect_left
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 
 from nodemanager.model.demand import Job, Shape, id_of
 from nodemanager.model.differences import differences
@@ -14,7 +14,7 @@ _CLOSEST_SORT_KEYS = 1e-4
 class JobGroup:
     """The waiting jobs that differ in nothing by which the planner refuses a job."""
 
-    __slots__ = ("jobs", "key", "least_memory", "shape", "sort_keys")
+    __slots__ = ("by_time_limit", "jobs", "key", "least_memory", "shape", "sort_keys")
 
     def __init__(self, key: Hashable, shape: Shape) -> None:
         self.key = key
@@ -24,6 +24,15 @@ class JobGroup:
         """The least that one of the jobs takes of a node."""
         self.jobs: list[Job] = []
         self.sort_keys: list[float] = []
+        self.by_time_limit: list[tuple[float, Job]] | None = None
+        """A cache of `first_of_each_time_limit`."""
+
+    def first_of_each_time_limit(self) -> list[tuple[float, Job]]:
+        """Return those jobs, each after its sort key."""
+        if self.by_time_limit is None:
+            last_first = zip(reversed(self.sort_keys), reversed(self.jobs), strict=True)
+            self.by_time_limit = list({job.time_limit: (key, job) for key, job in last_first}.values())
+        return self.by_time_limit
 
 
 class QueueIndex:
@@ -47,16 +56,6 @@ class QueueIndex:
                 self._rebuild(jobs)
             self.jobs = jobs
         return self
-
-    @property
-    def components(self) -> int:
-        """The number of components in the shapes of all the groups."""
-        return sum([len(group.shape) for group in self.by_key.values()])
-
-    def first_jobs(self) -> Iterator[Job]:
-        """Yield the first job of each group, in the order of the queue."""
-        for group in sorted(self.by_key.values(), key=lambda group: group.sort_keys[0]):
-            yield group.jobs[0]
 
     def _apply(self, jobs: Sequence[Job], changes: list[tuple[slice, slice]]) -> bool:
         """Make the changes. Return False if starting again is quicker, or has become necessary."""
@@ -104,11 +103,13 @@ class QueueIndex:
         place = bisect_left(group.sort_keys, sort_key)
         group.sort_keys.insert(place, sort_key)
         group.jobs.insert(place, job)
+        group.by_time_limit = None
         return group
 
     def _remove(self, job: Job, group: JobGroup, sort_key: float) -> None:
         self.by_id.pop(job.id, None)
         place = bisect_left(group.sort_keys, sort_key)
         del group.sort_keys[place], group.jobs[place]
+        group.by_time_limit = None
         if not group.jobs:
             del self.by_key[group.key]

@@ -10,7 +10,7 @@ from nodemanager.model.wishlist import JobVerdict, Verdict
 from nodemanager.policy.plan.existing import could_run
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.queue_index import QueueIndex
-from nodemanager.policy.plan.user_limit import BEYOND_LIMIT, MOST_REQUESTS, beyond_limit
+from nodemanager.policy.plan.user_limit import BEYOND_LIMIT, beyond_limit
 
 _NO_POOLS: frozenset[str] = frozenset()
 _BEGINS_LATER = JobVerdict(Verdict.NOT_READY, "its begin time is further off than a VM takes to boot")
@@ -21,9 +21,7 @@ class Readiness:
 
     def __init__(self, inputs: PlanInput, queue: QueueIndex, backed_off: Mapping[str, JobVerdict]) -> None:
         self._inputs, self._queue = inputs, queue
-        self._beyond_limit: set[tuple[str, Shape]] = set()
-        if queue.components > MOST_REQUESTS:
-            self._beyond_limit = beyond_limit(queue.first_jobs(), inputs.unix_time + inputs.boot_time_s)
+        self._beyond_limit = beyond_limit(queue, inputs.unix_time + inputs.boot_time_s)
         self._backed_off = backed_off
         pools = inputs.offers.settings.pools
         self.burst_after_s = {name: p.policy.burst_after for name, p in pools.items() if p.policy.burst_after}
