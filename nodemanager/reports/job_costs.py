@@ -12,7 +12,8 @@ def costs_of(view: View, outlook: Outlook) -> tuple[Costs, list[JobCosts]]:
     """Return the costs of each of the job's components: as they were expected then, at today's prices."""
     offers = OfferIndex(view.settings, view.offers)
     costs = Costs(offers, Forecast(rates=outlook.rates), max(view.boot_times_s.values()))
-    return costs, [JobCosts(component, outlook.run_time, costs) for component in outlook.job.shape]
+    run_time = outlook.run_time
+    return costs, [JobCosts(each, run_time.reclaims, lambda: run_time, costs) for each in outlook.job.shape]
 
 
 def expectation(view: View, outlook: Outlook) -> Report:

@@ -5,8 +5,8 @@ docs/spot.md explains the sums. Costs here are for one of the job's nodes, in pr
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from nodemanager.model.capacity import NodeCapacity
@@ -44,13 +44,23 @@ class Rank(NamedTuple):
 class JobCosts:
     """The expected costs of one component of the jobs that have one likely run time."""
 
-    def __init__(self, component: JobComponent, run_time: RunTime, costs: "Costs") -> None:
-        self.component, self.run_time = component, run_time
+    def __init__(
+        self, component: JobComponent, reclaims: int, estimate: Callable[[], RunTime], costs: "Costs"
+    ) -> None:
+        """`estimate` is called only when needed, since offers on demand are ranked without a run time."""
+        self.component, self.reclaims, self._estimate = component, reclaims, estimate
         self._offers, self._forecast, self._overhead_s = costs.offers, costs.forecast, costs.overhead_s
-        self.billed_s = run_time.mean_s + costs.overhead_s
-        """The time for which a VM of the job's own is likely to be billed, if it is not reclaimed."""
-        self.must_leave_spot = run_time.reclaims >= MOST_RECLAIMS
+        self.must_leave_spot = reclaims >= MOST_RECLAIMS
         self._prices_with_risk: dict[tuple[OfferKey, str, int], float] = {}
+
+    @cached_property
+    def run_time(self) -> RunTime:
+        return self._estimate()
+
+    @property
+    def billed_s(self) -> float:
+        """The time for which a VM of the job's own is likely to be billed, if it is not reclaimed."""
+        return self.run_time.mean_s + self._overhead_s
 
     def tier(self, offer: Offer) -> tuple[int, bool]:
         """Return the part of an offer's rank that no price can make up for."""
@@ -179,11 +189,16 @@ class Costs:
     def __init__(self, offers: OfferIndex, forecast: Forecast, boot_time_s: float) -> None:
         self.offers, self.forecast = offers, forecast
         self.overhead_s = boot_time_s + SHUTDOWN_S
-        self._of: dict[tuple[JobComponent, RunTime], JobCosts] = {}
+        self._of: dict[Hashable, JobCosts] = {}
 
     def of(self, job: Job, component: JobComponent) -> JobCosts:
-        key = component, self.forecast.run_time(job)
-        return self._of.get(key) or self._of.setdefault(key, JobCosts(*key, self))
+        reclaimed = self.forecast.reclaims_of(job)
+        key = component, job.user, job.shape_key, job.time_limit, reclaimed
+        costs = self._of.get(key)
+        if costs is None:
+            estimate = partial(self.forecast.run_time, job)
+            costs = self._of[key] = JobCosts(component, reclaimed.times, estimate, self)
+        return costs
 
 
 def _until_reclaim_s(seconds: float, rate: float) -> float:

@@ -28,8 +28,11 @@ class Forecast:
     """The nodes that are paid for whatever runs on them, such as those of `min_nodes`."""
     _busy_s: dict[str, float] = field(default_factory=dict)
 
+    def reclaims_of(self, job: Job | RunningJob) -> Reclaimed:
+        return self.reclaimed.get(job.id, _NEVER_RECLAIMED)
+
     def run_time(self, job: Job | RunningJob) -> RunTime:
-        return self.run_times.estimate(job, self.reclaimed.get(job.id, _NEVER_RECLAIMED), self.unix_time)
+        return self.run_times.estimate(job, self.reclaims_of(job), self.unix_time)
 
     def busy_s(self, node: str) -> float:
         """Return for how much longer the node is likely to stay up if it gets no more jobs."""

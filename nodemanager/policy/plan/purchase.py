@@ -177,7 +177,7 @@ def _why_outranked(costs: JobCosts, offer: Offer, chosen: Offer, currency: str) 
             has = "a reservation, which is paid for" if chosen.prepaid else "a higher priority"
             return f"pool {chosen.key.pool} has {has}"
         if its.is_last_resort > winners.is_last_resort:
-            return f"the job has been reclaimed {costs.run_time.reclaims} times, and now runs on demand"
+            return f"the job has been reclaimed {costs.reclaims} times, and now runs on demand"
         if its.price > winners.price:
             counting = "counting reclaims " if offer.key.spot or chosen.key.spot else ""
             against = f"against {money(winners.price, currency)} on {offer_name(chosen.key)}"
