@@ -190,7 +190,14 @@ def _on_review_due(state: ClusterState, _: events.ReviewDue) -> None:
 
 
 _ROUTINE = frozenset(
-    {events.SchedulerRead, events.CloudListed, events.CallEnded, events.LaunchDue, events.TerminationDue}
+    {
+        events.SchedulerRead,
+        events.CloudListed,
+        events.Probed,
+        events.CallEnded,
+        events.LaunchDue,
+        events.TerminationDue,
+    }
 )
 """The events that often change nothing, such as a poll of a quiet cluster."""
 _HANDLERS: dict[type[Event], Callable[[ClusterState, Any], None]] = {

@@ -186,7 +186,8 @@ def _follow_up(state: ClusterState, cloud: str) -> None:
     """Probe the nodes whose VM is not listed as running, and list again early if that would decide more."""
     unsettled = (state.nodes[name].node for name in state.unsettled)
     nodes = [node for node in unsettled if node.record.cloud in (cloud, "")]
-    if reports := [node.report for node in nodes if node.listings_not_running and node.report]:
+    in_doubt = (node for node in nodes if node.listings_not_running and not node.only_awaits_the_cloud)
+    if reports := [node.report for node in in_doubt if node.report]:
         state.emit(Probe(reports))
     if any(map(liveness.needs_listing_soon, nodes)):
         state.emit(ListSoon(cloud))

@@ -242,8 +242,9 @@ def _goes_further(cause: Cause, node: Node) -> bool:
     """
     if node.shutdown is None:
         return True
-    has_no_job = node.report is None or node.report.empty or terminates_first(node)
-    if node.terminating and node.termination_accepted and has_no_job:
+    if node.only_awaits_the_cloud or (
+        node.terminating and node.termination_accepted and terminates_first(node)
+    ):
         return False
     if cause in (Cause.LOST, Cause.STUCK_COMPLETING):
         return node.shutdown.cause not in (cause, Cause.LOST)

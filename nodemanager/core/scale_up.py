@@ -101,8 +101,13 @@ def _notes_for_users(wishlist: Wishlist) -> dict[str, JobNote]:
     """Return a note for each job. Few are written at each poll, so the jobs that get no node come first."""
     without_nodes: dict[str, JobNote] = {}
     with_nodes: dict[str, JobNote] = {}
+    by_verdict: dict[int, JobNote] = {}  # Many jobs share one verdict, whose identity is quick to hash.
     for job, _, verdict in wishlist.results:
         if job.id not in with_nodes and job.id not in without_nodes:
+            if id(verdict) not in by_verdict:
+                by_verdict[id(verdict)] = JobNote(
+                    verdict.kind, verdict.setting, f"{verdict.kind}: {verdict.reason}"
+                )
             notes = with_nodes if verdict.kind.has_nodes else without_nodes
-            notes[job.id] = JobNote(verdict.kind, verdict.setting, f"{verdict.kind}: {verdict.reason}")
+            notes[job.id] = by_verdict[id(verdict)]
     return without_nodes | with_nodes

@@ -139,6 +139,11 @@ class Node(NamedTuple):
         return self.termination_accepted and self.listings_missing >= CONFIRMATIONS and is_settled
 
     @property
+    def only_awaits_the_cloud(self) -> bool:
+        """Whether the cloud has accepted our termination of the VM, and the node has no job."""
+        return self.termination_accepted and self.terminating and (self.report is None or self.report.empty)
+
+    @property
     def terminated_by_cloud(self) -> bool:
         return any(vm.state is VmState.TERMINATED for vm in self.vms)
 

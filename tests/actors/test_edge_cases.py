@@ -179,6 +179,16 @@ def test_a_vm_that_is_declared_gone_and_then_listed_again_is_billed_once(registe
     assert world.service.view().spending.spent == pytest.approx(world.bill(), abs=0.01)
 
 
+def test_an_empty_node_whose_vm_we_have_terminated_is_not_probed():
+    world, probed = started(), []
+    probe = world.scheduler.probe
+    world.scheduler.probe = lambda nodes: probed.append(world.now) or probe(nodes)
+    world.submit(10)
+    world.run_until(world.settled)
+    (vm,) = world.instances
+    assert probed and max(probed) < vm.terminated
+
+
 def test_a_probe_that_raises_is_tried_again():
     world = started(pool={"min_nodes": 1})
     probe = world.scheduler.probe
