@@ -17,7 +17,7 @@ class MonitorActor(Actor):
         self._daemon = daemon
         self._timers = timers
         self._seen: Observe | None = None
-        self._alarm = Alarm(self, self._assess)
+        self._alarm = Alarm(self, self._assess, batched=True)
 
     def on_receive(self, message: Any) -> None:
         match message:

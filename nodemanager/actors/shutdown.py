@@ -18,7 +18,7 @@ class ShutdownActor(Actor):
         self._timers = ShutdownTimers()
         self._seen: Observe | None = None
         self._desired_change: Change | None = None
-        self._alarm = Alarm(self, self._advance)
+        self._alarm = Alarm(self, self._advance, batched=True)
 
     def on_receive(self, message: Any) -> None:
         match message:

@@ -59,3 +59,21 @@ def test_a_daemon_without_a_journal_does_the_same_and_stores_nothing():
     assert history(without) == history(with_journal)
     assert with_journal.journal.decisions
     assert not without.journal.decisions
+
+
+def plans_while(happening):
+    with mock.patch.object(wishlist, "plan_with_claims", wraps=wishlist.plan_with_claims) as planned:
+        happening()
+    return planned.call_count
+
+
+def plans_when_all_nodes_fall_idle(count):
+    site = started(sizes={"small": SMALL}, max_nodes=count)
+    site.submit(cpus=999)  # With a job waiting, each change to the fleet calls for a plan.
+    site.submit(600, cpus=2, copies=count)
+    site.run_for(600)
+    return plans_while(lambda: site.run_until(lambda: not site.alive))
+
+
+def test_nodes_whose_timers_run_out_together_share_their_plans():
+    assert plans_when_all_nodes_fall_idle(30) == plans_when_all_nodes_fall_idle(2)

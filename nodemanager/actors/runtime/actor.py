@@ -58,6 +58,7 @@ class Runtime:
         self._thread = get_ident()
         self._mail: deque[_Letter] = deque()
         self._last_mail: deque[_Letter] = deque()
+        self._batch: list[_Letter] = []
         self._delivering = False
 
     def halt(self) -> None:
@@ -80,6 +81,17 @@ class Runtime:
     def send_last(self, actor: "Actor", handler: Callable[..., object], *arguments: object) -> None:
         """Have the actor call its handler once no other mail is left. Only a handler may call this."""
         self._last_mail.append((actor, handler, arguments))
+
+    def send_in_batch(self, actor: "Actor", handler: Callable[[], object]) -> None:
+        """Have the actor call its handler together with those that other timers, due by now, send so."""
+        if not self._batch:
+            self.loop.call_later(0, self._deliver_batch)
+        self._batch.append((actor, handler, ()))
+
+    def _deliver_batch(self) -> None:
+        batch, self._batch = self._batch, []
+        self._mail.extend(batch)
+        self._deliver()
 
     @contextmanager
     def holding_mail(self) -> Iterator[None]:
@@ -191,10 +203,11 @@ class Actor(pykka.Actor):
 class Alarm:
     """An actor's timer. Setting it replaces any earlier setting."""
 
-    __slots__ = ("_action", "_actor", "_timer", "at_mono")
+    __slots__ = ("_action", "_actor", "_batched", "_timer", "at_mono")
 
-    def __init__(self, actor: Actor, action: Callable[[], object]) -> None:
-        self._actor, self._action = actor, action
+    def __init__(self, actor: Actor, action: Callable[[], object], *, batched: bool = False) -> None:
+        """Thousands of nodes' timers can run out at once. If they are `batched`, one Reconcile follows."""
+        self._actor, self._action, self._batched = actor, action, batched
         self._timer: ScheduledCall | None = None
         self.at_mono = math.inf
 
@@ -218,4 +231,7 @@ class Alarm:
 
     def _ring(self) -> None:
         self.at_mono, self._timer = math.inf, None
-        self._actor.runtime.send(self._actor, self._action)
+        if self._batched:
+            self._actor.runtime.send_in_batch(self._actor, self._action)
+        else:
+            self._actor.soon(self._action)
