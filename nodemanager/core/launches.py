@@ -88,7 +88,7 @@ def on_answered(state: ClusterState, event: LaunchAnswered) -> None:
         freshness.clear_problem(state, topic)
         _on_started(state, attempt, outcome)
         return
-    state.invalidate_plan()
+    _note_failure(state)
     state.counts["launch_errors"] += 1
     if isinstance(outcome, Throttled):
         freshness.set_problem(state, topic, str(outcome))
@@ -153,9 +153,16 @@ def _on_started(state: ClusterState, attempt: LaunchAttempt, vms: Sequence[Vm]) 
         state.backoffs.launched(attempt.place)
     else:
         _back_off(state, attempt, SoldOut("it started no VM"))
-        state.invalidate_plan()
+    if len(vms) < attempt.request.count:
+        _note_failure(state)
     attempt.may_have_started = False
     _stop_trying(state, attempt)
+
+
+def _note_failure(state: ClusterState) -> None:
+    state.invalidate_plan()
+    if state.launch_failed_at_mono is None:
+        state.launch_failed_at_mono = state.now.mono
 
 
 def _back_off(state: ClusterState, attempt: LaunchAttempt, refusal: Refused) -> None:

@@ -7,6 +7,7 @@ import pytest
 from nodemanager.actors import wishlist
 from nodemanager.core import scale_up
 from nodemanager.model.errors import SchedulerError
+from nodemanager.model.machines import size_feature
 from tests.chaos.__main__ import history
 from tests.chaos.simulation import Simulation
 from tests.support.worlds import SMALL, started
@@ -77,3 +78,33 @@ def plans_when_all_nodes_fall_idle(count):
 
 def test_nodes_whose_timers_run_out_together_share_their_plans():
     assert plans_when_all_nodes_fall_idle(30) == plans_when_all_nodes_fall_idle(2)
+
+
+def site_with_a_job_for_each_size(count):
+    sizes = {f"s{n}": {"cpus": 2, "memory": "4GiB", "price": 0.1 + n / 100} for n in range(count)}
+    site = started(sizes=sizes, max_nodes=count)
+    for size in sizes:
+        site.submit(features=[size_feature(size)])
+    return site
+
+
+def plans_when_every_launch_is_refused(count):
+    site = site_with_a_job_for_each_size(count)
+    site.cloud.set_faults(sold_out=[f"s{n}" for n in range(count)])
+    plans = plans_while(lambda: site.run_for(10))
+    assert site.cloud.fired["sold out"] == count
+    return plans
+
+
+def test_launches_that_are_refused_together_share_the_next_plan():
+    assert plans_when_every_launch_is_refused(30) == plans_when_every_launch_is_refused(1)
+
+
+def test_a_launch_that_hangs_delays_the_plan_after_a_refusal_by_only_a_second():
+    site = site_with_a_job_for_each_size(3)
+    site.hang("launch", before=100)
+    site.cloud.set_faults(sold_out=["s1"])
+    site.run_until(lambda: site.cloud.fired["sold out"])
+    site.run_for(1.01)
+    kinds = [result.verdict.kind for result in site.service.view().wishlist.results]
+    assert kinds == ["booting", "blocked", "booting"]
