@@ -42,7 +42,7 @@ class Resources(NamedTuple):
 
     @property
     def gpus(self) -> int:
-        return dict(self.devices).get(GPU, 0)
+        return dict(self.devices).get(GPU, 0) if self.devices else 0
 
 
 def gpus(count: int, kind: str | None = None) -> Devices:

@@ -116,6 +116,8 @@ class RunTimes:
         self._estimates: dict[tuple[str, str, float | None], dict[Reclaimed, RunTime]] = {}
         """A cache, which lasts until a like job ends, or for _ESTIMATE_LIFE_S."""
         self._estimated_at = 0.0
+        self._site_runs: dict[tuple[float, float], list[_Run]] = {}
+        """A cache of the site's runs, since finding them can go through all running jobs."""
         self.stored = {key: value for key, value in (facts or {}).items() if key.startswith(FACT_PREFIX)}
         """The facts that hold the ended runs. Their values are replaced, and never changed in place."""
         for user, shape_key, time_limit, runs in sorted(self.stored.values(), key=lambda v: sum(v[3][-1])):
@@ -124,12 +126,14 @@ class RunTimes:
             self._site.ended.extend(ended)
 
     def started(self, job: RunningJob) -> None:
+        self._site_runs.clear()
         if job.shape_key:
             self._jobs_like(_Likeness.of(job)).running[job.id] = self._site.running[job.id] = job
 
     def stopped(self, job: RunningJob) -> None:
         """Note that a job no longer runs, whether it has ended or was requeued."""
         likeness = _Likeness.of(job)
+        self._site_runs.clear()
         self._site.running.pop(job.id, None)
         if like := self._kinds.get(likeness):
             like.running.pop(job.id, None)
@@ -137,6 +141,7 @@ class RunTimes:
                 del self._kinds[likeness]
 
     def learn(self, jobs: Iterable[EndedJob]) -> list[Fact]:
+        self._site_runs.clear()
         changed: dict[_Likeness, _Jobs] = {}
         for job in jobs:
             if job.shape_key and 0 < job.started_at <= job.ended_at:
@@ -163,7 +168,7 @@ class RunTimes:
     def estimate(self, job: Job | RunningJob, reclaimed: Reclaimed, unix_time: float) -> RunTime:
         """Return the job's likely run time. At one time, like jobs get the same object."""
         if abs(unix_time - self._estimated_at) > _ESTIMATE_LIFE_S:
-            self._estimates, self._estimated_at = {}, unix_time
+            self._estimates, self._site_runs, self._estimated_at = {}, {}, unix_time
         likeness = job.user, job.shape_key, job.time_limit
         try:
             return self._estimates[likeness][reclaimed]
@@ -174,7 +179,10 @@ class RunTimes:
     def _estimate(self, job: Job | RunningJob, reclaimed: Reclaimed, unix_time: float) -> RunTime:
         limit_s = job.time_limit or math.inf
         chances = _guess(job.time_limit)
-        others = self._site.runs(_mean_s(chances), unix_time)
+        asked = 0.0 if self._site.ended else _mean_s(chances), unix_time
+        if asked not in self._site_runs:
+            self._site_runs[asked] = self._site.runs(*asked)
+        others = self._site_runs[asked]
         others_s = [min(run.lasted_s * _scale(run.time_limit, job.time_limit), limit_s) for run in others]
         chances = _mix(chances, others_s, min(len(others) / SITE_JOBS_KEPT, 1.0))
         like = self._kinds.get(_Likeness.of(job))

@@ -4,15 +4,17 @@ from random import Random
 
 import pytest
 
+from nodemanager.model.capacity import Availability, NodeCapacity, Placement
 from nodemanager.model.caps import Cap, CapKind, Scope
 from nodemanager.model.demand import Job, JobComponent, TaskGroup
 from nodemanager.model.machines import Resources, size_feature
 from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.limits.budget import MonthlyCost
-from nodemanager.policy.limits.ledger import Ledger, limit_caps
+from nodemanager.policy.limits.ledger import LaunchOption, Ledger, limit_caps
 from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan import fit
 from nodemanager.policy.plan.draft import Draft
+from nodemanager.policy.plan.existing import FirstFit
 from nodemanager.policy.plan.funding import Funding
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
@@ -32,6 +34,17 @@ def many_sizes(count, random):
             "price": cpus * random.uniform(0.04, 0.08),
         }
     return sizes
+
+
+def calls_of(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: calls.append(1) or original(*given))
+    return calls
+
+
+def idle_nodes(offer, count):
+    node = NodeCapacity("", Availability.READY, offer.machine, offer.machine.capacity)
+    return [node._replace(name=f"n{number}", place=LaunchOption(offer, "").place) for number in range(count)]
 
 
 def planned(component, sizes):
@@ -80,8 +93,7 @@ def test_only_so_many_of_one_users_requests_are_planned_for_and_others_are_not_d
 
 
 def test_few_sizes_are_laid_out_for_a_wide_job(monkeypatch):
-    tried, more_needed = [], fit.Spread.more_needed
-    monkeypatch.setattr(fit.Spread, "more_needed", lambda *given: tried.append(1) or more_needed(*given))
+    tried = calls_of(monkeypatch, fit.Spread, "more_needed")
 
     assert planned(JobComponent(Resources(2), 4, 4), many_sizes(300, Random(1))).launches
     assert len(tried) < 5
@@ -100,8 +112,7 @@ BLOCKING_CAPS = {
 def test_a_size_that_a_cap_forbids_is_not_tested_again_for_each_job(monkeypatch, name):
     settings, width = make_settings(sizes=SIZES, max_nodes=1000), 4 if "three" in name else 1
     jobs = [Job(str(memory), (JobComponent(Resources(1, memory), width, width),)) for memory in range(50)]
-    tested, charges = [], Ledger._charges
-    monkeypatch.setattr(Ledger, "_charges", lambda *given: tested.append(1) or charges(*given))
+    tested = calls_of(monkeypatch, Ledger, "_charges")
 
     wishlist = plan(PlanInput(OfferIndex(settings, make_offers(settings)), jobs, BLOCKING_CAPS[name]))
 
@@ -153,3 +164,52 @@ def test_jobs_of_one_shape_with_many_begin_times_are_packed_as_one_group():
     draft = Draft(PlanInput(OfferIndex(settings, make_offers(settings)), jobs, unix_time=1000), {})
 
     assert [like.jobs for like in draft.packer()._likes] == [jobs]
+
+
+def test_a_wide_job_is_not_tested_against_every_node_that_has_room(monkeypatch):
+    settings = make_settings(max_nodes=2000)
+    offers = OfferIndex(settings, make_offers(settings))
+    tested = calls_of(monkeypatch, FirstFit, "_need_on")
+    job = Job("1", (JobComponent(Resources(1), 4, 4),))
+
+    wishlist = plan(PlanInput(offers, [job], ours=idle_nodes(offers.offers[0], 1000)))
+
+    assert len(wishlist.claimed) == 4
+    assert len(tested) < 100
+
+
+def test_a_wide_job_still_finds_the_only_zone_that_has_enough_nodes():
+    settings = make_settings(max_nodes=2000)
+    offers = OfferIndex(settings, make_offers(settings))
+    nodes = [
+        node._replace(place=node.place._replace(zone=str(min(number, 200))), weight=number)
+        for number, node in enumerate(idle_nodes(offers.offers[0], 204))
+    ]
+
+    wishlist = plan(PlanInput(offers, [Job("1", (JobComponent(Resources(1), 4, 4),))], ours=nodes))
+
+    assert list(wishlist.claimed) == ["n200", "n201", "n202", "n203"]
+
+
+def test_jobs_that_exclude_different_nodes_are_matched_to_the_sizes_once(monkeypatch):
+    settings = make_settings(sizes=SIZES, max_nodes=1000)
+    shapes = [(JobComponent(Resources(1), excluded=frozenset([str(number)])),) for number in range(20)]
+    matched = calls_of(monkeypatch, OfferIndex, "_match")
+
+    wishlist = plan(PlanInput(OfferIndex(settings, make_offers(settings)), [Job(str(s), s) for s in shapes]))
+
+    assert wishlist.launches
+    assert len(matched) == 1
+
+
+@pytest.mark.parametrize("pool", [{"max_job_nodes": 3}, {"policy": {"burst_after": 60}}], ids=str)
+def test_the_sizes_of_a_pool_that_a_job_may_not_use_are_not_laid_out(monkeypatch, pool):
+    settings = make_settings(sizes=SIZES, max_nodes=1000, pool=pool)
+    offers = OfferIndex(settings, make_offers(settings))
+    busy = [node._replace(free=Resources(), place=Placement()) for node in idle_nodes(offers.offers[0], 4)]
+    tried = calls_of(monkeypatch, fit.Spread, "more_needed")
+
+    wishlist = plan(PlanInput(offers, [Job("1", (JobComponent(Resources(1), 4, 4),))], others=busy))
+
+    assert wishlist.results[0].verdict.kind is Verdict.BLOCKED
+    assert len(tried) < 5

@@ -134,9 +134,10 @@ def from_nothing(inputs):
 
 
 def trying_every_offer():
-    return mock.patch.object(
-        AllowedOffers, "for_component", lambda self, component, _: iter(self._offers.fitting(component))
-    )
+    def every_offer(self, component, _vms, too_soon):
+        return (offer for offer in self._offers.fitting(component) if offer.key.pool not in too_soon)
+
+    return mock.patch.object(AllowedOffers, "for_component", every_offer)
 
 
 def outcome(wishlist):

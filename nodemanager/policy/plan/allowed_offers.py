@@ -22,17 +22,23 @@ class AllowedOffers:
         """For each offer, the fewest VMs that have been found to exceed a cap."""
         self._all_forbidden_from = math.inf
 
-    def for_component(self, component: JobComponent, vms: int) -> Iterator[Offer]:
-        """Yield the offers that fit the component, and of which the caps allow so many VMs in some zone."""
+    def for_component(self, component: JobComponent, vms: int, too_soon: frozenset[str]) -> Iterator[Offer]:
+        """Yield the offers that fit the component, and of which the caps allow so many VMs in some zone.
+
+        The pools in `too_soon` are left out, and those that do not take so wide a job.
+        """
         if vms >= self._all_forbidden_from:
             return
+        pools = self._offers.settings.pools
         max_prices = {
-            name: self._ledger.max_price(pool.cloud, name, vms, self.refunds)
-            for name, pool in self._offers.settings.pools.items()
+            name: self._ledger.max_price(pool.cloud, name, vms, self.refunds) for name, pool in pools.items()
         }
         if max(max_prices.values(), default=0) < self._offers.lowest_price:
             self._all_forbidden_from = vms
             return
+        for name, pool in pools.items():
+            if name in too_soon or component.min_nodes > (pool.max_job_nodes or math.inf):
+                max_prices[name] = -math.inf
         forbidden_from = self._forbidden_from
         for offer in self._offers.fitting(component):
             if offer.price <= max_prices[offer.key.pool] and vms < forbidden_from.get(offer.key, math.inf):

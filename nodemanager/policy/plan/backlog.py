@@ -85,7 +85,7 @@ class Backlog:
 
     def _has_room_for(self, job: Job) -> bool:
         """Return whether some node has room, although a steered job may not find it worth taking."""
-        return self._steering.applies_to(job) and bool(self._capacity.every(job.shape[0]))
+        return self._steering.applies_to(job) and bool(self._capacity.every(job.shape[0], most=1))
 
     def _add(self, group: JobGroup, job: Job, sort_key: float) -> None:
         if group not in self._one_by_one:

@@ -125,19 +125,21 @@ class FirstFit:
         search._accepts = accepts
         return search
 
-    def every(self) -> list[FreeCapacity]:
-        """Return all nodes that could be one of the component's."""
+    def every(self, most: int | None) -> list[FreeCapacity]:
+        """Return all nodes that could be one of the component's, or the first `most` of them."""
         cpus, memory, _ = self._least_amounts
         nodes, start = self._nodes, self._position
-        found = [node for node in self._found if node.memory >= memory and node.cpus >= cpus]
         for block in range(start // _BLOCK, len(nodes) // _BLOCK + 1):
             if self._most_memory[block] >= memory:
                 unseen = nodes[max(start, block * _BLOCK) : (block + 1) * _BLOCK]
-                found += [node for node in unseen if node.memory >= memory and node.cpus >= cpus]
+                self._found += [node for node in unseen if node.memory >= memory and node.cpus >= cpus]
                 self._note_block(block)
         self._position = len(nodes)
-        self._found = list(filter(self._need_on, found))
-        return self._found
+        untested = iter(self._found)
+        with_amounts = (node for node in untested if node.memory >= memory and node.cpus >= cpus)
+        with_room = list(islice(filter(self._need_on, with_amounts), most))
+        self._found = [*with_room, *untested]
+        return with_room
 
     def _note_block(self, block: int) -> None:
         """Note the most memory that a search like this can find in the block, once the block is complete."""
@@ -229,9 +231,9 @@ class CapacityIndex:
             self._by_shape_identity[id(shape)] = search
             return search
 
-    def every(self, component: JobComponent) -> list[FreeCapacity]:
-        """Return all nodes that could be one of the component's."""
-        return self._search(self._every_fits, component).every()
+    def every(self, component: JobComponent, most: int | None = None) -> list[FreeCapacity]:
+        """Return all nodes that could be one of the component's, or the first `most` of them."""
+        return self._search(self._every_fits, component).every(most)
 
     def _search(self, searches: dict[JobComponent, FirstFit], component: JobComponent) -> FirstFit:
         return searches.get(component) or searches.setdefault(component, FirstFit(component, self))
@@ -240,11 +242,15 @@ class CapacityIndex:
 def could_run(component: JobComponent, nodes: Collection[NodeCapacity]) -> bool:
     """Return whether these nodes, once empty, could run the component."""
     cpus, memory, _, _ = fit.least(component)
-    empty = []
-    for node in nodes:
-        has = node.machine.capacity
-        if has.cpus >= cpus and has.memory_mib >= memory:
-            empty.append(FreeCapacity(node, has))
+    large_enough = (
+        node
+        for node in nodes
+        if node.machine.capacity.cpus >= cpus and node.machine.capacity.memory_mib >= memory
+    )
+    if one_node_component((component,)):
+        allowed = (node for node in large_enough if fit.allows_node(component, node.name))
+        return not all(fit.misfit(component, node.machine) for node in allowed)
+    empty = [FreeCapacity(node, node.machine.capacity) for node in large_enough]
     spread = fit.Spread(component)
     largest_first = sorted(
         CapacityIndex(empty).every(component), key=lambda each: each.free[:3], reverse=True

@@ -1,14 +1,16 @@
 """The planner's verdicts: where a job has capacity, or why it gets none."""
 
 from collections.abc import Sequence
-from itertools import chain
+from functools import partial
 
 from nodemanager.model.capacity import Availability
 from nodemanager.model.caps import Cap
 from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Offer
 from nodemanager.model.wishlist import JobVerdict, Verdict
+from nodemanager.policy.limits.ledger import Ledger
 from nodemanager.policy.plan import fit, multinode
+from nodemanager.policy.plan.allowed_offers import AllowedOffers
 from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity, could_run
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.purchase import Purchaser
@@ -56,18 +58,20 @@ def why_refused(
         return JobVerdict(
             Verdict.IMPOSSIBLE, f"it needs more than the {MOST_NODES:,} nodes that a cluster can have"
         )
+    open_pools = AllowedOffers(inputs.offers, Ledger([], {}))
+    in_open_pools = partial(open_pools.for_component, too_soon=too_soon)
 
-    def any_offer(component: JobComponent, _vms: int) -> list[Offer]:
+    def in_any_pool(component: JobComponent, _vms: int) -> list[Offer]:
         return inputs.offers.fitting(component)
 
     best: list[multinode.Layout] = []
     for component in job.shape:
-        layouts = iter(multinode.ranked_layouts(job, component, capacity, purchaser.costs, best, any_offer))
-        first = next(layouts, None)
-        if first is None:
+        layouts = partial(multinode.ranked_layouts, job, component, capacity, purchaser.costs, best)
+        allowed = (each for each in layouts(in_open_pools) if not each.pool_blocker(purchaser, too_soon))
+        layout = next(allowed, None) or next(iter(layouts(in_any_pool)), None)
+        if layout is None:
             return _why_no_layout(component, inputs)
-        allowed = (each for each in chain([first], layouts) if not each.pool_blocker(purchaser, too_soon))
-        best.append(next(allowed, first))
+        best.append(layout)
     caps = [cap for layout in best if (cap := layout.pool_blocker(purchaser, too_soon))]
     return JobVerdict.blocked_by(caps + purchaser.ledger.blockers(multinode.launches_of(best)))
 

@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count, islice
 from operator import itemgetter
 from typing import NamedTuple
@@ -27,6 +28,8 @@ MOST_ALTERNATIVES = 64
 """The most combinations of partition and features that are laid out for one job."""
 MOST_LAYOUTS = 1024
 """The most launches that are tried for one component, the best first."""
+_SPARE_NODES = 64
+"""A component is first laid over only so many more nodes than it can use. A large fleet has thousands."""
 
 
 class Layout(NamedTuple):
@@ -81,7 +84,7 @@ def choose(
 ) -> list[Layout] | None:
     """Return, for each component in turn, the best layout that is acceptable with those chosen before it."""
     chosen: list[Layout] = []
-    costs, offers_for = purchaser.costs, allowed.for_component
+    costs, offers_for = purchaser.costs, partial(allowed.for_component, too_soon=too_soon)
     for component in job.shape:
         for layout in ranked_layouts(job, component, capacity, costs, chosen, offers_for, accepts):
             if not layout.pool_blocker(purchaser, too_soon) and is_acceptable([*chosen, layout]):
@@ -114,11 +117,14 @@ def ranked_layouts(
     complete: list[Layout] = []
     buying: list[Iterator[tuple[Rank, Layout]]] = []
     for alternative in _alternatives(component):
-        nodes = capacity.every(alternative)
-        groups = _by_pool_and_zone(filter(accepts, nodes), taken)
-        if _SITE in groups and _would_straddle(job, capacity, offers):
-            del groups[_SITE]
-        started = {where: _gather(alternative, group) for where, group in groups.items()}
+        for most in (alternative.max_nodes + _SPARE_NODES, None):
+            nodes = capacity.every(alternative, most)
+            groups = _by_pool_and_zone(filter(accepts, nodes), taken)
+            if _SITE in groups and _would_straddle(job, capacity, offers):
+                del groups[_SITE]
+            started = {where: _gather(alternative, group) for where, group in groups.items()}
+            if len(nodes) != most or any(layout.spread.complete for layout in started.values()):
+                break
         complete += [layout for layout in started.values() if layout.spread.complete]
         buying.append(_completions(alternative, started, job_costs, offers, offers_for))
     if complete:

@@ -55,6 +55,7 @@ class OfferIndex:
     def fitting(self, component: JobComponent) -> list[Offer]:
         """Return the offers that may be bought for the component. Those with GPUs are left out if it can
         run without."""
+        component = _on_new_vms(component)
         offers = self._fitting.get(component)
         if offers is None:
             if len(self._fitting) > _COMPONENTS_KEPT:
@@ -71,7 +72,7 @@ class OfferIndex:
 
     def fitting_with_gpus(self, component: JobComponent) -> list[Offer]:
         """Return every offer that could be one of the component's nodes."""
-        _, with_gpus = self._candidates(component)
+        _, with_gpus = self._candidates(_on_new_vms(component))
         return _large_enough(with_gpus, component)
 
     def for_no_job(self, pool: str) -> list[Offer]:
@@ -97,6 +98,7 @@ class OfferIndex:
         return self._least_price[component]
 
     def summary(self, component: JobComponent) -> Summary:
+        component = _on_new_vms(component)
         summary = self._summaries.get(component)
         if summary is None:
             price, fitting = partial(self.price_of_all, component), self.fitting(component)
@@ -109,6 +111,7 @@ class OfferIndex:
 
     def least_cost(self, component: JobComponent) -> float:
         """Return the least that a one-node component can cost per hour, on a VM filled with its like."""
+        component = _on_new_vms(component)
         best = self._least_cost.get(component)
         if best is None:
             best = self._least_cost[component] = _least_cost(component, self.fitting(component))
@@ -151,6 +154,11 @@ class OfferIndex:
 def cost_when_full(component: JobComponent, offer: Offer) -> float:
     """Return what a one-node component costs per hour on a VM of this offer that is filled with its like."""
     return offer.price / fit.times(fit.need(component, offer.machine), offer.machine.capacity)
+
+
+def _on_new_vms(component: JobComponent) -> JobComponent:
+    """Return the component without its excluded nodes, so that it shares its offers with like ones."""
+    return component._replace(excluded=frozenset()) if component.excluded else component
 
 
 def _least_cost(component: JobComponent, offers: Sequence[Offer]) -> float:

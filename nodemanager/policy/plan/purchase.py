@@ -141,10 +141,8 @@ class Purchaser:
     def _shortlist(self, costs: JobCosts, too_soon: frozenset[str]) -> Iterator[LaunchOption]:
         """Yield, best first, one VM of each size that may be launched in the best priority that has any."""
         found: list[Offer] = []
-        offers = self.allowed.for_component(costs.component, 1)
-        for option in costs.best_first(
-            offer for offer in offers if offer.key.pool not in too_soon and worth_trying(offer, found)
-        ):
+        offers = self.allowed.for_component(costs.component, 1, too_soon)
+        for option in costs.best_first(offer for offer in offers if worth_trying(offer, found)):
             offer = option.offer
             if found and costs.tier(offer) != costs.tier(found[0]):
                 return

@@ -1,15 +1,18 @@
 """Where a job that has failed to start is tried next: on other nodes, first in another partition or size."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from nodemanager.model.demand import Job, JobComponent, Rule, positions_of
-from nodemanager.model.machines import Machine, Offer
+from nodemanager.model.machines import Machine, OfferKey
 from nodemanager.model.wishlist import JobVerdict, Launch, Wishlist
 from nodemanager.policy.plan.charges import Charge
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.planner import plan
+
+_Elsewhere = Callable[[JobComponent, tuple[OfferKey, ...]], JobComponent]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +37,10 @@ def plan_elsewhere(
     positions = list(positions_of(charges, inputs.waiting))
     originals = {inputs.waiting[position].id: inputs.waiting[position] for position in positions}
     to_move = {job_id for job_id, charge in charges.items() if charge.offers and job_id not in backed_off}
+    elsewhere = cache(partial(_elsewhere, inputs.offers))
     while True:
         changed = {
-            job_id: _changed(job, charges[job_id], inputs.offers if job_id in to_move else None)
+            job_id: _changed(job, charges[job_id], elsewhere if job_id in to_move else None)
             for job_id, job in originals.items()
             if job_id not in backed_off
         }
@@ -67,21 +71,21 @@ def _with_true_reason(launch: Launch, charges: Mapping[str, Charge], moved: Coll
     return launch
 
 
-def _changed(job: Job, charge: Charge, offers: OfferIndex | None) -> Job:
-    """Return the job without the nodes on which it failed and, if `offers` is given, without their like."""
+def _changed(job: Job, charge: Charge, elsewhere: _Elsewhere | None) -> Job:
+    """Return the job without the nodes on which it failed and, with `elsewhere`, without their like."""
     shape = []
     for component in job.shape:
         if component.only is None:
-            if offers:
-                failed = [offers.by_key[key] for key in charge.offers if key in offers.by_key]
-                component = _elsewhere(component, failed, offers)
+            if elsewhere:
+                component = elsewhere(component, charge.offers)
             component = component._replace(excluded=component.excluded | charge.nodes)
         shape.append(component)
     return job._replace(shape=tuple(shape))
 
 
-def _elsewhere(component: JobComponent, failed: Sequence[Offer], offers: OfferIndex) -> JobComponent:
+def _elsewhere(offers: OfferIndex, component: JobComponent, failed_on: Sequence[OfferKey]) -> JobComponent:
     """Keep the component off as many of the failed offers as leaves it a size to buy, the latest first."""
+    failed = [offers.by_key[key] for key in failed_on if key in offers.by_key]
     may_have_gpus = any(offer.machine.capacity.gpus for offer in offers.fitting(component))
     for oldest in range(len(failed)):
         machines = [offer.machine for offer in failed[oldest:]]

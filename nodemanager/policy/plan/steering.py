@@ -6,12 +6,13 @@ than on a new VM, unless no VM can be had.
 
 from collections.abc import Iterable, Mapping
 
-from nodemanager.model.capacity import Availability, NodeCapacity
+from nodemanager.model.capacity import Availability, NodeCapacity, Placement
 from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import OfferKey
 from nodemanager.model.wishlist import JobResult
 from nodemanager.policy.plan.existing import FreeCapacity
 from nodemanager.policy.plan.expected_cost import Costs, JobCosts
+from nodemanager.policy.plan.forecast import Forecast
 
 _NO_OFFERS: frozenset[OfferKey] = frozenset()
 
@@ -19,27 +20,48 @@ _NO_OFFERS: frozenset[OfferKey] = frozenset()
 class NodeFilter:
     """Tells whether a node is worth taking, for the jobs that share their costs and their chosen offers."""
 
-    def __init__(self, costs: Costs, job_costs: JobCosts, chosen: frozenset[OfferKey]) -> None:
-        self._forecast, self._job_costs, self._chosen = costs.forecast, job_costs, chosen
-        self._savings: dict[object, float] = {}
+    def __init__(self, costs: JobCosts, chosen: frozenset[OfferKey], busy: "_BusyTimes") -> None:
+        self._costs, self._chosen, self._busy = costs, chosen, busy
+        self._too_short_s: dict[tuple[Placement, float], float] = {}
+        """For nodes of one place and price, the longest stay that has been found not to make one worthwhile.
+        The longer a node stays up anyway, the more a job saves on it."""
 
     def __call__(self, free: FreeCapacity) -> bool:
         node = free.node
-        return node.place.offer in self._chosen or self.saving_on(node, [job for job, _ in free.jobs]) >= 0
+        if self._chosen and node.place.offer in self._chosen:
+            return True
+        busy_s = self._busy.with_planned_jobs_s(free)
+        if busy_s <= self._too_short_s.get((node.place, node.price), -1.0):
+            return False
+        if self._costs.saving_on(node, busy_s) >= 0:
+            return True
+        self._too_short_s[node.place, node.price] = busy_s
+        return False
 
-    def saving_on(self, node: NodeCapacity, planned: Iterable[Job] = ()) -> float:
-        """Return what the job saves on the node, beside the `planned` jobs. On a chosen offer it never loses.
+    def saving_on(self, node: NodeCapacity) -> float:
+        """Return what the job saves on the node. On a chosen offer it never loses.
 
         A choice must last from one plan to the next, or a VM that was bought for several jobs together would
         be too expensive for the first of them alone.
         """
-        forecast = self._forecast
-        busy_s = max([forecast.busy_s(node.name), *(forecast.run_time(job).mean_s for job in planned)])
-        key = node.place, node.price, busy_s
-        if key not in self._savings:
-            saving = self._job_costs.saving_on(node, busy_s)
-            self._savings[key] = max(saving, 0.0) if node.place.offer in self._chosen else saving
-        return self._savings[key]
+        saving = self._costs.saving_on(node, self._busy.forecast.busy_s(node.name))
+        return max(saving, 0.0) if node.place.offer in self._chosen else saving
+
+
+class _BusyTimes:
+    """For how much longer each node is likely to stay up, with the jobs that the plan has put there."""
+
+    def __init__(self, forecast: Forecast) -> None:
+        self.forecast = forecast
+        self._known: dict[FreeCapacity, tuple[int, float]] = {}
+        """For each node, the number of planned jobs that have been counted, and the result."""
+
+    def with_planned_jobs_s(self, free: FreeCapacity) -> float:
+        counted, busy_s = self._known.get(free) or (0, self.forecast.busy_s(free.node.name))
+        if counted < len(free.jobs):
+            busy_s = max(busy_s, *(self.forecast.run_time(job).mean_s for job, _ in free.jobs[counted:]))
+            self._known[free] = len(free.jobs), busy_s
+        return busy_s
 
 
 class Steering:
@@ -48,6 +70,7 @@ class Steering:
     def __init__(self, costs: Costs, chosen_before: Mapping[str, frozenset[OfferKey]]) -> None:
         self._costs, self._chosen = costs, dict(chosen_before)
         self.is_on = costs.offers.settings.steers_jobs
+        self._busy = _BusyTimes(costs.forecast)
         self._filters: dict[tuple[JobCosts, frozenset[OfferKey]], NodeFilter] = {}
 
     def applies_to(self, job: Job) -> bool:
@@ -61,7 +84,7 @@ class Steering:
 
     def filter_for(self, job: Job, component: JobComponent) -> NodeFilter:
         key = self._costs.of(job, component), self._chosen.get(job.id, _NO_OFFERS)
-        return self._filters.get(key) or self._filters.setdefault(key, NodeFilter(self._costs, *key))
+        return self._filters.get(key) or self._filters.setdefault(key, NodeFilter(*key, self._busy))
 
     def choose(self, jobs: Iterable[Job], offer: OfferKey) -> None:
         """Note that a VM of this offer is bought for these jobs."""
