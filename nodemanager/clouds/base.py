@@ -94,7 +94,7 @@ class Driver(ABC, Generic[C, L]):
         return None
 
     def sizes_on_sale(self) -> Sequence[CatalogRow] | None:
-        """Return the catalog's rows, for `doctor`. A driver may spare the calls for their prices here."""
+        """Return the catalog's rows, for `doctor`. A driver may leave out prices, and sizes of no pool."""
         catalog = self.catalog()
         return catalog.rows if catalog else None
 

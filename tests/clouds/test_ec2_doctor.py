@@ -208,3 +208,17 @@ def test_a_wrong_image_is_one_error_and_a_refused_look_up_names_the_policy(ec2, 
     ]
     ec2.server.inject("DescribeSubnets", error(403, "UnauthorizedOperation"))
     assert "config/ec2-policy.json" in doctor({"subnets": ec2.moto.subnets[0]})["subnet"].cure
+
+
+def test_only_the_pools_sizes_are_described(ec2, doctor):
+    """The daemon runs these checks at its start, and all sizes' XML would add 30 MB to it for good."""
+    describe, replies = ec2.server._DescribeInstanceTypes, []
+
+    def note(request):
+        replies.append(describe(request))
+        return replies[-1]
+
+    ec2.server._DescribeInstanceTypes = note
+    found = doctor(sizes=["c7i.large", "c7i.none"])
+    assert found["sizes"].message == "the cloud lists no c7i.none"
+    assert [str(reply.body).count("<instanceType>") for reply in replies] == [1]

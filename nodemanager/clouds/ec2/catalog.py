@@ -1,9 +1,9 @@
 """Asks AWS for the instance types of EC2, and for their on-demand and spot prices."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
 from nodemanager.clouds.catalog import CatalogRow, Prices, gpu_type
@@ -19,18 +19,34 @@ _PLAIN_LINUX = {
     "capacitystatus": "Used",
     "marketoption": "OnDemand",
 }
+_MOST_FILTER_VALUES = 200
 
 
-def instance_types(api: Ec2Api) -> dict[str, Element]:
-    """Return EC2's description of each size in the region, by name."""
+class InstanceType(NamedTuple):
+    """What is kept of EC2's description of a size. A list that EC2 leaves out is empty."""
+
+    row: CatalogRow
+    markets: Sequence[str]
+    architectures: Sequence[str]
+    boot_modes: Sequence[str]
+    lacks_tpm: bool
+
+
+def instance_types(api: Ec2Api, names: Collection[str] = ()) -> dict[str, InstanceType]:
+    """Return the region's sizes by name: at least those of `names` that it sells, or with none, all.
+
+    The XML of all sizes would take 40 MB once parsed, so no page is kept.
+    """
+    query: dict[str, object] = {"MaxResults": 100}
+    if 0 < len(names) <= _MOST_FILTER_VALUES:
+        query["Filter"] = [{"Name": "instance-type", "Value": sorted(names)}]
     with parsing("EC2's list of instance types"):
-        kinds = api.items("DescribeInstanceTypes", {"MaxResults": 100}, "instanceTypeSet")
-        return {text(kind, "instanceType"): kind for kind in kinds}
+        kinds = map(_instance_type, api.items("DescribeInstanceTypes", query, "instanceTypeSet"))
+        return {kind.row.name: kind for kind in kinds}
 
 
-def rows(types: Mapping[str, Element]) -> list[CatalogRow]:
-    with parsing("EC2's list of instance types"):
-        return [_row(types[name]) for name in sorted(types)]
+def rows(types: Mapping[str, InstanceType]) -> list[CatalogRow]:
+    return [types[name].row for name in sorted(types)]
 
 
 def on_demand_prices(api: Ec2Api, region: str) -> Prices:
@@ -88,8 +104,21 @@ def _hourly_prices(product: Mapping[str, Any]) -> list[float]:
     ]
 
 
-def _row(kind: Element) -> CatalogRow:
-    supported = [item.text or "" for item in kind.iterfind("processorInfo/supportedArchitectures/item")]
+def _instance_type(kind: Element) -> InstanceType:
+    def listed(path: str) -> list[str]:
+        return [item.text or "" for item in kind.iterfind(f"{path}/item")]
+
+    architectures = listed("processorInfo/supportedArchitectures")
+    return InstanceType(
+        _row(kind, architectures),
+        markets=listed("supportedUsageClasses"),
+        architectures=architectures,
+        boot_modes=listed("supportedBootModes"),
+        lacks_tpm=kind.findtext("nitroTpmSupport") == "unsupported",
+    )
+
+
+def _row(kind: Element, supported: Sequence[str]) -> CatalogRow:
     return CatalogRow(
         name=text(kind, "instanceType"),
         cpus=int(text(kind, "vCpuInfo/defaultVCpus")),

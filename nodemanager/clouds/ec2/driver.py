@@ -46,7 +46,7 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
         self._api = Ec2Api(self.settings)
         self._unanswered: set[str] = set()
         """The tokens of launches whose outcome is unknown."""
-        self._types: Mapping[str, Element] = {}
+        self._types: Mapping[str, catalog.InstanceType] | None = None
         self._reservations: Mapping[bytes, list[Vm]] = {}
         """The VMs of each reservation in the last listing, by a digest of the XML that describes them."""
 
@@ -185,8 +185,10 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
     def sizes_on_sale(self) -> Sequence[CatalogRow]:
         return catalog.rows(self._types_for_doctor())
 
-    def _types_for_doctor(self) -> Mapping[str, Element]:
-        self._types = self._types or catalog.instance_types(self._api)
+    def _types_for_doctor(self) -> Mapping[str, catalog.InstanceType]:
+        if self._types is None:
+            names = {name for pool in self.pools.values() for name in pool.sizes}
+            self._types = catalog.instance_types(self._api, names)
         return self._types
 
     def catalog(self) -> Catalog:

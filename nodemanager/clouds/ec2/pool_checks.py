@@ -9,6 +9,7 @@ from nodemanager.clouds import checks
 from nodemanager.clouds.checks import Obstacle, attempt
 from nodemanager.clouds.ec2 import Ec2Launch, Ec2Placement
 from nodemanager.clouds.ec2.api import Ec2Api, child, text
+from nodemanager.clouds.ec2.catalog import InstanceType
 from nodemanager.clouds.ec2.launch_request import template_reference
 from nodemanager.clouds.replies import parsing
 from nodemanager.model.errors import CloudError, Denied, Throttled
@@ -45,7 +46,9 @@ class PoolChecks:
         """The subnets in which a dry run would only repeat an error that has been found."""
 
     def run(
-        self, instance_types: Callable[[], Mapping[str, Element]], dry_run: Callable[[OfferKey, str], None]
+        self,
+        instance_types: Callable[[], Mapping[str, InstanceType]],
+        dry_run: Callable[[OfferKey, str], None],
     ) -> Iterator[Finding]:
         launch, region = self._launch, self._api.services.ec2.region
         yield self._noting(self._check_image())
@@ -156,7 +159,7 @@ class PoolChecks:
             raise Denied(f"{name} is in {zone}, and not in {some_of(others)}")
         return f"{name} is {state}, for {count} x {size} in {zone}"
 
-    def _check_sizes(self, instance_types: Callable[[], Mapping[str, Element]]) -> Finding:
+    def _check_sizes(self, instance_types: Callable[[], Mapping[str, InstanceType]]) -> Finding:
         """Check each size against each zone and market, and against the image."""
         try:
             types, offered = instance_types(), self._offerings()
@@ -184,7 +187,7 @@ class PoolChecks:
             items = self._api.items("DescribeInstanceTypeOfferings", question, "instanceTypeOfferingSet")
             return {(text(item, "instanceType"), text(item, "location")) for item in items}
 
-    def _obstacle(self, offer: OfferKey, kind: Element | None) -> Obstacle | None:
+    def _obstacle(self, offer: OfferKey, kind: InstanceType | None) -> Obstacle | None:
         """Return why this offer cannot be launched in any zone, or None."""
         if kind is None:
             return Obstacle(
@@ -192,17 +195,17 @@ class PoolChecks:
             )
         unless_spot = "capacity-block" if self._launch.capacity_block else "on-demand"
         market = "spot" if offer.spot else unless_spot
-        if _lacks(kind, "supportedUsageClasses", market):
+        if _lacks(kind.markets, market):
             return Obstacle(f"not sold as {market}", "change `markets`")
         if self._image is None:
             return None
         architecture, mode = self._image.findtext("architecture"), self._image.findtext("bootMode")
         cure = "change `launch.image`"
-        if architecture and _lacks(kind, "processorInfo/supportedArchitectures", architecture):
+        if architecture and _lacks(kind.architectures, architecture):
             return Obstacle(f"cannot run the image, which is {architecture}", cure)
-        if mode in ("uefi", "legacy-bios") and _lacks(kind, "supportedBootModes", mode):
+        if mode in ("uefi", "legacy-bios") and _lacks(kind.boot_modes, mode):
             return Obstacle(f"cannot boot the image, which needs {mode}", cure)
-        if self._image.findtext("tpmSupport") and kind.findtext("nitroTpmSupport") == "unsupported":
+        if self._image.findtext("tpmSupport") and kind.lacks_tpm:
             return Obstacle("has no NitroTPM, which the image asks for", cure)
         return None
 
@@ -225,9 +228,8 @@ class PoolChecks:
         return Finding(level, subject, f"EC2 refuses a dry run for {some_of(names)}: {error}", cure)
 
 
-def _lacks(kind: Element, path: str, value: str) -> bool:
-    """Return whether an instance type has a list at `path`, and the value is not in it."""
-    supported = [item.text for item in kind.iterfind(f"{path}/item")]
+def _lacks(supported: Sequence[str], value: str) -> bool:
+    """Return whether EC2 lists what a size supports, and the value is not in that list."""
     return bool(supported) and value not in supported
 
 
