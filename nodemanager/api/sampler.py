@@ -135,7 +135,7 @@ class UsageSampler:
         if groups != self._stored_states and not view.scheduler_stale:
             self._stored_states = groups
             entries.append(Fact(LAST_NODE_STATES, [[*fields, names] for fields, names in groups.items()]))
-        outline = view.stale, len(view.wishlist.results)
+        outline = view.stale, view.wishlist.result_count
         due = self._clock.monotonic() >= self._next_sample_mono
         if entries or due or outline != self._stored_outline:
             self._stored_outline, status = outline, summary(view)

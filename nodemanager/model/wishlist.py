@@ -6,6 +6,8 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from nodemanager.model.caps import Cap
@@ -15,6 +17,8 @@ from nodemanager.model.moves import Consolidation
 
 AssignedJobs = Sequence[tuple[Job, int]]
 """The jobs that a plan puts on one node, each with its number of copies."""
+PlainResult = tuple[Job, int, "JobVerdict"]
+"""The fields of a JobResult."""
 
 
 class Verdict(StrEnum):
@@ -90,15 +94,16 @@ class PassedOver(NamedTuple):
     """The group of each job in the queue."""
     gaps: Sequence[Gap]
 
-    def merged_with(self, examined: Sequence[JobResult]) -> list[JobResult]:
-        results: list[JobResult] = []
+    def merged_with(self, examined: Sequence[JobResult]) -> Iterator[Iterable[PlainResult]]:
+        """Yield the results of the whole queue, stretch by stretch. Use each up before taking the next."""
         done = 0
         for gap, verdicts in self._gaps_with_verdicts():
-            results += examined[done : gap.after]
-            results += self._results_at(gap.positions, verdicts)
+            yield examined[done : gap.after]
+            stretch = slice(gap.positions.start, gap.positions.stop)
+            jobs, refusals = self.queue[stretch], map(verdicts.__getitem__, self.groups[stretch])
+            yield zip(jobs, map(attrgetter("copies"), jobs), refusals, strict=True)
             done = gap.after
-        results += examined[done:]
-        return results
+        yield examined[done:]
 
     def results_of(self, job_ids: Collection[str]) -> Iterator[JobResult]:
         positions = list(positions_of(job_ids, self.queue))
@@ -190,7 +195,20 @@ class Wishlist:
     @cached_property
     def results(self) -> Sequence[JobResult]:
         """The results of all waiting jobs, in the order of the queue."""
-        return self.passed_over.merged_with(self.examined) if self.passed_over else self.examined
+        if not self.passed_over or not self.passed_over.gaps:
+            return self.examined
+        return list(map(JobResult._make, self.each_result()))
+
+    def each_result(self) -> Iterable[PlainResult]:
+        """Go through `results` once, without the time and memory that listing them takes."""
+        if not self.passed_over:
+            return self.examined
+        return chain.from_iterable(self.passed_over.merged_with(self.examined))
+
+    @property
+    def result_count(self) -> int:
+        gaps = self.passed_over.gaps if self.passed_over else ()
+        return len(self.examined) + sum(len(gap.positions) for gap in gaps)
 
     def results_of(self, job_ids: Collection[str]) -> list[JobResult]:
         """Return the results of these jobs, without working out those of the whole queue."""

@@ -31,10 +31,16 @@ class Selection(NamedTuple):
         """Return the fields that list the nodes. `report` gives the currency in which a row is read."""
         if words := self.words:
             rows = [row for row in rows if _node_matches(report, row, words)]
-        rows = sorted(
-            rows, key=lambda row: (not row["problem"], not row["held"], _RANKS.get(row["state"], 0))
-        )
-        return {"nodes_matching": len(rows), "nodes": rows[self.offset :][: self.limit]}
+        rows = sorted(rows, key=lambda row: node_rank(row["problem"], row["held"], row["state"]))
+        return {"nodes_matching": len(rows), "nodes": self.page(rows)}
+
+    def page(self, items: Sequence[T]) -> Sequence[T]:
+        return items[self.offset :][: self.limit]
+
+
+def node_rank(problem: str | None, held: bool, state: str) -> tuple[bool, bool, int]:
+    """Return the key by which nodes are listed: those that most need an operator come first."""
+    return not problem, not held, _RANKS.get(state, 0)
 
 
 def node_row(

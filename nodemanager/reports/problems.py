@@ -115,5 +115,5 @@ def _is_always_a_problem(cap: Cap, view: View) -> bool:
 def _impossible(queue: Sequence[JobGroup]) -> Iterator[Report]:
     if groups := [group for group in queue if group.verdict.kind is Verdict.IMPOSSIBLE]:
         jobs, first = counted(sum(group.copies for group in groups), "job"), groups[0]
-        message = f"{jobs} can never run, such as job {first.results[0].job.id}: {first.reason}"
+        message = f"{jobs} can never run, such as job {first.jobs[0].id}: {first.reason}"
         yield problem("warning", ProblemKind.JOBS_IMPOSSIBLE, message)

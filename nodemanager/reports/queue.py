@@ -1,13 +1,11 @@
 """The waiting jobs, grouped by verdict for `status`."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import NamedTuple
 
-from nodemanager.model.demand import array_of
-from nodemanager.model.wishlist import JobResult, JobVerdict, Verdict
+from nodemanager.model.demand import Job, array_of
+from nodemanager.model.wishlist import JobVerdict, Verdict, Wishlist
 from nodemanager.reports import Report
 from nodemanager.reports.listing import Selection, has_words, some_of_each
 
@@ -21,28 +19,40 @@ _SHARED_REASONS = {
 """The reasons for groups whose jobs' own reasons differ only in the nodes that they name."""
 
 
-class JobGroup(NamedTuple):
+@dataclass(slots=True)
+class JobGroup:
     """The waiting jobs that are shown in one row."""
 
     verdict: JobVerdict
     """The verdict on the group's first job."""
     reason: str
-    copies: int
-    results: Sequence[JobResult]
+    jobs: list[Job] = field(default_factory=list)
+    copies_of_each: list[int] = field(default_factory=list)
+
+    @property
+    def copies(self) -> int:
+        return sum(self.copies_of_each)
+
+    def matching(self, words: set[str]) -> "JobGroup":
+        group = JobGroup(self.verdict, self.reason)
+        for job, copies in zip(self.jobs, self.copies_of_each, strict=True):
+            if has_words(words, self.verdict.kind, self.reason, job.id, job.user):
+                group.jobs.append(job)
+                group.copies_of_each.append(copies)
+        return group
 
     def row(self) -> Report:
-        jobs = list(dict.fromkeys(result.job.id for result in self.results))
-        users = list(filter(None, dict.fromkeys(result.job.user for result in self.results)))
+        users = list(filter(None, dict.fromkeys(map(attrgetter("user"), self.jobs))))
         return {
             "verdict": self.verdict.kind,
             "reason": self.reason,
             "setting": self.verdict.setting,
             "settings": self.verdict.settings,
             "count": self.copies,
-            "jobs": jobs[:_JOBS_NAMED],
+            "jobs": _first_ids(self.jobs),
             "users": users[:_JOBS_NAMED],
             "user_count": len(users),
-            "since": min(map(attrgetter("job.submitted_at"), self.results)),
+            "since": min(map(attrgetter("submitted_at"), self.jobs)),
         }
 
 
@@ -51,7 +61,7 @@ def queue_listing(groups: Sequence[JobGroup], selection: Selection) -> Report:
     if words := selection.words:
         # A task's id finds its array, because the tasks wait as one job.
         words = {array_of(word) for word in words}
-        groups = group_jobs([each for group in groups for each in group.results if _matches(each, words)])
+        groups = _by_urgency(group.matching(words) for group in groups)
     shown = groups if selection.whole_queue else some_of_each(groups, _MAX_ROWS, attrgetter("verdict.kind"))
     return {
         "queue": [group.row() for group in shown],
@@ -59,22 +69,29 @@ def queue_listing(groups: Sequence[JobGroup], selection: Selection) -> Report:
     }
 
 
-def _matches(result: JobResult, words: set[str]) -> bool:
-    job, _, verdict = result
-    return has_words(words, verdict.kind, _shown_reason(verdict), job.id, job.user)
-
-
-def _shown_reason(verdict: JobVerdict) -> str:
-    return _SHARED_REASONS.get(verdict.kind, verdict.reason)
-
-
-def group_jobs(results: Sequence[JobResult]) -> list[JobGroup]:
+def group_jobs(wishlist: Wishlist) -> list[JobGroup]:
     """Return the groups, those that most need an operator first."""
-    members: dict[tuple[Verdict, str, str], list[JobResult]] = defaultdict(list)
-    for verdict, alike in groupby(results, attrgetter("verdict")):
-        members[verdict.kind, _shown_reason(verdict), verdict.setting] += alike
-    groups = [
-        JobGroup(alike[0].verdict, reason, sum(map(attrgetter("copies"), alike)), alike)
-        for (_, reason, _), alike in members.items()
-    ]
-    return sorted(groups, key=lambda group: (_URGENCY.index(group.verdict.kind), -group.copies))
+    groups: dict[tuple[Verdict, str, str], JobGroup] = {}
+    by_verdict_id: dict[int, JobGroup] = {}  # Many jobs share one verdict, which is slow to hash.
+    for job, copies, verdict in wishlist.each_result():
+        if (group := by_verdict_id.get(id(verdict))) is None:
+            reason = _SHARED_REASONS.get(verdict.kind, verdict.reason)
+            group = groups.setdefault((verdict.kind, reason, verdict.setting), JobGroup(verdict, reason))
+            by_verdict_id[id(verdict)] = group
+        group.jobs.append(job)
+        group.copies_of_each.append(copies)
+    return _by_urgency(groups.values())
+
+
+def _by_urgency(groups: Iterable[JobGroup]) -> list[JobGroup]:
+    with_jobs = (group for group in groups if group.jobs)
+    return sorted(with_jobs, key=lambda group: (_URGENCY.index(group.verdict.kind), -group.copies))
+
+
+def _first_ids(jobs: Iterable[Job]) -> list[str]:
+    ids: dict[str, None] = {}
+    for job in jobs:
+        ids[job.id] = None
+        if len(ids) == _JOBS_NAMED:
+            break
+    return list(ids)

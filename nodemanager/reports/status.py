@@ -10,7 +10,7 @@ from nodemanager.model.demand import RunningJob
 from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.plan.min_nodes import min_nodes_at
 from nodemanager.reports import Report
-from nodemanager.reports.listing import Selection, node_row, some_of_each
+from nodemanager.reports.listing import Selection, node_rank, node_row, some_of_each
 from nodemanager.reports.node_problems import problem_of
 from nodemanager.reports.problems import problems
 from nodemanager.reports.queue import group_jobs, queue_listing
@@ -20,13 +20,25 @@ _NO_FILTER = Selection()
 
 
 def status(view: View, selection: Selection) -> Report:
-    jobs_on: dict[str, list[RunningJob]] = defaultdict(list)
+    report = summary(view, selection)
+    if selection.words or selection.limit is None:
+        return report | selection.nodes(report, _rows(view.nodes, view))
+
+    def rank(each: NodeView) -> tuple[bool, bool, int]:
+        return node_rank(problem_of(each, view), each.node.held_until is not None, each.state)
+
+    # Only a search reads the rows that are not shown.
+    shown = selection.page(sorted(view.nodes, key=rank))
+    return report | {"nodes_matching": len(view.nodes), "nodes": _rows(shown, view)}
+
+
+def _rows(nodes: Sequence[NodeView], view: View) -> list[Report]:
+    jobs_on: dict[str, list[RunningJob]] = {each.node.name: [] for each in nodes}
     for job in view.snapshot.running:
         for name in job.nodes:
-            jobs_on[name].append(job)
-    rows = [row_of(each, view, jobs_on.get(each.node.name, ())) for each in view.nodes]
-    report = summary(view, selection)
-    return report | selection.nodes(report, rows)
+            if name in jobs_on:
+                jobs_on[name].append(job)
+    return [row_of(each, view, jobs_on[each.node.name]) for each in nodes]
 
 
 def common_fields(view: View) -> Report:
@@ -44,7 +56,7 @@ def common_fields(view: View) -> Report:
 
 def summary(view: View, selection: Selection = _NO_FILTER) -> Report:
     """Return the status without the list of nodes. Its size does not grow with the fleet or the queue."""
-    settings, queue = view.settings, group_jobs(view.wishlist.results)
+    settings, queue = view.settings, group_jobs(view.wishlist)
     waiting = dict.fromkeys(Verdict, 0)
     for group in queue:
         waiting[group.verdict.kind] += group.copies

@@ -91,7 +91,7 @@ def _is_without_work(each: NodeView, view: View) -> bool:
 def _queue(view: View) -> Iterator[Metric]:
     waiting, blocked = Counter(dict.fromkeys(Verdict, 0)), Counter[str]()
     oldest = dict.fromkeys(Verdict, 0.0)
-    for job, copies, verdict in view.wishlist.results:
+    for job, copies, verdict in view.wishlist.each_result():
         waiting[verdict.kind] += copies
         oldest[verdict.kind] = max(oldest[verdict.kind], view.at - max(job.submitted_at, job.begin_at))
         if verdict.kind is Verdict.BLOCKED:
@@ -139,7 +139,7 @@ def _health(view: View) -> Iterator[Metric]:
 def _problems(view: View) -> Iterator[Metric]:
     kinds = [kind for kind in ProblemKind if kind is not ProblemKind.DAEMON_DOWN]
     counts, costs = dict.fromkeys(kinds, 0), dict.fromkeys(kinds, 0.0)
-    for problem in problems(view, group_jobs(view.wishlist.results)):
+    for problem in problems(view, group_jobs(view.wishlist)):
         counts[problem["kind"]] += 1
         costs[problem["kind"]] += problem["cost"]
     yield _metric("problems", "The problems that `status` lists.", counts, "kind")

@@ -3,9 +3,12 @@
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
+from nodemanager.model.wishlist import Wishlist
+from nodemanager.reports import status
 from tests.support.worlds import LARGE, SMALL
 
 
@@ -211,3 +214,16 @@ def test_status_and_a_daemon_without_http_import_nothing_heavy(site):
     assert "nodemanager.reports.offline_status" in status
     assert not status & {"pydantic", "rich", "flask", "libcloud", "pykka"}
     assert not imported("import nodemanager.cli.run") & {"flask", "waitress", "prometheus_client"}
+
+
+def test_a_short_status_makes_no_row_or_result_that_it_does_not_show(make_site, monkeypatch):
+    site = make_site(max_nodes=3, sizes={"small": SMALL})
+    for _ in range(40):
+        site.world.submit(cpus=2, runtime=9000)
+    site.world.run_for(300)
+    whole, rows = site.ask("status"), mock.Mock(side_effect=status.row_of)
+    monkeypatch.setattr(status, "row_of", rows)
+    monkeypatch.setattr(Wishlist, "results", property(lambda _: pytest.fail("every result was listed")))
+    short = site.ask("status", offset=1, limit=1)
+    assert short == whole | {"nodes": whole["nodes"][1:2]}
+    assert (short["waiting"]["blocked"], short["nodes_matching"], rows.call_count) == (37, 3, 1)
