@@ -54,6 +54,9 @@ def test_a_listing_has_the_rows_that_were_printed_and_knows_which_have_changed(s
         cut = random.randint(0, len(rows))
         pieces = ["".join(f"{each}END" for each in part) for part in (rows[:cut], rows[cut:])]
         listing, old, new = split(pieces, "END", earlier), set(earlier), set(rows)
+        repeats = [*pieces, random.choice(pieces), f"{random.choice(rows)}END"]
+        random.shuffle(repeats)
+        assert sorted(split(repeats, "END", earlier)) == sorted(rows)
         assert list(listing) == rows
         assert listing.since(earlier) == (
             [each for each in rows if each not in old],

@@ -57,10 +57,11 @@ class Arrays:
         return listing.edited(rests, [SEPARATOR.join(row) for own in tasks.values() for row in own])
 
     def _find_array_rows(self, listing: Listing) -> None:
-        new, gone = listing.since(self._listing)
-        self._array_rows |= {text: rows.parse_row(text) for text in filter(_ARRAY_ROW.match, new)}
-        for text in self._array_rows.keys() & gone:
-            del self._array_rows[text]
+        new = filter(_ARRAY_ROW.match, listing.unshared_rows(self._listing))
+        found = {text: self._array_rows.get(text) or rows.parse_row(text) for text in new}
+        for text in self._listing.unshared_rows(listing):
+            self._array_rows.pop(text, None)
+        self._array_rows |= found
         self._listing = listing
 
     def _search(self, merged: dict[str, JobRow], now_mono: float) -> None:
@@ -77,7 +78,7 @@ class Arrays:
         found: dict[str, set[str]] = {array: set() for array in due}
         for job_list in name_lists(due):
             argv = ["squeue", "-a", "-r", "-t", "PENDING", *rows.only(job_list)]
-            for line in set(self._commands.table(argv, ("JobID", "ArrayJobID"))):
+            for line in self._commands.table(argv, ("JobID", "ArrayJobID")):
                 number, _, array = line.partition(SEPARATOR)
                 if number != array and array in found:
                     found[array].add(number)

@@ -20,7 +20,7 @@ class _Block:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    """The rows that a command printed, in order. No row may occur twice if listings are to be compared."""
+    """The rows that a command printed, in order. No row occurs twice."""
 
     blocks: Sequence[_Block] = ()
 
@@ -54,7 +54,10 @@ class Listing:
 
 
 def split(pieces: Iterable[str], ending: str, earlier: Listing) -> Listing:
-    """Split pieces of text, each of whole rows, and reuse the blocks of `earlier` that they repeat."""
+    """Split pieces of text, each of whole rows, and reuse the blocks of `earlier` that they repeat.
+
+    A row that the text has twice is listed once.
+    """
     by_first_row = {block.rows[0]: block for block in earlier.blocks}
     parts: list[_Block | list[str]] = []
     loose: list[str] = []
@@ -69,6 +72,7 @@ def split(pieces: Iterable[str], ending: str, earlier: Listing) -> Listing:
             if block and text.startswith(expected := ending.join(block.rows) + ending, start):
                 parts += (loose, block) if loose else (block,)
                 loose = []
+                del by_first_row[row]
                 start += len(expected)
             else:
                 loose.append(row)
@@ -79,13 +83,16 @@ def split(pieces: Iterable[str], ending: str, earlier: Listing) -> Listing:
 def _joined(parts: Sequence[_Block | list[str]], earlier: Listing) -> Listing:
     """Return the listing of these blocks and of the loose rows between them."""
     reused = Listing([part for part in parts if isinstance(part, _Block)])
+    unplaced = {row: row for part in parts if isinstance(part, list) for row in part}
     # A row that others hold already is not to be in memory twice.
-    known = {row: row for row in earlier.unshared_rows(reused)}
+    unplaced.update((row, row) for row in earlier.unshared_rows(reused) if row in unplaced)
+    for row in unplaced.keys() & reused:
+        del unplaced[row]
     blocks: list[_Block] = []
     for part in parts:
         if isinstance(part, _Block):
             blocks.append(part)
-        elif rows := list(map(known.get, part, part)):
+        elif rows := [unplaced.pop(row) for row in part if row in unplaced]:
             if blocks and len(rows) < _ROWS_PER_BLOCK:  # Blocks would otherwise get ever smaller.
                 rows[:0] = blocks.pop().rows
             blocks += _blocks_of(rows)

@@ -1,7 +1,6 @@
 """Turns squeue's rows into a snapshot's jobs, with no I/O. An unchanged row is not parsed again."""
 
 from collections.abc import Mapping
-from itertools import filterfalse
 from typing import NamedTuple
 
 from nodemanager.model.demand import EndedJob, Job, RunningJob
@@ -53,8 +52,7 @@ class JobQueue:
         except Exception:
             self._listing = Listing.of(list(self._records))  # The rows before the garbled one were taken in.
             raise
-        repeats_a_row = len(listing) != len(self._records)
-        self._listing = Listing.of(list(self._records)) if repeats_a_row else listing
+        self._listing = listing
 
     @property
     def has_waiting(self) -> bool:
@@ -110,7 +108,7 @@ class JobQueue:
 
     def _change(self, new: list[str], gone: list[str]) -> None:
         before = {record.number: record for record in map(self._records.__getitem__, gone)}
-        for text in filterfalse(self._records.__contains__, new):
+        for text in new:
             earlier = before.pop(text.partition(SEPARATOR)[0], None) if before else None
             if not (isinstance(earlier, Waiting) and self._change_priority(earlier, text)):
                 self._add(text, earlier)
