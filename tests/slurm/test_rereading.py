@@ -161,7 +161,10 @@ def test_a_driver_lists_what_a_new_one_would(monkeypatch, provider):
             before = after
 
 
-@pytest.mark.parametrize("lost", ["</tagSet>", "</instancesSet>", "<instancesSet>"])
+@pytest.mark.parametrize(
+    "lost",
+    ["</tagSet>", "</instancesSet>", "<instancesSet>", "</networkInterfaceSet>", "<networkInterfaceSet>"],
+)
 def test_a_damaged_reservation_fails_ec2s_listing_although_the_others_are_known(monkeypatch, lost):
     with played(monkeypatch, "ec2") as (_, settings):
         cloud, answer = clouds.connect(settings, "site"), played_ec2.answer

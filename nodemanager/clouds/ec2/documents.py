@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
+from functools import reduce
 from xml.etree.ElementTree import Element, ParseError, fromstring, tostring
 
 _ROOT_NAMESPACE = re.compile(r'(<\w+) xmlns="[^"]*"')
@@ -45,11 +47,21 @@ def digest(element: Element) -> bytes:
     return hashlib.sha256(content).digest()
 
 
-def parsed(element: Element) -> Element:
-    """Return the element with its content parsed. Raises ValueError if that is not XML."""
+def parsed(element: Element, unwanted: Iterable[str]) -> Element:
+    """Return the element with its content parsed. Raises ValueError if that is not XML.
+
+    Elements with the `unwanted` tags may be left out.
+    """
     if not element.get(_UNPARSED):
         return element
-    whole = parse(f"<{element.tag}>{element.text}</{element.tag}>")
+    whole = parse(f"<{element.tag}>{reduce(_without, unwanted, element.text or '')}</{element.tag}>")
     if whole.tag != element.tag:
         raise ValueError
     return whole
+
+
+def _without(text: str, tag: str) -> str:
+    """Cut out the elements with this tag. If one is not closed, nothing is cut, and so parsing fails."""
+    head, *sections = text.split(f"<{tag}>")
+    cuts = [section.partition(f"</{tag}>") for section in sections]
+    return head + "".join(rest for _, _, rest in cuts) if all(closed for _, closed, _ in cuts) else text

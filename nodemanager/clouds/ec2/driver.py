@@ -31,6 +31,8 @@ from nodemanager.model.vms import CLUSTER_TAG, TOKEN_TAG, Joining, LaunchRequest
 _MOST_AT_ONCE = 1000
 _UNKNOWN_ID = ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
 _PROTECTED = "OperationNotPermitted"
+_UNREAD = ("networkInterfaceSet", "blockDeviceMapping")
+"""The parts of an instance's description that a listing need not parse. They are half of it."""
 
 
 class Ec2(Driver[Ec2Settings, Ec2Launch]):
@@ -67,14 +69,15 @@ class Ec2(Driver[Ec2Settings, Ec2Launch]):
             for reservation in self._api.items("DescribeInstances", params, "reservationSet", parse):
                 listed = child(reservation, "instancesSet")
                 digest = documents.digest(listed)
-                reservations[digest] = known.get(digest) or self._tagged(documents.parsed(listed), tags)
-                vms += reservations[digest]
+                own = known.get(digest) or self._tagged(documents.parsed(listed, _UNREAD), tags)
+                reservations[digest] = own
+                vms += own
         return list({vm.id: vm for vm in vms}.values()), reservations
 
     def _tagged(self, listed: Element, tags: Mapping[str, str]) -> list[Vm]:
         vms = []
         for instance in filter(instances.is_listed, listed):
-            own = {text(tag, "key"): tag.findtext("value", "") for tag in instance.iterfind("tagSet/*")}
+            own = {text(tag, "key"): tag.findtext("value", "") for tag in instances.tags(instance)}
             if tags.items() <= own.items():
                 vms.append(self._vm(instance, own))
         return vms

@@ -1,9 +1,14 @@
-"""Reads an instance's state, and EC2's reason for it."""
+"""Reads an instance's tags and state, and EC2's reason for that.
 
+ElementTree finds a plain tag ten times as fast as a path, so no path is used for a running instance.
+"""
+
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from nodemanager.clouds.ec2.api import text
+from nodemanager.clouds.ec2.api import child, text
 from nodemanager.clouds.replies import scrub
 from nodemanager.model.vms import ReasonCode, VmState
 
@@ -29,20 +34,29 @@ _KMS_HINT = "; most often the daemon may not use the KMS key of an encrypted vol
 
 
 def state(instance: Element) -> VmState:
-    return STATES.get(text(instance, "instanceState/name"), VmState.UNKNOWN)
+    return STATES.get(text(child(instance, "instanceState"), "name"), VmState.UNKNOWN)
+
+
+def tags(instance: Element) -> Iterable[Element]:
+    return chain.from_iterable(instance.findall("tagSet"))
 
 
 def is_listed(instance: Element) -> bool:
     """Return whether the instance exists, or has a reason for its end that the daemon does not know."""
-    by_a_caller = instance.findtext("stateReason/code", "") in _BY_A_CALLER
-    return state(instance) is not VmState.TERMINATED or not by_a_caller
+    return state(instance) is not VmState.TERMINATED or _reason_code(instance) not in _BY_A_CALLER
 
 
 def reason(instance: Element) -> dict[str, Any]:
     """Return the `reason` and `reason_code` of the instance's Vm."""
-    code = instance.findtext("stateReason/code", "")
-    if code in _BY_A_CALLER or state(instance) in (VmState.PENDING, VmState.RUNNING):
+    if (
+        state(instance) in (VmState.PENDING, VmState.RUNNING)
+        or (code := _reason_code(instance)) in _BY_A_CALLER
+    ):
         return {}
     words = scrub(instance.findtext("stateReason/message") or code)
     words += _KMS_HINT if code == "Client.InternalError" else ""
     return {"reason": words, "reason_code": _REASON_CODES.get(code, ReasonCode.OTHER)}
+
+
+def _reason_code(instance: Element) -> str:
+    return instance.findtext("stateReason/code", "")
