@@ -8,6 +8,7 @@ from nodemanager import schedulers
 from nodemanager.model.errors import SchedulerError, StandingBy
 from nodemanager.model.lease import LeaseRecord
 from nodemanager.model.snapshot import DrainState, SetDrainState
+from tests.slurm.rig import record_calls
 
 pytestmark = pytest.mark.slurm
 
@@ -29,6 +30,17 @@ def test_a_job_on_a_node_can_read_it_after_a_reconfigure(rig):
     shown = rig.lab.run("srun", "scontrol", "-F", "-o", "show", "node", "lab_lease")
     assert json.loads(shown.partition(" Comment=")[2])["renewed_at"] == RECORD.renewed_at
     assert "lab_lease" not in rig.lab.run("sinfo", "-a")
+
+
+def test_a_renewal_does_not_have_the_nodes_texts_read_again(rig, monkeypatch, tmp_path):
+    store = written(rig)
+    rig.slurm.advertise(rig.offers)
+    rig.slurm.advertise(rig.offers)
+    store.read()
+    store.write(RECORD._replace(renewed_at=RECORD.renewed_at + 10))
+    calls = record_calls(monkeypatch, tmp_path)
+    rig.slurm.advertise(rig.offers)
+    assert not [call for call in calls() if call.startswith("sinfo")]
 
 
 @pytest.mark.parametrize("then", [(), ("State=DRAIN", "Reason=x"), ("State=DOWN", "Reason=x")], ids=str)

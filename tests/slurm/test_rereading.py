@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import itertools
+import tracemalloc
 from dataclasses import replace
 from random import Random
 
@@ -10,9 +11,11 @@ import pytest
 
 from benchmarks import played_ec2
 from benchmarks.played_site import PlayedSite
+from benchmarks.played_slurm import Node
 from nodemanager import clouds, configuration, schedulers
 from nodemanager.model.errors import CloudError, SchedulerError
 from nodemanager.schedulers.slurm.commands import Commands
+from nodemanager.schedulers.slurm.inventory import NodeInventory
 from nodemanager.schedulers.slurm.listing import Listing, split
 from nodemanager.schedulers.slurm.queue import JobQueue
 from nodemanager.schedulers.slurm.rows import parse_detail
@@ -72,6 +75,47 @@ def test_a_listing_has_the_rows_that_were_printed_and_knows_which_have_changed(s
 def test_a_listing_that_does_not_end_is_given_up(script):
     with pytest.raises(SchedulerError, match=r"no answer within 0\.05 s"):
         Commands(0.05).table(["sh", "-c", script], ["JobID"])
+
+
+class Printing:
+    """Stands for Slurm's commands. scontrol prints these pieces, and sinfo nothing."""
+
+    def __init__(self, text, piece_length):
+        self.pieces = [text[start : start + piece_length] for start in range(0, len(text), piece_length)]
+
+    def stream(self, *_):
+        return iter(self.pieces)
+
+    def table(self, *_):
+        return []
+
+
+def node_listing(count):
+    return "".join(Node(f"n{number}", 2, 4000, 0, 0, "big", 1).record() for number in range(count))
+
+
+@pytest.mark.parametrize("piece_length", [1, 7, 10_000])
+def test_nodes_are_read_wherever_the_pieces_of_their_listing_end(piece_length):
+    def names(text):
+        return list(NodeInventory(Printing(text, piece_length), "lab").read())
+
+    assert names(node_listing(3)) == ["n0", "n1", "n2"]
+    assert names("No nodes in the system\n") == []
+    for damaged in ("", "\n", node_listing(3)[:-1], node_listing(3)[1:], f"\n{node_listing(3)}"):
+        with pytest.raises(SchedulerError, match="cut short"):
+            names(damaged)
+
+
+def test_rereading_the_nodes_holds_no_second_copy_of_their_listing():
+    text = node_listing(2000)
+    inventory = NodeInventory(Printing(text, 10_000), "lab")
+    inventory.read()
+    tracemalloc.start()
+    try:
+        inventory.read()
+        assert tracemalloc.get_traced_memory()[1] < len(text) / 2
+    finally:
+        tracemalloc.stop()
 
 
 def read(queue, version, jobs, site_info):

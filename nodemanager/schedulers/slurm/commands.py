@@ -16,6 +16,7 @@ SEPARATOR = "\x1f"
 _FILTERS = ("SQUEUE_", "SINFO_", "SCONTROL_", "SBATCH_", "SCANCEL_", "SLURM_CLUSTERS")
 _FORMATS = {"SLURM_BITSTR_LEN": "0", "LC_ALL": "C"}
 _UNKNOWN_COLUMN = re.compile(r"Invalid \w+ format specification: (\S+)")
+_SAID_LENGTH = 300
 _NAMES_PER_ARGUMENT = 2000
 """A safe count, since Linux limits one argument to 128 KiB and a name has at most 63 characters."""
 
@@ -64,6 +65,15 @@ class Commands:
     def run(self, *argv: str, timeout_s: float | None = None) -> str:
         """Run a command and return its standard output. Raises SchedulerError if it fails."""
         return _checked(argv, self.attempt(argv, timeout_s=timeout_s)).out.decode(errors="replace")
+
+    def stream(self, *argv: str) -> Iterator[str]:
+        """Yield a reading command's output in pieces. Raises SchedulerError at the end if it has failed."""
+        stream, tail = Stream(argv, _environment(), self._timeout_s), ""
+        with _running(argv[0]):
+            for piece in stream:
+                tail = (tail + piece[-_SAID_LENGTH:])[-_SAID_LENGTH:]
+                yield piece
+        _checked(argv, Output(stream.status, tail.encode(), stream.errors.decode(errors="replace")))
 
     def table(self, argv: Sequence[str], columns: Sequence[str]) -> list[str]:
         """Return the rows of squeue or sinfo, as `listing` does."""
@@ -151,7 +161,7 @@ def name_lists(names: Sequence[str]) -> Iterator[str]:
 def _checked(argv: Sequence[str], output: Output) -> Output:
     if output.status == 0:
         return output
-    lines = (output.err.strip() or output.out[-300:].decode(errors="replace").strip()).splitlines()
-    said = "; ".join(lines[-2:])[:300] or f"exit status {output.status}"
+    lines = (output.err.strip() or output.out[-_SAID_LENGTH:].decode(errors="replace").strip()).splitlines()
+    said = "; ".join(lines[-2:])[:_SAID_LENGTH] or f"exit status {output.status}"
     verb = [word for word in argv[1:] if word.isalpha()][:2]
     raise SchedulerError(f"{' '.join([argv[0], *verb])} failed: {said}")

@@ -5,7 +5,7 @@ output of `sinfo` can be delimited safely. So whenever the names or texts change
 texts really are, and they are neutralised in scontrol's listing.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from nodemanager.model.errors import SchedulerError
@@ -31,15 +31,24 @@ class Texts(NamedTuple):
 _COLUMNS = ("NodeList", "Features", "features_act", "Reason", "Comment", "Extra")
 
 
+class _Record(NamedTuple):
+    """The text that follows a `NodeName=`, and the node if that is a whole record."""
+
+    text: str
+    node: SlurmNode | None
+
+
 class NodeInventory:
     """Reads the list of nodes. It caches the last one, so an unchanged node is not parsed again."""
 
     def __init__(self, commands: Commands, cluster: str, *, future: bool = False) -> None:
         self._commands = commands
         self._cluster, self._future = cluster, future
+        self._lease_node = lease_node(cluster)
         options = ["-a", "-d", "-o", "-F"] if future else ["-a", "-d", "-o"]
         self._argv = ("scontrol", *options, "show", "node")
-        self._parsed: dict[str, SlurmNode | None] = {}
+        self._records: dict[str, _Record] = {}
+        """The last listing's records, by their text."""
         self.twin = self
         """Another inventory of the same nodes, whose parsed records this one may reuse."""
         self._texts: Mapping[str, Texts] = {}
@@ -63,34 +72,37 @@ class NodeInventory:
         matched, self._matched_outline = self._matched_outline, None
         if texts_first:
             self._read_texts()
-        listing = self._commands.run(*self._argv)
-        found = self._parse(listing)
-        outline = [node and (node.report.name, node.report.machine.features, node.notes) for node in found]
+        records = self._parse(self._commands.stream(*self._argv))
+        found = [record.node for record in records]
+        outline = [node and self._outline(node) for node in found]
         if not texts_first and (outline != matched or None in outline):
             self._read_texts()
-        if (neutralised := _neutralise(listing, self._swaps)) != listing:
-            found = self._parse(neutralised)
+        if self._swaps and records:
+            listing = "".join(f"{_START}{record.text}\n" for record in records)
+            found = [record.node for record in self._parse([_neutralise(listing, self._swaps)])]
         nodes = {node.report.name: node for node in found if node}
         if len(nodes) != len(found) or not self._texts.keys() <= nodes.keys():
             raise _Inconsistent("scontrol's list of nodes is incomplete or garbled")
         nodes |= {name: self._with_whole_reason(node) for name, node in nodes.items() if node.notes}
         if not self._future:
-            nodes.pop(lease_node(self._cluster), None)  # It is listed while someone has resumed it.
+            nodes.pop(self._lease_node, None)  # It is listed while someone has resumed it.
         self._matched_outline = None if texts_first else outline
         return nodes
 
-    def _parse(self, listing: str) -> list[SlurmNode | None]:
-        if listing == _EMPTY:
-            return []
-        if not listing.startswith(_START) or not listing.endswith("\n"):
-            raise SchedulerError("scontrol's list of nodes was cut short")
-        records = listing.split("\n" + _START)
-        records[0] = records[0].removeprefix(_START)
-        records[-1] = records[-1].removesuffix("\n")
-        known, twin = self._parsed, self.twin._parsed
-        found = [known.get(t) or twin.get(t) or parse_node(t, self._cluster) for t in records]
-        self._parsed = dict(zip(records, found, strict=True))
-        return found
+    def _outline(self, node: SlurmNode) -> tuple[str, frozenset[str], str]:
+        """Return the node's name and texts, but not the lease: that always changes, and `sinfo` hides it."""
+        report = node.report
+        is_lease = node.future and report.name == self._lease_node
+        return report.name, report.machine.features, "" if is_lease else node.notes
+
+    def _parse(self, pieces: Iterable[str]) -> list[_Record]:
+        known, twin = self._records, self.twin._records
+        records = [
+            known.get(text) or twin.get(text) or _Record(text, parse_node(text, self._cluster))
+            for text in _split(pieces)
+        ]
+        self._records = {record.text: record for record in records}
+        return records
 
     def _read_texts(self) -> None:
         texts: dict[str, Texts] = {}
@@ -118,6 +130,21 @@ class _Inconsistent(SchedulerError):
     """The listings of `scontrol` and `sinfo` do not agree."""
 
 
+def _split(pieces: Iterable[str]) -> Iterator[str]:
+    """Yield the text of each record as the listing arrives. A large fleet's would be 20 MB in one piece."""
+    rest, preamble = "\n", None
+    for piece in pieces:
+        *texts, rest = (rest + piece).split(f"\n{_START}")
+        if texts and preamble is None:
+            preamble = texts.pop(0)
+        yield from texts
+    if preamble is None and rest == f"\n{_EMPTY}":
+        return
+    if preamble != "" or not rest.endswith("\n"):
+        raise SchedulerError("scontrol's list of nodes was cut short")
+    yield rest.removesuffix("\n")
+
+
 def _swaps(all_texts: Iterable[Texts]) -> dict[str, str]:
     """Return a harmless stand-in for every free text that could be parsed as further fields or nodes."""
     swaps = {}
@@ -133,8 +160,7 @@ def _swaps(all_texts: Iterable[Texts]) -> dict[str, str]:
 
 
 def _neutralise(listing: str, swaps: Mapping[str, str]) -> str:
-    if swaps:
-        listing = listing.replace(SEPARATOR, "?")  # `Commands.table` has done the same to the texts.
+    listing = listing.replace(SEPARATOR, "?")  # `Commands.table` has done the same to the texts.
     for text in sorted(swaps, key=len, reverse=True):
         listing = listing.replace(text, swaps[text])
     return listing

@@ -39,7 +39,11 @@ _SLURMS_OWN_REASON = re.compile(
 """The Reasons that slurmctld itself gives to a node when it reboots it or powers it up."""
 
 _NAME = re.compile(r"\S+(?= )")
-_FIELD = re.compile(r" (\w+)=(\S*)")
+_FIELD = re.compile(
+    r" (AllocMem|AvailableFeatures|CoresPerSocket|CPUAlloc|CPUEfctv|CPUTot|Gres|GresUsed|LastBusyTime"
+    r"|MemSpecLimit|NodeAddr|Partitions|Port|RealMemory|Sockets|State|ThreadsPerCore|TmpDisk|Weight)=(\S*)"
+)
+"""The fields that are read. They are half of a record's."""
 _LAST_FIELDS = re.compile(r" CfgTRES=\S* AllocTRES=\S*")
 _NOTES = re.compile(r" (?:Reason|Comment|Extra)=.*", re.DOTALL)
 _REASON = re.compile(r" Reason=(.+?)(?: \[[^\[\]]*@[^\[\]]*\]| Comment=| Extra=|\Z)", re.DOTALL)
