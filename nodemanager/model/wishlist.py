@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from itertools import chain
+from itertools import chain, starmap
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -94,16 +94,20 @@ class PassedOver(NamedTuple):
     """The group of each job in the queue."""
     gaps: Sequence[Gap]
 
-    def merged_with(self, examined: Sequence[JobResult]) -> Iterator[Iterable[PlainResult]]:
-        """Yield the results of the whole queue, stretch by stretch. Use each up before taking the next."""
+    def alternating_with(
+        self, examined: Sequence[JobResult]
+    ) -> Iterator[tuple[Sequence[JobResult], Iterable[PlainResult]]]:
+        """Yield each run of examined results with the gap's that follow. Use them up before going on."""
         done = 0
         for gap, verdicts in self._gaps_with_verdicts():
-            yield examined[done : gap.after]
             stretch = slice(gap.positions.start, gap.positions.stop)
             jobs, refusals = self.queue[stretch], map(verdicts.__getitem__, self.groups[stretch])
-            yield zip(jobs, map(attrgetter("copies"), jobs), refusals, strict=True)
+            yield (
+                examined[done : gap.after],
+                zip(jobs, map(attrgetter("copies"), jobs), refusals, strict=True),
+            )
             done = gap.after
-        yield examined[done:]
+        yield examined[done:], ()
 
     def results_of(self, job_ids: Collection[str]) -> Iterator[JobResult]:
         positions = list(positions_of(job_ids, self.queue))
@@ -195,15 +199,19 @@ class Wishlist:
     @cached_property
     def results(self) -> Sequence[JobResult]:
         """The results of all waiting jobs, in the order of the queue."""
-        if not self.passed_over or not self.passed_over.gaps:
+        if not self.passed_over:
             return self.examined
-        return list(map(JobResult._make, self.each_result()))
+        results: list[JobResult] = []
+        for examined, passed_over in self.passed_over.alternating_with(self.examined):
+            results += examined
+            results += starmap(JobResult, passed_over)
+        return results
 
     def each_result(self) -> Iterable[PlainResult]:
         """Go through `results` once, without the time and memory that listing them takes."""
         if not self.passed_over:
             return self.examined
-        return chain.from_iterable(self.passed_over.merged_with(self.examined))
+        return chain.from_iterable(chain.from_iterable(self.passed_over.alternating_with(self.examined)))
 
     @property
     def result_count(self) -> int:
