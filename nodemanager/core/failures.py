@@ -1,9 +1,11 @@
 """Counts each boot and each shutdown for or against its size, and stores the back-offs that follow."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 
 from nodemanager.core import clocks
 from nodemanager.core.entries import NodeEntry, NodeFailure
@@ -226,10 +228,13 @@ def _breakers(state: ClusterState) -> dict[str, Breaker]:
 
 
 def _good_boots(state: ClusterState, scope: Scope) -> Iterator[float]:
-    for record in (*state.ended.values(), *(node.record for node in state.all_nodes())):
-        place = Placement(record.cloud, record.pool, record.size, record.zone, record.spot)
-        if record.ready_at is not None and scope.covers(place):
-            yield record.launched_at
+    if state.good_boots is None:
+        state.good_boots = defaultdict(list)
+        for record in (*state.ended.values(), *(node.record for node in state.all_nodes())):
+            if record.ready_at is not None:
+                place = Placement(record.cloud, record.pool, record.size, record.zone, record.spot)
+                state.good_boots[place].append(record.launched_at)
+    return chain.from_iterable(times for place, times in state.good_boots.items() if scope.covers(place))
 
 
 def _remember(state: ClusterState, node: Node, shutdown: Shutdown) -> None:

@@ -37,7 +37,7 @@ def begin(state: ClusterState, node: Node, shutdown: Shutdown, jobs: tuple[str, 
     kind = Kind.DRAIN if node.report or shutdown.cancellable else Kind.PROBLEM
     reason = shutdown.reason
     if shutdown.cause is Cause.LOST:
-        kind, jobs = Kind.LOST, tuple(job.id for job in state.snapshot.running if node.name in job.nodes)
+        kind, jobs = Kind.LOST, tuple(state.jobs_on.get(node.name, ()))
         if jobs:
             reason += f"; {name_jobs(jobs)} will be requeued, or fail if that is not allowed"
     if jobs or not node.terminating:
@@ -135,12 +135,13 @@ def commit_drained(state: ClusterState) -> None:
 def terminate_due(state: ClusterState) -> None:
     """Terminate the VMs that are due, if the read of the scheduler that has just arrived allows it."""
     names, state.termination_due = state.termination_due, {}
+    if not names:
+        return
+    due = [node for name in names if (node := state.node(name))]
+    hidden = _with_listed_jobs(state, {node.name for node in due if node.report is None})
     by_cloud: dict[str, list[Node]] = defaultdict(list)
-    for name in names:
-        node = state.node(name)
-        if node is None or (node.report is None and _has_listed_job(state, name)):
-            continue
-        if may_terminate(node, state.policy_for(node)) and state.may_act_on(node):
+    for node in due:
+        if node.name not in hidden and may_terminate(node, state.policy_for(node)) and state.may_act_on(node):
             by_cloud[node.record.cloud].append(node)
     for cloud, nodes in by_cloud.items():
         never_joined = (node for node in nodes if node.record.ready_at is None)
@@ -221,9 +222,11 @@ def _is_unwanted(state: ClusterState, assessed: NodeAssessed) -> bool:
     return enough_polls and assessed.node.name not in state.wishlist.claimed
 
 
-def _has_listed_job(state: ClusterState, name: str) -> bool:
-    """Return whether a running job names the node. The list of nodes can hide one, as in state FUTURE."""
-    return any(name in job.nodes for job in state.snapshot.running)
+def _with_listed_jobs(state: ClusterState, names: set[str]) -> set[str]:
+    """Return those of these nodes that have a job. The list of nodes can hide one, as in state FUTURE."""
+    if not names:
+        return names
+    return {name for job in state.snapshot.running for name in job.nodes if name in names}
 
 
 def _plan_may_drain(state: ClusterState, node: Node) -> bool:

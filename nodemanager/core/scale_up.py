@@ -109,7 +109,7 @@ def _notes_for_users(wishlist: Wishlist) -> dict[str, JobNote]:
     without_nodes: dict[str, JobNote] = {}
     with_nodes: dict[str, JobNote] = {}
     by_verdict: dict[int, JobNote] = {}  # Many jobs share one verdict, whose identity is quick to hash.
-    for job, _, verdict in wishlist.results:
+    for job, _, verdict in wishlist.each_result():
         if job.id not in with_nodes and job.id not in without_nodes:
             if id(verdict) not in by_verdict:
                 by_verdict[id(verdict)] = JobNote(

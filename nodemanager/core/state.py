@@ -178,6 +178,8 @@ class ClusterState:
     """The latest nodes to have failed, for the list of problems."""
     stored_backoffs: object = None
     """The five fields above as the journal has them."""
+    good_boots: dict[Placement, list[float]] | None = None
+    """A cache of the launch times of the VMs that have joined, since thousands can fail at once."""
     monthly_cost: MonthlyCost
     """What the ended VMs have cost this month."""
     inherited_spend: InheritedSpend = field(default_factory=InheritedSpend)

@@ -16,7 +16,7 @@ def new_waits(wishlist: Wishlist, logged: Set[str], unix_time: float) -> tuple[l
     new = reasons - logged
     jobs: dict[str, dict[str, None]] = defaultdict(dict)
     if new:
-        for job, _, verdict in wishlist.results:
+        for job, _, verdict in wishlist.each_result():
             if verdict.reason in new:
                 jobs[verdict.reason][job.id] = None
     decisions = []

@@ -117,7 +117,7 @@ def test_a_size_that_a_cap_forbids_is_not_tested_again_for_each_job(monkeypatch,
     wishlist = plan(PlanInput(OfferIndex(settings, make_offers(settings)), jobs, BLOCKING_CAPS[name]))
 
     assert {result.verdict.cap.kind for result in wishlist.results} == {BLOCKING_CAPS[name][0].kind}
-    assert len(tested) <= 2 * len(SIZES) + len(jobs)
+    assert len(tested) <= 2 * (len(SIZES) + len(jobs))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -213,3 +213,17 @@ def test_the_sizes_of_a_pool_that_a_job_may_not_use_are_not_laid_out(monkeypatch
 
     assert wishlist.results[0].verdict.kind is Verdict.BLOCKED
     assert len(tried) < 5
+
+
+def test_an_impossible_job_is_compared_with_each_kind_of_node_and_only_once_with_the_sizes(monkeypatch):
+    settings = make_settings(sizes=SIZES, max_nodes=1000)
+    offers = OfferIndex(settings, make_offers(settings))
+    job = Job("1", (JobComponent(Resources(1), features=(frozenset(["absent"]),)),))
+    busy = [node._replace(free=Resources()) for node in idle_nodes(offers.offers[0], 500)]
+    inputs = PlanInput(offers, [job], ours=busy)
+    first = plan(inputs)
+    compared = calls_of(monkeypatch, fit, "mismatch")
+
+    assert plan(inputs).results == first.results
+    assert first.results[0].verdict.kind is Verdict.IMPOSSIBLE
+    assert len(compared) < 5

@@ -6,6 +6,7 @@ failure doubles the pause, and a success ends it.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -154,11 +155,10 @@ def _mostly_fails(circuit: Circuit, limit: int, good_boots: GoodBoots) -> bool:
     """
     if sum(circuit.failures.values()) < limit:
         return False
-    earliest = min(circuit.failures)
-    good = [launched_at for launched_at in good_boots(circuit.scope) if launched_at >= earliest]
+    good = sorted(good_boots(circuit.scope))
     failures = 0
     for second in sorted(circuit.failures, reverse=True):
         failures += circuit.failures[second]
-        if failures >= limit and failures > sum(launched_at >= second for launched_at in good):
+        if failures >= limit and failures > len(good) - bisect_left(good, second):
             return True
     return False

@@ -1,7 +1,7 @@
 """Finds nodes that look healthy to the scheduler, and yet lack their GPUs or fail the jobs sent to them."""
 
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Sequence
 
 from nodemanager.model.demand import EndedJob, RunningJob
@@ -41,23 +41,42 @@ class JobHistory:
         """Return the nodes that fail jobs which other nodes do not, each with the reason."""
         self._streaks = {node: streak for node, streak in self._streaks.items() if node in ours}
         self.suspected = {}
-        for node, streak in self._streaks.items():
-            if _is_pattern(streak) and (users := self._unexplained(node, streak, running)):
+        patterns = {node: streak for node, streak in self._streaks.items() if _is_pattern(streak)}
+        if not patterns:
+            return self.suspected
+        tried = _JobsByUser([*self._jobs, *running])
+        failed = _JobsByUser([job for job in self._jobs if job.failed])
+        for node, streak in patterns.items():
+            if users := _unexplained(streak, tried.apart_from(node), failed.apart_from(node)):
                 self.suspected[node] = (
                     f"it failed {users.total()} jobs of {len(users)} users in a row, unlike other nodes"
                 )
         return self.suspected
 
-    def _unexplained(self, node: str, streak: Counter[str], running: Sequence[RunningJob]) -> Counter[str]:
-        """Return the node's failures by users whose jobs work elsewhere, if those still form a pattern."""
-        elsewhere = [job for job in self._jobs if job.nodes[0] != node]
-        failed = Counter(job.user for job in elsewhere if job.failed)
-        tried = Counter(job.user for job in elsewhere)
-        tried.update(job.user for job in running if node not in job.nodes)
-        failing_users = {user for user in tried if failed[user] >= FAILING_SHARE * tried[user]}
-        users = Counter({user: count for user, count in streak.items() if user not in failing_users})
-        other_nodes_work = len(failing_users) < len(tried)
-        return users if other_nodes_work and _is_pattern(users) else Counter()
+
+class _JobsByUser:
+    """The number of each user's jobs, in all and on each node."""
+
+    def __init__(self, jobs: Sequence[EndedJob | RunningJob]) -> None:
+        self._in_all = Counter(job.user for job in jobs)
+        self._users_on: dict[str, list[str]] = defaultdict(list)
+        for job in jobs:
+            for node in job.nodes:
+                self._users_on[node].append(job.user)
+
+    def apart_from(self, node: str) -> Counter[str]:
+        return self._in_all - Counter(self._users_on[node])
+
+
+def _unexplained(streak: Counter[str], tried: Counter[str], failed: Counter[str]) -> Counter[str]:
+    """Return a node's failures by users whose jobs work elsewhere, if those still form a pattern.
+
+    `tried` and `failed` count the jobs on the other nodes.
+    """
+    failing_users = {user for user in tried if failed[user] >= FAILING_SHARE * tried[user]}
+    users = Counter({user: count for user, count in streak.items() if user not in failing_users})
+    other_nodes_work = len(failing_users) < len(tried)
+    return users if other_nodes_work and _is_pattern(users) else Counter()
 
 
 def _is_pattern(failures: Counter[str]) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress, count
+from itertools import chain, compress, count
 
 from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.demand import Job, Shape
@@ -14,6 +14,7 @@ from nodemanager.policy.limits.ledger import LaunchOption, Ledger
 from nodemanager.policy.plan import explain
 from nodemanager.policy.plan.backlog import Backlog
 from nodemanager.policy.plan.cordoned import CordonedNodes
+from nodemanager.policy.plan.empty_nodes import EmptyNodes
 from nodemanager.policy.plan.existing import CapacityIndex, FirstFit, FreeCapacity
 from nodemanager.policy.plan.expected_cost import Costs
 from nodemanager.policy.plan.inputs import PlanInput
@@ -126,6 +127,10 @@ class Draft:
     @cached_property
     def busy_nodes(self) -> BusyNodes:
         return BusyNodes(self.inputs)
+
+    @cached_property
+    def empty_nodes(self) -> EmptyNodes:
+        return EmptyNodes(chain(self.inputs.others, self.inputs.ours))
 
     @cached_property
     def _backlog(self) -> Backlog:

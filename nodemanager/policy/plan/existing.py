@@ -237,22 +237,3 @@ class CapacityIndex:
 
     def _search(self, searches: dict[JobComponent, FirstFit], component: JobComponent) -> FirstFit:
         return searches.get(component) or searches.setdefault(component, FirstFit(component, self))
-
-
-def could_run(component: JobComponent, nodes: Collection[NodeCapacity]) -> bool:
-    """Return whether these nodes, once empty, could run the component."""
-    cpus, memory, _, _ = fit.least(component)
-    large_enough = (
-        node
-        for node in nodes
-        if node.machine.capacity.cpus >= cpus and node.machine.capacity.memory_mib >= memory
-    )
-    if one_node_component((component,)):
-        allowed = (node for node in large_enough if fit.allows_node(component, node.name))
-        return not all(fit.misfit(component, node.machine) for node in allowed)
-    empty = [FreeCapacity(node, node.machine.capacity) for node in large_enough]
-    spread = fit.Spread(component)
-    largest_first = sorted(
-        CapacityIndex(empty).every(component), key=lambda each: each.free[:3], reverse=True
-    )
-    return any(spread.add(each.node.machine, each.free) and spread.complete for each in largest_first)

@@ -11,8 +11,9 @@ from nodemanager.model.wishlist import JobVerdict, Verdict
 from nodemanager.policy.limits.ledger import Ledger
 from nodemanager.policy.plan import fit, multinode
 from nodemanager.policy.plan.allowed_offers import AllowedOffers
-from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity, could_run
-from nodemanager.policy.plan.inputs import PlanInput
+from nodemanager.policy.plan.empty_nodes import EmptyNodes
+from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity
+from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.purchase import Purchaser
 
 MOST_NODES = 65536
@@ -51,18 +52,18 @@ def too_many_alternatives(count: int) -> JobVerdict:
 
 
 def why_refused(
-    job: Job, inputs: PlanInput, capacity: CapacityIndex, purchaser: Purchaser, too_soon: frozenset[str]
+    job: Job, all_nodes: EmptyNodes, capacity: CapacityIndex, purchaser: Purchaser, too_soon: frozenset[str]
 ) -> JobVerdict:
     """Return why no step found nodes for the job: the caps on its best layout, or that it has no layout."""
     if sum(component.min_nodes for component in job.shape) > MOST_NODES:
         return JobVerdict(
             Verdict.IMPOSSIBLE, f"it needs more than the {MOST_NODES:,} nodes that a cluster can have"
         )
-    open_pools = AllowedOffers(inputs.offers, Ledger([], {}))
+    open_pools = AllowedOffers(purchaser.offers, Ledger([], {}))
     in_open_pools = partial(open_pools.for_component, too_soon=too_soon)
 
     def in_any_pool(component: JobComponent, _vms: int) -> list[Offer]:
-        return inputs.offers.fitting(component)
+        return purchaser.offers.fitting(component)
 
     best: list[multinode.Layout] = []
     for component in job.shape:
@@ -70,19 +71,21 @@ def why_refused(
         allowed = (each for each in layouts(in_open_pools) if not each.pool_blocker(purchaser, too_soon))
         layout = next(allowed, None) or next(iter(layouts(in_any_pool)), None)
         if layout is None:
-            return _why_no_layout(component, inputs)
+            return _why_no_layout(component, all_nodes, purchaser.offers)
         best.append(layout)
     caps = [cap for layout in best if (cap := layout.pool_blocker(purchaser, too_soon))]
     return JobVerdict.blocked_by(caps + purchaser.ledger.blockers(multinode.launches_of(best)))
 
 
-def _why_no_layout(component: JobComponent, inputs: PlanInput) -> JobVerdict:
+def _why_no_layout(component: JobComponent, all_nodes: EmptyNodes, offers: OfferIndex) -> JobVerdict:
     if component.only is not None:
         names = ", ".join(sorted(component.only))
         return JobVerdict(Verdict.NOT_READY, f"it asks for node {names}, which has too little free for it")
-    if could_run(component, [*inputs.others, *inputs.ours]):
+    if all_nodes.could_run(component):
         return JobVerdict(Verdict.NOT_READY, "no size can run it, so it waits for existing nodes")
-    return JobVerdict(Verdict.IMPOSSIBLE, _why_no_size_fits(component, inputs.offers.offers))
+    if component not in offers.why_none_fits:
+        offers.why_none_fits[component] = _why_no_size_fits(component, offers.offers)
+    return JobVerdict(Verdict.IMPOSSIBLE, offers.why_none_fits[component])
 
 
 def _why_no_size_fits(component: JobComponent, offers: Sequence[Offer]) -> str:

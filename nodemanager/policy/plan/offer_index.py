@@ -44,6 +44,8 @@ class OfferIndex:
         self._least_price: dict[JobComponent, float] = {}
         self._summaries: dict[JobComponent, Summary] = {}
         self._matching: dict[JobComponent, tuple[_Sized, _Sized]] = {}
+        self.why_none_fits: dict[JobComponent, str] = {}
+        """A cache for explain.py, which compares every offer in order to name the nearest."""
 
     def options(self, offer: Offer, component: JobComponent | None = None) -> Iterator[LaunchOption]:
         """Yield one VM of the offer in each zone of its pool, or in each zone that suits the component."""
@@ -65,6 +67,7 @@ class OfferIndex:
                     self._least_price,
                     self._summaries,
                     self._matching,
+                    self.why_none_fits,
                 ):
                     cache.clear()
             offers = self._fitting[component] = self._find(component)

@@ -113,7 +113,7 @@ def drain_busy_nodes(draft: Draft, todo: Unplaced) -> bool:
 def refuse(draft: Draft, todo: Unplaced) -> bool:
     """Say why the job gets nothing: it is blocked, it waits for nodes that are there, or it is impossible."""
     too_soon = draft.readiness.too_soon(todo.job)
-    verdict = explain.why_refused(todo.job, draft.inputs, draft.capacity, draft.purchaser, too_soon)
+    verdict = explain.why_refused(todo.job, draft.empty_nodes, draft.capacity, draft.purchaser, too_soon)
     draft.refusals[todo.job.shape, too_soon] = verdict
     draft.refuse(todo, verdict)
     return True

@@ -7,7 +7,7 @@ from nodemanager.model.capacity import Availability
 from nodemanager.model.demand import Job, Shape, positions_of
 from nodemanager.model.times import TIMER_SLACK_S
 from nodemanager.model.wishlist import JobVerdict, Verdict
-from nodemanager.policy.plan.existing import could_run
+from nodemanager.policy.plan.empty_nodes import EmptyNodes
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.queue_index import QueueIndex
 from nodemanager.policy.plan.user_limit import BEYOND_LIMIT, beyond_limit
@@ -26,6 +26,7 @@ class Readiness:
         pools = inputs.offers.settings.pools
         self.burst_after_s = {name: p.policy.burst_after for name, p in pools.items() if p.policy.burst_after}
         self.review_in_s = math.inf
+        self._static_nodes = EmptyNodes(n for n in inputs.others if n.availability is Availability.READY)
         self._fits_static_nodes: dict[Shape, bool] = {}
 
     def singles(self) -> Iterator[int]:
@@ -72,8 +73,7 @@ class Readiness:
 
     def _could_run_on_static_nodes(self, shape: Shape) -> bool:
         if shape not in self._fits_static_nodes:
-            static = [node for node in self._inputs.others if node.availability is Availability.READY]
-            self._fits_static_nodes[shape] = all(could_run(component, static) for component in shape)
+            self._fits_static_nodes[shape] = all(map(self._static_nodes.could_run, shape))
         return self._fits_static_nodes[shape]
 
 

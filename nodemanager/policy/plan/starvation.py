@@ -8,7 +8,7 @@ from functools import cached_property
 
 from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.demand import Job
-from nodemanager.policy.plan.existing import could_run
+from nodemanager.policy.plan.empty_nodes import EmptyNodes
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.make_room import Room
 
@@ -35,7 +35,7 @@ class BusyNodes:
             for node in (*self._inputs.ours, *self._inputs.others)
             if node.availability <= Availability.DRAINING and self._free_at(node) <= victims_free_at
         ]
-        return len(job.shape) == 1 and could_run(job.shape[0], free_by_then)
+        return len(job.shape) == 1 and EmptyNodes(free_by_then).could_run(job.shape[0])
 
     def _free_at(self, node: NodeCapacity) -> float:
         return self._job_ends.get(node.name, 0.0)
