@@ -6,7 +6,7 @@ import sys
 from benchmarks.figures import arguments
 
 SECTIONS = (
-    *("cycle", "planning", "unlike", "replay", "kubernetes", "predecessor"),
+    *("cycle", "planning", "unlike", "mass_changes", "replay", "kubernetes", "predecessor"),
     *("power_saving", "footprint", "month", "lab_run", "workflows"),
 )
 

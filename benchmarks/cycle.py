@@ -15,7 +15,7 @@ from benchmarks.figures import Figure, run_alone
 from benchmarks.played_site import PlayedSite, read_queue
 
 NODES, JOBS, SHAPES = 10_000, 100_000, 500
-CYCLES = 7
+CYCLES, ADOPTIONS = 7, 3
 FLEETS = {
     "full fleet": {},
     "booting fleet": {"booting": True},
@@ -71,12 +71,22 @@ def run_site(data, scale=1, **fleet):
         return adoption, cycles, step()
 
 
+def adopt(data, fleet):
+    with large_site(data, **fleet) as site, stepping(site) as step:
+        return step()
+
+
 def measure(options):
     """A cycle with its writes: 10,000 nodes, 100,000 waiting jobs, 1% of the nodes changed (CPU time)"""
     for name, fleet in FLEETS.items():
         _, tenth, _ = run_site(options.data, scale=10, **fleet)
         old_adoption, old_cycles, old_aged = peers.ask_released(options.peers, "cycles", options.data, fleet)
         adoption, cycles, aged = run_site(options.data, **fleet)
+        adoptions, old_adoptions = [adoption], [old_adoption]
+        while len(adoptions) < ADOPTIONS:
+            old_adoptions.append(peers.ask_released(options.peers, "adoption", options.data, fleet))
+            adoptions.append(adopt(options.data, fleet))
+        adoption_s, old_adoption_s = median(map(whole_s, adoptions)), median(map(whole_s, old_adoptions))
         seconds, old_seconds = median(map(whole_s, cycles)), median(map(whole_s, old_cycles))
         yield Figure(f"{name}: shapes of job", aged["shapes"], at_least=SHAPES)
         yield Figure(f"{name}: jobs that claim a booting node", aged["verdicts"].get("booting", 0))
@@ -87,11 +97,9 @@ def measure(options):
         yield Figure(f"{name}: against a tenth of the work", seconds / median(map(whole_s, tenth)), "times")
         yield Figure(f"{name}: when every priority and load has changed", whole_s(aged), "s")
         yield Figure(f"{name}: the same, released", whole_s(old_aged), "s")
-        yield Figure(f"{name}: cold adoption", whole_s(adoption), "s")
-        yield Figure(f"{name}: cold adoption, released", whole_s(old_adoption), "s")
-        yield Figure(
-            f"{name}: adoption is faster by", whole_s(old_adoption) / whole_s(adoption), "times", at_least=2
-        )
+        yield Figure(f"{name}: cold adoption", adoption_s, "s")
+        yield Figure(f"{name}: cold adoption, released", old_adoption_s, "s")
+        yield Figure(f"{name}: adoption is faster by", old_adoption_s / adoption_s, "times", at_least=2)
         yield Figure(f"{name}: peak memory", aged["peak_mb"], "MB", at_most=400)
         yield Figure(f"{name}: peak memory, released", old_aged["peak_mb"], "MB")
 

@@ -18,6 +18,12 @@ def cycles(data, fleet):
         return adoption, steady, step()
 
 
+def adoption(data, fleet):
+    cycle = import_module("benchmarks.cycle")
+    with cycle.large_site(Path(data), **fleet) as site, cycle.stepping(site) as step:
+        return step()
+
+
 def planning(config, queue, runs):
     jobs = import_module("nodemanager.simulator.traces.plain").read_queue(Path(queue))
     for_queue, settings = import_module("nodemanager.simulator.preview").for_queue, _settings(config)
@@ -47,4 +53,5 @@ sys.path[0] = os.environ["PYTHONPATH"] = source
 assert import_module("nodemanager").__file__.startswith(source)
 import_module("nodemanager.cli").collect_garbage_seldom()
 logging.disable(logging.ERROR)
-json.dump({"cycles": cycles, "planning": planning, "replay": replay}[name](*arguments), sys.stdout)
+function = {"cycles": cycles, "adoption": adoption, "planning": planning, "replay": replay}[name]
+json.dump(function(*arguments), sys.stdout)

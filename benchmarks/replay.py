@@ -7,7 +7,7 @@ import logging
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 
 from benchmarks import peers
 from benchmarks.figures import Figure, run_alone
@@ -36,6 +36,14 @@ def ten_times(jobs):
     return [job._replace(submit=job.submit + copy * span_s) for copy in range(10) for job in jobs]
 
 
+def growth(jobs, settings):
+    """Time the short history before and after the long one, since the machine's speed drifts."""
+    short_s = [replay_s(jobs, settings) for _ in range(2)]
+    long_s = replay_s(ten_times(jobs), settings)
+    short_s += [replay_s(jobs, settings) for _ in range(2)]
+    return long_s / fmean(short_s)
+
+
 def measure(options):
     """Replaying each whole history on 40 sizes, beside the released version (CPU time)"""
     collect_garbage_seldom()
@@ -49,14 +57,15 @@ def measure(options):
             # The released version runs on another core meanwhile, which halves the wait for this section.
             asked = beside.submit(peers.ask_released, options.peers, "replay", config, trace, BOOT_S)
             seconds, short = replay_s(jobs, settings), jobs[:SHORT_HISTORY]
-            growth = replay_s(ten_times(short), settings) / min(replay_s(short, settings) for _ in range(2))
             ours_ms, released_ms = 1000 * seconds / len(jobs), 1000 * asked.result()
             speedups.append(released_ms / ours_ms)
             yield Figure(f"{name}: {len(jobs):,} jobs", seconds, "s")
             yield Figure(f"{name}: a job", ours_ms, "ms")
             yield Figure(f"{name}: a job, in the released version", released_ms, "ms")
             yield Figure(f"{name}: faster by", speedups[-1], "times")
-            yield Figure(f"{name}: ten times as long a history takes", growth, "times", at_most=12)
+            yield Figure(
+                f"{name}: ten times as long a history takes", growth(short, settings), "times", at_most=12
+            )
     logging.disable(logging.NOTSET)
     yield Figure("faster by, as a geometric mean", geometric_mean(speedups), "times", at_least=8)
 

@@ -13,6 +13,7 @@ from benchmarks.planning import write_config
 from nodemanager import configuration
 from nodemanager.cli import collect_garbage_seldom
 from nodemanager.model.capacity import Availability, NodeCapacity
+from nodemanager.model.caps import Cap, CapKind, Scope
 from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Resources, size_feature
 from nodemanager.policy.limits.ledger import limit_caps
@@ -46,8 +47,8 @@ def least_cpu_s(work):
     return min(times)
 
 
-def planning_s(settings, jobs, nodes=()):
-    offers, caps = make_offers(settings), limit_caps(settings)
+def planning_s(settings, jobs, nodes=(), caps=()):
+    offers, caps = make_offers(settings), [*limit_caps(settings), *caps]
     return least_cpu_s(lambda: plan(PlanInput(OfferIndex(settings, offers), jobs, caps, others=nodes)))
 
 
@@ -74,6 +75,17 @@ def measure(options):
         f"parsing {HOSTILE_JOBS} constraints of 950 characters", least_cpu_s(parse_long_constraints), "s"
     )
     offers = make_offers(settings)
+    sold_out = [Cap(CapKind.SOLD_OUT, "sold out", scope=Scope(size=offer.key.size)) for offer in offers]
+    at_limit = planning_s(settings, unlike_jobs(FEW, 1), caps=[Cap(CapKind.LIMIT, "no node is allowed")])
+    yield Figure(f"{FEW} unlike jobs at a limit", at_limit, "s")
+    for what, nodes, caps in (
+        ("with every size sold out", 1, sold_out),
+        ("with a budget that pays for no VM", 1, [Cap(CapKind.BUDGET_LOW, "low", cost=lambda _: 1.0)]),
+        ("of width 4, with room for 3 nodes", 4, [Cap(CapKind.LIMIT, "three", ceiling=3)]),
+    ):
+        yield Figure(
+            f"the same {what}", planning_s(settings, unlike_jobs(FEW, nodes), caps=caps) / at_limit, "times"
+        )
     machines = (offers[number % len(offers)].machine for number in range(1000))
     idle = [
         NodeCapacity(f"n{number}", Availability.READY, each, each.capacity)

@@ -28,10 +28,11 @@ class NodeFilter:
 
     def __call__(self, free: FreeCapacity) -> bool:
         node = free.node
-        if self._chosen and node.place.offer in self._chosen:
+        too_short_s = self._too_short_s.get((node.place, node.price))
+        if too_short_s is None and node.place.offer in self._chosen:
             return True
         busy_s = self._busy.with_planned_jobs_s(free)
-        if busy_s <= self._too_short_s.get((node.place, node.price), -1.0):
+        if too_short_s is not None and busy_s <= too_short_s:
             return False
         if self._costs.saving_on(node, busy_s) >= 0:
             return True
