@@ -110,7 +110,7 @@ def _most_telling(
     """Return the latest periods that teach something: from one history after another, this offer's first."""
     chosen: dict[_IdlePeriod, None] = {}
     for history in histories:
-        of_offer = [period for period in reversed(history) if period.offer == offer]
+        of_offer = (period for period in reversed(history) if period.offer == offer)
         # The offer's own periods come up twice, which changes nothing.
         for period in chain(of_offer, reversed(history)):
             if period.is_telling(boot_time_s, now_mono):

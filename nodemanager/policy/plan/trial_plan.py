@@ -27,7 +27,7 @@ class TrialPlan:
         """`avoiding` names nodes that the jobs may not be moved to."""
         self._inputs, self.moving, self.avoiding = inputs, moving, avoiding
         self._node_of = {job.id: name for name, jobs in moving.items() for job in jobs}
-        jobs = _largest_first(_kept_off(job, avoiding) for each in moving.values() for job in each)
+        jobs = _largest_first(_kept_off([job for each in moving.values() for job in each], avoiding))
         ours = [_withdrawn(node) if node.name in moving else node for node in inputs.ours]
         self._wishlist = plan(replace(inputs, waiting=[*inputs.waiting, *jobs], ours=ours))
 
@@ -35,9 +35,9 @@ class TrialPlan:
     def verdicts(self) -> dict[str, JobVerdict]:
         """For each of the nodes, the verdict on the job that is furthest from having room."""
         verdicts, order = dict.fromkeys(self.moving, _NOTHING_TO_MOVE), list(Verdict)
-        for job, _, verdict in self._wishlist.results:
-            name = self._node_of.get(job.id)
-            if name and order.index(verdict.kind) > order.index(verdicts[name].kind):
+        for job, _, verdict in self._wishlist.results_of(self._node_of):
+            name = self._node_of[job.id]
+            if order.index(verdict.kind) > order.index(verdicts[name].kind):
                 verdicts[name] = verdict._replace(reason=f"job {job.id} is {verdict.kind}: {verdict.reason}")
         return verdicts
 
@@ -70,10 +70,10 @@ class TrialPlan:
 
     def delays_jobs_of(self, other: "TrialPlan") -> bool:
         """Return whether a job that has nodes in the other plan has none, or later ones, in this."""
-        kinds = {job.id: verdict.kind for job, _, verdict in self._wishlist.results}
+        kinds = {job.id: verdict.kind for job, _, verdict in self._wishlist.examined}
         return any(
-            verdict.kind.has_nodes and kinds[job.id] not in (verdict.kind, Verdict.STARTING)
-            for job, _, verdict in other._wishlist.results
+            verdict.kind.has_nodes and kinds.get(job.id) not in (verdict.kind, Verdict.STARTING)
+            for job, _, verdict in other._wishlist.examined
         )
 
     def wishlist(self) -> Wishlist:
@@ -102,8 +102,12 @@ def _largest_first(jobs: Iterable[Job]) -> list[Job]:
     return sorted(jobs, key=lambda job: job.shape[0].per_node[:2], reverse=True)
 
 
-def _kept_off(job: Job, names: frozenset[str]) -> Job:
-    return job._replace(shape=(job.shape[0]._replace(excluded=names),)) if names else job
+def _kept_off(jobs: list[Job], names: frozenset[str]) -> list[Job]:
+    """Return the jobs with these nodes excluded. Like jobs share a shape, so that they stay one group."""
+    if not names:
+        return jobs
+    shapes = {job.shape: (job.shape[0]._replace(excluded=names),) for job in jobs}
+    return [job._replace(shape=shapes[job.shape]) for job in jobs]
 
 
 def _withdrawn(node: NodeCapacity) -> NodeCapacity:
