@@ -23,6 +23,9 @@ from nodemanager.policy.offers import launch_request
 
 VMS_PER_REQUEST = 100
 _TOKEN_LENGTH = 10
+_WAIT_FOR_OTHERS_S = 1.0
+"""The longest that a plan waits, after a launch has failed, for the answers to the other launches. Hundreds
+can fail together, and each would otherwise have the queue planned again."""
 
 
 def begin(state: ClusterState, launches: Sequence[Launch]) -> None:
@@ -161,8 +164,8 @@ def _on_started(state: ClusterState, attempt: LaunchAttempt, vms: Sequence[Vm]) 
 
 def _note_failure(state: ClusterState) -> None:
     state.invalidate_plan()
-    if state.launch_failed_at_mono is None:
-        state.launch_failed_at_mono = state.now.mono
+    if state.awaits_launches_until_mono is None:
+        state.awaits_launches_until_mono = state.now.mono + _WAIT_FOR_OTHERS_S
 
 
 def _back_off(state: ClusterState, attempt: LaunchAttempt, refusal: Refused) -> None:

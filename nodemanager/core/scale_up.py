@@ -12,9 +12,6 @@ from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.min_nodes import min_nodes_at
 
 _SOONEST_REVIEW_S = 0.01
-_ANSWERS_S = 1.0
-"""The longest that a plan waits, after a launch has failed, for the answers to the other launches. Hundreds
-can fail together, and each would otherwise have the queue planned again."""
 LONG_PLAN = 5000
 """The number of jobs examined above which a plan takes about as long as a write and a read."""
 
@@ -23,13 +20,13 @@ def refresh_plan(state: ClusterState) -> None:
     """Request a plan in place of one that is out of date, unless one has been requested already."""
     if state.requested is not None:
         return
-    failed_at_mono = state.launch_failed_at_mono
+    until_mono = state.awaits_launches_until_mono
     if state.nothing_to_plan and not state.snapshot.waiting:
         state.wishlist_revision, state.caps_read_at_mono = state.revision, state.now.mono
-    elif state.launches and failed_at_mono is not None and state.now.mono < failed_at_mono + _ANSWERS_S:
-        state.emit(SetReviewTimer(failed_at_mono + _ANSWERS_S))
+    elif until_mono is not None and state.now.mono < until_mono and state.launches:
+        state.emit(SetReviewTimer(until_mono))
     elif not state.awaits_undrain:
-        state.launch_failed_at_mono = None
+        state.awaits_launches_until_mono = None
         state.requested, state.caps_read_at_mono = _plan_input(state), state.now.mono
         state.emit(RequestPlan(state.revision, state.requested, state.claims))
 

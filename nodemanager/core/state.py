@@ -208,8 +208,8 @@ class ClusterState:
     """Whether the next plan waits for the read that follows the undrain of nodes that have just joined."""
     may_await_undrain: bool = False
     """Whether it may. It never waits for two reads in a row."""
-    launch_failed_at_mono: float | None = None
-    """The time of the first failed launch since a plan was last requested."""
+    awaits_launches_until_mono: float | None = None
+    """After a failed launch, the time until which the next plan waits for the answers to the others."""
     caps_read_at_mono: float = 0.0
     """The time at which the caps were read for the wishlist. A cap that ends later calls for a new plan."""
     review_at_mono: float = math.inf

@@ -97,7 +97,10 @@ class PassedOver(NamedTuple):
     def alternating_with(
         self, examined: Sequence[JobResult]
     ) -> Iterator[tuple[Sequence[JobResult], Iterable[PlainResult]]]:
-        """Yield each run of examined results with the gap's that follow. Use them up before going on."""
+        """Yield pairs: some examined results, and those of the jobs that were passed over after them.
+
+        Consume each pair before taking the next, since they share one table of verdicts.
+        """
         done = 0
         for gap, verdicts in self._gaps_with_verdicts():
             stretch = slice(gap.positions.start, gap.positions.stop)

@@ -179,10 +179,10 @@ class RunTimes:
     def _estimate(self, job: Job | RunningJob, reclaimed: Reclaimed, unix_time: float) -> RunTime:
         limit_s = job.time_limit or math.inf
         chances = _guess(job.time_limit)
-        asked = 0.0 if self._site.ended else _mean_s(chances), unix_time
-        if asked not in self._site_runs:
-            self._site_runs[asked] = self._site.runs(*asked)
-        others = self._site_runs[asked]
+        usual_s = 0.0 if self._site.ended else _mean_s(chances)  # It counts only while no job has ended.
+        if (usual_s, unix_time) not in self._site_runs:
+            self._site_runs[usual_s, unix_time] = self._site.runs(usual_s, unix_time)
+        others = self._site_runs[usual_s, unix_time]
         others_s = [min(run.lasted_s * _scale(run.time_limit, job.time_limit), limit_s) for run in others]
         chances = _mix(chances, others_s, min(len(others) / SITE_JOBS_KEPT, 1.0))
         like = self._kinds.get(_Likeness.of(job))

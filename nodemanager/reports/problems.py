@@ -15,7 +15,7 @@ from nodemanager.policy.plan.claims import CLAIM_TIMEOUT
 from nodemanager.reports import Report
 from nodemanager.reports.node_problems import node_problems
 from nodemanager.reports.problem import LEVELS, ProblemKind, problem
-from nodemanager.reports.queue import JobGroup
+from nodemanager.reports.queue import VerdictGroup
 
 _BACKOFF_CURES = {
     CapKind.SOLD_OUT: "add sizes, zones or markets to the pool",
@@ -27,7 +27,7 @@ _BACKOFF_CURES = {
 }
 
 
-def problems(view: View, queue: Sequence[JobGroup]) -> list[Report]:
+def problems(view: View, queue: Sequence[VerdictGroup]) -> list[Report]:
     found = [
         *_failures(view),
         *_stuck_jobs(view),
@@ -65,7 +65,7 @@ def _stuck_jobs(view: View) -> Iterator[Report]:
         yield problem("warning", ProblemKind.JOB_STUCK, message, setting=CLAIM_TIMEOUT, cost=cost, cure=cure)
 
 
-def _blockers(view: View, queue: Sequence[JobGroup]) -> Iterator[Report]:
+def _blockers(view: View, queue: Sequence[VerdictGroup]) -> Iterator[Report]:
     """Yield the caps that are problems, each with the jobs that it blocks, and then other blocked jobs."""
     caps = {cap.key: cap for cap in view.caps}
     # A denial caps both a size and its pool, with one reason. The two are shown as one problem.
@@ -112,7 +112,7 @@ def _is_always_a_problem(cap: Cap, view: View) -> bool:
     return cap.kind.is_backoff or cap.kind in (CapKind.BUDGET_SPENT, CapKind.PAUSE)
 
 
-def _impossible(queue: Sequence[JobGroup]) -> Iterator[Report]:
+def _impossible(queue: Sequence[VerdictGroup]) -> Iterator[Report]:
     if groups := [group for group in queue if group.verdict.kind is Verdict.IMPOSSIBLE]:
         jobs, first = counted(sum(group.copies for group in groups), "job"), groups[0]
         message = f"{jobs} can never run, such as job {first.jobs[0].id}: {first.reason}"

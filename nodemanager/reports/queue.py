@@ -20,7 +20,7 @@ _SHARED_REASONS = {
 
 
 @dataclass(slots=True)
-class JobGroup:
+class VerdictGroup:
     """The waiting jobs that are shown in one row."""
 
     verdict: JobVerdict
@@ -33,8 +33,8 @@ class JobGroup:
     def copies(self) -> int:
         return sum(self.copies_of_each)
 
-    def matching(self, words: set[str]) -> "JobGroup":
-        group = JobGroup(self.verdict, self.reason)
+    def matching(self, words: set[str]) -> "VerdictGroup":
+        group = VerdictGroup(self.verdict, self.reason)
         for job, copies in zip(self.jobs, self.copies_of_each, strict=True):
             if has_words(words, self.verdict.kind, self.reason, job.id, job.user):
                 group.jobs.append(job)
@@ -56,7 +56,7 @@ class JobGroup:
         }
 
 
-def queue_listing(groups: Sequence[JobGroup], selection: Selection) -> Report:
+def queue_listing(groups: Sequence[VerdictGroup], selection: Selection) -> Report:
     """Return the fields that list the queue. With a filter, a row counts and names only the matching jobs."""
     if words := selection.words:
         # A task's id finds its array, because the tasks wait as one job.
@@ -69,21 +69,21 @@ def queue_listing(groups: Sequence[JobGroup], selection: Selection) -> Report:
     }
 
 
-def group_jobs(wishlist: Wishlist) -> list[JobGroup]:
+def group_jobs(wishlist: Wishlist) -> list[VerdictGroup]:
     """Return the groups, those that most need an operator first."""
-    groups: dict[tuple[Verdict, str, str], JobGroup] = {}
-    by_verdict_id: dict[int, JobGroup] = {}  # Many jobs share one verdict, which is slow to hash.
+    groups: dict[tuple[Verdict, str, str], VerdictGroup] = {}
+    by_verdict_id: dict[int, VerdictGroup] = {}  # Many jobs share one verdict, which is slow to hash.
     for job, copies, verdict in wishlist.each_result():
         if (group := by_verdict_id.get(id(verdict))) is None:
             reason = _SHARED_REASONS.get(verdict.kind, verdict.reason)
-            group = groups.setdefault((verdict.kind, reason, verdict.setting), JobGroup(verdict, reason))
+            group = groups.setdefault((verdict.kind, reason, verdict.setting), VerdictGroup(verdict, reason))
             by_verdict_id[id(verdict)] = group
         group.jobs.append(job)
         group.copies_of_each.append(copies)
     return _by_urgency(groups.values())
 
 
-def _by_urgency(groups: Iterable[JobGroup]) -> list[JobGroup]:
+def _by_urgency(groups: Iterable[VerdictGroup]) -> list[VerdictGroup]:
     with_jobs = (group for group in groups if group.jobs)
     return sorted(with_jobs, key=lambda group: (_URGENCY.index(group.verdict.kind), -group.copies))
 

@@ -7,7 +7,7 @@ import pytest
 from nodemanager.model.capacity import Availability, NodeCapacity, Placement
 from nodemanager.model.caps import Cap, CapKind, Scope
 from nodemanager.model.demand import Job, JobComponent, TaskGroup
-from nodemanager.model.machines import Resources, size_feature
+from nodemanager.model.machines import Resources, gpus, size_feature
 from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.limits.budget import MonthlyCost
 from nodemanager.policy.limits.ledger import LaunchOption, Ledger, limit_caps
@@ -21,7 +21,7 @@ from nodemanager.policy.plan.offer_index import OfferIndex
 from nodemanager.policy.plan.planner import plan
 from nodemanager.policy.plan.queue_index import QueueIndex
 from nodemanager.policy.plan.user_limit import MOST_REQUESTS, beyond_limit
-from tests.support.worlds import make_settings
+from tests.support.worlds import GPU, LARGE, SMALL, make_settings
 
 
 def many_sizes(count, random):
@@ -227,3 +227,17 @@ def test_an_impossible_job_is_compared_with_each_kind_of_node_and_only_once_with
     assert plan(inputs).results == first.results
     assert first.results[0].verdict.kind is Verdict.IMPOSSIBLE
     assert len(compared) < 5
+
+
+def test_a_forbidden_size_is_tested_again_once_a_victim_frees_more_than_its_job_needs():
+    sizes = {"small": SMALL, "large": LARGE, "gpu": GPU}
+    settings = make_settings(sizes=sizes, limits={"max_price_per_hour": LARGE["price"]})
+    offers = OfferIndex(settings, make_offers(settings))
+    (node,) = idle_nodes(offers.offers[-1], 1)
+    busy = node._replace(free=Resources(), price=LARGE["price"], drainable=True)
+    jobs = [Job("1", (JobComponent(Resources(4, 0, gpus(1))),)), Job("2", (JobComponent(Resources(2)),))]
+
+    wishlist = plan(PlanInput(offers, jobs, limit_caps(settings), [busy], blocked_for_s={"1": 10**6}))
+
+    assert list(wishlist.to_drain) == [busy.name]
+    assert all("waits for other nodes to go" in result.verdict.reason for result in wishlist.results)

@@ -83,7 +83,7 @@ class Runtime:
         self._last_mail.append((actor, handler, arguments))
 
     def send_in_batch(self, actor: "Actor", handler: Callable[[], object]) -> None:
-        """Have the actor call its handler together with those that other timers, due by now, send so."""
+        """Queue a timer's handler, and deliver it with those of all the other timers that are due."""
         if not self._batch:
             self.loop.call_later(0, self._deliver_batch)
         self._batch.append((actor, handler, ()))

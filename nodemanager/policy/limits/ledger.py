@@ -65,6 +65,8 @@ class Ledger:
         self._caps = caps
         self._left_now = [cap.ceiling for cap in caps]
         self._left_later = list(self._left_now)
+        self.reservations = 0
+        """The number of calls of `reserve`. Nothing else can add to what is left."""
         self._by_size: dict[str | None, list[int]] = defaultdict(list)
         """The indexes of the caps, by the size in their scope. Each size of a catalog can have one."""
         for index, cap in enumerate(caps):
@@ -86,7 +88,7 @@ class Ledger:
     def blocker(self, options: Sequence[LaunchOption], refunds: Charges | None = None) -> Cap | None:
         """Return the first cap that forbids launching all these now, or that is reserved for another job.
 
-        With `refunds`, the launches are to wait until the nodes that give those have gone.
+        With `refunds`, test against the room that is left once the victims that give them have gone.
         """
         for index, charge in self._charges(options).items():
             if self._exceeds(index, charge, self._left(index, refunds)):
@@ -119,6 +121,7 @@ class Ledger:
 
     def reserve(self, options: Sequence[LaunchOption], victims: Iterable[NodeCapacity]) -> None:
         """Keep for these launches what the victims, and the nodes that are leaving already, will free."""
+        self.reservations += 1
         for index, charge in self._charges(options).items():
             self._left_later[index] -= charge
         for node in victims:

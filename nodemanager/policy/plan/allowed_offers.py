@@ -12,40 +12,46 @@ from nodemanager.policy.plan.offer_index import OfferIndex
 class AllowedOffers:
     """The offers that are worth trying. It only narrows a search, and the ledger still decides.
 
-    A plan uses up what is left under the caps, so an offer that was forbidden once is not tested again.
+    An offer that has been forbidden is not tested again, until the ledger may have gained room.
     """
 
     def __init__(self, offers: OfferIndex, ledger: Ledger, refunds: Charges | None = None) -> None:
-        """With `refunds`, the launches are to wait until the nodes that give those have gone."""
+        """With `refunds`, test against the room that is left once the victims that give them have gone."""
         self._offers, self._ledger, self.refunds = offers, ledger, refunds
-        self._forbidden_from: dict[OfferKey, int] = {}
+        self._forget()
+
+    def _forget(self) -> None:
+        self._reservations = self._ledger.reservations
+        self._fewest_forbidden: dict[OfferKey, int] = {}
         """For each offer, the fewest VMs that have been found to exceed a cap."""
-        self._all_forbidden_from = math.inf
+        self._fewest_forbidden_of_all = math.inf
 
     def for_component(self, component: JobComponent, vms: int, too_soon: frozenset[str]) -> Iterator[Offer]:
         """Yield the offers that fit the component, and of which the caps allow so many VMs in some zone.
 
         The pools in `too_soon` are left out, and those that do not take so wide a job.
         """
-        if vms >= self._all_forbidden_from:
+        if self._reservations != self._ledger.reservations:
+            self._forget()
+        if vms >= self._fewest_forbidden_of_all:
             return
         pools = self._offers.settings.pools
         max_prices = {
             name: self._ledger.max_price(pool.cloud, name, vms, self.refunds) for name, pool in pools.items()
         }
         if max(max_prices.values(), default=0) < self._offers.lowest_price:
-            self._all_forbidden_from = vms
+            self._fewest_forbidden_of_all = vms
             return
         for name, pool in pools.items():
             if name in too_soon or component.min_nodes > (pool.max_job_nodes or math.inf):
                 max_prices[name] = -math.inf
-        forbidden_from = self._forbidden_from
+        fewest_forbidden = self._fewest_forbidden
         for offer in self._offers.fitting(component):
-            if offer.price <= max_prices[offer.key.pool] and vms < forbidden_from.get(offer.key, math.inf):
+            if offer.price <= max_prices[offer.key.pool] and vms < fewest_forbidden.get(offer.key, math.inf):
                 if self._allows(offer, vms):
                     yield offer
                 else:
-                    forbidden_from[offer.key] = vms
+                    fewest_forbidden[offer.key] = vms
 
     def _allows(self, offer: Offer, vms: int) -> bool:
         for zone in self._offers.zones[offer.key.pool]:

@@ -215,7 +215,7 @@ class Draft:
     def clear_room_for(self, todo: Unplaced, room: Room) -> None:
         """Take the victims out of the plan, and keep what they free for one copy of the job."""
         job_id, names = todo.job.id, {node.name for node in room.victims}
-        self.purchaser.reserve(launches_of(room.layouts), room.victims)
+        self.purchaser.ledger.reserve(launches_of(room.layouts), room.victims)
         for node in room.victims:
             if node.reclaimable:
                 self.to_reclaim[node.name] = job_id

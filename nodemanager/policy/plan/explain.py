@@ -9,7 +9,7 @@ from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Offer
 from nodemanager.model.wishlist import JobVerdict, Verdict
 from nodemanager.policy.limits.ledger import Ledger
-from nodemanager.policy.plan import fit, multinode
+from nodemanager.policy.plan import multinode
 from nodemanager.policy.plan.allowed_offers import AllowedOffers
 from nodemanager.policy.plan.empty_nodes import EmptyNodes
 from nodemanager.policy.plan.existing import CapacityIndex, FreeCapacity
@@ -83,25 +83,4 @@ def _why_no_layout(component: JobComponent, all_nodes: EmptyNodes, offers: Offer
         return JobVerdict(Verdict.NOT_READY, f"it asks for node {names}, which has too little free for it")
     if all_nodes.could_run(component):
         return JobVerdict(Verdict.NOT_READY, "no size can run it, so it waits for existing nodes")
-    if component not in offers.why_none_fits:
-        offers.why_none_fits[component] = _why_no_size_fits(component, offers.offers)
-    return JobVerdict(Verdict.IMPOSSIBLE, offers.why_none_fits[component])
-
-
-def _why_no_size_fits(component: JobComponent, offers: Sequence[Offer]) -> str:
-    if not offers:
-        return "no pool has a size"
-    matching = [offer for offer in offers if not fit.mismatch(component, offer.machine)]
-    nearest = max(matching or offers, key=lambda offer: _nearness(component, offer))
-    why = (
-        fit.misfit(component, nearest.machine) or f"is too small for it to run on {component.max_nodes} nodes"
-    )
-    return f"no size can run it: the nearest, {nearest.key.size}, {why}"
-
-
-def _nearness(component: JobComponent, offer: Offer) -> tuple[bool, float]:
-    """Return whether the offer is in the job's partition, and the least share of a need that it meets."""
-    needed, has = fit.need(component, offer.machine), offer.machine.capacity
-    shares = [has.cpus / needed.cpus, has.memory_mib / max(needed.memory_mib, 1)]
-    shares += [dict(has.devices).get(name, 0) / max(count, 1) for name, count in needed.devices]
-    return not component.partitions.isdisjoint(offer.machine.partitions), min(shares)
+    return JobVerdict(Verdict.IMPOSSIBLE, offers.why_none_fits(component))

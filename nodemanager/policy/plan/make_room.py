@@ -47,17 +47,17 @@ class RoomMaker:
 
     def choose(self, job: Job, too_soon: frozenset[str]) -> list[Layout] | None:
         """Return the best layouts for the job that the limits would admit once some candidates have gone."""
-        refused: list[list[Layout]] = []
+        has_refused = False
 
         def has_victims(layouts: list[Layout]) -> bool:
+            nonlocal has_refused
             # Whether any choice of victims will do does not depend on their order.
-            if self._victims(layouts, self._candidates) is None:
-                refused.append(layouts)
-                return False
-            return True
+            found = self._victims(layouts, self._candidates) is not None
+            has_refused = has_refused or not found
+            return found
 
         chosen = multinode.choose(job, self._capacity, self._purchaser, too_soon, self._allowed, has_victims)
-        if refused:
+        if has_refused:
             self._allowed.refunds = self._all_refunds()  # Jobs may have claimed some of the candidates.
         return chosen
 

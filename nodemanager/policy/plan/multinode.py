@@ -117,19 +117,36 @@ def ranked_layouts(
     complete: list[Layout] = []
     buying: list[Iterator[tuple[Rank, Layout]]] = []
     for alternative in _alternatives(component):
-        for most in (alternative.max_nodes + _SPARE_NODES, None):
-            nodes = capacity.every(alternative, most)
-            groups = _by_pool_and_zone(filter(accepts, nodes), taken)
-            if _SITE in groups and _would_straddle(job, capacity, offers):
-                del groups[_SITE]
-            started = {where: _gather(alternative, group) for where, group in groups.items()}
-            if len(nodes) != most or any(layout.spread.complete for layout in started.values()):
-                break
+        started = _start_layouts(job, alternative, capacity, offers, taken, accepts)
         complete += [layout for layout in started.values() if layout.spread.complete]
         buying.append(_completions(alternative, started, job_costs, offers, offers_for))
     if complete:
         return sorted(complete, key=lambda layout: max(each.node.availability for each, _ in layout.shares))
     return (layout for _, layout in islice(heapq.merge(*buying, key=itemgetter(0)), MOST_LAYOUTS))
+
+
+def _start_layouts(
+    job: Job,
+    component: JobComponent,
+    capacity: CapacityIndex,
+    offers: OfferIndex,
+    taken: Collection[FreeCapacity],
+    accepts: Accepts | None,
+) -> dict[_PoolAndZone, Layout]:
+    """Spread the component over the nodes of each pool and zone: over the first few, if those complete it."""
+
+    def spread_over(nodes: list[FreeCapacity]) -> dict[_PoolAndZone, Layout]:
+        groups = _by_pool_and_zone(filter(accepts, nodes), taken)
+        if _SITE in groups and _would_straddle(job, capacity, offers):
+            del groups[_SITE]
+        return {where: _gather(component, group) for where, group in groups.items()}
+
+    few = component.max_nodes + _SPARE_NODES
+    first_nodes = capacity.every(component, most=few)
+    started, saw_every_node = spread_over(first_nodes), len(first_nodes) < few
+    if saw_every_node or any(layout.spread.complete for layout in started.values()):
+        return started
+    return spread_over(capacity.every(component))
 
 
 def _would_straddle(job: Job, capacity: CapacityIndex, offers: OfferIndex) -> bool:

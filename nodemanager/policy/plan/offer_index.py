@@ -44,8 +44,7 @@ class OfferIndex:
         self._least_price: dict[JobComponent, float] = {}
         self._summaries: dict[JobComponent, Summary] = {}
         self._matching: dict[JobComponent, tuple[_Sized, _Sized]] = {}
-        self.why_none_fits: dict[JobComponent, str] = {}
-        """A cache for explain.py, which compares every offer in order to name the nearest."""
+        self._why_none_fits: dict[JobComponent, str] = {}
 
     def options(self, offer: Offer, component: JobComponent | None = None) -> Iterator[LaunchOption]:
         """Yield one VM of the offer in each zone of its pool, or in each zone that suits the component."""
@@ -67,7 +66,7 @@ class OfferIndex:
                     self._least_price,
                     self._summaries,
                     self._matching,
-                    self.why_none_fits,
+                    self._why_none_fits,
                 ):
                     cache.clear()
             offers = self._fitting[component] = self._find(component)
@@ -93,6 +92,7 @@ class OfferIndex:
 
     def least_price_within_limit(self, component: JobComponent) -> float:
         """Return the lowest price of all the component's VMs. It is infinite if `max_nodes` is too low."""
+        component = _on_new_vms(component)
         if component not in self._least_price:
             most = self.settings.limits.max_nodes
             needed = ((offer, self.vms_needed(component, offer)) for offer in self.fitting(component))
@@ -119,6 +119,13 @@ class OfferIndex:
         if best is None:
             best = self._least_cost[component] = _least_cost(component, self.fitting(component))
         return best
+
+    def why_none_fits(self, component: JobComponent) -> str:
+        """Return why no offer can run the component, naming the nearest."""
+        component = _on_new_vms(component)
+        if component not in self._why_none_fits:
+            self._why_none_fits[component] = _why_none_fits(component, self.offers)
+        return self._why_none_fits[component]
 
     def _find(self, component: JobComponent) -> list[Offer]:
         if component.only is not None:
@@ -177,3 +184,22 @@ def _least_cost(component: JobComponent, offers: Sequence[Offer]) -> float:
 def _large_enough(offers: _Sized, component: JobComponent) -> list[Offer]:
     cpus, memory, _, _ = fit.least(component)
     return [offer for has_cpus, has_memory, offer in offers if has_cpus >= cpus and has_memory >= memory]
+
+
+def _why_none_fits(component: JobComponent, offers: Sequence[Offer]) -> str:
+    if not offers:
+        return "no pool has a size"
+    matching = [offer for offer in offers if not fit.mismatch(component, offer.machine)]
+    nearest = max(matching or offers, key=lambda offer: _nearness(component, offer))
+    why = (
+        fit.misfit(component, nearest.machine) or f"is too small for it to run on {component.max_nodes} nodes"
+    )
+    return f"no size can run it: the nearest, {nearest.key.size}, {why}"
+
+
+def _nearness(component: JobComponent, offer: Offer) -> tuple[bool, float]:
+    """Return whether the offer is in the job's partition, and the least share of a need that it meets."""
+    needed, has = fit.need(component, offer.machine), offer.machine.capacity
+    shares = [has.cpus / needed.cpus, has.memory_mib / max(needed.memory_mib, 1)]
+    shares += [dict(has.devices).get(name, 0) / max(count, 1) for name, count in needed.devices]
+    return not component.partitions.isdisjoint(offer.machine.partitions), min(shares)

@@ -10,7 +10,6 @@ from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
 
-from nodemanager.model.capacity import NodeCapacity
 from nodemanager.model.caps import Cap, CapKind
 from nodemanager.model.demand import Job, JobComponent
 from nodemanager.model.machines import Offer, OfferKey
@@ -89,11 +88,6 @@ class Purchaser:
                     if self.ledger.admit(option):
                         return option
         return None
-
-    def reserve(self, options: Sequence[LaunchOption], victims: Sequence[NodeCapacity]) -> None:
-        """Keep for these launches what the victims will free. If they free more, other offers may now fit."""
-        self.ledger.reserve(options, victims)
-        self.allowed = AllowedOffers(self.offers, self.ledger)
 
     def pool_blocker(self, offer: Offer, width: int, too_soon: frozenset[str]) -> Cap | None:
         """Return the setting of the offer's pool that forbids a job of so many nodes, if one does."""

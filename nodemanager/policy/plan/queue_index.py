@@ -28,7 +28,7 @@ class JobGroup:
         """A cache of `first_of_each_time_limit`."""
 
     def first_of_each_time_limit(self) -> list[tuple[float, Job]]:
-        """Return those jobs, each after its sort key."""
+        """Return the sort key and the job, for the first job with each time limit."""
         if self.by_time_limit is None:
             last_first = zip(reversed(self.sort_keys), reversed(self.jobs), strict=True)
             self.by_time_limit = list({job.time_limit: (key, job) for key, job in last_first}.values())
