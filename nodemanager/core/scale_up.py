@@ -82,6 +82,7 @@ def _plan_input(state: ClusterState) -> PlanInput:
         unix_time=unix_time,
         boot_time_s=state.learned.longest_boot_time_s(),
         ended=snapshot.ended,
+        reports=snapshot.nodes,
         running=snapshot.running,
         funding=funding,
         spent_accounts=state.spent_accounts,

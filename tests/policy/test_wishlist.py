@@ -14,6 +14,7 @@ from nodemanager.model.capacity import Availability, NodeCapacity
 from nodemanager.model.caps import Cap, CapKind, Scope
 from nodemanager.model.demand import Job, JobComponent, TaskGroup
 from nodemanager.model.machines import Resources, gpus
+from nodemanager.model.snapshot import NodeReport
 from nodemanager.model.wishlist import Verdict
 from nodemanager.policy.limits.ledger import LaunchOption, limit_caps
 from nodemanager.policy.offers import make_offers
@@ -312,3 +313,12 @@ def test_that_property_fails_for_a_planner_that_buys_nothing():
 def test_the_steps_are_those_that_the_manual_lists():
     manual = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
     assert re.findall(r"^\d+\. `(\w+)`", manual, re.M) == [step.__name__ for step in STEPS]
+
+
+@pytest.mark.parametrize("completing", [False, True])
+def test_the_launch_window_takes_a_job_that_is_cleaning_up_for_one_that_has_ended(completing):
+    site = Site()
+    name = site.node("small", busy=True)
+    report = NodeReport(name, site.capacities[0].machine, Resources(), busy=True, completing=completing)
+    wishlist = site.plan(job(), reports={name: report})
+    assert bool(wishlist.launches) is not completing

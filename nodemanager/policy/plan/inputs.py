@@ -8,6 +8,7 @@ from nodemanager.model.caps import Cap
 from nodemanager.model.demand import EndedJob, Job, RunningJob
 from nodemanager.model.machines import OfferKey
 from nodemanager.model.moves import MoveRequest
+from nodemanager.model.snapshot import NodeReport
 from nodemanager.model.topology import Topology
 from nodemanager.model.wishlist import JobVerdict
 from nodemanager.policy.plan.fleet_index import FleetIndex
@@ -36,6 +37,8 @@ class PlanInput:
     boot_time_s: float = 0.0
     ended: Sequence[EndedJob] = ()
     """The jobs that ended lately, which the launch window looks at."""
+    reports: Mapping[str, NodeReport] = field(default_factory=dict)
+    """The scheduler's nodes, in which the launch window sees the jobs that have ended and are cleaning up."""
     running: Sequence[RunningJob] = ()
     blocked_for_s: Mapping[str, float] = field(default_factory=dict)
     """For the last plan's `first_blocked`, the time for which it has been that."""

@@ -85,9 +85,10 @@ class _Window:
 
     @cached_property
     def _machines_with_ended_jobs(self) -> set[Machine]:
-        """The machines of our ready nodes on which a job has ended within the last boot time."""
+        """The machines of our ready nodes on which a job is cleaning up, or has ended within a boot time."""
         since = self._inputs.unix_time - self._inputs.boot_time_s
         names = {name for job in self._inputs.ended if job.ended_at > since for name in job.nodes}
+        names.update(name for name, report in self._inputs.reports.items() if report.completing)
         nodes = filter(None, map(self._inputs.indexed_fleet().ours.get, names))
         return {node.machine for node in nodes if node.availability is Availability.READY}
 
