@@ -1,5 +1,6 @@
 """A plan that builds on the last one's indexes equals a plan from nothing, and does less work."""
 
+import gc
 import itertools
 from collections import Counter
 from dataclasses import replace
@@ -21,6 +22,7 @@ from nodemanager.policy.offers import make_offers
 from nodemanager.policy.plan.allowed_offers import AllowedOffers
 from nodemanager.policy.plan.charges import ClaimTimers
 from nodemanager.policy.plan.claims import plan_with_claims
+from nodemanager.policy.plan.existing import FreeCapacity
 from nodemanager.policy.plan.fleet_index import FleetIndex
 from nodemanager.policy.plan.inputs import PlanInput
 from nodemanager.policy.plan.offer_index import OfferIndex
@@ -248,3 +250,15 @@ def test_a_job_that_moves_to_the_front_is_the_only_difference():
     old = list(range(1000))
     new = [900, *old[:900], *old[901:]]
     assert [(old[gone], new[come]) for gone, come in differences(old, new, int)] == [([], [900]), ([900], [])]
+
+
+def test_a_plan_is_freed_without_the_garbage_collector():
+    """The collector runs seldom, and the draft of a large plan takes tens of MB."""
+    gc.collect()
+    gc.disable()
+    try:
+        for seed in range(10):
+            plan(ChangingSite(seed).inputs())
+        assert not [each for each in gc.get_objects() if isinstance(each, FreeCapacity)]
+    finally:
+        gc.enable()

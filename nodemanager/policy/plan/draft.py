@@ -117,12 +117,11 @@ class Draft:
     @cached_property
     def among_idle_nodes(self) -> RoomMaker:
         idle = (each.node for each in self.capacity.all if each.node.reclaimable)
-        return RoomMaker(idle, self._order_of_reclaiming, self.capacity, self.purchaser, self.to_reclaim)
+        return RoomMaker(idle, self.capacity, self.purchaser, self.to_reclaim)
 
     @cached_property
     def among_all_nodes(self) -> RoomMaker:
-        nodes, order = self.fleet.drainable.values(), self.busy_nodes.order_of_draining
-        return RoomMaker(nodes, order, self.capacity, self.purchaser, self.to_reclaim)
+        return RoomMaker(self.fleet.drainable.values(), self.capacity, self.purchaser, self.to_reclaim)
 
     @cached_property
     def busy_nodes(self) -> BusyNodes:
@@ -147,7 +146,7 @@ class Draft:
         self._packer.skip_to(self.queue.sort_keys[self.position])
         return self._packer
 
-    def _order_of_reclaiming(self, node: NodeCapacity) -> tuple[int, bool, float]:
+    def order_of_reclaiming(self, node: NodeCapacity) -> tuple[int, bool, float]:
         """Draining nodes come first, so that one plan after another chooses the same victims. Then come the
         nodes that no job further down the queue wants, and among equals the most expensive."""
         return -node.availability, node.name in self._backlog.wanted_nodes, -node.price

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from nodemanager.model.capacity import NodeCapacity
@@ -31,13 +30,13 @@ class RoomMaker:
     def __init__(
         self,
         candidates: Iterable[NodeCapacity],
-        order: Callable[[NodeCapacity], tuple[Any, ...]],
         capacity: CapacityIndex,
         purchaser: Purchaser,
         leaving: Collection[str],
     ) -> None:
-        """`order` sorts the best victims first. `leaving` names the victims that the plan has already."""
-        self._candidates, self._order = deque(candidates), order
+        """`leaving` names the victims that the plan has already."""
+        self._candidates = deque(candidates)
+        self._best_first: deque[NodeCapacity] | None = None
         self._capacity, self._purchaser, self._leaving = capacity, purchaser, leaving
         self._allowed = AllowedOffers(purchaser.offers, purchaser.ledger, self._all_refunds())
 
@@ -61,8 +60,13 @@ class RoomMaker:
             self._allowed.refunds = self._all_refunds()  # Jobs may have claimed some of the candidates.
         return chosen
 
-    def room_for(self, layouts: list[Layout]) -> Room:
-        """Return the caps on layouts that `choose` has returned, and the fewest victims that lift them."""
+    def room_for(self, layouts: list[Layout], order: Callable[[NodeCapacity], tuple[Any, ...]]) -> Room:
+        """Return the caps on layouts that `choose` has returned, and the fewest victims that lift them.
+
+        `order` sorts the best victims first. It is applied once in a plan.
+        """
+        if self._best_first is None:
+            self._best_first = deque(sorted(self._candidates, key=order))
         caps = self._purchaser.ledger.blockers(launches_of(layouts))
         return Room(layouts, caps, self._victims(layouts, self._best_first) or [])
 
@@ -84,10 +88,6 @@ class RoomMaker:
 
     def _all_refunds(self) -> Charges:
         return self._purchaser.ledger.refunds_of_all(self._unused(self._candidates))
-
-    @cached_property
-    def _best_first(self) -> deque[NodeCapacity]:
-        return deque(sorted(self._candidates, key=self._order))
 
 
 def fewest_that_remove(

@@ -79,7 +79,7 @@ def make_room(draft: Draft, todo: Unplaced) -> bool:
     layouts = draft.among_idle_nodes.choose(todo.job, draft.readiness.too_soon(todo.job))
     if layouts is None:
         return False
-    room = draft.among_idle_nodes.room_for(layouts)
+    room = draft.among_idle_nodes.room_for(layouts, draft.order_of_reclaiming)
     if room.caps:
         draft.clear_room_for(todo, room)
     else:
@@ -102,7 +102,7 @@ def drain_busy_nodes(draft: Draft, todo: Unplaced) -> bool:
     draft.first_blocked = todo.job.id
     if not draft.readiness.has_waited_for_room(todo.job):
         return False
-    room = draft.among_all_nodes.room_for(layouts)
+    room = draft.among_all_nodes.room_for(layouts, draft.busy_nodes.order_of_draining)
     if draft.busy_nodes.will_do(todo.job, room):
         draft.keep_while_others_finish(todo, room)
     else:
