@@ -44,6 +44,7 @@ class _Stored:
 def note_boot(state: ClusterState, node: Node, timed: bool) -> None:
     """Note that a node has joined. `timed` says that this daemon saw it boot, and can learn its boot time."""
     record = node.record
+    state.good_boots = None
     if timed and record.pool in state.settings.pools:
         took_s = min(max(state.now.unix - record.launched_at, 0), state.policy_for(node).boot_timeout)
         state.store(state.learned.learn_boot_time(record.pool, took_s))

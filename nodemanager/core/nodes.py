@@ -135,7 +135,6 @@ def _react_to_report(state: ClusterState, entry: NodeEntry) -> None:
         state.log(Kind.PROBLEM, reason, [node.name])
     if report and report.drain_state is DrainState.OPEN and node.record.ready_at is None:
         failures.note_boot(state, node, timed=entry.seen_booting)
-        state.good_boots = None
         state.put_node(node._replace(record=node.record._replace(ready_at=state.now.unix)))
     else:
         scale_down.follow_report(state, node, is_first=report is not None and before is None)

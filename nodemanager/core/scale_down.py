@@ -135,8 +135,6 @@ def commit_drained(state: ClusterState) -> None:
 def terminate_due(state: ClusterState) -> None:
     """Terminate the VMs that are due, if the read of the scheduler that has just arrived allows it."""
     names, state.termination_due = state.termination_due, {}
-    if not names:
-        return
     due = [node for name in names if (node := state.node(name))]
     hidden = _with_listed_jobs(state, {node.name for node in due if node.report is None})
     by_cloud: dict[str, list[Node]] = defaultdict(list)

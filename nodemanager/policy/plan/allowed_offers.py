@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from nodemanager.model.demand import JobComponent
 from nodemanager.model.machines import Offer, OfferKey
-from nodemanager.policy.limits.ledger import Charges, LaunchOption, Ledger
+from nodemanager.policy.limits.ledger import Charges, Ledger
 from nodemanager.policy.plan.offer_index import OfferIndex
 
 
@@ -54,7 +54,5 @@ class AllowedOffers:
                     fewest_forbidden[offer.key] = vms
 
     def _allows(self, offer: Offer, vms: int) -> bool:
-        for zone in self._offers.zones[offer.key.pool]:
-            if not self._ledger.blocker([LaunchOption(offer, zone, vms)], self.refunds):
-                return True
-        return False
+        options = (option._replace(vms=vms) for option in self._offers.options(offer))
+        return any(not self._ledger.blocker([option], self.refunds) for option in options)

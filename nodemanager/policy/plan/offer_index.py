@@ -37,7 +37,7 @@ class OfferIndex:
         self.by_key = {offer.key: offer for offer in offers}
         self.lowest_price = min((offer.price for offer in offers), default=0.0)
         self.prepaid_pools = {offer.key.pool for offer in offers if offer.prepaid}
-        self.zones = {name: pool.launch.zone_names() for name, pool in settings.pools.items()}
+        self._zones = {name: pool.launch.zone_names() for name, pool in settings.pools.items()}
         self._single_threads = all(offer.machine.threads_per_core == 1 for offer in offers)
         self._fitting: dict[JobComponent, list[Offer]] = {}
         self._least_cost: dict[JobComponent, float] = {}
@@ -48,7 +48,7 @@ class OfferIndex:
 
     def options(self, offer: Offer, component: JobComponent | None = None) -> Iterator[LaunchOption]:
         """Yield one VM of the offer in each zone of its pool, or in each zone that suits the component."""
-        zones: Sequence[str] = self.zones[offer.key.pool]
+        zones: Sequence[str] = self._zones[offer.key.pool]
         if offer.zoned and component:
             zones = [zone for zone in zones if not fit.mismatch(component, offer.machine_in(zone))]
         return (LaunchOption(offer, zone) for zone in zones)
